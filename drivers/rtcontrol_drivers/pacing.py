@@ -1,0 +1,21 @@
+"""The frame clock of a camera that has no hardware to keep time for it."""
+
+import time
+
+
+class Pacer:
+    def __init__(self, fps: float) -> None:
+        self._period_s = 1 / fps
+        self._due_s = time.perf_counter()
+
+    def wait(self, timeout_s: float) -> bool:
+        """Sleep until the next frame is due, but no longer than `timeout_s`. True if it is due."""
+        remaining_s = self._due_s - time.perf_counter()
+        if remaining_s > timeout_s:
+            time.sleep(timeout_s)
+            return False
+        if remaining_s > 0:
+            time.sleep(remaining_s)
+        # After a stall the rhythm starts afresh, because no camera delivers a burst to catch up.
+        self._due_s = max(self._due_s, time.perf_counter() - self._period_s / 2) + self._period_s
+        return True

@@ -1,0 +1,1 @@
+"""A simulated rig: sample, optics, camera and deflector."""

@@ -1,0 +1,56 @@
+"""The simulated world on the wall clock, behind the camera interface."""
+
+import time
+from typing import ClassVar
+
+import numpy as np
+import zmq
+
+from rtcontrol.interfaces.messages import Frame, ScanTable, Stamps
+from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.transport.codec import encode
+from rtcontrol.transport.links import Receiver
+from rtcontrol_drivers.pacing import Pacer
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+from rtcontrol_drivers.simulated.world import World
+
+
+class SimulatedCamera:
+    Settings: ClassVar[type[Strict]] = SimulatedSettings
+
+    def __init__(self, settings: SimulatedSettings, addresses: Addresses) -> None:
+        self._settings, self._count = settings, 0
+        # A world to throw away, so that the physics is compiled before the first frame is due.
+        rehearsal = World(settings)
+        rehearsal.receive(ScanTable(np.ones((1, 3)), 1e-5, 0))
+        rehearsal.expose(1e-3)
+        self.sensor = rehearsal.sensor
+        self._light = Receiver(ScanTable, zmq.SUB, addresses["light"], bind=True)
+        self._questions = Receiver(str, zmq.REP, addresses["truth"], bind=True)
+
+    def start(self) -> None:
+        self._world = World(self._settings, time.perf_counter())
+        self._pacer = Pacer(self.sensor.fps)
+
+    def read(self, timeout_s: float) -> Frame | None:
+        due = self._pacer.wait(timeout_s)
+        while (table := self._light.receive()) is not None:
+            self._world.receive(table)
+        if not due:
+            self._answer()
+            return None
+        pixels = self._world.expose(time.perf_counter())
+        self._count += 1
+        frame = Frame(pixels, Stamps(self._count - 1, time.perf_counter_ns()))
+        self._answer()
+        return frame
+
+    def _answer(self) -> None:
+        if self._questions.receive() is not None:
+            # Never into the next exposure, which has yet to be rendered.
+            self._world.advance(time.perf_counter() - self.sensor.exposure_s)
+            self._questions.socket.send(encode(self._world.truth()))
+
+    def close(self) -> None:
+        self._light.close()
+        self._questions.close()

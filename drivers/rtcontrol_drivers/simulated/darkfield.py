@@ -1,0 +1,57 @@
+"""What the simulated camera sees: the sample in darkfield, stray laser light, and noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+from rtcontrol_drivers.simulated.optics import BEAM_WIDTH_UM
+from rtcontrol_drivers.simulated.sample import Sample
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+
+_LEVEL, _NOISE = 400.0, 12.0  # in counts
+_RIM_UM = 0.14  # σ of a ring's rim: 0.13 of a swimmer's radius
+_TRACER_SIGMA_UM = 0.18  # a 0.5 µm sphere through an oil objective
+_SPARE_NOISE = 1 << 22
+
+
+class Darkfield:
+    def __init__(self, settings: SimulatedSettings, sample: Sample, rng: np.random.Generator) -> None:
+        self._settings, self._rng, self._kinds = settings, rng, sample.kinds
+        size_px = (settings.height_px, settings.width_px)
+        self._light, self._pixels = np.zeros(size_px, np.float32), np.zeros(size_px, np.uint16)
+        # Fresh Gaussian noise would cost as much as detection, so each frame takes a random stretch of a pool.
+        self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
+        radii_um = np.where(sample.kinds == p.SPOT, 2 * _TRACER_SIGMA_UM, sample.radii_um)
+        self._shapes = p.round_shapes(
+            sample.positions_um, radii_um / settings.pixel_size_um, _RIM_UM / settings.pixel_size_um
+        )
+
+    def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array) -> Array:
+        """The mean of the sample's (positions in µm, angles) over the exposure. Valid until the next call."""
+        settings = self._settings
+        peaks = np.full(len(self._kinds), settings.snr / len(glimpses), np.float32)
+        for positions_um, angles in glimpses:
+            self._shapes[:, :2], self._shapes[:, p.ANGLE] = positions_um / settings.pixel_size_um, angles
+            p.draw(self._light, self._kinds, self._shapes, peaks)
+        if settings.leak_snr_per_mw and len(foci):
+            spots = p.round_shapes(foci[:, :2] / settings.pixel_size_um, 2 * BEAM_WIDTH_UM / settings.pixel_size_um)
+            p.draw(
+                self._light,
+                np.full(len(foci), p.SPOT),
+                spots,
+                (settings.leak_snr_per_mw * foci[:, 2]).astype(np.float32),
+            )
+        _read_out(self._light.ravel(), self._noise[self._rng.integers(_SPARE_NOISE) :], self._pixels.ravel())
+        return self._pixels
+
+
+@compiled
+def _read_out(light: Array, noise: Array, pixels: Array) -> None:
+    """Digitise, and clear `light` for the next frame."""
+    for i in range(len(light)):
+        counts = np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * (light[i] + noise[i])
+        pixels[i] = np.int32(counts if counts < np.float32(65535) else np.float32(65535))
+        light[i] = 0

@@ -1,0 +1,110 @@
+"""The particles in their chamber: Brownian motion, collisions, and swimming away from the light."""
+
+import math
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles
+from rtcontrol.physics.compiled import compiled
+from rtcontrol.physics.thermophoresis import relative_speed
+from rtcontrol_drivers.simulated.optics import BEAM_WIDTH_UM
+from rtcontrol_drivers.simulated.settings import JANUS_RADIUS_UM, SWIMMER_RADIUS_UM, TRACER_RADIUS_UM, SimulatedSettings
+
+# At the whole beam's 40 µm/s a swimmer moves 10 nm in a step, a thirtieth of the beam's width.
+_LONGEST_STEP_S = 0.25e-3
+_RANGE_UM, _RANGE_POINTS = 3.0, 601  # the table of speed against offset
+_JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's best
+
+
+class Sample:
+    def __init__(self, settings: SimulatedSettings, rng: np.random.Generator) -> None:
+        counts = (settings.swimmers, settings.janus, settings.tracers)
+        self.kinds = np.repeat([profiles.RING, profiles.JANUS, profiles.SPOT], counts)
+        self.radii_um = np.repeat([SWIMMER_RADIUS_UM, JANUS_RADIUS_UM, TRACER_RADIUS_UM], counts)
+        self._walls_um = (np.array([settings.width_px, settings.height_px]) - 1) * settings.pixel_size_um
+        self.positions_um = _scatter(rng, self.radii_um, self._walls_um)
+        self.angles = rng.uniform(-np.pi, np.pi, len(self.kinds))  # towards a Janus particle's bright cap
+        self.speeds = settings.speed_um_s_per_mw * np.repeat([1.0, _JANUS_SPEED, 0.0], counts)
+        self.speeds *= np.exp(rng.normal(0, settings.speed_spread, len(self.kinds)))
+        # Stokes' drag grows with the radius. A particle that clings to the glass has no mobility at all.
+        self._mobility = SWIMMER_RADIUS_UM / self.radii_um
+        self._mobility[: min(settings.stuck, settings.swimmers)] = 0
+        offsets = np.linspace(0, _RANGE_UM, _RANGE_POINTS)
+        self._response = relative_speed(offsets, SWIMMER_RADIUS_UM, BEAM_WIDTH_UM)
+        if settings.best_offset is not None:
+            squeeze = offsets[self._response.argmax()] / (settings.best_offset * SWIMMER_RADIUS_UM)
+            self._response = np.interp(offsets * squeeze, offsets, self._response)
+        self._settings, self._rng = settings, rng
+
+    def advance(self, duration_s: float, foci: Array) -> None:
+        """Move on under constant light: rows of x and y in µm and power in mW."""
+        steps = max(1, math.ceil(duration_s / _LONGEST_STEP_S))
+        _move(
+            self.positions_um, self.angles, self.kinds, self.radii_um, self.speeds, self._mobility,
+            self._rng.standard_normal((steps, len(self.kinds), 3)), duration_s / steps, self._settings.diffusion_um2_s,
+            self._settings.drift_um_s, foci, self._response, self._walls_um,
+        )  # fmt: skip
+
+
+def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
+    positions = np.zeros((len(radii), 2))
+    for n, radius in enumerate(radii):
+        positions[n] = rng.uniform(radius, walls - radius)
+        while (np.hypot(*(positions[:n] - positions[n]).T) < radii[:n] + radius).any():
+            positions[n] = rng.uniform(radius, walls - radius)
+    return positions
+
+
+@compiled
+def _move(
+    positions: Array, angles: Array, kinds: Array, radii: Array, speeds: Array, mobility: Array,
+    kicks: Array, step_s: float, diffusion: float, drift: tuple[float, float], foci: Array, response: Array, walls: Array,
+) -> None:  # fmt: skip
+    for kick in kicks:
+        for n in range(len(positions)):
+            vx, vy = drift
+            if mobility[n] > 0 and speeds[n] > 0:
+                for focus in foci:
+                    dx, dy = positions[n, 0] - focus[0], positions[n, 1] - focus[1]
+                    if dx * dx + dy * dy >= 0.99 * _RANGE_UM**2:
+                        continue
+                    offset = math.sqrt(dx * dx + dy * dy) + 1e-9
+                    if kinds[n] == profiles.JANUS:
+                        # Wherever the light falls, only the cap gets hot, so it swims with its cap behind.
+                        speed = (
+                            speeds[n] * focus[2] * math.exp(-(offset**2) / (2 * BEAM_WIDTH_UM**2 + radii[n] ** 2 / 2))
+                        )
+                        vx, vy = vx - speed * math.cos(angles[n]), vy - speed * math.sin(angles[n])
+                    else:
+                        at = offset * (_RANGE_POINTS - 1) / _RANGE_UM
+                        below = int(at)
+                        speed = (
+                            speeds[n]
+                            * focus[2]
+                            * (response[below] + (at - below) * (response[below + 1] - response[below]))
+                        )
+                        vx, vy = vx + speed * dx / offset, vy + speed * dy / offset
+            spread = math.sqrt(2 * diffusion * mobility[n] * step_s)
+            positions[n, 0] += vx * step_s + spread * kick[n, 0]
+            positions[n, 1] += vy * step_s + spread * kick[n, 1]
+            angles[n] += spread * math.sqrt(0.75) / radii[n] * kick[n, 2]  # D_rot = 3D / 4R²
+        _collide(positions, radii, mobility, walls)
+
+
+@compiled
+def _collide(positions: Array, radii: Array, mobility: Array, walls: Array) -> None:
+    """Hard spheres: overlaps are undone, and the more mobile particle gives way more."""
+    for n in range(len(positions)):
+        for m in range(n):
+            dx, dy = positions[n, 0] - positions[m, 0], positions[n, 1] - positions[m, 1]
+            contact = radii[n] + radii[m]
+            if dx * dx + dy * dy < contact * contact and mobility[n] + mobility[m] > 0:
+                push = (contact / (math.sqrt(dx * dx + dy * dy) + 1e-12) - 1) / (mobility[n] + mobility[m])
+                positions[n, 0] += mobility[n] * push * dx
+                positions[n, 1] += mobility[n] * push * dy
+                positions[m, 0] -= mobility[m] * push * dx
+                positions[m, 1] -= mobility[m] * push * dy
+    for n in range(len(positions)):
+        for axis in range(2):
+            positions[n, axis] = min(max(positions[n, axis], radii[n]), walls[axis] - radii[n])

@@ -1,0 +1,53 @@
+"""The simulated rig's parameters. The defaults are those of Fränzl and Cichos (2020), at eight times their frame rate."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from rtcontrol.interfaces.protocols import CameraSettings, Strict
+
+SWIMMER_RADIUS_UM, TRACER_RADIUS_UM, JANUS_RADIUS_UM = 1.09, 0.25, 0.5
+_DENSEST = 0.45  # the share of the field that particles dropped at random can cover
+
+
+class BeamSettings(Strict):
+    """What the optics do to the deflector's voltages. The controller is never told."""
+
+    um_per_volt: float = Field(22.0, gt=0, description="For a field 27.3 µm wide; it scales with the field")
+    rotation_deg: float = 7.0
+    mirror: bool = True
+    stretch: float = Field(1.04, ge=0.5, le=2, description="Of the y axis against the x axis")
+    quadratic: float = Field(0.025, ge=-0.1, le=0.1, description="Distortion at 1 V, as a share of the deflection")
+    falloff: float = Field(0.35, ge=0, le=2, description="Efficiency is about exp(−falloff × volts²)")
+    delay_ms: float = Field(0.0, ge=0, le=40, description="From a table's writing to its light")
+
+
+class SimulatedSettings(CameraSettings):
+    width_px: int = Field(512, ge=64, le=4096)
+    height_px: int = Field(512, ge=64, le=4096)
+    pixel_size_um: float = Field(0.0533, ge=0.01, le=0.3)
+    fps: float = Field(200.0, ge=1, le=5000)
+    exposure_ms: float = Field(1.0, gt=0, description="Cut to the frame time if it is longer")
+    snr: float = Field(10.0, gt=0, le=1000, description="A particle's peak over the noise")
+    leak_snr_per_mw: float = Field(0.0, ge=0, le=1e5, description="How bright the laser's focus is to the camera")
+    swimmers: int = Field(9, ge=0, le=2000)
+    tracers: int = Field(6, ge=0, le=2000)
+    janus: int = Field(0, ge=0, le=2000)
+    stuck: int = Field(0, ge=0, description="How many of the swimmers cling to the glass")
+    diffusion_um2_s: float = Field(0.08, ge=0, le=100, description="Of a swimmer; smaller particles have more")
+    speed_um_s_per_mw: float = Field(40.0, ge=0, le=1000, description="With the focus at the best offset")
+    speed_spread: float = Field(0.0, ge=0, le=1, description="Standard deviation of ln(speed) between particles")
+    best_offset: float | None = Field(None, ge=0.2, le=1.2, description="In radii; the beam model gives 0.85")
+    drift_um_s: tuple[float, float] = (0.0, 0.0)
+    seed: int | None = Field(None, ge=0, description="Unset, every run differs")
+    beam: BeamSettings = BeamSettings()
+
+    @model_validator(mode="after")
+    def _particles_fit(self) -> Self:
+        radii2 = (
+            self.swimmers * SWIMMER_RADIUS_UM**2 + self.tracers * TRACER_RADIUS_UM**2 + self.janus * JANUS_RADIUS_UM**2
+        )
+        width, height = (side * self.pixel_size_um - 2 * SWIMMER_RADIUS_UM for side in (self.width_px, self.height_px))
+        if radii2 and (min(width, height) <= 0 or 3.1416 * radii2 > _DENSEST * width * height):
+            raise ValueError("the particles do not fit in the field. Use fewer, or a larger field")
+        return self

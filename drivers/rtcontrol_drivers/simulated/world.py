@@ -1,0 +1,96 @@
+"""The simulated microscope as a plain object: scan tables and times in, frames out."""
+
+import math
+from collections import deque
+
+import msgspec
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import ScanTable, Sensor
+from rtcontrol.interfaces.protocols import DEAD_MAN_S
+from rtcontrol.physics.profiles import PROFILES
+from rtcontrol_drivers.simulated.darkfield import Darkfield
+from rtcontrol_drivers.simulated.optics import Optics
+from rtcontrol_drivers.simulated.sample import Sample
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+
+_DARK = np.zeros((0, 3))
+_SHARP_S = 2e-3  # an exposure up to this long shows no motion blur
+_MOST_GLIMPSES = 8
+_LONGEST_GAP_S = 2.0
+
+
+class TrueParticle(msgspec.Struct, frozen=True):
+    id: int
+    kind: str = msgspec.field(name="class")
+    x_um: float
+    y_um: float
+
+
+class Truth(msgspec.Struct, frozen=True):
+    time_s: float
+    beam_on: bool
+    particles: list[TrueParticle]
+
+
+def sensor_for(settings: SimulatedSettings) -> Sensor:
+    exposure_s = min(settings.exposure_ms / 1000, 1 / settings.fps)
+    return Sensor(
+        "simulated", settings.width_px, settings.height_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s
+    )
+
+
+class World:
+    """Times are in seconds on any clock that starts at `time_s` and that the tables' stamps share."""
+
+    def __init__(self, settings: SimulatedSettings, time_s: float = 0.0) -> None:
+        self.sensor = sensor_for(settings)
+        motion, noise = np.random.default_rng(settings.seed).spawn(2)
+        self.sample = Sample(settings, motion)
+        self.optics = Optics(settings.beam, self.sensor.field_um)
+        self._camera = Darkfield(settings, self.sample, noise)
+        self._delay_s = settings.beam.delay_ms / 1000
+        self.time_s = self._start_s = time_s
+        self._coming: deque[tuple[float, Array]] = deque()
+        self.foci = _DARK  # the light on the sample now: rows of x and y in µm and power in mW
+        self._dark_at_s = self._last_lit_s = -math.inf
+
+    def receive(self, table: ScanTable) -> None:
+        self._coming.append((table.written_ns / 1e9 + self._delay_s, self.optics.foci(table.volts)))
+
+    def advance(self, until_s: float) -> list[Array]:
+        """Run the physics up to a time. Returns the light that fell meanwhile, with energies in place of powers."""
+        doses = []
+        self.time_s = max(self.time_s, until_s - _LONGEST_GAP_S)  # as after the host has slept
+        while self.time_s < until_s:
+            while self._coming and self._coming[0][0] <= self.time_s:
+                since_s, self.foci = self._coming.popleft()
+                # The dead-man timer runs from the table's writing, so an old table cannot feed it.
+                self._dark_at_s = since_s + DEAD_MAN_S
+            if self.time_s >= self._dark_at_s:
+                self.foci = _DARK
+            end_s = min(until_s, self._coming[0][0] if self._coming else math.inf)
+            if len(self.foci):
+                end_s = self._last_lit_s = min(end_s, self._dark_at_s)
+                doses.append(self.foci * (1, 1, end_s - self.time_s))
+            self.sample.advance(end_s - self.time_s, self.foci)
+            self.time_s = end_s
+        return doses
+
+    def expose(self, until_s: float) -> Array:
+        """The frame whose exposure ends at this time. Valid until the next call."""
+        exposure_s = self.sensor.exposure_s
+        self.advance(until_s - exposure_s)
+        count = min(_MOST_GLIMPSES, math.ceil(exposure_s / _SHARP_S))
+        glimpses, doses = [], [_DARK]
+        for n in range(count):
+            doses += self.advance(until_s - exposure_s * (1 - (n + 0.5) / count))
+            glimpses.append((self.sample.positions_um.copy(), self.sample.angles.copy()))
+        doses += self.advance(until_s)
+        return self._camera.render(glimpses, np.concatenate(doses) / (1, 1, exposure_s))
+
+    def truth(self) -> Truth:
+        rows = zip(self.sample.kinds.tolist(), self.sample.positions_um.tolist(), strict=True)
+        particles = [TrueParticle(n, PROFILES[kind], x, y) for n, (kind, (x, y)) in enumerate(rows)]
+        return Truth(self.time_s - self._start_s, self.time_s - self._last_lit_s < 1 / self.sensor.fps, particles)

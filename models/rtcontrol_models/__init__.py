@@ -1,0 +1,1 @@
+"""Networks, their training data, the trainer, the exporter and the shipped weights."""

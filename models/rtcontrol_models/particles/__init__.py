@@ -1,0 +1,1 @@
+"""Particle detectors and the scenes they learn from."""

@@ -1,0 +1,54 @@
+"""What the two particle networks have in common: their labels, and how class and angle are learnt."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rtcontrol.analysis.particles import spec
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+
+# A target has the channels of a prediction, with the class's index in place of its logits.
+TARGET_CHANNELS = spec.FIRST_CLASS + 1
+
+
+class ParticleNetwork(nn.Module, ABC):
+    """`forward` gives predictions in the layout of `spec`."""
+
+    spec: spec.DetectorSpec
+    first_class: int  # the row of `head` that holds the first class, for each anchor
+    batches: tuple[tuple[int, int], ...]  # training cycles through these (scene side in pixels, scenes)
+
+    @abstractmethod
+    def targets(self, labels: Array, shapes: Array, side: int) -> Array:
+        """(anchors, cell rows, cell columns, TARGET_CHANNELS) for one scene."""
+
+    @abstractmethod
+    def losses(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Terms to add up, for a batch. Both arguments have their channels last."""
+
+
+def particle_rows(classes: Sequence[spec.ParticleClass], labels: Array, shapes: Array) -> Array:
+    """Targets (n, TARGET_CHANNELS), complete but for the score and the offset."""
+    rows = np.zeros((len(labels), TARGET_CHANNELS), np.float32)
+    rows[:, spec.LOG_SIZES] = np.log(shapes[:, [p.RADIUS, p.MINOR, p.BLUR]])
+    symmetry, angle = np.array([each.symmetry for each in classes])[labels], shapes[:, p.ANGLE]
+    # A sine and a cosine have no jump at ±π. The pair that does not apply stays zero.
+    pairs = [wave(turns * angle) * (symmetry == turns) for turns in (1, 2) for wave in (np.cos, np.sin)]
+    rows[:, spec.HEADING] = np.column_stack(pairs)
+    rows[:, spec.FIRST_CLASS] = labels
+    return rows
+
+
+def class_and_angle_losses(predicted: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Each (n,), for n cells that hold a particle."""
+    labels = wanted[:, spec.FIRST_CLASS].long()
+    wrong_class = functional.cross_entropy(predicted[:, spec.FIRST_CLASS :], labels, reduction="none")
+    heading = wanted[:, spec.HEADING].reshape(-1, 2, 2)
+    applies = heading.square().sum(dim=2, keepdim=True)
+    error = (predicted[:, spec.HEADING].reshape(-1, 2, 2) - heading).square() * applies
+    return wrong_class, torch.sum(error, dim=(1, 2))

@@ -1,0 +1,108 @@
+"""The training loop for every network: seeded, resumable, and on a GPU where there is one."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol_models.optimiser import Optimiser
+
+_CHECKPOINT_EVERY_S = 20.0
+_WARM_UP_STEPS = 100
+_STREAM = 0x7261696E  # part of every training seed, so that no small integer seeds a scene that training saw
+
+Report = Callable[[int, dict[str, float]], None]
+
+
+class Lessons(Protocol):
+    """A task's training data and loss."""
+
+    def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
+        """Inputs and targets."""
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Named terms, which are added up."""
+
+
+class _Batches(Dataset[tuple[Array, Array]]):
+    """Each step has its own seed, so a resumed run sees what an unbroken one would."""
+
+    def __init__(self, lessons: Lessons, seed: int) -> None:
+        self._lessons, self._seed = lessons, seed
+
+    def __getitem__(self, step: int) -> tuple[Array, Array]:
+        return self._lessons.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
+
+
+def use_cores(threads: int | None) -> str:
+    """Limit training to that many threads, and name the device that it will use."""
+    cv2.setNumThreads(1)
+    torch.set_num_threads(threads or torch.get_num_threads())
+    return _device().type
+
+
+def _device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fit(
+    network: nn.Module,
+    lessons: Lessons,
+    *,
+    steps: int,
+    rate: float,
+    seed: int,
+    checkpoint: Path,
+    identity: str,
+    report: Report,
+) -> None:
+    """Train in place, continuing from `checkpoint` if it was written for the same `identity`."""
+    device = _device()
+    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimiser = Optimiser(network)
+    done = 0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, map_location=device)
+        if state["identity"] != identity:
+            raise InputError(
+                f"{checkpoint} is from another recipe. Delete it to start afresh, or choose another output."
+            )
+        network.load_state_dict(state["network"])
+        optimiser.load_state_dict(state["optimiser"])
+        done = state["done"]
+    saved_at = time.monotonic()
+    for inputs, targets in _batches(lessons, seed, range(done, steps), device):
+        losses = lessons.losses(network(inputs), targets)
+        network.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
+        nn.utils.clip_grad_norm_(network.parameters(), 5.0, error_if_nonfinite=True)
+        # A short ramp, a plateau, and a straight descent to zero over the last 70%.
+        optimiser.step(rate * min((done + 1) / _WARM_UP_STEPS, 1.0, (1 - done / steps) / 0.7))
+        done += 1
+        if done == steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
+            state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
+            _save(checkpoint, {**state, "identity": identity, "done": done})
+            saved_at = time.monotonic()
+        report(done, {name: loss.item() for name, loss in losses.items()})
+    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+
+
+def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+    # A GPU would wait for its scenes, so there the CPU's cores draw them.
+    workers = torch.get_num_threads() if device.type == "cuda" else 0
+    for inputs, targets in DataLoader(_Batches(lessons, seed), batch_size=None, sampler=steps, num_workers=workers):
+        yield inputs.to(device), targets.to(device)
+
+
+def _save(path: Path, state: dict[str, Any]) -> None:
+    partial = path.with_name(path.name + ".partial")
+    torch.save(state, partial)
+    partial.replace(path)

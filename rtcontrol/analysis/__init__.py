@@ -1,0 +1,1 @@
+"""Analyzers: frames in, results out."""

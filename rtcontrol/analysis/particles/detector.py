@@ -1,0 +1,111 @@
+"""Find the particles in one frame: normalise, run the network, decode and refine."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from rtcontrol.analysis.particles import evidence, refine, rivals, spec
+from rtcontrol.analysis.particles.decode import Candidates, decode
+from rtcontrol.analysis.particles.normalise import Normalised, normalise
+from rtcontrol.inference.session import Model, Provider
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.physics import profiles as p
+
+SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
+_UNREFINED_ERROR_PX = 0.7
+
+
+class Detections(NamedTuple):
+    """One row for each particle, in the frame's pixels."""
+
+    centres: Array  # (n, 2): x along columns, y along rows, pixel centres at integers
+    labels: Array  # indices into the detector's `classes`
+    radii: Array
+    angles: Array  # radians from +x towards +y; NaN for round classes
+    confidence: Array
+    errors: Array  # standard error of x and of y
+
+
+class Detector:
+    """`scale` resizes frames for the network: below 1 for larger particles than it knows, above for smaller."""
+
+    def __init__(
+        self,
+        model: str = "particles",
+        *,
+        provider: Provider = "auto",
+        threads: int = 1,
+        threshold: float | None = None,
+        invert: bool = False,
+        scale: float | None = None,
+    ) -> None:
+        self.model = Model(model, spec.TASK, provider, threads)
+        self.spec = spec.DetectorSpec.from_dict(self.model.card.spec)
+        self.classes = tuple(each.name for each in self.spec.classes)
+        self.threshold = threshold
+        self._invert, self._scale = invert, scale
+        self._symmetry = np.array([each.symmetry for each in self.spec.classes])
+        self._periods = 2 * np.pi / np.where(self._symmetry > 0, self._symmetry, np.nan)
+        self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in self.spec.classes])
+
+    def __call__(self, frame: Array) -> Detections:
+        """`frame` is (rows, columns) of any real type."""
+        layout, scale = self.spec, self._scale_for(frame)
+        prepared = normalise(frame, layout.binning, layout.multiple, self._invert)
+        threshold = self.threshold or layout.threshold
+        least = math.log(threshold / (1 - threshold))
+        found = self._propose(prepared, scale, least - (evidence.MOST_GAIN if layout.refine else 0))
+        shapes, logits, labels = found.shapes, found.logits, found.class_odds.argmax(axis=1)
+        shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
+        errors = np.full(len(labels), _UNREFINED_ERROR_PX / scale)
+        if layout.refine:
+            report, logits = self._fit(prepared, found, labels, least)
+            errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], errors)
+        half = np.array(frame.shape[::-1]) / 2
+        keep = (logits > least) & (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
+        shapes, labels = shapes[keep].astype(float), labels[keep]
+        period = self._periods[labels]
+        angles = (shapes[:, p.ANGLE] + period / 2) % period - period / 2
+        confidence = 1 / (1 + np.exp(-logits[keep]))
+        return Detections(shapes[:, :2], labels, shapes[:, p.RADIUS], angles, confidence, errors[keep])
+
+    def _fit(self, prepared: Normalised, found: Candidates, labels: Array, least: float) -> tuple[Array, Array]:
+        """The network proposes and the physics decides. Changes the shapes and `labels` in place."""
+        shapes, kinds = found.shapes, self._kinds[labels]
+        report = refine.refine(prepared, kinds, shapes, evidence.margins_px(found.logits))
+        logits = evidence.weigh(prepared, kinds, shapes, found.logits, report)
+        kept = logits > least
+        if not kept.all():  # a phantom takes light from its neighbours, so they are fitted again without it
+            kinds[~kept] = -1
+            report = refine.refine(prepared, kinds, shapes)
+        rivals.reconsider(prepared, self._kinds, labels, found, report)
+        return report, logits
+
+    def _scale_for(self, frame: Array) -> float:
+        if frame.ndim != 2 or frame.dtype.kind not in "buif":
+            raise InputError(
+                f"A frame must be a two-dimensional array of real numbers, not {frame.dtype} {frame.shape}."
+            )
+        scale = self._scale or (self.spec.input_px / max(frame.shape) if self.spec.input_px else 1.0)
+        if min(frame.shape) * min(scale, 1) < SMALLEST_SIDE_PX or max(frame.shape) * max(scale, 1) > LARGEST_SIDE_PX:
+            raise InputError(
+                f"A frame of {frame.shape[1]}×{frame.shape[0]} px at scale {scale:.3g} is out of range: "
+                f"each side must be from {SMALLEST_SIDE_PX} to {LARGEST_SIDE_PX} px."
+            )
+        return scale
+
+    def _propose(self, prepared: Normalised, scale: float, least_logit: float) -> Candidates:
+        """The network's candidates, in the pixels of the frame."""
+        layout, tensor = self.spec, prepared.tensor
+        if scale != 1:
+            method = cv2.INTER_AREA if scale < 0.75 else cv2.INTER_LINEAR
+            resized = cv2.resize(prepared.image, None, fx=scale, fy=scale, interpolation=method)
+            tensor = normalise(resized, layout.binning, layout.multiple).tensor
+        found = decode(self.model.run(tensor[None, None])[0], layout, least_logit)
+        if scale != 1:
+            found.shapes[:, :2] = (found.shapes[:, :2] + 0.5) / scale - 0.5
+            found.shapes[:, p.RADIUS : p.BLUR + 1] /= scale
+        return found

@@ -1,0 +1,241 @@
+"""Fit each particle's physical profile to the raw pixels, with its neighbours' light taken away.
+
+Least squares is maximum likelihood for even noise, so the fit reaches the Cramér–Rao bound where the
+profile is right. The network's estimate is the start and a weak prior, which steadies faint particles.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+
+from rtcontrol.analysis.particles.normalise import Normalised
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+
+# Columns of the fit's report.
+PEAK = 0  # height above the background; NaN where there is no profile or the fit ran away
+SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
+ERROR = 2  # standard error of x and of y, in pixels
+MISFIT = 3  # sum of the squared residuals, in units of the noise
+_REPORT_COLUMNS = 4
+
+_FREE = np.array(  # the columns fitted for each profile, ended by -1
+    [
+        [p.X, p.Y, p.RADIUS, -1, -1, -1, -1],
+        [p.X, p.Y, p.RADIUS, p.BLUR, p.TILT_X, p.TILT_Y, -1],
+        [p.X, p.Y, p.RADIUS, p.BLUR, p.ANGLE, -1, -1],
+        [p.X, p.Y, p.RADIUS, p.MINOR, p.ANGLE, -1, -1],
+        [p.X, p.Y, p.RADIUS, p.MINOR, p.BLUR, p.ANGLE, -1],
+        [p.X, p.Y, p.RADIUS, p.BLUR, p.RIM, -1, -1],
+    ]
+)
+_TERMS = 8  # peak, background and up to six of the shape's columns
+_SIGMAS = 2.6  # how much of a profile's fall-off is fitted
+_SWEEPS = 10
+_MOST_NEIGHBOURS = 16
+_SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
+_NUDGE = 0.01  # the step of the numerical derivatives
+
+
+def refine(frame: Normalised, kinds: Array, shapes: Array, margins_px: Array | None = None) -> Array:
+    """Improve `shapes` in place, skipping negative kinds, and return the report.
+
+    A margin widens a particle's window, which pins down the background under a faint one.
+    """
+    windows = _windows(kinds, shapes, np.zeros(len(kinds)) if margins_px is None else margins_px)
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True)
+
+
+def fit_separately(frame: Normalised, kinds: Array, shapes: Array, discs: Array) -> Array:
+    """As `refine`, but each shape is fitted as if it were alone, to the pixels of its disc (x, y, radius)."""
+    windows = np.column_stack([discs, np.zeros(len(discs))]).astype(float, order="C")
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, False)
+
+
+@compiled
+def _windows(kinds: Array, shapes: Array, margins: Array) -> Array:
+    """The pixels that each particle lights, as x, y, outer and inner radius: a disc, or for a ring an annulus."""
+    windows = np.zeros((len(kinds), 4), np.float64)
+    for n in range(len(kinds)):
+        if kinds[n] >= 0:
+            outer = p.reach(kinds[n], shapes[n], _SIGMAS) + 1 + margins[n]
+            windows[n, 0], windows[n, 1], windows[n, 2] = shapes[n, p.X], shapes[n, p.Y], outer
+            if kinds[n] == p.RING or kinds[n] == p.JANUS:
+                windows[n, 3] = max(0.0, 2 * shapes[n, p.RADIUS] - outer)
+    return windows
+
+
+@compiled
+def _fit(
+    image: Array, background: Array, binning: int, noise: float, kinds: Array, shapes: Array, windows: Array, together: bool
+) -> Array:
+    count = len(kinds)
+    report = np.zeros((count, _REPORT_COLUMNS), np.float64)
+    start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)
+    capacity, largest = 0, 1
+    for n in range(count):
+        area = (2 * int(windows[n, 2]) + 3) ** 2
+        capacity, largest = capacity + area, max(largest, area)
+    points = np.empty((3, capacity), np.float32)  # x, y and value of each particle's pixels
+    active = np.zeros(count, np.bool_)
+    for n in range(count):
+        bounds[n + 1] = _gather(image, background, binning, windows[n], points, bounds[n])
+        active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
+        report[n, PEAK] = 0.0 if active[n] else np.nan
+    first, neighbours = _neighbours(windows, _MOST_NEIGHBOURS if together else 0)
+    work = np.empty((_TERMS + 1, largest), np.float32)
+    for sweep in range(_SWEEPS + 1):
+        for n in range(count):
+            company = first[n + 1] > first[n]
+            # The first sweep only measures brightness, which is what neighbours need to know.
+            if not active[n] or (sweep == 0 and not company):
+                continue
+            xs, ys = points[0, bounds[n] : bounds[n + 1]], points[1, bounds[n] : bounds[n + 1]]
+            values, data, light = points[2, bounds[n] :], work[_TERMS], work[0]
+            for i in range(xs.size):
+                data[i] = values[i]
+            for m in neighbours[first[n] : first[n + 1]]:
+                peak = f32(report[m, PEAK])
+                if peak > 0:
+                    p.evaluate(kinds[m], shapes[m], xs, ys, light)
+                    for i in range(xs.size):
+                        data[i] -= peak * light[i]
+            moved = _step(kinds[n], shapes[n], start[n], xs, ys, work, noise, sweep > 0, report[n])
+            drift = math.hypot(shapes[n, p.X] - start[n, p.X], shapes[n, p.Y] - start[n, p.Y])
+            if sweep > 0 and not drift < 2.5 + 0.25 * start[n, p.RADIUS]:
+                for column in range(p.SHAPE_COLUMNS):
+                    shapes[n, column] = start[n, column]
+                report[n, PEAK], active[n] = np.nan, False
+            elif sweep > 0:
+                active[n] = moved > (_SETTLED_PX if together and not company else _FULLY_SETTLED_PX)
+                if active[n]:
+                    for m in neighbours[first[n] : first[n + 1]]:
+                        active[m] = not math.isnan(report[m, PEAK])
+    return report
+
+
+@compiled
+def _gather(image: Array, background: Array, binning: int, window: Array, points: Array, end: int) -> int:
+    """Append the window's pixels to `points`."""
+    x0, y0, reach, inner = window[0], window[1], window[2], window[3]
+    shift, last_row, last_column = binning // 2, background.shape[0] - 1, background.shape[1] - 1
+    for y in range(max(0, math.ceil(y0 - reach)), min(image.shape[0], math.floor(y0 + reach) + 1)):
+        outside = math.sqrt(max(0.0, reach**2 - (y - y0) ** 2))
+        inside = math.sqrt(max(0.0, inner**2 - (y - y0) ** 2))
+        row, levels = image[y], background[min(y >> shift, last_row)]
+        for low, high in ((x0 - outside, x0 - inside), (x0 + inside, x0 + outside)):
+            for x in range(max(0, math.ceil(low)), min(image.shape[1], math.ceil(high))):
+                points[0, end], points[1, end] = x, y
+                points[2, end] = row[x] - levels[min(x >> shift, last_column)]
+                end += 1
+    return end
+
+
+@compiled
+def _neighbours(windows: Array, most: int) -> tuple[Array, Array]:
+    """Particle n overlaps the particles `neighbours[first[n]:first[n + 1]]`."""
+    count = len(windows)
+    first, neighbours = np.zeros(count + 1, np.int64), np.empty(most * count, np.int64)
+    for n in range(count):
+        end = first[n]
+        for m in range(count):
+            dx, dy = windows[n, 0] - windows[m, 0], windows[n, 1] - windows[m, 1]
+            if dx * dx + dy * dy < (windows[n, 2] + windows[m, 2]) ** 2 and m != n and end - first[n] < most:
+                neighbours[end] = m
+                end += 1
+        first[n + 1] = end
+    return first, neighbours
+
+
+@compiled
+def _dot(a: Array, b: Array, count: int) -> float:
+    total = f32(0)
+    for i in range(count):
+        total += a[i] * b[i]
+    return float(total)
+
+
+@compiled
+def _step(
+    kind: int, shape: Array, start: Array, xs: Array, ys: Array, work: Array, noise: float, move: bool, report: Array
+) -> float:
+    """One Gauss–Newton step on the data in the last row of `work`. Returns how far it went, in pixels."""
+    count = xs.size
+    model, ones, data = work[0], work[1], work[_TERMS]
+    p.evaluate(kind, shape, xs, ys, model)
+    for i in range(count):
+        ones[i] = 1
+    mean_model, mean_data = _dot(model, ones, count) / count, _dot(data, ones, count) / count
+    energy = max(_dot(model, model, count) - count * mean_model**2, 1e-6)
+    peak = (_dot(model, data, count) - count * mean_model * mean_data) / energy
+    report[PEAK], report[SIGNIFICANCE] = peak, peak * math.sqrt(energy) / noise
+    report[MISFIT] = np.inf
+    if not move or not peak > 0:
+        return 0.0
+    # From here on everything is in units of the peak.
+    gain, level = f32(1 / peak), f32(mean_data / peak - mean_model)
+    for i in range(count):
+        data[i] = data[i] * gain - model[i] - level
+    squares = _dot(data, data, count)
+    report[MISFIT] = squares * (peak / noise) ** 2
+    variance = max(squares / count, (noise / peak) ** 2)
+    free, terms = _FREE[kind], 2
+    while free[terms - 2] >= 0:
+        column, slope = free[terms - 2], work[terms]
+        before = shape[column]
+        shape[column] += _NUDGE
+        p.evaluate(kind, shape, xs, ys, slope)
+        per_unit = f32(1) / (shape[column] - before)
+        shape[column] = before
+        for i in range(count):
+            slope[i] = (slope[i] - model[i]) * per_unit
+        terms += 1
+    system = np.empty((terms, terms + 1), np.float64)
+    for a in range(terms):
+        system[a, terms] = _dot(work[a], data, count)
+        for b in range(a + 1):
+            system[a, b] = system[b, a] = _dot(work[a], work[b], count)
+    report[ERROR] = math.sqrt(2 * variance / (system[2, 2] + system[3, 3] + 1e-9))
+    for a in range(2, terms):
+        column = free[a - 2]
+        stiffness = variance / _doubt(column, start) ** 2
+        system[a, a] += stiffness
+        system[a, terms] += stiffness * (start[column] - shape[column])
+    _solve(system)
+    report[PEAK] = peak * (1 + min(max(system[0, terms], -0.5), 0.5))
+    moved = 0.0
+    for a in range(2, terms):
+        column = free[a - 2]
+        limit = _doubt(column, start)
+        change = min(max(system[a, terms], -limit), limit)
+        shape[column] += change
+        if p.RADIUS <= column <= p.BLUR:
+            shape[column] = min(max(shape[column], 0.5 * start[column]), 2 * start[column])
+        if column <= p.ANGLE:
+            moved = max(moved, abs(change) * (shape[p.RADIUS] if column == p.ANGLE else 1.0 if column <= p.Y else 0.5))
+    return moved
+
+
+@compiled
+def _doubt(column: int, start: Array) -> float:
+    """How far the network's estimate may be off, as a standard deviation."""
+    if column <= p.Y:
+        return 1.5
+    return float(0.25 * start[column]) if column <= p.BLUR else 0.4
+
+
+@compiled
+def _solve(system: Array) -> None:
+    """Gauss–Jordan elimination of a positive definite system, leaving the answer in the last column."""
+    size = len(system)
+    for a in range(size):
+        scale = 1 / (system[a, a] + 1e-9)
+        for c in range(a, size + 1):
+            system[a, c] *= scale
+        for b in range(size):
+            if b != a:
+                factor = system[b, a]
+                for c in range(a, size + 1):
+                    system[b, c] -= factor * system[a, c]

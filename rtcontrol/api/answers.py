@@ -1,0 +1,99 @@
+"""The shapes of the API's answers, for its OpenAPI description."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from rtcontrol.control.laser import LaserState
+
+
+class Problem(BaseModel):
+    detail: str = Field(
+        examples=["targets_um[0] at (99, 1) µm is outside the field, which spans 0 to 27.29 by 0 to 27.29 µm"]
+    )
+
+
+class Laser(BaseModel):
+    laser: LaserState = Field(examples=["armed"])
+    fault: str | None = Field(description="What latched the fault", examples=[None])
+
+
+class Frames(BaseModel):
+    acquired: int = Field(examples=[2004])
+    processed: int = Field(description="Whose result reached the controller", examples=[2000])
+    skipped: int = Field(description="Passed over for a newer one", examples=[1])
+
+
+class Latency(BaseModel):
+    """Over the last 10 s."""
+
+    p50: float | None = Field(examples=[4.1])
+    p99: float | None = Field(examples=[6.3])
+
+
+class Beam(BaseModel):
+    spots: int = Field(examples=[9])
+    power_mw: float = Field(description="At the sample, in all", examples=[0.82])
+    dark_because: str | None = Field(examples=[None])
+
+
+class Target(BaseModel):
+    x_um: float = Field(examples=[13.6])
+    y_um: float = Field(examples=[8.6])
+    particle: int | None = Field(description="The track assigned to it", examples=[4])
+    error_um: float | None = Field(examples=[0.052])
+
+
+class Progress(BaseModel):
+    settled: bool = Field(description="Every target has been held within the tolerance for half a second")
+    rms_error_um: float | None = Field(description="In the newest frame, over the targets that have a particle")
+    targets: list[Target]
+
+
+class Status(Laser):
+    alignment_left_s: float | None = Field(examples=[None])
+    fps: float = Field(description="The camera's measured rate", examples=[200.0])
+    frames: Frames
+    latency_ms: Latency = Field(description="From the end of the exposure to the deflector's write")
+    latency_by_stage_ms: dict[str, Latency]
+    provider: str | None = Field(description="Where the network really runs", examples=["CPUExecutionProvider"])
+    field_um: tuple[float, float] = Field(examples=[(27.29, 27.29)])
+    pixel_size_um: float = Field(examples=[0.0533])
+    processes: dict[str, int | None] = Field(
+        examples=[{"supervisor": 410, "camera": 412, "inference": 413, "controller": 414, "api": 415}]
+    )
+    stages: dict[str, dict[str, Any]]
+    beam: Beam | None
+    pattern: Progress | None
+    rule: str | None = Field(examples=[None])
+    policy: dict[str, Any] | None
+
+
+class Particle(BaseModel):
+    id: int = Field(examples=[4])
+    kind: str = Field(alias="class", examples=["ring"])
+    x_um: float = Field(examples=[13.62])
+    y_um: float = Field(examples=[8.57])
+    radius_um: float = Field(examples=[1.09])
+    angle_rad: float | None = Field(description="From +x towards +y; null for round classes", examples=[None])
+    confidence: float = Field(examples=[0.999])
+
+
+class Particles(BaseModel):
+    frame: int = Field(examples=[2003])
+    time_s: float = Field(description="The end of the exposure on the host's clock; only differences mean anything")
+    age_s: float = Field(description="How long ago that was", examples=[0.006])
+    particles: list[Particle]
+
+
+class TrueParticle(BaseModel):
+    id: int = Field(description="The simulator's own; not a track id")
+    kind: str = Field(alias="class", examples=["ring"])
+    x_um: float
+    y_um: float
+
+
+class Truth(BaseModel):
+    time_s: float = Field(examples=[10.02])
+    beam_on: bool = Field(description="Whether any light reached the sample in the last frame interval")
+    particles: list[TrueParticle]

@@ -1,0 +1,46 @@
+"""Options and the progress bar that several commands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Provider(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+VideoArgument = Annotated[Path, typer.Argument(help="A video file, a TIFF stack, an image or a folder of images.")]
+RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
+Model = Annotated[str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")]
+ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]
+Invert = Annotated[bool, typer.Option("--invert", help="For dark particles on a bright background.")]
+Scale = Annotated[float | None, typer.Option(help="Resize frames for the network: below 1 for very large particles.")]
+Threshold = Annotated[float | None, typer.Option(help="Least confidence, 0.05 to 0.99; by default the model's own.")]
+Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this long, and print a summary.")]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """On stderr. Gives a function that takes the keywords of rich's `Progress.update`."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda **changes: bar.update(task, **changes)

@@ -1,0 +1,1 @@
+"""From results to light: policies, safety gate, calibration and multiplexer."""

@@ -1,0 +1,35 @@
+"""Which particle goes to which target. Each function returns a target's index, or -1, for each particle."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from rtcontrol.interfaces.arrays import Array
+
+# A standing pair is broken only for a gain that diffusion will not undo at once.
+_LOYALTY = 0.9
+_LOYALTY_UM2 = 0.25
+
+
+def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
+    """The least sum of squared distances. Straight paths then never cross, and a gap in a dense
+    pattern is filled by each particle moving up one place rather than by one squeezing through.
+    """
+    cost = cdist(positions_um, targets_um, "sqeuclidean")
+    standing = np.flatnonzero(before >= 0)
+    cost[standing, before[standing]] = _LOYALTY * cost[standing, before[standing]] - _LOYALTY_UM2
+    particles, targets = linear_sum_assignment(cost)
+    assigned = np.full(len(positions_um), -1)
+    assigned[particles] = targets
+    return assigned
+
+
+def nearest_first(positions_um: Array, targets_um: Array) -> Array:
+    """Each particle takes its nearest target, unless a nearer particle has it."""
+    distance = cdist(positions_um, targets_um)
+    assigned = np.full(len(positions_um), -1)
+    for _ in range(min(distance.shape)):
+        particle, target = divmod(int(distance.argmin()), len(targets_um))
+        assigned[particle] = target
+        distance[particle] = distance[:, target] = np.inf
+    return assigned

@@ -1,0 +1,72 @@
+"""Open a model in ONNX Runtime, and know for certain where it runs."""
+
+import contextlib
+import io
+from importlib import resources
+from pathlib import Path
+from typing import Literal
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.model_card import ModelCard
+
+Provider = Literal["auto", "cpu", "cuda"]
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_FATAL_ONLY = 4
+_UNREADABLE = (
+    ort_errors.Fail,
+    ort_errors.InvalidArgument,
+    ort_errors.InvalidGraph,
+    ort_errors.InvalidProtobuf,
+    ort_errors.NotImplemented,
+)
+
+
+def model_path(name: str) -> Path:
+    """A shipped model by name, or a file."""
+    folder = Path(str(resources.files("rtcontrol_models") / "pretrained"))
+    shipped = {path.stem: path for path in folder.glob("*.onnx")}
+    path = shipped.get(name, Path(name))
+    if not path.is_file():
+        raise InputError(f"There is no model file {name}. The shipped models are {', '.join(sorted(shipped))}.")
+    return path
+
+
+class Model:
+    """A network with one input and one output. `provider` says where it really runs."""
+
+    def __init__(self, name: str, task: str, provider: Provider = "auto", threads: int = 1) -> None:
+        self.path = model_path(name)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        # A thread that spins while it waits takes a core from the other stages.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        ort.set_default_logger_severity(_FATAL_ONLY)
+        try_cuda = provider != "cpu" and _CUDA in ort.get_available_providers()
+        try:
+            # ONNX Runtime prints its attempts to load CUDA, which fail on most machines.
+            with contextlib.redirect_stdout(io.StringIO()):
+                if try_cuda:
+                    ort.preload_dlls()
+                self._session = ort.InferenceSession(
+                    self.path.read_bytes(), options, [_CUDA, _CPU] if try_cuda else [_CPU]
+                )
+        except _UNREADABLE:
+            raise InputError(f"{name} is not an ONNX model that ONNX Runtime {ort.__version__} can read.") from None
+        self.card = ModelCard.from_metadata(self._session.get_modelmeta().custom_metadata_map, name, task)
+        # The GPU build lists CUDA on any machine and quietly falls back, so only the session can tell.
+        self.provider: str = self._session.get_providers()[0]
+        if provider == "cuda" and self.provider != _CUDA:
+            raise InputError(
+                "CUDA was asked for, but ONNX Runtime cannot use it here. It needs an NVIDIA GPU, its driver and "
+                "the `gpu` extra. Use the provider `auto` or `cpu` to run without."
+            )
+        self._input = self._session.get_inputs()[0].name
+
+    def run(self, tensor: Array) -> Array:
+        output: Array = self._session.run(None, {self._input: tensor})[0]
+        return output

@@ -1,0 +1,114 @@
+"""What passes between the stages. Times are `time.perf_counter_ns` on the host unless they say otherwise."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtcontrol.interfaces.arrays import Array
+
+
+class Sensor(msgspec.Struct, frozen=True):
+    """A camera's frames, and where they lie on its chip and in the sample."""
+
+    name: str  # model and serial number, which a calibration is tied to
+    width_px: int
+    height_px: int
+    dtype: str  # NumPy's name for the type of a pixel
+    pixel_size_um: float  # of a frame's pixel, in the sample
+    fps: float
+    exposure_s: float
+    corner_px: tuple[int, int] = (0, 0)  # the region of interest's first column and row, in unbinned pixels
+    binning: int = 1
+
+    @property
+    def field_um(self) -> tuple[float, float]:
+        return self.width_px * self.pixel_size_um, self.height_px * self.pixel_size_um
+
+    def contains(self, points_um: Array) -> Array:
+        """Which of the points (…, 2) lie in the field. NaN does not."""
+        width, height = self.field_um
+        x, y = points_um[..., 0], points_um[..., 1]
+        return (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
+
+
+class Stamps(msgspec.Struct, frozen=True):
+    """A frame's identity, and when it passed each stage."""
+
+    frame: int
+    exposed_ns: int  # the end of the exposure
+    camera_ns: int | None = None  # the camera's own clock, where it has one
+    taken_ns: int = 0  # inference took it from the ring
+    analysed_ns: int = 0
+
+
+class Frame(msgspec.Struct, frozen=True):
+    pixels: Array  # (rows, columns)
+    stamps: Stamps
+
+
+class Result(msgspec.Struct, frozen=True):
+    stamps: Stamps
+    stale_after_s: float  # counted from the end of the exposure; no light is based on it after that
+    tables: dict[str, Array] = {}  # structured arrays
+    images: dict[str, Array] = {}
+
+
+class Spots(msgspec.Struct, frozen=True):
+    """Where the laser should be, and how strongly on average over a scan."""
+
+    positions_um: Array  # (n, 2)
+    power_mw: Array  # (n,), at the sample
+    owners: Array  # (n,): the id of the particle that each spot is meant for, or -1
+    aims: Array  # (n, 2): the unit vector along which it should push that particle
+
+    @classmethod
+    def at(cls, positions_um: ArrayLike, power_mw: ArrayLike) -> "Spots":
+        """Spots that are meant for no particle. The power is one number, or one for each."""
+        positions = np.array(positions_um, float).reshape(-1, 2)
+        count = len(positions)
+        return cls(positions, np.full(count, power_mw, float), np.full(count, -1), np.zeros((count, 2)))
+
+    @classmethod
+    def none(cls) -> "Spots":
+        return cls.at([], 0.0)
+
+
+class Command(msgspec.Struct, frozen=True):
+    """Spots that were really sent, after the safety gate. They shine until the next command."""
+
+    time_s: float
+    spots: Spots
+
+
+class ScanTable(msgspec.Struct, frozen=True):
+    """One cycle of the beam, which a deflector repeats until it gets the next. No rows means dark."""
+
+    volts: Array  # (slots, 3): x, y and amplitude
+    dwell_s: float  # for each slot
+    written_ns: int
+
+    @classmethod
+    def dark(cls, written_ns: int) -> "ScanTable":
+        return cls(np.zeros((0, 3)), 10e-6, written_ns)
+
+
+class LiveSettings(msgspec.Struct, frozen=True):
+    """The settings that may change while the rig runs."""
+
+    power_mw: float
+    particle_power_mw: float
+    focus_offset_um: float | None
+    dwell_us: float
+    threshold: float | None
+
+
+class Goal(msgspec.Struct, frozen=True):
+    """What the user has asked for, as the bodies that were accepted, each with the time of its arrival."""
+
+    pattern: dict[str, Any] | None = None
+    rule: dict[str, Any] | None = None
+    since_s: float = 0.0
+    velocities: dict[str, Any] | None = None
+    velocities_since_s: float = 0.0

@@ -1,0 +1,37 @@
+"""The metadata that makes an ONNX file one of our models."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rtcontrol.interfaces.errors import InputError
+
+METADATA_KEY = "rtcontrol"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    task: str
+    spec: dict[str, Any]  # what the task's analyzer must know: classes, input scaling, valid range
+    recipe: dict[str, Any]  # how to train it again, with the seed
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str], name: str, task: str) -> "ModelCard":
+        try:
+            fields = json.loads(metadata[METADATA_KEY])
+            if fields["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{name} has model format {fields['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade rtcontrol."
+                )
+            card = cls(**fields)
+        except (KeyError, TypeError, json.JSONDecodeError):
+            raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
+        if card.task != task:
+            raise InputError(f"{name} is a model for {card.task}, not for {task}.")
+        return card

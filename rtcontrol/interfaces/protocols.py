@@ -1,0 +1,96 @@
+"""The four kinds of plug-in. Each is a class with a `Settings` model, found by name or as `module:Class`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rtcontrol.interfaces.messages import Command, Frame, Goal, LiveSettings, Result, ScanTable, Sensor, Spots
+
+# The ZeroMQ addresses of the running instance. Only the simulator needs them, to join its two halves.
+Addresses = Mapping[str, str]
+
+DEAD_MAN_S = 0.05
+
+
+class Strict(BaseModel):
+    """The base of everything that users type: no unknown keys, no NaN and no infinity."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+class CameraSettings(Strict):
+    pixel_size_um: float = Field(gt=0, description="One pixel of a frame, in the sample")
+
+
+class Camera(Protocol):
+    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot."""
+
+    Settings: ClassVar[type[Strict]]
+    sensor: Sensor
+
+    def __init__(self, settings: Any, addresses: Addresses) -> None: ...
+
+    def start(self) -> None:
+        """Begin acquiring. Called once, when every reader is ready."""
+
+    def read(self, timeout_s: float) -> Frame | None:
+        """The next frame, or None if none came in time. Raises `EOFError` at the end of a recording.
+
+        Frames count from 0. The pixels need only stay valid until the next call.
+        """
+
+    def close(self) -> None:
+        """Release the device. May be called twice."""
+
+
+class Analyzer(Protocol):
+    """Made in the inference process. The constructor also warms up, so that the first frame is not slow."""
+
+    Settings: ClassVar[type[Strict]]
+    takes_every_frame: bool  # otherwise it gets the newest, and those between are skipped
+    provider: str  # what it runs on
+    classes: Sequence[str]  # of what it finds, if it tells any apart
+
+    def __init__(self, settings: Any, sensor: Sensor) -> None: ...
+
+    def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
+        """None means that there is nothing to say yet."""
+
+
+class Policy(Protocol):
+    """Made in the controller process. Whatever it returns passes the safety gate."""
+
+    Settings: ClassVar[type[Strict]]
+
+    def __init__(self, settings: Any, sensor: Sensor) -> None: ...
+
+    def aim(self, goal: Goal) -> None:
+        """Called before the first step, and whenever the goal changes."""
+
+    def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
+        """Called for each fresh result while the laser is armed. If it raises, the beam is blanked.
+
+        `sent` holds the recent commands, oldest first. Their times, like `now_s`, are those at
+        which their light shows on the clock of the frames' stamps.
+        """
+
+    def status(self) -> dict[str, Any]:
+        """Plain values for `/status`. Called a few times a second."""
+
+
+class Deflector(Protocol):
+    """Made in the controller process, and dark from the start."""
+
+    Settings: ClassVar[type[Strict]]
+
+    def __init__(self, settings: Any, addresses: Addresses) -> None: ...
+
+    def write(self, table: ScanTable) -> None:
+        """Repeat this table from now on, without blocking. Raise if the device has failed.
+
+        The receiving side must go dark by itself `DEAD_MAN_S` after the last table.
+        """
+
+    def close(self) -> None:
+        """Turn the light off, then release the device. May be called twice."""

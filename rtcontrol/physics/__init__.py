@@ -1,0 +1,1 @@
+"""Forward models, shared by simulators, training and fits."""

@@ -1,0 +1,1 @@
+"""Running the stages: as processes, in lock step, or over a file."""

@@ -1,0 +1,1 @@
+"""Measuring a calibration, on a running rig or a simulated one."""

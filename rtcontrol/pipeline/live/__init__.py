@@ -1,0 +1,1 @@
+"""The live service: one process for each stage, under a supervisor."""

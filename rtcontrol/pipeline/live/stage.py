@@ -1,0 +1,92 @@
+"""What every stage's process does besides its own work: take orders, report, and never outlive the supervisor."""
+
+import os
+import pkgutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import zmq
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.pipeline.live.orders import REPORT_EVERY_S, Orders, Report
+from rtcontrol.transport.instance import Instance
+from rtcontrol.transport.links import Receiver, Sender
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import _ConnectionBase
+
+_GRACE_S = 1.5
+
+
+class Stage:
+    def __init__(self, name: str, instance: Instance) -> None:
+        self.name, self.instance, self.addresses = name, instance, instance.addresses
+        self.running = True
+        self.orders = Receiver(Orders, zmq.SUB, self.addresses["orders"], newest=True)
+        self._reports = Sender(zmq.PUSH, self.addresses["reports"])
+        self._reported_s = 0.0
+
+    def wait_for(self, condition: Callable[[Orders], object], *, ready: Callable[[], None] | None = None) -> Orders:
+        """The first orders that meet the condition, calling `ready` meanwhile. Exits if told to stop."""
+        while self.running:
+            if ready and self.report_is_due:
+                ready()
+            self.orders.socket.poll(50)
+            if (orders := self.orders.receive()) and condition(orders):
+                return orders
+        sys.exit()
+
+    @property
+    def report_is_due(self) -> bool:
+        return time.perf_counter() - self._reported_s >= REPORT_EVERY_S
+
+    def report(self, **fields: Any) -> None:
+        self._reports.send(Report(self.name, os.getpid(), **fields))
+        self._reported_s = time.perf_counter()
+
+    def close(self) -> None:
+        self.orders.close()
+        self._reports.close()
+
+
+def main(name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, Any]", *arguments: object) -> None:
+    """A stage's process. `work` is `module:function`, so that it is imported only here."""
+    stage, orphaned = Stage(name, instance), threading.Event()
+
+    def stop(*_: object) -> None:
+        stage.running = False
+
+    def leave() -> None:
+        if orphaned.is_set():
+            instance.remove()
+
+    def watch() -> None:
+        try:
+            leash.recv_bytes()
+        except (EOFError, OSError):  # the pipe closes however the supervisor dies
+            orphaned.set()
+        stop()
+        time.sleep(_GRACE_S)
+        leave()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and the supervisor sets the order
+    signal.signal(signal.SIGTERM, stop)
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        pkgutil.resolve_name(work)(stage, *arguments)
+    except InputError as error:
+        stage.report(error=str(error))
+    except Exception as error:
+        if stage.running:
+            traceback.print_exc()
+            stage.report(error=f"{type(error).__name__}: {error}")
+    finally:
+        stage.close()
+        zmq.Context.instance().destroy()  # waits for the last messages, among them the dark table
+        leave()

@@ -1,0 +1,37 @@
+"""What a rig needs before it can run, whether as processes or in lock step: a console and a calibration."""
+
+from functools import cache
+
+from rtcontrol.control.calibration import Calibration, read_calibration
+from rtcontrol.control.console import Console
+from rtcontrol.control.rulebook import rulebook
+from rtcontrol.control.steering import SteeringSettings
+from rtcontrol.pipeline.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.pipeline.calibration.procedure import calibrate
+from rtcontrol.pipeline.rig import Rig
+from rtcontrol_drivers.simulated.optics import WHOLE_BEAM_MW
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+
+_OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "exposure_ms", "beam"}
+
+
+def console_for(rig: Rig, calibration: Calibration | None) -> Console:
+    policy = rig.policy.settings
+    rules = rulebook(policy.rules) if isinstance(policy, SteeringSettings) else None
+    return Console(rig.laser, rig.live, rules, calibrated=calibration is not None or rig.deflector.type == "none")
+
+
+def calibration_for(rig: Rig) -> Calibration | None:
+    """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
+    if rig.laser.calibration is not None:
+        return read_calibration(rig.laser.calibration) if rig.laser.calibration.exists() else None
+    if not rig.is_simulated:
+        return None
+    optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
+    empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
+    return _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
+
+
+@cache
+def _self_calibration(settings: SimulatedSettings, limit_v: float, objective: str) -> Calibration:
+    return calibrate(SimulatedBench(settings, WHOLE_BEAM_MW / 10), limit_v, objective)

@@ -1,0 +1,34 @@
+"""Save pictures as an H.264 film that any player opens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.outputs import replacing
+
+
+@contextmanager
+def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
+    """Gives a function that appends one BGR uint8 picture."""
+    if path.suffix.lower() not in (".mp4", ".mov", ".mkv"):
+        raise InputError(f"{path} must end in .mp4, .mov or .mkv.")
+    with replacing(path) as partial, av.open(str(partial), "w") as container:
+        stream = container.add_stream(
+            "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
+        )
+
+        def append(picture: Array) -> None:
+            # The colour planes have half the resolution, so both sides must be even.
+            even = np.pad(picture, ((0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)))
+            if not stream.codec_context.is_open:
+                stream.height, stream.width = even.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="bgr24")))
+
+        yield append
+        container.mux(stream.encode())

@@ -1,0 +1,33 @@
+"""Write results so that a failure never destroys an earlier file or leaves half of a new one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rtcontrol.interfaces.errors import InputError
+
+
+def check_writable(path: Path) -> None:
+    """Fail now rather than after the work is done."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        _partial(path).touch()
+        _partial(path).unlink()
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` when the block ends without an error."""
+    check_writable(path)
+    try:
+        yield _partial(path)
+        _partial(path).replace(path)
+    finally:
+        _partial(path).unlink(missing_ok=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.partial{path.suffix}")

@@ -1,0 +1,1 @@
+"""The frame ring and the ZeroMQ links between processes."""

@@ -1,0 +1,64 @@
+"""Typed ZeroMQ links. No sender ever waits for a reader."""
+
+import contextlib
+from typing import Generic, TypeVar
+
+import zmq
+
+from rtcontrol.transport.codec import Decoder, encode
+
+Message = TypeVar("Message")
+Socket = zmq.Socket[bytes]
+
+
+def open_socket(kind: int, address: str, *, bind: bool = False, newest: bool = False) -> Socket:
+    """With `newest`, the socket holds one message and replaces it, so that no backlog can form."""
+    socket: Socket = zmq.Context.instance().socket(kind)
+    socket.linger = 0
+    socket.reconnect_ivl = 10
+    socket.conflate = newest
+    if kind == zmq.SUB:
+        socket.subscribe(b"")
+    (socket.bind if bind else socket.connect)(address)
+    return socket
+
+
+class Sender:
+    def __init__(self, kind: int, address: str, *, bind: bool = False) -> None:
+        self.socket = open_socket(kind, address, bind=bind)
+
+    def send(self, message: object) -> None:
+        """Drops the message if the reader is too far behind."""
+        with contextlib.suppress(zmq.Again):
+            self.socket.send(encode(message), zmq.NOBLOCK)
+
+    def close(self) -> None:
+        """Gives the last messages a moment to leave."""
+        self.socket.close(linger=200)
+
+
+class Receiver(Generic[Message]):
+    def __init__(
+        self, message: type[Message], kind: int, address: str, *, bind: bool = False, newest: bool = False
+    ) -> None:
+        self.socket = open_socket(kind, address, bind=bind, newest=newest)
+        self._decode = Decoder(message)
+
+    def receive(self) -> Message | None:
+        """The next message if one is waiting."""
+        try:
+            return self._decode(self.socket.recv(zmq.NOBLOCK))
+        except zmq.Again:
+            return None
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def ask(address: str, question: object, answer: type[Message], timeout_s: float) -> Message:
+    """One request on a socket of its own, so that any thread may call it. Raises `TimeoutError`."""
+    with open_socket(zmq.REQ, address) as socket:
+        socket.send(encode(question))
+        if not socket.poll(round(1000 * timeout_s)):
+            raise TimeoutError
+        return Decoder(answer)(socket.recv())

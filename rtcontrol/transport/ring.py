@@ -1,0 +1,64 @@
+"""Frames in shared memory. The writer never waits, and a reader can tell when it was too slow."""
+
+import math
+import shutil
+from multiprocessing.shared_memory import SharedMemory
+from pathlib import Path
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Sensor
+
+_MOST_BYTES = 512 << 20
+_FEWEST_SLOTS = 4
+_BEING_WRITTEN = -1
+
+
+def slots_for(sensor: Sensor) -> int:
+    """A second of frames, within the byte limit and the shared memory that there is."""
+    frame_bytes = sensor.width_px * sensor.height_px * np.dtype(sensor.dtype).itemsize
+    slots = max(_FEWEST_SLOTS, min(math.ceil(sensor.fps), _MOST_BYTES // frame_bytes))
+    # Linux hands out more than it has, and then kills the writer. Containers get only 64 MB by default.
+    if Path("/dev/shm").is_dir():
+        slots = min(slots, shutil.disk_usage("/dev/shm").free // 2 // frame_bytes)
+        if slots < _FEWEST_SLOTS:
+            raise InputError("/dev/shm has no room for the frames. Enlarge it; in Docker, use --shm-size 1g.")
+    return slots
+
+
+class Ring:
+    """Frame n lies in slot n modulo `slots`, beside a sequence number that says so."""
+
+    def __init__(self, name: str, sensor: Sensor, slots: int, *, create: bool = False) -> None:
+        shape, dtype = (slots, sensor.height_px, sensor.width_px), np.dtype(sensor.dtype)
+        header_bytes = 64 * (slots // 8 + 1)
+        self._memory = SharedMemory(name, create, header_bytes + math.prod(shape) * dtype.itemsize)
+        self._sequence: Array = np.ndarray(slots, np.int64, self._memory.buf)
+        self._frames: Array = np.ndarray(shape, dtype, self._memory.buf, header_bytes)
+        if create:
+            self._sequence[:] = _BEING_WRITTEN
+
+    @property
+    def newest(self) -> int:
+        """The number of the last frame written, or -1."""
+        return int(self._sequence.max())
+
+    def write(self, frame: int, pixels: Array) -> None:
+        slot = frame % len(self._sequence)
+        self._sequence[slot] = _BEING_WRITTEN
+        self._frames[slot] = pixels
+        self._sequence[slot] = frame
+
+    def read(self, frame: int) -> Array | None:
+        """A copy of the frame, or None if it has been overwritten."""
+        slot = frame % len(self._sequence)
+        if self._sequence[slot] != frame:
+            return None
+        pixels: Array = self._frames[slot].copy()
+        return pixels if self._sequence[slot] == frame else None
+
+    def close(self) -> None:
+        del self._sequence, self._frames
+        self._memory.close()
