@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.model_card import METADATA_KEY, ModelCard
+from rtcontrol.storage.outputs import replacing
 from rtcontrol_models.layers import fold_norms
 
 _HALF = ".half"
@@ -46,13 +47,11 @@ def export(network: nn.Module, card: ModelCard, sample: Array, path: Path) -> fl
     model = onnx.load_from_string(traced.getvalue())
     _store_as_half(model.graph, {name for name, _ in network.named_parameters()})
     helper.set_model_props(model, {METADATA_KEY: card.to_json()})
-    partial = path.with_name(path.name + ".partial")
-    onnx.save(model, partial, format="protobuf")
-    difference = float(np.abs(Model(str(partial), card.task, "cpu").run(sample) - expected).max())
-    if not difference <= _TOLERANCE * np.abs(expected).max():
-        partial.unlink()
-        raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written.")
-    partial.replace(path)
+    with replacing(path) as partial:
+        onnx.save(model, partial, format="protobuf")
+        difference = float(np.abs(Model(str(partial), card.task, "cpu").run(sample) - expected).max())
+        if not difference <= _TOLERANCE * np.abs(expected).max():
+            raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written.")
     return difference
 
 

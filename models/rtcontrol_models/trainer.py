@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.outputs import replacing
 from rtcontrol_models.optimiser import Optimiser
 
 _CHECKPOINT_EVERY_S = 20.0
@@ -78,20 +79,30 @@ def fit(
         network.load_state_dict(state["network"])
         optimiser.load_state_dict(state["optimiser"])
         done = state["done"]
+
+    def save() -> float:
+        state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
+        with replacing(checkpoint) as partial:
+            torch.save({**state, "identity": identity, "done": done}, partial)
+        return time.monotonic()
+
     saved_at = time.monotonic()
-    for inputs, targets in _batches(lessons, seed, range(done, steps), device):
-        losses = lessons.losses(network(inputs), targets)
-        network.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(network.parameters(), 5.0, error_if_nonfinite=True)
-        # A short ramp, a plateau, and a straight descent to zero over the last 70%.
-        optimiser.step(rate * min((done + 1) / _WARM_UP_STEPS, 1.0, (1 - done / steps) / 0.7))
-        done += 1
-        if done == steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
-            state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-            _save(checkpoint, {**state, "identity": identity, "done": done})
-            saved_at = time.monotonic()
-        report(done, {name: loss.item() for name, loss in losses.items()})
+    try:
+        for inputs, targets in _batches(lessons, seed, range(done, steps), device):
+            losses = lessons.losses(network(inputs), targets)
+            network.zero_grad()
+            torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
+            if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
+                raise InputError(f"Training diverged at step {done}. Lower the recipe's learning_rate.")
+            # A short ramp, a plateau, and a straight descent to zero over the last 70%.
+            optimiser.step(rate * min((done + 1) / _WARM_UP_STEPS, 1.0, (1 - done / steps) / 0.7))
+            done += 1
+            if done == steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
+                saved_at = save()
+            report(done, {name: loss.item() for name, loss in losses.items()})
+    except KeyboardInterrupt:
+        save()
+        raise
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
@@ -100,9 +111,3 @@ def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) ->
     workers = torch.get_num_threads() if device.type == "cuda" else 0
     for inputs, targets in DataLoader(_Batches(lessons, seed), batch_size=None, sampler=steps, num_workers=workers):
         yield inputs.to(device), targets.to(device)
-
-
-def _save(path: Path, state: dict[str, Any]) -> None:
-    partial = path.with_name(path.name + ".partial")
-    torch.save(state, partial)
-    partial.replace(path)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rtcontrol.control.assignment import optimal
 from rtcontrol.control.budget import share_by_need
@@ -36,6 +36,11 @@ class SteeringSettings(Strict):
     )
     rules: dict[str, CodeName | Callable[..., Any]] = Field({}, description="A lab's own rules, by name")
     seed: int = Field(0, ge=0, description="Of the generator that rules get")
+
+    @model_validator(mode="after")
+    def _rules_load(self) -> Self:
+        rulebook(self.rules)
+        return self
 
 
 class _Moves(NamedTuple):

@@ -69,11 +69,11 @@ class Simulation:
         self.sensor = self.world.sensor
         if calibration:
             calibration.check_fits(self.sensor, parts.laser.objective)
-        self._analyzer: Analyzer = parts.analyzer.build(self.sensor)
+        self.analyzer: Analyzer = parts.analyzer.build(self.sensor)
         self.controller = Controller(parts.policy.build(self.sensor), self.sensor, parts.laser, calibration)
         self.controller.lease_until_s = math.inf
         self._console = console_for(parts, calibration)
-        self._console.sensor, self._console.classes = self.sensor, self._analyzer.classes
+        self._console.sensor, self._console.classes = self.sensor, self.analyzer.classes
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
         self._on_the_way: deque[Result] = deque()
         self.time_s = 0.0
@@ -138,7 +138,7 @@ class Simulation:
                 self.controller.decide(self._on_the_way.popleft(), now_s)
             self._write(now_s)
         self.time_s, self.frame = until_s, self.world.expose(until_s).copy()
-        result = self._analyzer.analyse(
+        result = self.analyzer.analyse(
             Frame(self.frame, Stamps(self._frames - 1, round(until_s * 1e9))), self._console.live
         )
         if result is not None:

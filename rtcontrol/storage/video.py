@@ -17,6 +17,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, grey, read_image
 
 _MOVIE_SUFFIXES = (".avi", ".mp4", ".mov", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".wmv")
+_MOST_CHANNELS = 4
 
 Frames = Generator[Array, None, None]
 
@@ -111,7 +112,9 @@ def _tiff(path: Path) -> Video:
             colour = stack.axes.endswith("S")
             frame_shape = stack.shape[-3 if colour else -2 :]
             outer = stack.shape[: -len(frame_shape)]
-            if len(outer) > 1 or stack.axes.startswith("C") or (len(stacks) > 1 and outer):
+            # Programs that write ImageJ's format without naming the axis have it called channels.
+            channels = stack.axes.startswith("C") and stack.shape[0] <= _MOST_CHANNELS
+            if len(outer) > 1 or channels or (len(stacks) > 1 and outer):
                 axes = ", ".join(f"{axis} {size}" for axis, size in zip(stack.axes, stack.shape, strict=True))
                 raise InputError(
                     f"{path} holds more than one video ({len(stacks)} series, the first with axes {axes}). "

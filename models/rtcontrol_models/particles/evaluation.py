@@ -23,6 +23,10 @@ class Case(NamedTuple):
     series: str
     value: float | None = None  # of whatever the series varies
 
+    @property
+    def title(self) -> str:
+        return self.series if self.value is None else f"{self.series} {self.value:g}"
+
 
 Cases = dict[Case, Callable[[np.random.Generator], Scene]]
 

@@ -35,16 +35,12 @@ def _main_case(scores: Mapping[Case, Score]) -> Case:
     return Case(SNR, 10) if Case(SNR, 10) in scores else next(iter(scores))
 
 
-def _title(case: Case) -> str:
-    return case.series if case.value is None else f"{case.series} {case.value:g}"
-
-
 def tables(scores: Scores, classes: Sequence[ParticleClass]) -> str:
     names, parts = [each.name for each in classes], []
     for detector, own in scores.items():
         rows = [
             [
-                _title(case),
+                case.title,
                 *(_figure(share, ".1%") for share in (each.recall, each.precision if len(each.labels) else math.nan)),
                 _figure(each.class_accuracy, ".1%"),
                 _figure(each.rmse_px(), ".3f"),
@@ -62,7 +58,7 @@ def tables(scores: Scores, classes: Sequence[ParticleClass]) -> str:
         parts += [
             f"## {detector}",
             markdown(header, rows),
-            f"What each class was taken for ({_title(_main_case(own))}):",
+            f"What each class was taken for ({_main_case(own).title}):",
             markdown(["Truth", *names, "missed", "RMSE px", "Angle °"], by_class),
         ]
     return "\n\n".join(parts) + "\n"
@@ -119,7 +115,7 @@ def _plot_confusion(axes: Axes, scores: Scores, classes: Sequence[ParticleClass]
         axes.text(column, row, str(count), ha="center", va="center")
     axes.set_xticks(range(len(names) + 1), [*names, "missed"])
     axes.set_yticks(range(len(names)), names)
-    axes.set(title=f"{_plain(detector)}: {_title(_main_case(own))}", xlabel="taken for", ylabel="truth")
+    axes.set(title=f"{_plain(detector)}: {_main_case(own).title}", xlabel="taken for", ylabel="truth")
 
 
 def _plain(text: str) -> str:

@@ -47,7 +47,7 @@ class Training:
             raise InputError(f"start_from: {model.path.name} has another network or width than the recipe.")
         fold_norms(self.network)
         weights, fresh = exporter.read_weights(model.path), self.network.state_dict()
-        known = spec.DetectorSpec.from_dict(model.card.spec).classes
+        known = spec.DetectorSpec.of(model.card, model.path.name).classes
         # The head keeps its rows for position, size and angle, and for each class that it knew.
         anchors = len(weights["head.bias"]) // (self.network.first_class + len(known))
         rows = {row: row for row in range(self.network.first_class)}

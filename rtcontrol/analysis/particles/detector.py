@@ -43,7 +43,7 @@ class Detector:
         scale: float | None = None,
     ) -> None:
         self.model = Model(model, spec.TASK, provider, threads)
-        self.spec = spec.DetectorSpec.from_dict(self.model.card.spec)
+        self.spec = spec.DetectorSpec.of(self.model.card, model)
         self.classes = tuple(each.name for each in self.spec.classes)
         self.threshold = threshold
         self._invert, self._scale = invert, scale
@@ -61,8 +61,9 @@ class Detector:
         shapes, logits, labels = found.shapes, found.logits, found.class_odds.argmax(axis=1)
         shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
         errors = np.full(len(labels), _UNREFINED_ERROR_PX / scale)
-        if layout.refine:
-            report, logits = self._fit(prepared, found, labels, least)
+        if layout.refine and len(labels):
+            report, logits = evidence.examine(prepared, self._kinds[labels], shapes, logits, least)
+            rivals.reconsider(prepared, self._kinds, labels, found, report, logits > least)
             errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], errors)
         half = np.array(frame.shape[::-1]) / 2
         keep = (logits > least) & (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
@@ -71,18 +72,6 @@ class Detector:
         angles = (shapes[:, p.ANGLE] + period / 2) % period - period / 2
         confidence = 1 / (1 + np.exp(-logits[keep]))
         return Detections(shapes[:, :2], labels, shapes[:, p.RADIUS], angles, confidence, errors[keep])
-
-    def _fit(self, prepared: Normalised, found: Candidates, labels: Array, least: float) -> tuple[Array, Array]:
-        """The network proposes and the physics decides. Changes the shapes and `labels` in place."""
-        shapes, kinds = found.shapes, self._kinds[labels]
-        report = refine.refine(prepared, kinds, shapes, evidence.margins_px(found.logits))
-        logits = evidence.weigh(prepared, kinds, shapes, found.logits, report)
-        kept = logits > least
-        if not kept.all():  # a phantom takes light from its neighbours, so they are fitted again without it
-            kinds[~kept] = -1
-            report = refine.refine(prepared, kinds, shapes)
-        rivals.reconsider(prepared, self._kinds, labels, found, report)
-        return report, logits
 
     def _scale_for(self, frame: Array) -> float:
         if frame.ndim != 2 or frame.dtype.kind not in "buif":

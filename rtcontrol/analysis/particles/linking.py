@@ -48,9 +48,9 @@ class Linker:
             reach = _REACH_IN_MEDIANS * self._typical_step_px
         else:
             reach = np.full(len(self._typical_step_px), self._max_step_px)
-        pairs, costs, source, contested = _candidates(tracks, rows, frames_passed, reach, self._max_step_px is None)
+        pairs, costs, new_costs, source, contested = _candidates(tracks, rows, frames_passed, reach, self._max_step_px is None)
         if contested:
-            source = _assign(pairs, costs, len(rows), len(tracks))
+            source = _assign(pairs, costs, new_costs, len(tracks))
         self._tracks, self._next_id = _advance(tracks, rows, source, frames_passed, self._memory, self._next_id)
         seen = self._tracks[: len(rows)]
         return Links(seen[:, _ID].astype(int), seen[:, _LABEL].astype(int), seen[:, _AGE].astype(int))
@@ -87,8 +87,10 @@ def _learn_steps(tracks: Array, rows: Array, frames_passed: int, typical: Array)
 @compiled
 def _candidates(
     tracks: Array, rows: Array, frames_passed: int, reach: Array, learnt: bool
-) -> tuple[Array, Array, Array, bool]:
-    """Possible (detection, track) pairs with costs below 1; and the answer, unless any two compete."""
+) -> tuple[Array, Array, Array, Array, bool]:
+    """Possible (detection, track) pairs and their costs, the cost of a new track for each detection, and
+    the answer, which holds unless the last value says that some pairs compete.
+    """
     pairs, costs = (np.empty((_CANDIDATES * len(rows), 2), np.int64), np.empty(_CANDIDATES * len(rows), np.float64))
     source, claimed = np.full(len(rows), -1, np.int64), np.zeros(len(tracks), np.bool_)
     limits = np.empty(len(tracks), np.float64)
@@ -97,7 +99,7 @@ def _candidates(
         limit = reach[int(track[_LABEL])]
         limit = 0.0 if np.isnan(limit) else limit * np.sqrt(track[_MISSED] + frames_passed)
         limits[t] = max(limit, _LEAST_REACH_PX, 0.6 * track[_RADIUS]) ** 2 if learnt else limit**2
-    count, contested = 0, False
+    count, contested, new_costs = 0, False, np.zeros(len(rows), np.float64)
     for d in range(len(rows)):
         row, first = rows[d], count
         for t in range(len(tracks)):
@@ -109,8 +111,8 @@ def _candidates(
             if ratio > 2.2 and not same_class:
                 continue
             # Between equal distances, prefer a track of the same class that was seen last frame.
-            squared += (not same_class) + min(tracks[t, _MISSED], 2.0)
-            cost, at = squared / (squared + 4 * _FIRST_REACH_PX**2), count
+            cost, at = squared + (not same_class) + min(tracks[t, _MISSED], 2.0), count
+            new_costs[d] = max(new_costs[d], limits[t] + 3)
             if count - first == _CANDIDATES:
                 at = first + int(np.argmax(costs[first:count]))
                 if cost >= costs[at]:
@@ -120,13 +122,13 @@ def _candidates(
             pairs[at, 0], pairs[at, 1], costs[at] = d, t, cost
             contested = contested or claimed[t] or source[d] >= 0
             source[d], claimed[t] = t, True
-    return pairs[:count], costs[:count], source, contested
+    return pairs[:count], costs[:count], new_costs, source, contested
 
 
-def _assign(pairs: Array, costs: Array, detections: int, tracks: int) -> Array:
-    """The track for each detection, or -1. Starting a new track costs as much as the worst link on offer."""
-    new = np.arange(detections)
-    weights = 1 + np.concatenate([costs, np.full(detections, 1.01 * costs.max() + 1e-6)])
+def _assign(pairs: Array, costs: Array, new_costs: Array, tracks: int) -> Array:
+    """The track for each detection, or -1."""
+    detections, new = len(new_costs), np.arange(len(new_costs))
+    weights = 1 + np.concatenate([costs, new_costs])  # a sparse matrix cannot hold a cost of zero
     cells = (
         np.concatenate([pairs[:, 0], new]).astype(np.int32),
         np.concatenate([pairs[:, 1], tracks + new]).astype(np.int32),

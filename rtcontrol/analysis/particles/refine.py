@@ -19,7 +19,8 @@ PEAK = 0  # height above the background; NaN where there is no profile or the fi
 SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
 ERROR = 2  # standard error of x and of y, in pixels
 MISFIT = 3  # sum of the squared residuals, in units of the noise
-_REPORT_COLUMNS = 4
+NEIGHBOURS = 4  # how many other windows overlap its own
+_REPORT_COLUMNS = 5
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
     [
@@ -39,12 +40,9 @@ _SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
-def refine(frame: Normalised, kinds: Array, shapes: Array, margins_px: Array | None = None) -> Array:
-    """Improve `shapes` in place, skipping negative kinds, and return the report.
-
-    A margin widens a particle's window, which pins down the background under a faint one.
-    """
-    windows = _windows(kinds, shapes, np.zeros(len(kinds)) if margins_px is None else margins_px)
+def refine(frame: Normalised, kinds: Array, shapes: Array) -> Array:
+    """Improve `shapes` in place, skipping negative kinds, and return the report."""
+    windows = _windows(kinds, shapes)
     return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True)
 
 
@@ -55,12 +53,12 @@ def fit_separately(frame: Normalised, kinds: Array, shapes: Array, discs: Array)
 
 
 @compiled
-def _windows(kinds: Array, shapes: Array, margins: Array) -> Array:
+def _windows(kinds: Array, shapes: Array) -> Array:
     """The pixels that each particle lights, as x, y, outer and inner radius: a disc, or for a ring an annulus."""
     windows = np.zeros((len(kinds), 4), np.float64)
     for n in range(len(kinds)):
         if kinds[n] >= 0:
-            outer = p.reach(kinds[n], shapes[n], _SIGMAS) + 1 + margins[n]
+            outer = p.reach(kinds[n], shapes[n], _SIGMAS) + 1
             windows[n, 0], windows[n, 1], windows[n, 2] = shapes[n, p.X], shapes[n, p.Y], outer
             if kinds[n] == p.RING or kinds[n] == p.JANUS:
                 windows[n, 3] = max(0.0, 2 * shapes[n, p.RADIUS] - outer)
@@ -69,7 +67,14 @@ def _windows(kinds: Array, shapes: Array, margins: Array) -> Array:
 
 @compiled
 def _fit(
-    image: Array, background: Array, binning: int, noise: float, kinds: Array, shapes: Array, windows: Array, together: bool
+    image: Array,
+    background: Array,
+    binning: int,
+    noise: float,
+    kinds: Array,
+    shapes: Array,
+    windows: Array,
+    together: bool,
 ) -> Array:
     count = len(kinds)
     report = np.zeros((count, _REPORT_COLUMNS), np.float64)
@@ -85,6 +90,8 @@ def _fit(
         active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
         report[n, PEAK] = 0.0 if active[n] else np.nan
     first, neighbours = _neighbours(windows, _MOST_NEIGHBOURS if together else 0)
+    for n in range(count):
+        report[n, NEIGHBOURS] = first[n + 1] - first[n]
     work = np.empty((_TERMS + 1, largest), np.float32)
     for sweep in range(_SWEEPS + 1):
         for n in range(count):
@@ -140,9 +147,14 @@ def _neighbours(windows: Array, most: int) -> tuple[Array, Array]:
     first, neighbours = np.zeros(count + 1, np.int64), np.empty(most * count, np.int64)
     for n in range(count):
         end = first[n]
-        for m in range(count):
+        for m in range(count if windows[n, 2] > 0 else 0):
             dx, dy = windows[n, 0] - windows[m, 0], windows[n, 1] - windows[m, 1]
-            if dx * dx + dy * dy < (windows[n, 2] + windows[m, 2]) ** 2 and m != n and end - first[n] < most:
+            if (
+                dx * dx + dy * dy < (windows[n, 2] + windows[m, 2]) ** 2
+                and m != n
+                and end - first[n] < most
+                and windows[m, 2] > 0
+            ):
                 neighbours[end] = m
                 end += 1
         first[n + 1] = end

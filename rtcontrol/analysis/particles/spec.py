@@ -4,7 +4,9 @@ Input: (1, 1, rows, columns) from `normalise`. Output: (1, anchors, channels, ce
 """
 
 from dataclasses import dataclass
-from typing import Any
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "particles"
 
@@ -35,5 +37,8 @@ class DetectorSpec:
     input_px: int | None = None  # if set, frames are resized to fit a square of this side
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "DetectorSpec":
-        return cls(**{**fields, "classes": tuple(ParticleClass(**each) for each in fields["classes"])})
+    def of(cls, card: ModelCard, name: str) -> "DetectorSpec":
+        try:
+            return cls(**{**card.spec, "classes": tuple(ParticleClass(**each) for each in card.spec["classes"])})
+        except (KeyError, TypeError):
+            raise InputError(f"{name} is not an rtcontrol model: its description of the detector is damaged.") from None

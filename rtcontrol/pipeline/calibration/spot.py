@@ -38,7 +38,9 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
     if np.count_nonzero(near == near.max()) >= _SATURATED_PIXELS:
         raise InputError("The spot saturates the camera. Lower --power-mw, or the exposure.")
     shape = p.round_shapes(np.array([[x, y]], float), radius)
-    report = refine.refine(Normalised(light, light, rest + 1e-6, np.zeros((1, 1), np.float32), 1), np.array([p.SPOT]), shape)[0]
+    report = refine.refine(
+        Normalised(light, light, rest + 1e-6, np.zeros((1, 1), np.float32), 1), np.array([p.SPOT]), shape
+    )[0]
     if not report[refine.PEAK] > 0:
         return None
     return Spot(shape[0, :2].astype(float), float(report[refine.PEAK] * shape[0, p.RADIUS] ** 2 * np.pi / 2), peak)

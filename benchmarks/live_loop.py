@@ -1,0 +1,76 @@
+"""The real processes at 200 fps: rate, latency beside the paper's network alone, and how tightly patterns are held."""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from peers import machine, median_ms, papers_network
+
+from rtcontrol_models.particles.report import markdown
+
+GRID = [[8.6 + 5 * column, 8.6 + 5 * row] for row in range(3) for column in range(3)]
+RUNS = (
+    ("Demo, nine", ["demo"], GRID),
+    ("Demo, one", ["demo"], GRID[4:5]),
+    ("Harder, nine", ["run", Path(__file__).parents[1] / "deploy/rigs/harder.toml"], GRID),
+)
+HOLD_S = 20
+
+
+def floor_nm(latency_ms, frame_s=0.005, exposure_s=0.001, diffusion=0.08):
+    """σ² = 4D(L + τ/2), with L from the middle of the exposure. Localisation noise would add under 1 nm."""
+    return 1000 * np.sqrt(4 * diffusion * (latency_ms / 1000 + exposure_s / 2 + frame_s / 2))
+
+
+def measure(rig, targets):
+    rig.post("/laser/arm").raise_for_status()
+    rig.put("/pattern", json={"targets_um": targets}).raise_for_status()
+    start = time.monotonic()
+    while not rig.get("/status").json()["pattern"]["settled"] and time.monotonic() < start + 60:
+        time.sleep(0.2)
+    settled_s, squares = time.monotonic() - start, []
+    while time.monotonic() < start + settled_s + HOLD_S:
+        truth = rig.get("/sim/truth").json()["particles"]
+        rings = np.array([[each["x_um"], each["y_um"]] for each in truth if each["class"] == "ring"])
+        squares.append(np.square(rings - np.array(targets)[:, None]).sum(axis=2).min(axis=1))
+        time.sleep(0.05)
+    return rig.get("/status").json(), settled_s, 1000 * np.sqrt(np.mean(squares))
+
+
+def main():
+    paper_ms = median_ms({"": papers_network(2)}, 5, 10)[""]
+    print(f"On {machine()}, the paper's network alone takes {paper_ms:.1f} ms on both cores.\n")
+    rows = []
+    for name, arguments, targets in RUNS:
+        command = [sys.executable, "-m", "rtcontrol", *arguments, "--port", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+            try:
+                with httpx.Client(
+                    base_url=re.search(r"http://\S+", service.stdout.readline())[0], trust_env=False
+                ) as rig:
+                    status, settled_s, error_nm = measure(rig, targets)
+            finally:
+                service.terminate()
+                service.communicate()
+        frames, latency = status["frames"], status["latency_ms"]
+        rows.append(
+            [
+                name,
+                f"{status['fps']:.1f}",
+                f"{frames['skipped'] / frames['acquired']:.2%}",
+                *(f"{latency[key]:.1f} ({latency[key] / paper_ms:.2f})" for key in ("p50", "p99")),
+                f"{settled_s:.1f}",
+                f"{error_nm:.0f}",
+                f"{floor_nm(latency['p50']):.0f}",
+            ]
+        )
+    print(markdown(["Rig", "fps", "Skipped", "Median ms", "p99 ms", "Settled s", "RMS nm", "Floor nm"], rows))
+    print("\nIn brackets: as a share of the paper's network's time.")
+
+
+if __name__ == "__main__":
+    main()

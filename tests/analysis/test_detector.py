@@ -1,0 +1,146 @@
+"""The shipped detector on scenes that it has never seen."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rtcontrol import Detector, InputError
+from rtcontrol.physics import profiles as p
+from rtcontrol_models.particles import evaluation, trials
+from rtcontrol_models.particles.evaluation import AUTHORS, FAINT, SNR, UNEQUAL, Case
+from rtcontrol_models.particles.scenes import Scene
+from rtcontrol_models.particles.scoring import score
+
+
+@pytest.fixture(scope="module")
+def judge(detector):
+    classes = detector.spec.classes
+    cases = evaluation.standard_cases(classes)
+    return lambda case, frames=40: evaluation.evaluate(detector, {case: cases[case]}, classes, frames, 7, list)[case]
+
+
+@pytest.fixture(scope="module")
+def scene(detector):
+    return trials.scattered(np.random.default_rng(1), trials.usual_species(detector.spec.classes), 15)
+
+
+def by_position(found):
+    return found.centres[np.lexsort((found.centres // (trials.SIDE_PX / 6)).T)]
+
+
+def test_at_snr_10_it_is_right_and_near_the_bound(judge):
+    result = judge(Case(SNR, 10))
+    assert min(result.recall, result.precision, result.class_accuracy) >= 0.99
+    assert 0.1 < result.rmse_px(p.SPOT) <= 0.14  # the Cramér–Rao bound is 0.113
+    assert result.rmse_px(p.RING) <= 0.07
+    assert result.angle_error_deg(p.JANUS) <= 2
+
+
+@pytest.mark.parametrize("case", [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2)])
+def test_at_snr_2_it_finds_97_percent(judge, case):
+    result = judge(case, 80)
+    assert min(result.recall, result.precision) >= 0.97
+
+
+def test_at_snr_1_it_finds_80_percent(judge):
+    result = judge(Case(AUTHORS, 1), 80)
+    assert result.recall >= 0.8
+    assert result.precision >= 0.98
+
+
+@pytest.mark.parametrize(
+    "case", [Case(UNEQUAL.format("spot"), 10), Case(UNEQUAL.format("ring"), 10), Case("chains of touching rings")]
+)
+def test_dim_and_touching_neighbours_are_each_found_once(judge, case):
+    result = judge(case)
+    assert min(result.recall, result.precision) >= 0.99
+
+
+@pytest.mark.parametrize("kind", [p.SPOT, p.RING])
+def test_a_touching_neighbour_does_not_bias_the_position(detector, kind):
+    rng, species = np.random.default_rng(2), trials.usual_species(detector.spec.classes)[kind]
+    scenes = [trials.pairs(rng, species, 20, 1.0) for _ in range(20)]
+    offsets = score(detector, scenes, detector.spec.classes).offsets_px
+    centres = np.concatenate([each.shapes[:, :2] for each in scenes]).reshape(-1, 2, 2)
+    inwards = (centres[:, ::-1] - centres).reshape(-1, 2)
+    assert abs(np.nanmean((offsets * inwards).sum(axis=1) / np.hypot(*inwards.T))) < 0.015
+
+
+def test_the_stated_error_is_the_real_one(detector):
+    rng, species = np.random.default_rng(3), trials.usual_species(detector.spec.classes)[:1]
+    stated = detector(trials.scattered(rng, species, 10).frame).errors.mean()
+    assert stated == pytest.approx(0.113 / np.sqrt(2), rel=0.15)
+
+
+@pytest.mark.parametrize("name", ["empty", "empty, with hot pixels", "empty, with saturated glare"])
+def test_no_phantoms(judge, name):
+    assert judge(Case(name), 60).false == 0
+
+
+@pytest.mark.parametrize("value", [0, 255, np.nan])
+def test_a_flat_frame_holds_nothing(detector, value):
+    assert len(detector(np.full((64, 90), value)).labels) == 0
+
+
+def test_saturated_particles_are_found_once(detector, scene):
+    result = score(detector, [scene._replace(frame=np.minimum(scene.frame, 1180))], detector.spec.classes)
+    assert (result.recall, result.false) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: ((frame - 600.0) / 3.5).round().clip(0, 255).astype(np.uint8),
+        lambda frame: frame * 16,
+        lambda frame: (frame.astype(np.int32) - 20_000).astype(">i2"),
+        lambda frame: frame * 1e-7,
+        np.asfortranarray,
+    ],
+    ids=["8 bit", "12 in 16", "signed big-endian", "tiny floats", "column order"],
+)
+def test_bit_depth_does_not_matter(detector, scene, convert):
+    np.testing.assert_allclose(
+        by_position(detector(convert(scene.frame))), by_position(detector(scene.frame)), atol=0.05
+    )
+
+
+def test_invert_finds_dark_particles(detector, scene):
+    dark = Detector(provider="cpu", invert=True)(5000 - scene.frame)
+    np.testing.assert_allclose(by_position(dark), by_position(detector(scene.frame)), atol=0.01)
+
+
+@settings(max_examples=25)
+@given(st.integers(40, 300), st.integers(40, 300), st.floats(0.3, 0.7), st.floats(0.3, 0.7))
+def test_any_frame_size_keeps_the_pixel_convention(detector, height, width, across, down):
+    x, y = across * width, down * height
+    rows, columns = np.indices((height, width))
+    frame = 50 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / 18) + np.random.default_rng(0).normal(size=rows.shape)
+    np.testing.assert_allclose(detector(frame).centres, [[x, y]], atol=0.08)
+
+
+@pytest.mark.parametrize(("scale", "kind", "radius"), [(0.33, p.RING, 60), (0.25, p.BEAD, 55), (2, p.RING, 2.8)])
+def test_scale_covers_sizes_outside_the_trained_ones(scale, kind, radius):
+    frame = np.random.default_rng(0).standard_normal((300, 400), np.float32)
+    shapes = p.round_shapes(np.array([[100.3, 150.6], [290.8, 120.1]]), radius, max(0.7, 0.15 * radius))
+    shapes[:, p.RIM] = 0.6
+    p.draw(frame, np.full(2, kind), shapes, np.full(2, 20, np.float32))
+    scaled = Detector(provider="cpu", scale=scale)
+    result = score(scaled, [Scene(frame, np.full(2, kind), shapes)], scaled.spec.classes)
+    assert (result.recall, result.false, result.class_accuracy) == (1, 0, 1)
+    assert result.rmse_px() < 0.15
+
+
+@pytest.mark.parametrize("shape", [(8, 500), (20, 9000), (30, 30, 3)])
+def test_a_frame_past_the_limits_is_refused(detector, shape):
+    with pytest.raises(InputError, match="frame"):
+        detector(np.zeros(shape, np.uint8))
+
+
+def test_tinyyolov2_drives_the_closed_loop():
+    from rtcontrol import Simulation
+
+    simulation = Simulation(frame_ms=40, latency_ms=10, analyzer={"model": "tinyyolov2"})
+    simulation.set_pattern(shape="grid", count=9, spacing_um=5)
+    simulation.run(8)
+    assert simulation.run(4).rms_error_um() < 0.25

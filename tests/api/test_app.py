@@ -1,0 +1,132 @@
+"""The HTTP interface of one running simulated rig."""
+
+import json
+import os
+import tempfile
+
+import pytest
+from running_service import Service, until
+
+KEPT = {"shape": "line", "count": 2, "spacing_um": 4.5}
+
+
+@pytest.fixture(scope="module")
+def service():
+    with tempfile.TemporaryDirectory() as folder:
+        running = Service(("demo", "--fps", 50), {**os.environ, "TMPDIR": folder})
+        yield running
+        assert running.stop() == 0
+        assert "Traceback" not in running.errors
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"targets_um": [[1, 1], [99, 1]]}', "targets_um[1] at (99, 1) µm is outside the field"),
+        ('{"targets_um": [[NaN, 1]]}', "targets_um[0][0]: Input should be a finite number"),
+        ('{"targets_um": [[1e999, 1]]}', "finite"),
+        ('{"targets_um": [[true, 1]]}', "valid number"),
+        ('{"targets_um": [[1, 1, 1]]}', "at most 2 items"),
+        ('{"targets": [[1, 1]]}', "targets: unknown key"),
+        ('{"shape": "grid", "count": 1000000000, "spacing_um": 1}', "count: Input should be less than or equal"),
+        (json.dumps({"targets_um": [[1, 1]] * 1001}), "at most 1000"),
+        ('{"shape": "grid", "count": 9, "spacing_um": 50}', "outside the field"),
+        ('{"shape": "grid", "count": 9}', "needs spacing_um"),
+        ('{"shape": "star"}', "'grid'"),
+        ('{"targets_um": [[1, 1]], "class": "cell"}', "no class 'cell'"),
+        ('{"targets_um": [[1, 1]], "class": "\\ud800"}', "class"),
+        ('{"spots_um": [[5, 5]], "spot_power_mw": 3}', "spot_power_mw"),
+        ("{}", "needs one of"),
+        ("[]", "body"),
+        ("", "body"),
+        ("{'shape'", "not valid JSON"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_pattern_is_named_and_the_old_one_stays(service, body, cause):
+    service.send("PUT", "/pattern", KEPT)
+    answer = service.http.put("/pattern", content=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == 422
+    assert cause in answer.json()["detail"]
+    assert len(answer.text) < 300
+    assert service.get("/pattern") == KEPT
+
+
+def test_a_pattern_from_plain_curl_is_taken_and_can_be_cleared(service):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert service.http.put("/pattern", content=json.dumps(KEPT), headers=form).json() == KEPT
+    assert service.send("DELETE", "/pattern") == service.get("/pattern") == {"targets_um": []}
+    until(lambda: not service.get("/sim/truth")["beam_on"])
+    assert service.get("/status")["pattern"] is None
+
+
+def test_a_new_pattern_is_never_reported_as_settled_because_the_old_one_was(service):
+    service.send("PUT", "/pattern", {"targets_um": [[6, 6]]})
+    until(lambda: service.get("/status")["pattern"]["settled"])
+    service.send("PUT", "/pattern", {"targets_um": [[6, 20]]})
+    assert not service.get("/status")["pattern"]["settled"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"Origin": "http://example.org"}, {"Origin": "null"}, {"Host": "example.org"}, {"Host": "localhost.example.org"}],
+)
+def test_a_web_page_cannot_reach_the_laser(service, headers):
+    assert service.http.post("/laser/arm", headers=headers).status_code == 403
+
+
+def test_a_huge_body_is_refused(service):
+    assert service.http.put("/pattern", content=b" " * 300_000).status_code == 413
+
+
+def test_settings_change_while_running_and_only_within_the_limits(service):
+    before = service.get("/settings")
+    service.send("PUT", "/pattern", {"shape": "grid", "count": 9, "spacing_um": 5})
+    assert service.send("PATCH", "/settings", {"power_mw": 0.05}) == before | {"power_mw": 0.05}
+    until(lambda: 0.04 < service.get("/status")["beam"]["power_mw"] <= 0.05 + 1e-9)
+    for body in ({"power_mw": 5}, {"dwell_us": 0}, {"power": 1}, {"threshold": 1}, {"power_mw": None}):
+        assert service.http.patch("/settings", json=body).status_code == 422
+    assert service.send("PATCH", "/settings", before) == before
+
+
+def test_rules_are_chosen_and_tuned_but_never_loaded(service):
+    assert "noise" in service.get("/rules")["vicsek"]["parameters"]
+    rule = {"name": "vicsek", "parameters": {"noise": 0.3}}
+    assert service.send("PUT", "/rule", rule) == rule
+    assert service.get("/pattern") == {"targets_um": []}
+    for body, cause in (({"name": "math:sqrt"}, "no rule"), ({"name": "vicsek", "parameters": {"noise": 2}}, "noise")):
+        assert cause in service.http.put("/rule", json=body).json()["detail"]
+    assert service.get("/rule") == rule
+    service.send("DELETE", "/rule")
+    assert service.get("/status")["rule"] is None
+
+
+def test_velocities_drive_a_track_until_they_expire(service):
+    service.send("DELETE", "/pattern")
+    until(lambda: not service.get("/sim/truth")["beam_on"])
+    ring = next(each for each in service.get("/particles")["particles"] if each["class"] == "ring")
+    service.send("PUT", "/velocities", {"velocities_um_s": {ring["id"]: [1, 0]}, "expires_s": 1})
+    until(lambda: service.get("/sim/truth")["beam_on"])
+    until(lambda: not service.get("/sim/truth")["beam_on"], 3)
+
+
+def test_alignment_is_explicit_capped_and_ends_by_itself(service):
+    assert service.http.post("/laser/align", json={}).status_code == 409
+    service.send("POST", "/laser/disarm")
+    for body in ({"power_mw": 0.5}, {"volts": [0.9, 0], "raster_v": 0.2}, {"seconds": 1e6}):
+        assert service.http.post("/laser/align", json=body).status_code == 422
+    assert service.send("POST", "/laser/align", {"raster_v": 0.3, "seconds": 1.5})["laser"] == "armed"
+    assert service.http.post("/laser/arm").status_code == 409
+    beam = until(lambda: (beam := service.get("/status")["beam"])["spots"] == 25 and beam)
+    assert beam["power_mw"] <= 0.1 + 1e-9
+    until(lambda: service.get("/status")["laser"] == "disarmed", 5)
+    until(lambda: not service.get("/sim/truth")["beam_on"], 2)
+    service.send("POST", "/laser/arm")
+
+
+def test_every_example_in_the_openapi_description_is_accepted(service):
+    schemas = service.get("/openapi.json")["components"]["schemas"]
+    calls = {"PatternRequest": "PUT /pattern", "RuleRequest": "PUT /rule", "VelocityRequest": "PUT /velocities"}
+    for name, call in calls.items():
+        examples = next(schema for title, schema in schemas.items() if title.startswith(name))["examples"]
+        assert [service.send(*call.split(), example) for example in examples] == examples

@@ -1,0 +1,83 @@
+"""Fixtures: the public data, the detector, small simulations, and the command line."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from running_service import Service
+
+from rtcontrol import Detector, Simulation
+from rtcontrol.interfaces.messages import Sensor
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public recordings are not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return Detector(provider="cpu")
+
+
+@pytest.fixture(scope="session")
+def sensor():
+    return Sensor("test", 512, 512, "uint16", 0.0533, 200.0, 0.001)
+
+
+@pytest.fixture(scope="session")
+def small():
+    """A simulation with a 13.6 µm field at 50 fps, which runs many times faster than real time."""
+
+    def make(frame_ms=20, camera=None, **others):
+        camera = {"width_px": 256, "height_px": 256, "swimmers": 1, "tracers": 0} | (camera or {})
+        return Simulation(frame_ms=frame_ms, camera=camera, **others)
+
+    return make
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs `rtcontrol` in this process. Returns its exit code and what it printed."""
+    from rtcontrol.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rtcontrol", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return subprocess.CompletedProcess(arguments, stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def start():
+    """Starts `rtcontrol` as a service with a temporary folder of its own, and fails the test if it leaks."""
+    services = []
+    with tempfile.TemporaryDirectory() as folder:
+
+        def launch(*arguments):
+            services.append(Service(arguments, {**os.environ, "TMPDIR": folder}))
+            return services[-1]
+
+        yield launch
+        for service in services:
+            service.stop()
+        assert [left for service in services for left in service.leftovers()] == []

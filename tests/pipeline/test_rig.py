@@ -1,0 +1,70 @@
+"""Rig files."""
+
+import re
+
+import pytest
+
+from rtcontrol import InputError
+from rtcontrol.pipeline.rig import read_rig
+
+SIMULATED = '[camera]\ntype = "simulated"\n'
+PLUG_INS = """
+from rtcontrol.interfaces.protocols import CameraSettings, Strict
+
+class Camera:
+    Settings = CameraSettings
+
+class Deflector:
+    Settings = Strict
+"""
+OWN = '[camera]\ntype = "lab.py:Camera"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (SIMULATED + "fsp = 100", "camera.fsp: unknown key. The keys are: pixel_size_um"),
+        (SIMULATED + "[lazer]", "lazer: unknown key"),
+        (SIMULATED + "[laser]\npower = 1", "laser.power: unknown key"),
+        (SIMULATED + "fps = nan", "camera.fps: Input should be a finite number"),
+        (SIMULATED + "swimmers = 500", "do not fit"),
+        (SIMULATED + "[settings]\npower_mw = 2", "settings.power_mw: 2 is above"),
+        (SIMULATED + "[laser]\npower_table = [[0, 0], [1, 2], [2, 1]]", "must rise"),
+        (SIMULATED + '[policy.rules]\nmine = "lab.py:rule"', "has no attribute 'rule'"),
+        (SIMULATED + '[deflector]\ntype = "lab.py:Deflector"', "cannot drive a real deflector"),
+        ("version = 2\n" + SIMULATED, "version"),
+        ('[camera]\ntype = "webcam"', "'replay', 'simulated'"),
+        ("[camera]\nfps = 5", "camera.type"),
+        ("", "camera: Field required"),
+        ("[camera", "not valid TOML"),
+        (OWN, "camera.pixel_size_um: Field required"),
+        (OWN + 'pixel_size_um = 0.1\n[deflector]\ntype = "lab.py:Deflector"', "laser.power_table"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, text, cause):
+    (tmp_path / "lab.py").write_text(PLUG_INS)
+    (tmp_path / "rig.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"rig\.toml.*{re.escape(cause)}"):
+        read_rig(tmp_path / "rig.toml")
+
+
+def test_a_file_from_notepad_reads_like_any_other(tmp_path):
+    (tmp_path / "rig.toml").write_bytes(f"\ufeff# 5 µm\n{SIMULATED}fps = 50\n".replace("\n", "\r\n").encode())
+    assert read_rig(tmp_path / "rig.toml").camera.settings.fps == 50
+
+
+def test_paths_are_relative_to_the_rig_file(tmp_path):
+    (tmp_path / "rig.toml").write_text('[camera]\ntype = "replay"\npath = "a.tif"\n[analyzer]\nmodel = "my.onnx"')
+    rig = read_rig(tmp_path / "rig.toml")
+    assert (rig.camera.settings.path, rig.analyzer.settings.model) == (tmp_path / "a.tif", str(tmp_path / "my.onnx"))
+
+
+def test_default_powers_stay_within_a_lower_limit(tmp_path):
+    (tmp_path / "rig.toml").write_text(SIMULATED + "[laser]\nmax_power_mw = 0.2\nmax_particle_power_mw = 0.05")
+    live = read_rig(tmp_path / "rig.toml").live
+    assert (live.power_mw, live.particle_power_mw) == (0.2, 0.05)
+
+
+def test_the_example_rigs_are_valid(root):
+    rigs = [*root.glob("deploy/rigs/*.toml"), root / "examples/own_rule/rig.toml"]
+    assert len([read_rig(path) for path in rigs]) >= 3
