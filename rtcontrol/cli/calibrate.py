@@ -93,7 +93,8 @@ def _asking(bench: "Bench", picture: Path) -> "Locate":
         while True:
             try:
                 words = input(
-                    f"Beam at ({volts[0]:.3f}, {volts[1]:.3f}) V, frame in {picture}. Its x y in pixels, or Enter if unseen: "
+                    f"The beam is at ({volts[0]:.3f}, {volts[1]:.3f}) V, and the frame is in {picture}.\n"
+                    "Its x and y in pixels, or Enter if it is not in view: "
                 )
                 if not words.strip():
                     return None

@@ -77,7 +77,8 @@ def evaluate(
     for name, detector in detectors.items():
         if detector.classes != tuple(each.name for each in (own.classes if own else classes)):
             raise InputError(
-                f"{name} has other classes ({', '.join(detector.classes)}) than the {'recipe' if own else 'first model'}."
+                f"{name} has other classes than the {'recipe' if own else 'first model'}: "
+                + ", ".join(detector.classes)
             )
     cases = evaluation.recipe_cases(own) if own else evaluation.standard_cases(classes)
     with progress_bar("Evaluating", len(cases) * len(detectors)) as update:

@@ -120,17 +120,14 @@ def _serve(rig: "Rig", listener: socket.socket, seconds: float | None, arm: bool
 
 
 def _summary(status: dict[str, Any]) -> str:
-    frames, latency = status["frames"], status["latency_ms"]
-    lines = [
-        f"Frames:   {frames['acquired']} acquired at {status['fps']:.1f} fps, {frames['processed']} processed, {frames['skipped']} skipped"
-    ]
-    if latency["p50"] is not None:
+    counts = "{acquired} acquired, {processed} processed, {skipped} skipped".format(**status["frames"])
+    lines = [f"Frames:   {counts}, at {status['fps']:.1f} fps"]
+    if status["latency_ms"]["p50"] is not None:
         lines.append(
-            f"Latency:  {latency['p50']:.2f} ms median, {latency['p99']:.2f} ms p99, from exposure to deflector"
+            "Latency:  {p50:.2f} ms median, {p99:.2f} ms p99, exposure to laser".format(**status["latency_ms"])
         )
     lines.append(f"Provider: {status['provider']}")
     if (pattern := status["pattern"]) and pattern["rms_error_um"] is not None:
-        lines.append(
-            f"Pattern:  {'settled' if pattern['settled'] else 'not settled'}, {1000 * pattern['rms_error_um']:.0f} nm RMS"
-        )
+        state = "settled" if pattern["settled"] else "not settled"
+        lines.append(f"Pattern:  {state}, {1000 * pattern['rms_error_um']:.0f} nm RMS in the last frame")
     return "\n".join(lines)

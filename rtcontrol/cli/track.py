@@ -45,8 +45,7 @@ def track(
     with progress_bar(video.name, source.count) as update:
         workers = min(os.cpu_count() or 1, _MOST_WORKERS)
         totals = track_to_files(source, detector, linker, output, overlay, workers, lambda: update(advance=1))
-    print(
-        f"{totals.detections} detections in {totals.tracks} tracks over {totals.frames} frames, on {detector.model.provider}: {output}"
-    )
+    print(f"Saved {output}: {totals.detections} detections in {totals.tracks} tracks over {totals.frames} frames.")
+    print(f"Provider: {detector.model.provider}")
     if not totals.detections and not invert:
         print("If the particles are darker than their background, add --invert.")

@@ -82,7 +82,8 @@ class Console:
         power_mw = Pattern(request, self.sensor).spots.power_mw
         if power_mw.max(initial=0) > self.live.particle_power_mw or power_mw.sum() > self.live.power_mw * (1 + 1e-9):
             raise InputError(
-                f"spot_power_mw: the settings allow {self.live.particle_power_mw:g} mW for a spot and {self.live.power_mw:g} mW in all"
+                f"spot_power_mw: the settings allow {self.live.particle_power_mw:g} mW for a spot "
+                f"and {self.live.power_mw:g} mW in all"
             )
         self.goal = replace(self.goal, pattern=as_given(request), rule=None, since_s=now_s)
 

@@ -26,7 +26,7 @@ _PATIENCE_S = 0.15  # a lost particle keeps its target for this long
 _REASSIGN_EVERY_S = 0.05
 _LONGEST_PUSH = 0.6  # in radii; further than that, a swimmer slides out of a focus that stands still
 _HORIZON = 1.1  # in frames; a little over one, because a late frame prolongs the push
-_NUDGE_WITHIN = math.cos(math.radians(60))
+_NUDGE_WITHIN = math.cos(math.radians(80))
 
 
 class SteeringSettings(Strict):
@@ -160,7 +160,7 @@ class Steering:
         offsets = focus_offsets_um(radii, live)
         janus = particles["class"][rows] == "janus"
         if janus.any():
-            # Photon nudging: light cannot turn a Janus particle, so it is lit only while it happens to face the right way.
+            # Photon nudging: light cannot turn a Janus particle, so it is lit only while it faces the right way.
             facing = unit_vectors(particles["angle_rad"][rows][janus]) * (
                 1 if self._settings.janus_front == "bright" else -1
             )

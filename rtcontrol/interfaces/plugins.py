@@ -15,9 +15,8 @@ def load(name: str, group: str = "") -> Any:
     if ":" not in name:
         known = entry_points(group=f"rtcontrol.{group}")
         if name not in known.names:
-            raise InputError(
-                f"{name!r} is unknown. Give {''.join(f'{each!r}, ' for each in sorted(known.names))}`module:name` or `file.py:name`."
-            )
+            choices = ", ".join([*map(repr, sorted(known.names)), "`module:name`"])
+            raise InputError(f"{name!r} is unknown. Give {choices} or `file.py:name`.")
         return known[name].load()
     source, _, attribute = name.rpartition(":")
     try:

@@ -29,5 +29,6 @@ def validated(model: type[Model], values: object, prefix: str = "") -> Model:
     except ValidationError as error:
         message = describe(error.errors(), prefix)
         if any(each["type"] == "extra_forbidden" and len(each["loc"]) == 1 for each in error.errors()):
-            message += f". The keys are: {', '.join(field.alias or name for name, field in model.model_fields.items()) or 'none'}"
+            keys = ", ".join(field.alias or name for name, field in model.model_fields.items())
+            message += f". The keys are: {keys or 'none'}"
         raise InputError(message) from None

@@ -136,8 +136,8 @@ def _tiff(path: Path) -> Video:
                 )
             return
         with tifffile.TiffFile(path) as file:
-            for page in file.pages[: min(count, pages)]:
-                pixels = page.asarray()
+            for number in range(min(count, pages)):  # by number, because a slice would hold every page's tags
+                pixels = file.pages[number].asarray()
                 yield from map(grey, pixels if pixels.ndim == 3 and not colour else [pixels])
 
     return Video(path, count, None, read)

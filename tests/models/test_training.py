@@ -53,8 +53,8 @@ def from_voc(folder, rng):
         image, centres, angles = field_of_crosses(rng)
         cv2.imwrite(folder / f"voc/{number}.png", image)
         objects = "".join(
-            f"<object><name>cross</name><orientation>{-angle / (2 * np.pi) % 1}</orientation><bndbox><xmin>{x - 10}</xmin>"
-            f"<ymin>{y - 10}</ymin><xmax>{x + 10}</xmax><ymax>{y + 10}</ymax></bndbox></object>"
+            f"<object><name>cross</name><orientation>{-angle / (2 * np.pi) % 1}</orientation><bndbox>"
+            f"<xmin>{x - 10}</xmin><ymin>{y - 10}</ymin><xmax>{x + 10}</xmax><ymax>{y + 10}</ymax></bndbox></object>"
             for (x, y), angle in zip(centres + 0.5, angles, strict=True)
         )
         (folder / f"voc/{number}.xml").write_text(f"<annotation>{objects}</annotation>")

@@ -41,10 +41,20 @@ class Sample:
         """Move on under constant light: rows of x and y in µm and power in mW."""
         steps = max(1, math.ceil(duration_s / _LONGEST_STEP_S))
         _move(
-            self.positions_um, self.angles, self.kinds, self.radii_um, self.speeds, self._mobility,
-            self._rng.standard_normal((steps, len(self.kinds), 3)), duration_s / steps, self._settings.diffusion_um2_s,
-            self._settings.drift_um_s, foci, self._response, self._walls_um,
-        )  # fmt: skip
+            self.positions_um,
+            self.angles,
+            self.kinds,
+            self.radii_um,
+            self.speeds,
+            self._mobility,
+            self._rng.standard_normal((steps, len(self.kinds), 3)),
+            duration_s / steps,
+            self._settings.diffusion_um2_s,
+            self._settings.drift_um_s,
+            foci,
+            self._response,
+            self._walls_um,
+        )
 
 
 def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
@@ -58,9 +68,20 @@ def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
 
 @compiled
 def _move(
-    positions: Array, angles: Array, kinds: Array, radii: Array, speeds: Array, mobility: Array,
-    kicks: Array, step_s: float, diffusion: float, drift: tuple[float, float], foci: Array, response: Array, walls: Array,
-) -> None:  # fmt: skip
+    positions: Array,
+    angles: Array,
+    kinds: Array,
+    radii: Array,
+    speeds: Array,
+    mobility: Array,
+    kicks: Array,
+    step_s: float,
+    diffusion: float,
+    drift: tuple[float, float],
+    foci: Array,
+    response: Array,
+    walls: Array,
+) -> None:
     for kick in kicks:
         for n in range(len(positions)):
             vx, vy = drift

@@ -1,4 +1,4 @@
-"""The simulated rig's parameters. The defaults are those of Fränzl and Cichos (2020), at eight times their frame rate."""
+"""The simulated rig's parameters: by default those of Fränzl and Cichos (2020), at eight times their frame rate."""
 
 from typing import Self
 

@@ -22,6 +22,18 @@ _CELL_PX = 8
 _NEAR = 0.5  # the target score of a cell that a particle's centre only just misses
 
 
+class _Residual(nn.Module):
+    """In this order, ONNX Runtime fuses both activations and the sum into the convolutions."""
+
+    def __init__(self, channels: int, kernel: int) -> None:
+        super().__init__()
+        self.around = Block(channels, channels, kernel, groups=channels)
+        self.across = Block(channels, channels, 1, slope=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(x + self.across(self.around(x)))
+
+
 class FineGrid(ParticleNetwork):
     first_class = spec.FIRST_CLASS
     batches = ((128, 24), (192, 11), (256, 6))
@@ -34,11 +46,9 @@ class FineGrid(ParticleNetwork):
         stem, fine, coarse = (16 * max(1, round(units * width)) for units in (1, 2, 4))
         self.fine = nn.Sequential(Block(1, stem, 4, stride=2), Block(stem, fine, 3, stride=2))
         self.down = Block(fine, coarse, 2, stride=2)
-        self.context = nn.ModuleList(
-            nn.Sequential(Block(coarse, coarse, kernel, groups=coarse, slope=1), Block(coarse, coarse, 1))
-            for kernel in (3, 5, 3, 3)
-        )
-        self.up = nn.Sequential(Block(coarse, 4 * fine, 1, slope=1), nn.PixelShuffle(2))
+        self.context = nn.Sequential(*(_Residual(coarse, kernel) for kernel in (3, 5, 3)))
+        self.up = nn.Sequential(Block(coarse, fine, 1, slope=1), nn.Upsample(scale_factor=2, mode="bilinear"))
+        self.detail = _Residual(fine, 3)
         self.mix = nn.Sequential(Block(fine, fine, 3, groups=fine, slope=1), Block(fine, coarse, 1))
         self.head = nn.Conv2d(coarse, spec.FIRST_CLASS + len(classes), 1)
         assert self.head.bias is not None
@@ -49,10 +59,8 @@ class FineGrid(ParticleNetwork):
 
     def forward(self, x: Tensor) -> Tensor:
         fine = self.fine(x)
-        coarse = self.down(fine)
-        for layer in self.context:
-            coarse = coarse + layer(coarse)
-        predictions: Tensor = self.head(self.mix(torch.relu(fine + self.up(coarse))))
+        merged = torch.relu(fine + self.up(self.context(self.down(fine))))
+        predictions: Tensor = self.head(self.mix(self.detail(merged)))
         return predictions.unsqueeze(1)
 
     def targets(self, labels: Array, shapes: Array, side: int) -> Array:

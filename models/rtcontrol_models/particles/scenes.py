@@ -67,13 +67,19 @@ class DrawnScenes:
     def _population(self, rng: np.random.Generator, side: int) -> tuple[Array, Array]:
         """Either a mixture of everything, or one or two species of nearly equal particles."""
         area = self._crowding * (side / 128) ** 2
-        if rng.random() < 0.5:
+        spacing = rng.uniform(0.6, 1.0) if rng.random() < 0.3 else rng.uniform(1.0, 1.4)
+        sticky = float(rng.choice((0.0, 0.0, 0.3, 0.5, 0.9)))
+        if rng.random() < 0.45:
             labels = rng.integers(len(self.classes), size=rng.poisson(area * log_uniform(rng, 0.8, 14)))
             radii = log_uniform(rng, *self._radii[labels].T)
         else:
             # The first classes of a recipe are taken to be the commonest.
             species = (len(self.classes) * rng.random(rng.integers(1, 3)) ** 1.6).astype(int)
             sizes = log_uniform(rng, *self._radii[species].T)
+            if rng.random() < 0.25:  # tracers of the first class, bumping into something larger
+                species = np.array([0, min(max(species[0], 1), len(self.classes) - 1)])
+                sizes = np.array([log_uniform(rng, *self._radii[0]), rng.uniform(*self._radii[species[1]])])
+                spacing, sticky = rng.uniform(0.78, 1.05), 0.7
             room = min(45, 2500 / (float(sizes.mean()) ** 2 + 20) + 4)
             which = rng.integers(len(species), size=rng.poisson(area * log_uniform(rng, 0.8, room)))
             labels = species[which]
@@ -82,8 +88,7 @@ class DrawnScenes:
         if rng.random() < 0.04:
             labels, radii = labels[:0], radii[:0]
         shapes = random_shapes(rng, self._kinds[labels], radii)
-        spacing = rng.uniform(0.6, 1.0) if rng.random() < 0.3 else rng.uniform(1.0, 1.4)
-        placed = place(rng, shapes, -8.0, side + 8.0, spacing, float(rng.choice((0.0, 0.0, 0.3, 0.5, 0.9))))
+        placed = place(rng, shapes, -8.0, side + 8.0, spacing, sticky)
         return labels[placed], shapes[placed]
 
     def _light(self, rng: np.random.Generator, side: int, labels: Array, shapes: Array, peaks: Array) -> Array:
@@ -99,7 +104,7 @@ class DrawnScenes:
             crops = self._crops[labels[n]]
             paste(rng, light, crops[rng.integers(len(crops))], shapes[n], max(peaks[n], 1.5 * faintest[n] * inside[n]))
         kinds, shapes, peaks = kinds[~pasted], shapes[~pasted], peaks[~pasted]
-        if rng.random() < 0.45:
+        if rng.random() < 0.4:
             p.draw(light, kinds, shapes, peaks)
             return light
         _draw_imperfect(rng, light, kinds, shapes.copy(), peaks)
@@ -136,5 +141,5 @@ def _draw_imperfect(rng: np.random.Generator, light: Array, kinds: Array, shapes
     if rng.random() < 0.6:
         fill = np.where(beads, rng.uniform(-0.3, 0.5), rng.uniform(-0.1, 0.3)) * (~spots & (kinds != p.ROD))
         add(p.SPOT, shapes[:, p.MINOR] * rng.uniform(0.5, 1.3), blur, fill)
-    if rng.random() < 0.5:  # a flat-topped core
-        add(p.RING, radius * rng.uniform(0.35, 0.55), radius * 0.18, beads * rng.uniform(0, 0.45))
+    if rng.random() < 0.75:  # a flat-topped core, whose steep edge meets the rim
+        add(p.RING, radius * rng.uniform(0.35, 0.65), radius * rng.uniform(0.12, 0.22), beads * rng.uniform(0, 0.65))

@@ -61,12 +61,14 @@ class Detector:
         shapes, logits, labels = found.shapes, found.logits, found.class_odds.argmax(axis=1)
         shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
         errors = np.full(len(labels), _UNREFINED_ERROR_PX / scale)
+        keep = logits > least
         if layout.refine and len(labels):
             report, logits = evidence.examine(prepared, self._kinds[labels], shapes, logits, least)
-            rivals.reconsider(prepared, self._kinds, labels, found, report, logits > least)
+            keep = logits > least
+            rivals.reconsider(prepared, self._kinds, labels, found, report, keep)
             errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], errors)
         half = np.array(frame.shape[::-1]) / 2
-        keep = (logits > least) & (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
+        keep &= (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
         shapes, labels = shapes[keep].astype(float), labels[keep]
         period = self._periods[labels]
         angles = (shapes[:, p.ANGLE] + period / 2) % period - period / 2

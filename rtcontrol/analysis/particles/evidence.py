@@ -12,77 +12,134 @@ from scipy.spatial.distance import cdist
 
 from rtcontrol.analysis.particles import refine
 from rtcontrol.analysis.particles.normalise import Normalised, noise_of
+from rtcontrol.analysis.particles.refine import MISFIT, NEIGHBOURS, PEAK, SIGNIFICANCE
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 MOST_GAIN = 3.5  # in logits: how far below the threshold the network's proposals are still examined
 _SURE = 5.0  # above this logit the network is not in doubt
+_WORTH_A_FIT = 3.5  # significance at the network's own estimate
 _FAINT = 13.0  # a significance above which the network's doubt has some other reason than noise
+_OBVIOUS = 35.0  # and one that mottling does not reach
 _MARGIN_PX = 8.0
 # The significance that a candidate needs: alone in its frame, where noise reaches it once in thousands of
 # frames; and among many faint particles, where it is far more likely to be one of them.
-_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.1, 4.9
-_NEEDED_MORE = 0.5  # for all but spots, because a fit with more freedom finds more in noise
+_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.5, 4.7
+# A fit with more freedom finds more in noise, and a large faint shape is often a piece of something else.
+_NEEDED_MORE, _NEEDED_PER_PX = 0.1, 0.13  # for all but spots; and for each pixel of their radius
+_SHARPEST_PX = 1.7  # a doubted spot with a smaller radius is a cluster of hot pixels
+_NEEDED_BESIDE = 8.0
 _LOGITS_PER_SIGMA = 5.0
-_RUNAWAY = -2.0  # logits, for a candidate whose fit ran away
-_SCALES_PX = (4, 8, 16)
-_PLAIN = 1.15  # unfound particles and chance make a plain background look this mottled
+_RUNAWAY = -2.0  # logits, for a candidate whose fit failed
+_SCALES_PX = (8, 16)
+_PLAIN = (1.15, 1.4)  # unfound particles and chance make a plain background look this mottled
+_MOTTLED = 1.1
 _FEWEST_SAMPLES = 40
 
 
 def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least: float) -> tuple[Array, Array]:
     """Refine the shapes in place. Returns the fits' report, and logits of which those above `least` are particles."""
     proposed = logits > least
-    doubted = logits < _SURE
     report = refine.refine(frame, np.where(proposed, kinds, -1), shapes)
-    significance = report[:, refine.SIGNIFICANCE]
-    # A weak proposal beside a particle is a reflection of that particle, and not a faint one of its own.
-    reach = shapes[:, p.RADIUS] + shapes[:, p.BLUR]
-    weak = np.flatnonzero(~proposed & (kinds >= 0))
-    if len(weak):
-        weak = weak[(cdist(shapes[weak, :2], shapes[proposed, :2]) > reach[weak, None] + reach[proposed]).all(axis=1)]
-    faint = proposed & (kinds >= 0) & (significance < _FAINT)
-    if not (len(weak) or faint.any() or (doubted & proposed).any()):
+    apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed)
+    clear = report[:, SIGNIFICANCE] > np.where(logits < _SURE, _OBVIOUS, _FAINT)
+    if not len(apart) + len(beside) and (clear | ~proposed).all():
         return report, logits
-    mottling = np.where(doubted, _mottling(frame, kinds, shapes, proposed), 1)
-    weak = weak[mottling[weak] < 1.1]
-    again = np.append(np.flatnonzero(faint & (report[:, refine.NEIGHBOURS] == 0) & (mottling < 1.1)), weak)
-    if len(again):  # a wider window pins down the background under a faint particle
+    mottling = np.where(logits < _SURE, _mottling(frame, shapes, proposed), 1)
+    plain = mottling < _MOTTLED
+    apart, beside = apart[plain[apart]], beside[plain[beside]]
+    faint = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < _FAINT) & (report[:, NEIGHBOURS] == 0) & plain
+    if len(again := np.append(np.flatnonzero(faint), apart)):
         own = shapes[again]
-        discs = np.column_stack([own[:, :2], 1.3 * own[:, p.RADIUS] + _MARGIN_PX])
-        report[again] = refine.fit_separately(frame, kinds[again], own, discs)
+        report[again] = refine.fit_separately(frame, kinds[again], own, _wide_discs(own))
         shapes[again] = own
-    standing = significance / mottling
-    many = np.count_nonzero(proposed & (standing > _NEEDED_ALONE + _NEEDED_MORE) & (significance < _FAINT))
-    needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - 0.55 * math.log(max(many, 1))) + _NEEDED_MORE * (kinds != p.SPOT)
-    most = np.where(significance < _FAINT, MOST_GAIN, 0) * (mottling < 1.1)
-    # Of a faint candidate, the network's opinion counts for a third.
-    change = np.minimum(_LOGITS_PER_SIGMA * (standing - needed) - np.minimum(logits, _SURE) * 2 / 3, most)
-    failed = ~(report[:, refine.PEAK] > 0)
-    change[failed] = np.where(faint & doubted | ~proposed, -np.inf, _RUNAWAY)[failed]
-    logits = np.where(kinds < 0, logits, logits + change)
-    for n in weak[logits[weak] > least]:  # several weak proposals may be views of one particle
-        rivals = (logits > least) & (np.hypot(*(shapes[:, :2] - shapes[n, :2]).T) < reach + reach[n])
-        if significance[n] < significance[rivals].max():
+    logits = np.where(
+        kinds < 0, logits, logits + _change(kinds, shapes[:, p.RADIUS], logits, proposed, report, mottling)
+    )
+    for n in apart[logits[apart] > least]:  # several weak proposals may be views of one particle
+        rivals = (logits > least) & _touching(shapes, shapes[[n]])[:, 0]
+        if report[n, SIGNIFICANCE] < report[rivals, SIGNIFICANCE].max():
             logits[n] = -np.inf
-    dropped = proposed & (logits <= least)
-    if report[dropped, refine.NEIGHBOURS].any():  # a phantom took light from its neighbours, so they are fitted again
-        company = (logits > least) & (report[:, refine.NEIGHBOURS] > 0)
+    if report[proposed & (logits <= least), NEIGHBOURS].any():
+        # A phantom took light from its neighbours, so they are fitted again without it.
+        company = (logits > least) & (report[:, NEIGHBOURS] > 0)
         report[company] = refine.refine(frame, np.where(company, kinds, -1), shapes)[company]
+    if len(beside):
+        _admit_beside(frame, kinds, shapes, logits, least, report, beside)
     return report, logits
 
 
-def _mottling(frame: Normalised, kinds: Array, shapes: Array, particles: Array) -> Array:
+def _admit_beside(
+    frame: Normalised, kinds: Array, shapes: Array, logits: Array, least: float, report: Array, beside: Array
+) -> None:
+    """Keep a weak spot beside a particle only if the two together explain the pixels down to the noise."""
+    group, trial = (logits > least) & _touching(shapes, shapes[beside]).any(axis=1), shapes.copy()
+    group[beside] = True
+    fits = refine.refine(frame, np.where(group, kinds, -1), trial)
+    real = beside[
+        (fits[beside, PEAK] > 0) & (fits[beside, SIGNIFICANCE] > _NEEDED_BESIDE) & (fits[beside, MISFIT] < 1.3)
+    ]
+    logits[beside] = -np.inf
+    if len(real):
+        logits[real] = least + 1
+        better = group & (logits > least) & _touching(shapes, shapes[real]).any(axis=1) & (fits[:, PEAK] > 0)
+        shapes[better], report[better] = trial[better], fits[better]
+
+
+def _touching(shapes: Array, others: Array) -> Array:
+    """(shapes, others): whether their light overlaps."""
+    reach, other_reach = (each[:, p.RADIUS] + each[:, p.BLUR] for each in (shapes, others))
+    return np.asarray(cdist(shapes[:, :2], others[:, :2]) < reach[:, None] + other_reach)
+
+
+def _wide_discs(shapes: Array) -> Array:
+    """A wide window pins down the background under a faint particle."""
+    return np.column_stack([shapes[:, :2], 1.3 * shapes[:, p.RADIUS] + _MARGIN_PX])
+
+
+def _worth_a_second_look(frame: Normalised, kinds: Array, shapes: Array, proposed: Array) -> tuple[Array, Array]:
+    """The rows of the weak proposals that may be real: those that lie apart, and spots beside a particle."""
+    weak = np.flatnonzero(~proposed & (kinds >= 0))
+    if not len(weak):
+        return weak, weak
+    touching = _touching(shapes[weak], shapes) & proposed
+    apart, spots = weak[~touching.any(axis=1)], touching.any(axis=1) & (kinds[weak] == p.SPOT)
+    beside = weak[spots]
+    if len(apart):
+        glance = refine.fit_separately(frame, kinds[apart], shapes[apart], _wide_discs(shapes[apart]), move=False)
+        apart = apart[glance[:, SIGNIFICANCE] > _WORTH_A_FIT]
+    if len(beside):
+        group = touching[spots].any(axis=0)
+        group[beside] = True
+        glance = refine.refine(frame, np.where(group, kinds, -1), shapes, move=False)
+        beside = beside[glance[beside, SIGNIFICANCE] > _WORTH_A_FIT]
+    return apart, beside
+
+
+def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: Array, mottling: Array) -> Array:
+    """What the fits add to each logit."""
+    faint, standing = report[:, SIGNIFICANCE] < _FAINT, report[:, SIGNIFICANCE] / mottling
+    many = int(np.count_nonzero(proposed & faint & (standing > _NEEDED_ALONE)))
+    needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - 0.75 * math.log(max(many, 1)))
+    more = np.where(
+        kinds == p.SPOT, _OBVIOUS * (radii < _SHARPEST_PX) * (logits < _SURE), _NEEDED_MORE + _NEEDED_PER_PX * radii
+    )
+    # Of a faint candidate, the network's opinion counts for a third.
+    change = _LOGITS_PER_SIGMA * (standing - needed - more) - np.minimum(logits, _SURE) * 2 / 3
+    change = np.minimum(change, MOST_GAIN * (faint & (mottling < _MOTTLED)))
+    failed = np.where(proposed & (~faint | (logits >= _SURE)), np.where(mottling > _MOTTLED, -_SURE, _RUNAWAY), -np.inf)
+    return np.asarray(np.where(report[:, PEAK] > 0, change, failed))
+
+
+def _mottling(frame: Normalised, shapes: Array, particles: Array) -> Array:
     """How much more than white noise the background between the `particles` varies, at each shape's scale."""
     between = frame.image.copy()
     for x, y, radius, blur in shapes[particles][:, [p.X, p.Y, p.RADIUS, p.BLUR]].tolist():
         cv2.circle(between, (round(x), round(y)), round(radius + blur), np.nan, cv2.FILLED)
-    ratios = [_PLAIN]
-    for scale in _SCALES_PX:
-        rows, columns = frame.image.shape[0] // scale, frame.image.shape[1] // scale
-        between = cv2.resize(between, (columns, rows), interpolation=cv2.INTER_AREA)
-        ratios.append(max(ratios[-1], scale * noise_of(between, _FEWEST_SAMPLES) / frame.noise))
-    blob = (kinds == p.SPOT) | (kinds == p.ELLIPSE) | (kinds == p.ROD)
-    radius = shapes[:, p.RADIUS]
-    size = np.where(blob, np.sqrt(radius * np.where(kinds == p.SPOT, radius, shapes[:, p.MINOR])), 0.6 * radius)
-    return np.asarray(np.interp(size, (frame.binning, *_SCALES_PX), ratios) / _PLAIN)
+    ratios, binning = [1.0], 1
+    for scale, plain in zip(_SCALES_PX, _PLAIN, strict=True):
+        while binning < scale:  # halving is the one reduction that OpenCV does quickly
+            rows, columns, binning = len(between) // 2, between.shape[1] // 2, 2 * binning
+            between = cv2.resize(between[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+        ratios.append(max(ratios[-1], scale * noise_of(between, _FEWEST_SAMPLES) / frame.noise / plain))
+    return np.asarray(np.interp(shapes[:, p.RADIUS], _SCALES_PX, ratios[1:]))

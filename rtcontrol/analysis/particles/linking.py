@@ -13,7 +13,7 @@ from rtcontrol.physics.compiled import compiled
 _X, _Y, _RADIUS, _LABEL, _MISSED, _AGE, _ID, _VOTES = range(8)  # columns of a track; one vote for each class
 # A step of Brownian motion exceeds 4.2 times its median length once in 200,000.
 _REACH_IN_MEDIANS = 4.2
-_LEAST_REACH_PX = 4.0
+_LEAST_REACH_PX = 3.0
 _FIRST_REACH_PX = 30.0
 _VOTE_MEMORY = 0.9
 _CANDIDATES = 8
@@ -48,7 +48,9 @@ class Linker:
             reach = _REACH_IN_MEDIANS * self._typical_step_px
         else:
             reach = np.full(len(self._typical_step_px), self._max_step_px)
-        pairs, costs, new_costs, source, contested = _candidates(tracks, rows, frames_passed, reach, self._max_step_px is None)
+        pairs, costs, new_costs, source, contested = _candidates(
+            tracks, rows, frames_passed, reach, self._max_step_px is None
+        )
         if contested:
             source = _assign(pairs, costs, new_costs, len(tracks))
         self._tracks, self._next_id = _advance(tracks, rows, source, frames_passed, self._memory, self._next_id)
@@ -58,7 +60,7 @@ class Linker:
 
 @compiled
 def _learn_steps(tracks: Array, rows: Array, frames_passed: int, typical: Array) -> None:
-    """Follow the median distance from a track to its nearest detection, which needs no links to be known."""
+    """Follow the median distance from a track to its nearest detection of its class, which needs no links."""
     steps = np.empty(64, np.float64)
     for label in range(len(typical)):
         count = 0
@@ -67,7 +69,8 @@ def _learn_steps(tracks: Array, rows: Array, frames_passed: int, typical: Array)
                 continue
             nearest = _FIRST_REACH_PX**2
             for row in rows:
-                nearest = min(nearest, (row[_X] - track[_X]) ** 2 + (row[_Y] - track[_Y]) ** 2)
+                if row[_LABEL] == label:
+                    nearest = min(nearest, (row[_X] - track[_X]) ** 2 + (row[_Y] - track[_Y]) ** 2)
             if nearest < _FIRST_REACH_PX**2:  # otherwise the particle is gone
                 at = count
                 while at > 0 and steps[at - 1] > nearest:
@@ -108,8 +111,11 @@ def _candidates(
                 continue
             same_class = row[_LABEL] == tracks[t, _LABEL]
             ratio = max(row[_RADIUS] / tracks[t, _RADIUS], tracks[t, _RADIUS] / row[_RADIUS])
-            if ratio > 2.2 and not same_class:
-                continue
+            # What has changed its look as well as its place is more likely another particle, or a merger of two.
+            if learnt and (ratio > 1.5 or not same_class):
+                near = max(_LEAST_REACH_PX, 0.25 * min(row[_RADIUS], tracks[t, _RADIUS]))
+                if squared > near**2 or (ratio > 2.2 and not same_class):
+                    continue
             # Between equal distances, prefer a track of the same class that was seen last frame.
             cost, at = squared + (not same_class) + min(tracks[t, _MISSED], 2.0), count
             new_costs[d] = max(new_costs[d], limits[t] + 3)

@@ -91,8 +91,18 @@ def _repair(image: Array, binned: Array, background: Array, noise: f32, binning:
     for row in range(binned.shape[0]):
         for column in range(binned.shape[1]):
             level = background[row, column]
-            if abs(binned[row, column] - level) < f32(3) * noise:
+            excess = abs(binned[row, column] - level)
+            if excess < f32(3) * noise:
                 continue
+            if excess > f32(6) * noise and 0 < row < len(binned) - 1 and 0 < column < binned.shape[1] - 1:
+                around = (
+                    binned[row - 1, column]
+                    + binned[row + 1, column]
+                    + binned[row, column - 1]
+                    + binned[row, column + 1]
+                )
+                if abs(around - f32(4) * level) > f32(2) * excess:  # part of a particle
+                    continue
             for y in range(row * binning, (row + 1) * binning):
                 for x in range(column * binning, (column + 1) * binning):
                     excess = abs(image[y, x] - level)
@@ -102,7 +112,7 @@ def _repair(image: Array, binned: Array, background: Array, noise: f32, binning:
                     c = abs(image[y, x + 1 if x + 1 < width else x - 1] - level)
                     d = abs(image[y + 1 if y + 1 < height else y - 1, x] - level)
                     # The largest neighbour is left out, because it may be defective too.
-                    if a + b + c + d - max(a, b, c, d) < f32(0.5) * excess:
+                    if a + b + c + d - max(a, b, c, d) < f32(0.5) * excess + f32(0.3) * floor:
                         binned[row, column] -= (image[y, x] - level) / (binning * binning)
                         image[y, x] = level
 

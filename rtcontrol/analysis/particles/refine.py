@@ -18,9 +18,10 @@ from rtcontrol.physics.compiled import compiled
 PEAK = 0  # height above the background; NaN where there is no profile or the fit ran away
 SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
 ERROR = 2  # standard error of x and of y, in pixels
-MISFIT = 3  # sum of the squared residuals, in units of the noise
+MISFIT = 3  # mean squared residual, in units of the noise
 NEIGHBOURS = 4  # how many other windows overlap its own
-_REPORT_COLUMNS = 5
+PIXELS = 5  # in its window
+_REPORT_COLUMNS = 6
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
     [
@@ -35,21 +36,25 @@ _FREE = np.array(  # the columns fitted for each profile, ended by -1
 _TERMS = 8  # peak, background and up to six of the shape's columns
 _SIGMAS = 2.6  # how much of a profile's fall-off is fitted
 _SWEEPS = 10
+_ENOUGH_FOR_A_START = 250  # pixels
 _MOST_NEIGHBOURS = 16
 _SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
-def refine(frame: Normalised, kinds: Array, shapes: Array) -> Array:
-    """Improve `shapes` in place, skipping negative kinds, and return the report."""
+def refine(frame: Normalised, kinds: Array, shapes: Array, move: bool = True) -> Array:
+    """Improve `shapes` in place, skipping negative kinds, and return the report.
+
+    Without `move`, only brightness is fitted, in order, which is far quicker.
+    """
     windows = _windows(kinds, shapes)
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True)
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True, move)
 
 
-def fit_separately(frame: Normalised, kinds: Array, shapes: Array, discs: Array) -> Array:
+def fit_separately(frame: Normalised, kinds: Array, shapes: Array, discs: Array, move: bool = True) -> Array:
     """As `refine`, but each shape is fitted as if it were alone, to the pixels of its disc (x, y, radius)."""
     windows = np.column_stack([discs, np.zeros(len(discs))]).astype(float, order="C")
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, False)
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, False, move)
 
 
 @compiled
@@ -75,6 +80,7 @@ def _fit(
     shapes: Array,
     windows: Array,
     together: bool,
+    move: bool,
 ) -> Array:
     count = len(kinds)
     report = np.zeros((count, _REPORT_COLUMNS), np.float64)
@@ -84,22 +90,29 @@ def _fit(
         area = (2 * int(windows[n, 2]) + 3) ** 2
         capacity, largest = capacity + area, max(largest, area)
     points = np.empty((3, capacity), np.float32)  # x, y and value of each particle's pixels
-    active = np.zeros(count, np.bool_)
+    active, thirds = np.zeros(count, np.bool_), np.zeros(count, np.int64)
     for n in range(count):
-        bounds[n + 1] = _gather(image, background, binning, windows[n], points, bounds[n])
+        bounds[n + 1] = bounds[n]
+        for phase in range(3):
+            bounds[n + 1] = _gather(image, background, binning, windows[n], phase, points, bounds[n + 1])
+            if phase == 0:
+                thirds[n] = bounds[n + 1]
         active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
         report[n, PEAK] = 0.0 if active[n] else np.nan
     first, neighbours = _neighbours(windows, _MOST_NEIGHBOURS if together else 0)
     for n in range(count):
-        report[n, NEIGHBOURS] = first[n + 1] - first[n]
+        report[n, NEIGHBOURS], report[n, PIXELS] = first[n + 1] - first[n], bounds[n + 1] - bounds[n]
     work = np.empty((_TERMS + 1, largest), np.float32)
-    for sweep in range(_SWEEPS + 1):
+    for sweep in range(_SWEEPS + 1 if move else 1):
         for n in range(count):
             company = first[n + 1] > first[n]
             # The first sweep only measures brightness, which is what neighbours need to know.
-            if not active[n] or (sweep == 0 and not company):
+            if not active[n] or (sweep == 0 and move and not company):
                 continue
-            xs, ys = points[0, bounds[n] : bounds[n + 1]], points[1, bounds[n] : bounds[n + 1]]
+            # A third of a large particle's pixels is enough to come close.
+            rough = together and sweep <= 1 and thirds[n] - bounds[n] > _ENOUGH_FOR_A_START
+            end = thirds[n] if rough else bounds[n + 1]
+            xs, ys = points[0, bounds[n] : end], points[1, bounds[n] : end]
             values, data, light = points[2, bounds[n] :], work[_TERMS], work[0]
             for i in range(xs.size):
                 data[i] = values[i]
@@ -116,7 +129,7 @@ def _fit(
                     shapes[n, column] = start[n, column]
                 report[n, PEAK], active[n] = np.nan, False
             elif sweep > 0:
-                active[n] = moved > (_SETTLED_PX if together and not company else _FULLY_SETTLED_PX)
+                active[n] = rough or moved > (_SETTLED_PX if together and not company else _FULLY_SETTLED_PX)
                 if active[n]:
                     for m in neighbours[first[n] : first[n + 1]]:
                         active[m] = not math.isnan(report[m, PEAK])
@@ -124,19 +137,30 @@ def _fit(
 
 
 @compiled
-def _gather(image: Array, background: Array, binning: int, window: Array, points: Array, end: int) -> int:
-    """Append the window's pixels to `points`."""
+def _gather(image: Array, background: Array, binning: int, window: Array, phase: int, points: Array, end: int) -> int:
+    """Append every third row of the window's pixels to `points`, less their background."""
     x0, y0, reach, inner = window[0], window[1], window[2], window[3]
-    shift, last_row, last_column = binning // 2, background.shape[0] - 1, background.shape[1] - 1
-    for y in range(max(0, math.ceil(y0 - reach)), min(image.shape[0], math.floor(y0 + reach) + 1)):
+    last_row, last_column = background.shape[0] - 1, background.shape[1] - 1
+    for y in range(max(0, math.ceil(y0 - reach)) + phase, min(image.shape[0], math.floor(y0 + reach) + 1), 3):
         outside = math.sqrt(max(0.0, reach**2 - (y - y0) ** 2))
         inside = math.sqrt(max(0.0, inner**2 - (y - y0) ** 2))
-        row, levels = image[y], background[min(y >> shift, last_row)]
-        for low, high in ((x0 - outside, x0 - inside), (x0 + inside, x0 + outside)):
-            for x in range(max(0, math.ceil(low)), min(image.shape[1], math.ceil(high))):
-                points[0, end], points[1, end] = x, y
-                points[2, end] = row[x] - levels[min(x >> shift, last_column)]
-                end += 1
+        spans = (x0 - outside, x0 - inside if inside else x0 + outside), (x0 + inside, x0 + outside if inside else 0.0)
+        for low, high in spans:
+            left = max(0, math.ceil(low))
+            count = min(image.shape[1], math.ceil(high)) - left
+            if count <= 0:
+                continue
+            # The background is smooth enough to be a straight line across one particle.
+            level = background[min(y // binning, last_row), min(left // binning, last_column)]
+            slope = background[min(y // binning, last_row), min((left + count) // binning, last_column)] - level
+            slope /= f32(count)
+            # Unsigned, because checks for negative indices would keep the loop from vectorising.
+            row, at, column = np.uintp(y), np.uintp(end), np.uintp(left)
+            for i in range(count):
+                step = np.uintp(i)
+                points[0, at + step], points[1, at + step] = f32(np.int32(left + i)), f32(y)
+                points[2, at + step] = image[row, column + step] - level - slope * f32(np.int32(i))
+            end += count
     return end
 
 
@@ -190,9 +214,9 @@ def _step(
     gain, level = f32(1 / peak), f32(mean_data / peak - mean_model)
     for i in range(count):
         data[i] = data[i] * gain - model[i] - level
-    squares = _dot(data, data, count)
-    report[MISFIT] = squares * (peak / noise) ** 2
-    variance = max(squares / count, (noise / peak) ** 2)
+    mean_square = _dot(data, data, count) / count
+    report[MISFIT] = mean_square * (peak / noise) ** 2
+    variance = max(mean_square, (noise / peak) ** 2)
     free, terms = _FREE[kind], 2
     while free[terms - 2] >= 0:
         column, slope = free[terms - 2], work[terms]

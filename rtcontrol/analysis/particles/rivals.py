@@ -1,6 +1,6 @@
 """Where the network confuses two profiles, fit both to the same pixels and keep the better."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,57 +10,83 @@ from rtcontrol.analysis.particles.normalise import Normalised
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
-_FAINT = 14.0  # below this significance, the network sees only a Janus particle's bright arc
-_ARC_PRICE = 7.0  # in χ²: the freedom of several tries must not win by chance
+_FAINT = 12.0  # below this significance, the network may see only a Janus particle's bright arc
+_ARC_RADII_PX = (8.0, 11.0, 15.0)
+_ARC_OFFSET = 0.7  # from a Janus particle's centre to that of its light, in radii
+_ARC_PRICE = 2.0  # in χ²: the freedom of several tries must not win by chance
+_ARC_PRICE_FOR_A_SPOT = 10.0
 _ROD_PRICE = 8.0  # a rod that is blurred enough is an ellipse, so it must fit clearly better
-_BLOBS = (p.SPOT, p.ELLIPSE, p.ROD)
-_ARC_OFFSET = 0.75  # from a Janus particle's centre to that of its light, in radii
+_SURE_OF_ITS_CLASS = 0.9
+_SAME_PLACE_PX, _CLEAR_LEAD = 3.5, 5.0
 
-Rival = tuple[int, Array, float]  # a profile, its starting shape, and the χ² by which it must win
+
+class _Rival(NamedTuple):
+    kind: int
+    shape: Array
+    price: float  # the χ² by which it must win
 
 
 def reconsider(
     frame: Normalised, class_kinds: Array, labels: Array, found: Candidates, report: Array, kept: Array
 ) -> None:
-    """Changes `labels`, the shapes and the report in place. Particles with close neighbours are left as they are."""
-    kinds, shapes, fitted = class_kinds[labels], found.shapes, kept & (report[:, refine.PEAK] > 0)
-    doubtful = fitted & ((kinds == p.ELLIPSE) | (kinds == p.ROD) | (report[:, refine.SIGNIFICANCE] < _FAINT))
-    for n in np.flatnonzero(doubtful & (report[:, refine.NEIGHBOURS] <= 1)):
-        rivals = _rivals(int(kinds[n]), shapes[n], report[n, refine.SIGNIFICANCE], class_kinds)
+    """Changes `labels`, the shapes, the report and `kept` in place. It leaves crowded particles as they are."""
+    kinds, shapes = class_kinds[labels], found.shapes
+    doubtful = (kinds == p.ELLIPSE) | (kinds == p.ROD) | (report[:, refine.SIGNIFICANCE] < _FAINT)
+    for n in np.flatnonzero(kept & doubtful & (kinds >= 0) & (report[:, refine.NEIGHBOURS] <= 1)):
+        shape, kind = shapes[n], int(kinds[n])
+        room = np.hypot(*(shapes[:, :2] - shape[:2]).T) - shapes[:, p.RADIUS]
+        room_px = room[kept & (np.arange(len(room)) != n)].min(initial=np.inf)
+        if room_px < 1.25 * shape[p.RADIUS] + 2:
+            continue
+        rivals = [_Rival(kind, shape, 0.0), *_look_alikes(kind, shape, report[n, refine.PEAK] > 0)]
+        unsure = kind in (p.ELLIPSE, p.ROD) or found.class_odds[n].max() < _SURE_OF_ITS_CLASS
+        if unsure and 0 < report[n, refine.SIGNIFICANCE] < _FAINT and shape[p.RADIUS] > 4.5 and p.JANUS in class_kinds:
+            rivals += _arcs(frame, kind, shape, room_px)
+        rivals = [each for each in rivals if each.kind in class_kinds]
         if len(rivals) < 2:
             continue
-        starts = np.array([shape for _, shape, _ in rivals])
-        radius = 1.25 * (np.hypot(*(starts[:, :2] - shapes[n, :2]).T) + starts[:, p.RADIUS]).max() + 2
-        if np.count_nonzero((np.hypot(*(shapes[:, :2] - shapes[n, :2]).T) < radius + shapes[:, p.RADIUS]) & fitted) > 1:
-            continue
-        discs = np.tile([*shapes[n, :2], radius], (len(rivals), 1))
-        fits = refine.fit_separately(frame, np.array([kind for kind, _, _ in rivals]), starts, discs)
-        # Where no profile fits within the noise, differences in χ² are that much less telling.
-        misfit = np.where(fits[:, refine.PEAK] > 0, fits[:, refine.MISFIT], np.inf)
-        if math.isfinite(misfit.min()):
-            best = int(
-                (misfit / max(1.0, misfit.min() / (math.pi * radius**2)) + [each[2] for each in rivals]).argmin()
-            )
-            if best:
-                labels[n] = np.where(class_kinds == rivals[best][0], found.class_odds[n], -1).argmax()
-                shapes[n], report[n] = starts[best], fits[best]
+        starts, fits, costs = _contest(frame, rivals, room_px)
+        best = int(costs.argmin())
+        # Where two explanations put it in different places and neither is clearly better, its place is unknown.
+        elsewhere = np.hypot(*(starts[:, :2] - starts[best, :2]).T) > _SAME_PLACE_PX
+        kept[n] = not (costs[elsewhere] < costs[best] + _CLEAR_LEAD).any()
+        if best:
+            shapes[n], report[n] = starts[best], fits[best]
+            labels[n] = np.where(class_kinds == rivals[best].kind, found.class_odds[n], -1).argmax()
 
 
-def _rivals(kind: int, shape: Array, significance: float, class_kinds: Array) -> list[Rival]:
-    """The network's own choice comes first."""
-    rivals: list[Rival] = [(kind, shape, 0.0)]
-    other = p.ROD if kind == p.ELLIPSE else p.ELLIPSE
-    if kind in (p.ELLIPSE, p.ROD) and other in class_kinds:
-        start = shape.copy()
-        start[[p.RADIUS, p.MINOR]] *= 0.7 if other == p.ROD else 1.3
+def _contest(frame: Normalised, rivals: list[_Rival], room_px: float) -> tuple[Array, Array, Array]:
+    """Each rival's fitted shape, its report, and its χ² with its price added."""
+    starts = np.array([each.shape for each in rivals])
+    radius = min(room_px, 1.3 * (np.hypot(*(starts[:, :2] - starts[0, :2]).T) + starts[:, p.RADIUS]).max() + 3)
+    discs = np.tile([*starts[0, :2], radius], (len(rivals), 1))
+    fits = refine.fit_separately(frame, np.array([each.kind for each in rivals]), starts, discs)
+    misfit = np.where(fits[:, refine.PEAK] > 0, fits[:, refine.MISFIT], np.inf)
+    # Where no profile fits within the noise, differences in χ² are that much less telling.
+    squares = misfit * fits[:, refine.PIXELS] / np.clip(misfit.min(), 1, 1e12)
+    return starts, fits, squares + [each.price for each in rivals]
+
+
+def _look_alikes(kind: int, shape: Array, fitted: bool) -> list[_Rival]:
+    start = shape.copy()
+    if kind in (p.ELLIPSE, p.ROD):
+        start[[p.RADIUS, p.MINOR]] *= 0.7 if kind == p.ELLIPSE else 1.3
         start[p.BLUR] = max(1.0, 0.4 * start[p.MINOR])
-        rivals.append((other, start, _ROD_PRICE if other == p.ROD else -_ROD_PRICE))
-    if kind in _BLOBS and significance < _FAINT and shape[p.RADIUS] > 5 and p.JANUS in class_kinds:
-        turns = np.arange(6) / 6 if kind == p.SPOT else np.array([0.25, 0.75])
-        for heading in shape[p.ANGLE] + 2 * np.pi * turns:
-            radius = max(6.0, 0.85 * shape[p.RADIUS])
-            start = p.round_shapes(shape[None, :2], radius, 0.3 * radius)[0]
-            start[:2] -= _ARC_OFFSET * radius * np.array([math.cos(heading), math.sin(heading)])
-            start[p.ANGLE] = heading
-            rivals.append((p.JANUS, start, _ARC_PRICE))
-    return rivals
+        return [_Rival(p.ROD, start, _ROD_PRICE) if kind == p.ELLIPSE else _Rival(p.ELLIPSE, start, -_ROD_PRICE)]
+    if kind in (p.RING, p.BEAD) and not fitted:  # a rim that fits only upside down is the other kind's
+        start[p.BLUR] = max(1.0, 0.2 * start[p.RADIUS])
+        return [_Rival(p.RING + p.BEAD - kind, start, 0.0)]
+    return []
+
+
+def _arcs(frame: Normalised, kind: int, shape: Array, room_px: float) -> list[_Rival]:
+    """The two Janus particles, of a coarse search, whose light would best explain this candidate."""
+    radii, headings = (each.ravel() for each in np.meshgrid(_ARC_RADII_PX, np.arange(8) * np.pi / 4))
+    offsets = _ARC_OFFSET * radii[:, None] * np.column_stack([np.cos(headings), np.sin(headings)])
+    # A candidate with a rim has its centre about right, and a blob lies on the arc.
+    starts = p.round_shapes(shape[:2] - offsets * (0.4 if kind in (p.JANUS, p.BEAD) else 1), radii, 0.3 * radii)
+    starts[:, p.ANGLE] = headings
+    discs = np.tile([*shape[:2], min(room_px, 26.0)], (len(starts), 1))
+    standing = refine.fit_separately(frame, np.full(len(starts), p.JANUS), starts, discs, move=False)
+    price = 0.0 if kind == p.JANUS else _ARC_PRICE_FOR_A_SPOT if kind == p.SPOT else _ARC_PRICE
+    return [_Rival(p.JANUS, starts[n], price) for n in np.argsort(-standing[:, refine.SIGNIFICANCE])[:2]]

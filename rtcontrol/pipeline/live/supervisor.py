@@ -51,7 +51,7 @@ class Supervisor:
     def run(
         self, on_ready: Callable[[], None], on_trouble: Callable[[str], None], seconds: float | None = None
     ) -> dict[str, Any] | None:
-        """Until stopped, for `seconds` of acquisition, or to a recording's end. Returns the last status, if it started."""
+        """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
         # One thread for each process: on a small machine, pools only get in each other's way.
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             os.environ.setdefault(name, "1")
@@ -165,9 +165,7 @@ class Supervisor:
     def _require_ready(self) -> None:
         for name in _LOOP:
             if not (child := self._children[name]).is_ready:
-                raise StateError(
-                    f"The {name} stage is not running{f' ({child.trouble})' if child.trouble else ''}. It is being started."
-                )
+                raise StateError(f"The {name} stage is being started again, after this: {child.trouble}.")
 
     def _detail(self, stage: str, revision: int = 0) -> dict[str, Any]:
         """From the stage's last report, if it had acted on that revision by then."""
