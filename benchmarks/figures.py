@@ -64,6 +64,8 @@ def figure_3():
     powers = np.array([0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0])
     speeds, smooth = [shuttle_speed(power) for power in powers], np.linspace(0.02, 1, 200)
 
+    measured = [0, *powers], [0, *speeds]
+
     def saturating(power, most, rate):
         return most * (1 - np.exp(-rate * power))
 
@@ -78,7 +80,7 @@ def figure_3():
         errors = [holding_error(power, latency_ms) for power in powers]
         error.plot(powers, errors, "o-", label=f"simulated, latency {latency_ms} ms: least {min(errors):.0f} nm")
     smooth = smooth[smooth < 0.33]
-    v = saturating(smooth, *fit)
+    v = np.interp(smooth, *measured)
     error.plot(smooth, 1000 * np.sqrt(6 * DIFFUSION**2 / v**2 + (v * FRAME_S) ** 2), "k", label="√(6D²/v² + v²τ²)")
     error.axhline(140, color="0.5", linestyle="--", label="the paper's least")
     error.set(title="Positioning error has a minimum", xlabel="power (mW)", ylabel="RMS error (nm)", ylim=(0, 500))

@@ -8,7 +8,8 @@ from pydantic import Field
 from rtcontrol.interfaces.messages import Frame, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Addresses, CameraSettings, Strict
 from rtcontrol.interfaces.rig_paths import RigPath
-from rtcontrol.storage.video import Frames, open_video
+from rtcontrol.storage.frames import Frames
+from rtcontrol.storage.video import open_video
 from rtcontrol_drivers.pacing import Pacer
 
 _USUAL_FPS = 25.0

@@ -168,6 +168,6 @@ def _add_laser(app: FastAPI, addresses: Addresses) -> None:
         return request(addresses, "reset")
 
     @app.post("/laser/align", **laser)
-    def align(body: AlignmentRequest) -> Any:
+    def align(body: AlignmentRequest | None = None) -> Any:
         """First light: the uncalibrated beam at capped power, for a limited time."""
-        return request(addresses, "align", as_given(body))
+        return request(addresses, "align", as_given(body) if body else {})

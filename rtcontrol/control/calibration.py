@@ -115,3 +115,6 @@ class BeamMap:
         out: Array = terms(self._origin + self._per_um * positions_um) @ self._coefficients
         out[:, 2] = np.exp(out[:, 2])
         return out
+
+    def reaches(self, positions_um: Array, limit_v: float) -> Array:
+        return np.asarray(np.abs(self(positions_um)[:, :2]).max(axis=1) <= limit_v)

@@ -42,7 +42,8 @@ def fit_calibration(
     residual_px = float(np.sqrt((errors_px**2).sum() / (good.sum() - basis.shape[1])))
     if not residual_px <= tolerance_px:
         raise InputError(
-            f"The fit misses the spots by {residual_px:.2f} px RMS, and {tolerance_px:g} is allowed. Look for a second "
+            f"The fit misses the spots by {residual_px:.2f} px RMS, and {tolerance_px:g} is allowed. The worst is at "
+            f"pixel {positions_px[errors_px.argmax()].round().tolist()}. Look for a mistyped position, a second "
             "diffraction order, reflections, or particles under the spot."
         )
     coefficients = np.zeros((TERMS, 3))

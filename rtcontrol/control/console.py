@@ -1,12 +1,14 @@
 """Where a user's requests are checked and kept. A refused request changes nothing."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from rtcontrol.control import shapes
+from rtcontrol.control.calibration import BeamMap, Calibration
 from rtcontrol.control.intent import Alignment, Intent
 from rtcontrol.control.laser import Laser
 from rtcontrol.control.pattern import Pattern
@@ -21,14 +23,19 @@ Body = dict[str, Any]
 
 
 class Console:
-    """`rules` is None if the policy takes neither rules nor velocities."""
+    """`rules` is None if the policy takes no rules or velocities. A `dry` rig has no laser to calibrate."""
 
     def __init__(
-        self, limits: LaserSettings, live: LiveSettings, rules: Mapping[str, Rule] | None, calibrated: bool
+        self,
+        limits: LaserSettings,
+        live: LiveSettings,
+        rules: Mapping[str, Rule] | None,
+        calibration: Calibration | None,
+        dry: bool,
     ) -> None:
         self.laser, self.goal, self.live, self.rules = Laser(), Goal(), live, rules
         self.alignment: Alignment | None = None
-        self._limits, self._calibrated = limits, calibrated
+        self._limits, self._calibration, self._dry = limits, calibration, dry
         # Known once the camera and the analyzer have started.
         self.sensor: Sensor | None = None
         self.classes: Sequence[str] = ()
@@ -45,7 +52,7 @@ class Console:
     def arm(self) -> None:
         if self.alignment is not None:
             raise StateError("The beam is in alignment mode. Disarm first.")
-        if not self._calibrated:
+        if self._calibration is None and not self._dry:
             raise StateError("The deflector has no calibration. Run `rtcontrol calibrate`.")
         self.laser.arm()
 
@@ -79,7 +86,9 @@ class Console:
             raise StateError("The camera has not started yet, so the field is unknown.")
         request = validated(PatternRequest, body)
         self._check_class(request)
-        power_mw = Pattern(request, self.sensor).spots.power_mw
+        beam = self._calibration and BeamMap(self._calibration, self.sensor)
+        reaches = partial(beam.reaches, limit_v=self._limits.max_deflection_v) if beam else None
+        power_mw = Pattern(request, self.sensor, reaches).spots.power_mw
         if power_mw.max(initial=0) > self.live.particle_power_mw or power_mw.sum() > self.live.power_mw * (1 + 1e-9):
             raise InputError(
                 f"spot_power_mw: the settings allow {self.live.particle_power_mw:g} mW for a spot "

@@ -15,13 +15,15 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Sensor
 from rtcontrol.physics.compiled import compiled
 
-_X, _Y, _VARIANCE, _TIME, _SPEED, _SPEED_VARIANCE, _DIFFUSION, _RETRY_AT, _COLUMNS = range(9)
+_X, _Y, _VARIANCE, _TIME, _SPEED, _SPEED_VARIANCE, _DIFFUSION, _RETRY_AT = range(8)
+_SHORT_X, _SHORT_Y, _BLOCKED_UNTIL, _COLUMNS = range(8, 12)
 _FIRST_DIFFUSION_UM2_S = 0.1
 _SPEED_DOUBT = 0.5  # of a newcomer, relative to the typical speed
 _SPEED_WANDER = 0.03  # in a second, relative to the typical speed
 _STUCK_BELOW = 0.12  # of the expected speed
 _RETRY_AFTER_S = 5.0
 _CONTACT_UM = 0.15
+_BLOCKED_AFTER_UM, _SHORTFALL_MEMORY_S = 6.0, 5.0  # pushes in one direction that led nowhere
 
 
 class Estimate(NamedTuple):
@@ -29,7 +31,8 @@ class Estimate(NamedTuple):
 
     positions_um: Array  # predicted for now
     speeds_um_s_per_mw: Array
-    stuck: Array
+    stuck: Array  # does not answer to light
+    blocked: Array  # has been pushed in vain against a wall or another particle
 
 
 class Motion:
@@ -61,7 +64,11 @@ class Motion:
         speeds = np.maximum(state[:, _SPEED], _STUCK_BELOW * self._expected)
         positions = state[:, :2].copy()
         positions[: len(ids)] += pushes[1] * speeds[: len(ids), None]
-        return Estimate(positions, speeds, state[:, _RETRY_AT] > exposed_s)
+        return Estimate(positions, speeds, state[:, _RETRY_AT] > exposed_s, state[:, _BLOCKED_UNTIL] > exposed_s)
+
+    def unblock(self) -> None:
+        """A new goal may lie in another direction."""
+        self._roster.rows("motion", (_COLUMNS,))[:, _SHORT_X:] = 0
 
 
 @compiled
@@ -93,7 +100,7 @@ def _filter(
         row, x, y, noise = state[n], seen[n, 0], seen[n, 1], seen[n, 2] ** 2
         if math.isnan(row[_SPEED]) or row[_RETRY_AT] <= time_s:
             row[_SPEED], row[_SPEED_VARIANCE] = typical, (_SPEED_DOUBT * typical) ** 2
-            row[_DIFFUSION], row[_RETRY_AT] = _FIRST_DIFFUSION_UM2_S, np.nan
+            row[_DIFFUSION], row[_RETRY_AT], row[_SHORT_X], row[_SHORT_Y] = _FIRST_DIFFUSION_UM2_S, np.nan, 0.0, 0.0
         if row[_TIME] != last_s or step_s > 1.0:
             row[_X], row[_Y], row[_VARIANCE], row[_TIME] = x, y, noise, time_s
             continue
@@ -101,8 +108,10 @@ def _filter(
         dx, dy = x - row[_X] - row[_SPEED] * px, y - row[_Y] - row[_SPEED] * py
         spread = row[_VARIANCE] + 2 * row[_DIFFUSION] * step_s
         push2, surprise2 = px * px + py * py, dx * dx + dy * dy
+        free = _is_free(seen, n, field)
+        _note_shortfall(row, 0.0 if free else dx, 0.0 if free else dy, step_s, time_s)
         # A particle that leans on another, or that a bad link has moved, says nothing about its speed.
-        if surprise2 < 25 * (spread + noise + row[_SPEED_VARIANCE] * push2) and _is_free(seen, n, field):
+        if surprise2 < 25 * (spread + noise + row[_SPEED_VARIANCE] * push2) and free:
             row[_SPEED_VARIANCE] += (_SPEED_WANDER * typical) ** 2 * step_s
             gain = row[_SPEED_VARIANCE] / (spread + noise + row[_SPEED_VARIANCE] * push2)
             row[_SPEED] += gain * (px * dx + py * dy)
@@ -118,6 +127,14 @@ def _filter(
         if row[_SPEED] > 4 * math.sqrt(row[_SPEED_VARIANCE]):
             total, known = total + row[_SPEED], known + 1
     return total / known if known else typical
+
+
+@compiled
+def _note_shortfall(row: Array, dx: float, dy: float, step_s: float, time_s: float) -> None:
+    fade = math.exp(-step_s / _SHORTFALL_MEMORY_S)
+    row[_SHORT_X], row[_SHORT_Y] = fade * row[_SHORT_X] + dx, fade * row[_SHORT_Y] + dy
+    if math.hypot(row[_SHORT_X], row[_SHORT_Y]) > _BLOCKED_AFTER_UM:
+        row[_SHORT_X], row[_SHORT_Y], row[_BLOCKED_UNTIL] = 0.0, 0.0, time_s + _RETRY_AFTER_S
 
 
 @compiled

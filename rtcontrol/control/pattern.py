@@ -1,6 +1,7 @@
 """A pattern's targets at any moment."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,10 +15,12 @@ _COUNTED_SHAPES = {"grid": shapes.grid, "hexagon": shapes.hexagon, "circle": sha
 
 
 class Pattern:
-    """Raises `InputError` if a target or a spot would ever lie outside the field."""
+    """Raises `InputError` if a target or a spot would ever lie outside the field, or where `reaches` is false."""
 
-    def __init__(self, request: PatternRequest, sensor: Sensor) -> None:
-        self.request, self._sensor = request, sensor
+    def __init__(
+        self, request: PatternRequest, sensor: Sensor, reaches: Callable[[Array], Array] | None = None
+    ) -> None:
+        self.request, self._sensor, self._reaches = request, sensor, reaches
         self.spots = Spots.at(request.spots_um or [], request.spot_power_mw or 0.0)
         self._require_inside(self.spots.positions_um, "spots_um[{}]")
         centre, offsets = self._layout()
@@ -74,6 +77,11 @@ class Pattern:
             raise InputError(
                 f"{name.format(n)} at ({points[n, 0]:.4g}, {points[n, 1]:.4g}) µm is outside the field, "
                 f"which spans 0 to {width:.4g} by 0 to {height:.4g} µm"
+            )
+        for n in np.flatnonzero(~self._reaches(points)) if self._reaches else ():
+            raise InputError(
+                f"{name.format(n)} at ({points[n, 0]:.4g}, {points[n, 1]:.4g}) µm is beyond the deflector's reach, "
+                "which laser.max_deflection_v limits"
             )
 
 

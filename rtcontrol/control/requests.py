@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictFloat, StrictInt, model_validator
+from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from rtcontrol.control.shapes import FONT
 from rtcontrol.interfaces.protocols import Strict
@@ -13,6 +13,8 @@ Coordinate = Annotated[StrictFloat, Field(ge=-1e6, le=1e6)]
 Point = tuple[Coordinate, Coordinate]
 Length = Annotated[StrictFloat, Field(gt=0, le=1e6)]
 TrackId = Annotated[int, Field(ge=0, lt=2**62)]
+Word = Annotated[str, Field(max_length=1000)]
+Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | StrictFloat | Word | None
 
 
 class Choice(Strict):
@@ -73,6 +75,8 @@ class PatternRequest(Choice):
         elif self.targets_um is not None or self.waypoints_um:
             name = "targets_um" if self.targets_um is not None else "waypoints_um"
             needed = {name}
+            if name == "waypoints_um":  # a single target has nothing to centre or turn
+                allowed -= {"center_um", "angle_deg", "rotation_deg_s"}
         else:
             raise ValueError("a pattern needs one of targets_um, shape, waypoints_um or spots_um")
         if needed - given:
@@ -90,7 +94,7 @@ class RuleRequest(Choice):
     )
 
     name: str = Field(max_length=100, description="One of those that `GET /rules` lists")
-    parameters: dict[str, Any] = Field({}, max_length=100)
+    parameters: dict[Word, Parameter | Annotated[list[Parameter], Field(max_length=1000)]] = Field({}, max_length=100)
     boundary: Literal["reflect", "none"] = Field(
         "reflect", description="Whether particles turn back at the field's edge"
     )

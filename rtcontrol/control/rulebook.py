@@ -30,7 +30,7 @@ class Rule:
             fields: dict[str, Any] = {}
             for each in arguments:
                 required, kind = each.default is each.empty, type(each.default)
-                guessed = float if required or kind is int else Any if each.default is None else kind
+                guessed = int | float if required or kind is int else Any if each.default is None else kind
                 fields[each.name] = (hints.get(each.name, guessed), ... if required else each.default)
             self._parameters = create_model(name, __base__=Strict, **fields)
             self.description = {

@@ -23,7 +23,10 @@ def vicsek(
     headings = swarm.headings_rad
     if swarm.time_s - swarm.memory.setdefault("aligned_s", 0.0) >= interval_s:
         swarm.memory["aligned_s"] = swarm.time_s
-        mean = (np.linalg.norm(swarm.offsets_um(), axis=2) <= radius_um) @ unit_vectors(headings)
+        # One that has just met the wall leads. Outvoted, it would be pressed against the wall by the whole flock.
+        reflected = swarm.state("reflected")
+        votes = unit_vectors(headings) * (1 + len(swarm) * reflected[:, None])
+        mean, reflected[:] = (np.linalg.norm(swarm.offsets_um(), axis=2) <= radius_um) @ votes, 0
         headings[:] = np.arctan2(mean[:, 1], mean[:, 0]) + noise * swarm.rng.uniform(-np.pi, np.pi, len(swarm))
     return speed_um_s * unit_vectors(headings)
 

@@ -24,7 +24,7 @@ from rtcontrol.interfaces.rig_paths import CodeName
 
 _PATIENCE_S = 0.15  # a lost particle keeps its target for this long
 _REASSIGN_EVERY_S = 0.05
-_LONGEST_PUSH = 0.6  # in radii; further than that, a swimmer slides out of a focus that stands still
+_LONGEST_PUSH = 0.5  # in radii; further than that, a swimmer slides out of a focus that stands still
 _HORIZON = 1.1  # in frames; a little over one, because a late frame prolongs the push
 _NUDGE_WITHIN = math.cos(math.radians(80))
 
@@ -73,13 +73,14 @@ class Steering:
         self._frame_s, self._last_s = 1 / self._sensor.fps, -math.inf
         self._goal: Goal | None = None
         self._rule: RuleRequest | None = None
-        self._estimate = Estimate(np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool))
+        self._estimate = Estimate(np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool))
         self._short_of_power = False
 
     def aim(self, goal: Goal) -> None:
         if self._goal is None or (goal.pattern, goal.since_s) != (self._goal.pattern, self._goal.since_s):
             self._following, self._assigned_s = Following(goal, self._sensor), -math.inf
             self._roster.rows("target")[:] = -1
+            self._motion.unblock()
         rule = RuleRequest.model_validate(goal.rule) if goal.rule else None
         if rule is not None:
             self._run_rule = self._rules[rule.name].bind(rule)
@@ -136,14 +137,13 @@ class Steering:
         return velocities
 
     def _to_targets(self, particles: Array, free: Array, exposed_s: float, now_s: float) -> _Moves:
-        positions, _, stuck = self._estimate
+        positions, _, stuck, blocked = self._estimate
         targets, count = self._following.targets(now_s + _HORIZON * self._frame_s), len(particles)
         assigned = self._roster.rows("target")
         if now_s - self._assigned_s >= _REASSIGN_EVERY_S:
-            able = (
-                np.concatenate([chosen(particles, self._following.pattern.request) & free, assigned[count:] >= 0])
-                & ~stuck
-            )
+            able = np.concatenate(
+                [chosen(particles, self._following.pattern.request) & free, assigned[count:] >= 0]
+            ) & ~(stuck | blocked)
             before = np.fmax(assigned[able], -1).astype(int)
             assigned[:] = -1
             assigned[able], self._assigned_s = optimal(positions[able], targets, before), now_s
@@ -180,9 +180,10 @@ class Steering:
         return Spots(self._estimate.positions_um[rows] - aims * behind[:, None], power, particles["id"][rows], aims)
 
     def status(self) -> dict[str, Any]:
-        ids, (_, speeds, stuck) = self._roster.ids, self._estimate
+        ids, (_, speeds, stuck, blocked) = self._roster.ids, self._estimate
         return self._following.status() | {
             "stuck": ids[stuck].tolist(),
+            "blocked": ids[blocked].tolist() if len(self._following.pattern) else [],
             "speeds_um_s_per_mw": {
                 str(particle): round(speed, 2) for particle, speed in zip(ids.tolist(), speeds.tolist(), strict=True)
             },

@@ -77,12 +77,16 @@ class Swarm:
                 self._history.popleft()
 
     def reflect(self, velocities: Array) -> None:
-        """Turn back, in place, whatever is within two radii of the field's edge and heading out."""
+        """Turn back, in place, whatever is within two radii of the field's edge and heading out.
+
+        A particle whose heading was turned has its state "reflected" set to 1, for a rule to read and clear.
+        """
         margin = 2 * self.radii_um[:, None]
         outwards = (self.positions_um > self.field_um - margin).astype(int) - (self.positions_um < margin)
         velocities[velocities * outwards > 0] *= -1
         if self._roster.has("heading") and outwards.any():
             facing = unit_vectors(self.headings_rad)
+            self.state("reflected")[(facing * outwards > 0).any(axis=1)] = 1
             facing[facing * outwards > 0] *= -1
             self.headings_rad[:] = np.arctan2(facing[:, 1], facing[:, 0])
 

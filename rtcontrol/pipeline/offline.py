@@ -14,9 +14,9 @@ from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.frames import Video
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
-from rtcontrol.storage.video import Video
 
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
 
@@ -63,6 +63,8 @@ def track_to_files(
     for output in (table, film):
         if output is not None and output.resolve() == video.path.resolve():
             raise InputError(f"{output} is the video itself. Choose another name for the output.")
+    if film is not None and film.resolve() == table.resolve():
+        raise InputError(f"{film} is named for both the table and the overlay.")
     frames = detections = tracks = 0
     with ExitStack() as stack:
         writer = csv.writer(

@@ -18,7 +18,7 @@ _OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "exposure_ms", "beam
 def console_for(rig: Rig, calibration: Calibration | None) -> Console:
     policy = rig.policy.settings
     rules = rulebook(policy.rules) if isinstance(policy, SteeringSettings) else None
-    return Console(rig.laser, rig.live, rules, calibrated=calibration is not None or rig.deflector.type == "none")
+    return Console(rig.laser, rig.live, rules, calibration, dry=rig.deflector.type == "none")
 
 
 def calibration_for(rig: Rig) -> Calibration | None:

@@ -8,6 +8,7 @@ import tifffile
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.frames import named_errors
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".pgm")
@@ -21,15 +22,12 @@ def grey(image: Array) -> Array:
 
 
 def read_image(path: Path) -> Array:
-    try:
+    with named_errors(path, cv2.error):
         if path.suffix.lower() in TIFF_SUFFIXES:
             return grey(tifffile.imread(path, key=0))
         # Decoded from bytes, because `cv2.imread` cannot open accented paths on Windows.
-        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (cv2.error, ValueError):
-        image = None
+        data = np.fromfile(path, np.uint8)
+        image = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
     if image is None:
         raise InputError(f"{path} is not a readable image. It may be empty or truncated.")
     return grey(image)

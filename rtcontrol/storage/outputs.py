@@ -1,5 +1,6 @@
 """Write results so that a failure never destroys an earlier file or leaves half of a new one."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,9 +26,12 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield _partial(path)
         _partial(path).replace(path)
+    except OSError as error:  # a full disk, or a file that a spreadsheet holds open
+        raise InputError(f"{path} cannot be written: {error.strerror}") from None
     finally:
         _partial(path).unlink(missing_ok=True)
 
 
 def _partial(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.partial{path.suffix}")
+    """With the same suffix, from which some writers take the format."""
+    return path.with_name(f".partial-{os.getpid()}-{path.name}")

@@ -96,6 +96,11 @@ def test_rules_are_chosen_and_tuned_but_never_loaded(service):
     assert service.get("/pattern") == {"targets_um": []}
     for body, cause in (({"name": "math:sqrt"}, "no rule"), ({"name": "vicsek", "parameters": {"noise": 2}}, "noise")):
         assert cause in service.http.put("/rule", json=body).json()["detail"]
+    for noise in ("100000000000000000000000", '"\\ud800"', "[" * 400 + "]" * 400):
+        assert (
+            service.http.put("/rule", content=f'{{"name": "vicsek", "parameters": {{"noise": {noise}}}}}').status_code
+            == 422
+        )
     assert service.get("/rule") == rule
     service.send("DELETE", "/rule")
     assert service.get("/status")["rule"] is None

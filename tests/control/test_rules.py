@@ -27,8 +27,8 @@ def test_vicsek_order_falls_with_noise():
         steps = np.diff(simulation.run(15).positions_um[20::4], axis=0)
         return np.linalg.norm((steps / np.linalg.norm(steps, axis=2, keepdims=True)).mean(axis=1), axis=1).mean()
 
-    calm, noisy = order(0.05), order(1.0)
-    assert calm > 0.6
+    calm, noisy = order(0), order(1.0)
+    assert calm > 0.7
     assert noisy < 0.35
 
 
@@ -112,8 +112,17 @@ def test_a_broken_rule_blanks_the_beam_and_is_reported(small, rule, cause):
 
 
 def test_a_rules_parameters_are_checked_against_its_signature(small):
-    simulation = small(policy={"rules": {"mine": lambda swarm, gain=1: 0 * swarm.positions_um}})
+    simulation = small(
+        policy={
+            "rules": {
+                "mine": lambda swarm, gain=1: 0 * swarm.positions_um,
+                "first": lambda swarm, count=3: swarm.positions_um[:count],
+            }
+        }
+    )
     simulation.set_rule(name="mine", parameters={"gain": 0.5})
+    simulation.set_rule(name="first", parameters={"count": 1})
+    assert simulation.run(0.2).power_mw.max() > 0
     for parameters in ({"gian": 1}, {"gain": "high"}):
         with pytest.raises(InputError, match=r"parameters\.g"):
             simulation.set_rule(name="mine", parameters=parameters)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtcontrol import Simulation
+from rtcontrol import InputError, Simulation
 from rtcontrol.control.assignment import optimal
 from rtcontrol.control.budget import share_by_need
 
@@ -146,3 +146,27 @@ def test_the_budget_is_kept_and_the_furthest_come_first(distances, budget):
     assert power.sum() == pytest.approx(min(budget, np.minimum(4 * distances, 0.4).sum()), abs=1e-3)
     assert power.sum() <= budget + 1e-12
     assert (np.diff(power) >= 0).all()
+
+
+@pytest.mark.parametrize("frame_ms", [40, 100])
+def test_a_hard_push_does_not_break_the_track_that_it_steers(frame_ms):
+    simulation = Simulation(frame_ms=frame_ms, camera={"swimmers": 1, "tracers": 0})
+    place(simulation, [3, 3])
+    simulation.run(1)
+    simulation.set_pattern(targets_um=[[22, 22]], ids=simulation.particles["id"])
+    assert simulation.run(7).errors_um()[-1, 0] < 0.6
+
+
+@pytest.mark.parametrize("targets", [[[0.2, 7]], [[7, 7], [7, 7.5]]])
+def test_a_target_that_cannot_be_reached_does_not_draw_full_light_for_ever(small, targets):
+    simulation = small(camera={"swimmers": len(targets)})
+    simulation.set_pattern(targets_um=targets)
+    simulation.run(3)
+    assert simulation.run(12).power_mw.mean() < 0.17 * len(targets)  # the cap is 0.4 each
+
+
+def test_a_target_beyond_the_deflectors_reach_is_refused(small):
+    simulation = small(laser={"max_deflection_v": 0.3})
+    simulation.set_pattern(targets_um=[[7, 7]])
+    with pytest.raises(InputError, match="beyond the deflector's reach"):
+        simulation.set_pattern(targets_um=[[12.5, 7]])

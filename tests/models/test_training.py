@@ -14,6 +14,7 @@ from rtcontrol.inference.session import model_path
 from rtcontrol_models.exporter import read_weights
 from rtcontrol_models.particles.sources import scenes_for
 from rtcontrol_models.particles.training import Training
+from rtcontrol_models.particles.voc import read_voc
 from rtcontrol_models.recipe import load_recipe
 
 
@@ -172,3 +173,12 @@ def test_evaluate_puts_models_side_by_side(cli, tmp_path):
         r"## particles.*at SNR 10 +\| 100.0%.*## tinyyolov2.*chains of touching rings", done.stdout, re.DOTALL
     )
     assert cv2.imread(tmp_path / "plots.png").std() > 10
+
+
+def test_an_annotation_gets_the_image_of_its_own_folder(tmp_path):
+    for day, side in (("day1", 40), ("day2", 60)):
+        (tmp_path / day).mkdir()
+        cv2.imwrite(tmp_path / day / "a.png", np.zeros((side, side), np.uint8))
+        box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+        (tmp_path / day / "a.xml").write_text(f"<annotation><object><name>x</name>{box}</object></annotation>")
+    assert [len(each.image) for each in read_voc(tmp_path)] == [40, 60]

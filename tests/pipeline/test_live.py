@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 
+import cv2
 import numpy as np
 import psutil
 import pytest
@@ -189,3 +190,12 @@ def test_a_busy_port_is_named(cli):
         done = cli("demo", "--port", port)
     assert done.returncode == 1
     assert f"Port {port} is already in use" in done.stderr
+
+
+def test_a_recording_that_turns_out_damaged_ends_the_replay(start, tmp_path):
+    for number in range(12):
+        cv2.imwrite(tmp_path / f"{number}.png", np.zeros((32, 32), np.uint8))
+    (tmp_path / "11.png").write_text("damaged")
+    service = start("replay", tmp_path)
+    assert service.wait() == 1
+    assert "11.png" in service.errors

@@ -1,5 +1,6 @@
 """Reading videos."""
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -56,7 +57,7 @@ def test_several_channels_are_not_mixed_into_one_video(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.png", "a.mp4", "a.avi", "a.docx"])
-@pytest.mark.parametrize("content", [b"", b"not a video at all"])
+@pytest.mark.parametrize("content", [b"", b"II*\0\x08\0", b"not a video at all"])
 def test_an_unreadable_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=name):
@@ -75,3 +76,63 @@ def test_a_truncated_stack_is_refused_rather_than_shortened(tmp_path, options):
 def test_public_samples(data, name, shape):
     video = open_video(data / "formats" / name)
     assert (sum(1 for _ in video), *video.first().shape) == shape
+
+
+@pytest.mark.parametrize("shape", [(12, 1, 20, 30), (12, 20, 30, 1)])
+def test_axes_of_length_one_do_not_count(tmp_path, shape):
+    tifffile.imwrite(tmp_path / "a.tif", STACK.reshape(shape), compression="lzw")
+    np.testing.assert_array_equal(list(open_video(tmp_path / "a.tif")), STACK)
+
+
+def test_a_stack_written_in_chunks_is_whole(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for chunk in (STACK[0], STACK[1:7], STACK[7:]):
+            file.write(chunk)
+    np.testing.assert_array_equal(list(open_video(tmp_path / "a.tif")), STACK)
+
+
+def test_colour_planes_are_one_image(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", STACK[:3], photometric="rgb", planarconfig="separate", metadata=None)
+    np.testing.assert_allclose(list(open_video(tmp_path / "a.tif")), [STACK[:3].mean(axis=0)], rtol=1e-6)
+
+
+def test_a_spooled_stack_is_read_in_order_and_once(tmp_path):
+    for name, chunk in (("spool.tif", STACK[:5]), ("spool-1.tif", STACK[5:10]), ("spool-2.tif", STACK[10:])):
+        tifffile.imwrite(tmp_path / name, chunk)
+    cv2.imwrite(tmp_path / "preview.png", STACK[0])
+    np.testing.assert_array_equal(list(open_video(tmp_path)), STACK)
+    cv2.imwrite(tmp_path / "another.png", STACK[0])
+    with pytest.raises(InputError, match="both"):
+        open_video(tmp_path)
+
+
+def write_film(path, numbers):
+    codec, options = {".avi": ("mjpeg", {}), ".mkv": ("ffv1", {}), ".mp4": ("h264", {"movflags": "faststart"})}[
+        path.suffix
+    ]
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(
+            codec, 25, width=64, height=48, pix_fmt="yuvj420p" if codec == "mjpeg" else "yuv420p"
+        )
+        for number in numbers:
+            frame = av.VideoFrame.from_ndarray(
+                np.random.default_rng(number).integers(0, 255, (48, 64), np.uint8), "gray"
+            )
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4"])
+def test_a_truncated_film_is_refused_rather_than_shortened(tmp_path, name):
+    path = write_film(tmp_path / name, range(50))
+    assert len(list(open_video(path))) == 50
+    path.write_bytes(path.read_bytes()[: int(0.6 * path.stat().st_size)])
+    with pytest.raises(InputError, match=name):
+        list(open_video(path))
+
+
+def test_dropped_frames_are_reported(tmp_path, caplog):
+    assert len(list(open_video(write_film(tmp_path / "a.avi", [*range(20), *range(30, 50)])))) == 40
+    assert "lacks 10 frames" in caplog.text

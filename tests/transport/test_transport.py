@@ -24,14 +24,16 @@ def instance():
 
 
 def test_a_reader_gets_a_frame_or_knows_that_it_is_gone(instance, sensor):
-    with closing(Ring(instance.ring_name, sensor, 4, create=True)) as writer:
-        with closing(Ring(instance.ring_name, sensor, 4)) as reader:
-            assert (reader.newest, reader.read(0)) == (-1, None)
-            for frame in range(6):
-                writer.write(frame, np.full((512, 512), frame, np.uint16))
-            assert [reader.read(frame) is None for frame in range(7)] == [True, True, False, False, False, False, True]
-            assert (reader.read(5) == 5).all()
-            assert reader.newest == 5
+    with (
+        closing(Ring(instance.ring_name, sensor, 4, create=True)) as writer,
+        closing(Ring(instance.ring_name, sensor, 4)) as reader,
+    ):
+        assert (reader.newest, reader.read(0)) == (-1, None)
+        for frame in range(6):
+            writer.write(frame, np.full((512, 512), frame, np.uint16))
+        assert [reader.read(frame) is None for frame in range(7)] == [True, True, False, False, False, False, True]
+        assert (reader.read(5) == 5).all()
+        assert reader.newest == 5
 
 
 def test_the_ring_holds_a_second_within_its_byte_limit(sensor):
@@ -51,11 +53,13 @@ def test_tables_and_images_survive_the_trip():
 
 def test_a_newest_only_reader_never_sees_a_backlog(instance):
     address = instance.addresses["frames"]
-    with closing(Sender(zmq.XPUB, address, bind=True)) as sender:
-        with closing(Receiver(int, zmq.SUB, address, newest=True)) as reader:
-            assert sender.socket.poll(5000)
-            for number in range(500):
-                sender.send(number)
-            seen = []
-            until(lambda: seen.append(reader.receive()) or seen[-1] == 499)
-            assert len(seen) < 50
+    with (
+        closing(Sender(zmq.XPUB, address, bind=True)) as sender,
+        closing(Receiver(int, zmq.SUB, address, newest=True)) as reader,
+    ):
+        assert sender.socket.poll(5000)
+        for number in range(500):
+            sender.send(number)
+        seen = []
+        until(lambda: seen.append(reader.receive()) or seen[-1] == 499)
+        assert len(seen) < 50

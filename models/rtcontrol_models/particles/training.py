@@ -69,7 +69,7 @@ class Training:
         symmetry = np.array([each.symmetry for each in self.scenes.classes])
         for _ in range(24):
             frame, labels, shapes = self.scenes.draw(rng, 192)
-            tiles.append(overlay.to_picture(frame, overlay.display_range(frame)))
+            tiles.append(overlay.to_picture(frame, overlay.display_range(normalise(frame, 2, 1).image)))
             angles = np.where(symmetry[labels] > 0, shapes[:, p.ANGLE], np.nan)
             overlay.mark(tiles[-1], labels, shapes[:, :2], shapes[:, p.RADIUS], angles)
         sheet = np.vstack([np.hstack(tiles[start : start + 6]) for start in range(0, 24, 6)])

@@ -1,6 +1,7 @@
 """Training scenes cut from a lab's own images and their Pascal VOC annotations."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from rtcontrol_models.particles.scenes import Scene
 
 
 class Annotated(NamedTuple):
-    image: Array  # float32, in units of its noise
+    image: Array  # float32, from its median and in units of its noise
     names: list[str]
     shapes: Array  # (n, SHAPE_COLUMNS); the angle is NaN where none is annotated
 
@@ -28,21 +29,32 @@ class Annotated(NamedTuple):
 def read_voc(folder: Path) -> list[Annotated]:
     """Every annotation below `folder`, each with the image that it names or that shares its stem."""
     files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
-    images = {path.stem: path for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     found = [_read(path, images) for path in files if path.suffix.lower() == ".xml"]
     if not any(each.names for each in found):
         raise InputError(f"voc: there is no .xml file with an annotated object in {folder}.")
     return found
 
 
-def _read(path: Path, images: dict[str, Path]) -> Annotated:
+def _image_for(path: Path, named: str, images: list[Path]) -> Path:
+    """The one with the annotation's own name, or else the name that it gives, that lies nearest in the folders."""
+    for stem in (path.stem, PureWindowsPath(named).stem):
+        matches = [each for each in images if each.stem == stem]
+        nearness = [len(Path(os.path.commonpath([each, path])).parts) for each in matches]
+        nearest = [each for each, near in zip(matches, nearness, strict=True) if near == max(nearness)]
+        if len(nearest) > 1:
+            raise InputError(f"{path} could belong to {nearest[0]} or to {nearest[1]}. Put it beside its only image.")
+        if nearest:
+            return nearest[0]
+    raise InputError(f"{path} has no image. Put one with the same name in the folder.")
+
+
+def _read(path: Path, images: list[Path]) -> Annotated:
     try:
         root = ElementTree.parse(path).getroot()
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}") from None
-    image = images.get(path.stem) or images.get(PureWindowsPath(root.findtext("filename", "")).stem)
-    if image is None:
-        raise InputError(f"{path} has no image. Put one with the same name anywhere in the folder.")
+    image = _image_for(path, root.findtext("filename", ""), images)
     prepared = normalise(read_image(image), 2, 1)
     objects = root.findall("object")
     shapes = p.round_shapes(np.zeros((len(objects), 2)), 1.0)
@@ -65,7 +77,7 @@ def _read(path: Path, images: dict[str, Path]) -> Annotated:
         shape[:2] = x - 0.5, y - 0.5
         shape[p.RADIUS] = shape[p.MINOR] = max(right - left, bottom - top) / 2
         shape[p.ANGLE] = -2 * math.pi * turns
-    return Annotated(prepared.image / (prepared.noise or 1.0), names, shapes)
+    return Annotated((prepared.image - np.median(prepared.image)) / (prepared.noise or 1.0), names, shapes)
 
 
 class AnnotatedScenes:
@@ -85,12 +97,13 @@ class AnnotatedScenes:
         cos, sin = math.cos(turn), math.sin(turn)
         linear = zoom * np.array([[cos, -sin], [sin, cos]]) @ np.diag([1, rng.choice((-1, 1))])
         shift = side / 2 - linear @ (rng.random(2) * size)
-        # Beyond the image lies its median and noise, so that no unlabelled particle comes into view.
-        frame = float(np.median(image[::8, ::8])) + imperfections.white_noise(rng, side)
+        # Beyond the image lies plain noise, so that no unlabelled particle comes into view.
+        frame = imperfections.white_noise(rng, side)
         transform = np.column_stack([linear, shift])
         cv2.warpAffine(image, transform, (side, side), frame, cv2.INTER_CUBIC, cv2.BORDER_TRANSPARENT)
         if rng.random() < 0.6:
-            frame = imperfections.photograph(rng, frame * np.float32(math.exp(rng.uniform(-0.3, 1.5))), 0.0)
+            frame *= np.float32(math.exp(rng.uniform(-0.3, 1.5)))
+            frame = imperfections.photograph(rng, frame, float(np.abs(frame).max()))
         moved = shapes.copy()
         moved[:, :2] = shapes[:, :2] @ linear.T + shift
         moved[:, p.RADIUS : p.MINOR + 1] *= zoom

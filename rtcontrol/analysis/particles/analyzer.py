@@ -56,7 +56,7 @@ class ParticleAnalyzer:
         self._warm_up(sensor)
 
     def _warm_up(self, sensor: Sensor) -> None:
-        """Compile, load and allocate now. Two close spots take every path through the linker."""
+        """Compile, load and allocate now. Two spots, linked with a set and a learnt step limit."""
         frame = np.random.default_rng(0).normal(20, 2, (sensor.height_px, sensor.width_px)).astype(np.float32)
         spots = profiles.round_shapes(np.array([[8.0, 8.0], [20.0, 8.0]]), 4)
         profiles.draw(frame, np.full(2, profiles.SPOT), spots, np.full(2, 80, np.float32))

@@ -59,6 +59,8 @@ class Detector:
         least = math.log(threshold / (1 - threshold))
         found = self._propose(prepared, scale, least - (evidence.MOST_GAIN if layout.refine else 0))
         shapes, logits, labels = found.shapes, found.logits, found.class_odds.argmax(axis=1)
+        if layout.refine:
+            labels = rivals.first_labels(found, self._kinds)
         shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
         errors = np.full(len(labels), _UNREFINED_ERROR_PX / scale)
         keep = logits > least

@@ -17,8 +17,8 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 MOST_GAIN = 3.5  # in logits: how far below the threshold the network's proposals are still examined
-_SURE = 5.0  # above this logit the network is not in doubt
-_WORTH_A_FIT = 3.5  # significance at the network's own estimate
+SURE = 5.0  # above this logit the network is not in doubt
+_BEFORE_FITTING = 0.74  # the share of its significance that a candidate shows at the network's own estimate
 _FAINT = 13.0  # a significance above which the network's doubt has some other reason than noise
 _OBVIOUS = 35.0  # and one that mottling does not reach
 _MARGIN_PX = 8.0
@@ -41,21 +41,37 @@ def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least
     """Refine the shapes in place. Returns the fits' report, and logits of which those above `least` are particles."""
     proposed = logits > least
     report = refine.refine(frame, np.where(proposed, kinds, -1), shapes)
-    apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed)
-    clear = report[:, SIGNIFICANCE] > np.where(logits < _SURE, _OBVIOUS, _FAINT)
-    if not len(apart) + len(beside) and (clear | ~proposed).all():
-        return report, logits
-    mottling = np.where(logits < _SURE, _mottling(frame, shapes, proposed), 1)
-    plain = mottling < _MOTTLED
-    apart, beside = apart[plain[apart]], beside[plain[beside]]
-    faint = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < _FAINT) & (report[:, NEIGHBOURS] == 0) & plain
-    if len(again := np.append(np.flatnonzero(faint), apart)):
+    unclear = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < np.where(logits < SURE, _OBVIOUS, _FAINT))
+    needed = _NEEDED_AMONG_MANY if (unclear & (report[:, SIGNIFICANCE] < _FAINT)).any() else _NEEDED_ALONE
+    apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed, needed)
+    if len(apart) or unclear.any():
+        mottling = np.where(logits < SURE, _mottling(frame, shapes, proposed), 1)
+        apart, beside = (rows[mottling[rows] < _MOTTLED] for rows in (apart, beside))
+        logits = _weigh(frame, kinds, shapes, logits, least, report, apart, mottling)
+    if len(beside):
+        _admit_beside(frame, kinds, shapes, logits, least, report, beside)
+    return report, logits
+
+
+def _weigh(
+    frame: Normalised,
+    kinds: Array,
+    shapes: Array,
+    logits: Array,
+    least: float,
+    report: Array,
+    apart: Array,
+    mottling: Array,
+) -> Array:
+    """New logits, after the faint candidates and the weak ones that lie `apart` have been fitted in wide windows."""
+    proposed = logits > least
+    faint = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < _FAINT) & (report[:, NEIGHBOURS] == 0)
+    if len(again := np.append(np.flatnonzero(faint & (mottling < _MOTTLED)), apart)):
         own = shapes[again]
         report[again] = refine.fit_separately(frame, kinds[again], own, _wide_discs(own))
         shapes[again] = own
-    logits = np.where(
-        kinds < 0, logits, logits + _change(kinds, shapes[:, p.RADIUS], logits, proposed, report, mottling)
-    )
+    change = _change(kinds, shapes[:, p.RADIUS], logits, proposed, report, mottling)
+    logits = np.where(kinds < 0, logits, logits + change)
     for n in apart[logits[apart] > least]:  # several weak proposals may be views of one particle
         rivals = (logits > least) & _touching(shapes, shapes[[n]])[:, 0]
         if report[n, SIGNIFICANCE] < report[rivals, SIGNIFICANCE].max():
@@ -64,9 +80,7 @@ def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least
         # A phantom took light from its neighbours, so they are fitted again without it.
         company = (logits > least) & (report[:, NEIGHBOURS] > 0)
         report[company] = refine.refine(frame, np.where(company, kinds, -1), shapes)[company]
-    if len(beside):
-        _admit_beside(frame, kinds, shapes, logits, least, report, beside)
-    return report, logits
+    return logits
 
 
 def _admit_beside(
@@ -97,7 +111,9 @@ def _wide_discs(shapes: Array) -> Array:
     return np.column_stack([shapes[:, :2], 1.3 * shapes[:, p.RADIUS] + _MARGIN_PX])
 
 
-def _worth_a_second_look(frame: Normalised, kinds: Array, shapes: Array, proposed: Array) -> tuple[Array, Array]:
+def _worth_a_second_look(
+    frame: Normalised, kinds: Array, shapes: Array, proposed: Array, needed: float
+) -> tuple[Array, Array]:
     """The rows of the weak proposals that may be real: those that lie apart, and spots beside a particle."""
     weak = np.flatnonzero(~proposed & (kinds >= 0))
     if not len(weak):
@@ -107,12 +123,12 @@ def _worth_a_second_look(frame: Normalised, kinds: Array, shapes: Array, propose
     beside = weak[spots]
     if len(apart):
         glance = refine.fit_separately(frame, kinds[apart], shapes[apart], _wide_discs(shapes[apart]), move=False)
-        apart = apart[glance[:, SIGNIFICANCE] > _WORTH_A_FIT]
+        apart = apart[glance[:, SIGNIFICANCE] > _BEFORE_FITTING * needed]
     if len(beside):
         group = touching[spots].any(axis=0)
         group[beside] = True
         glance = refine.refine(frame, np.where(group, kinds, -1), shapes, move=False)
-        beside = beside[glance[beside, SIGNIFICANCE] > _WORTH_A_FIT]
+        beside = beside[glance[beside, SIGNIFICANCE] > _BEFORE_FITTING * _NEEDED_BESIDE]
     return apart, beside
 
 
@@ -122,12 +138,12 @@ def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: 
     many = int(np.count_nonzero(proposed & faint & (standing > _NEEDED_ALONE)))
     needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - 0.75 * math.log(max(many, 1)))
     more = np.where(
-        kinds == p.SPOT, _OBVIOUS * (radii < _SHARPEST_PX) * (logits < _SURE), _NEEDED_MORE + _NEEDED_PER_PX * radii
+        kinds == p.SPOT, _OBVIOUS * (radii < _SHARPEST_PX) * (logits < SURE), _NEEDED_MORE + _NEEDED_PER_PX * radii
     )
     # Of a faint candidate, the network's opinion counts for a third.
-    change = _LOGITS_PER_SIGMA * (standing - needed - more) - np.minimum(logits, _SURE) * 2 / 3
+    change = _LOGITS_PER_SIGMA * (standing - needed - more) - np.minimum(logits, SURE) * 2 / 3
     change = np.minimum(change, MOST_GAIN * (faint & (mottling < _MOTTLED)))
-    failed = np.where(proposed & (~faint | (logits >= _SURE)), np.where(mottling > _MOTTLED, -_SURE, _RUNAWAY), -np.inf)
+    failed = np.where(proposed & (~faint | (logits >= SURE)), np.where(mottling > _MOTTLED, -SURE, _RUNAWAY), -np.inf)
     return np.asarray(np.where(report[:, PEAK] > 0, change, failed))
 
 

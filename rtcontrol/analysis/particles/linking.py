@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.optimize import linear_sum_assignment
 
 from rtcontrol.analysis.particles.detector import Detections
 from rtcontrol.interfaces.arrays import Array
@@ -52,7 +51,7 @@ class Linker:
             tracks, rows, frames_passed, reach, self._max_step_px is None
         )
         if contested:
-            source = _assign(pairs, costs, new_costs, len(tracks))
+            _settle_contests(pairs, costs, new_costs, source)
         self._tracks, self._next_id = _advance(tracks, rows, source, frames_passed, self._memory, self._next_id)
         seen = self._tracks[: len(rows)]
         return Links(seen[:, _ID].astype(int), seen[:, _LABEL].astype(int), seen[:, _AGE].astype(int))
@@ -101,7 +100,8 @@ def _candidates(
         track = tracks[t]
         limit = reach[int(track[_LABEL])]
         limit = 0.0 if np.isnan(limit) else limit * np.sqrt(track[_MISSED] + frames_passed)
-        limits[t] = max(limit, _LEAST_REACH_PX, 0.6 * track[_RADIUS]) ** 2 if learnt else limit**2
+        # A large particle may always move by nearly its radius, as a swimmer does when the laser comes on.
+        limits[t] = max(limit, _LEAST_REACH_PX, track[_RADIUS] - _LEAST_REACH_PX) ** 2 if learnt else limit**2
     count, contested, new_costs = 0, False, np.zeros(len(rows), np.float64)
     for d in range(len(rows)):
         row, first = rows[d], count
@@ -131,16 +131,15 @@ def _candidates(
     return pairs[:count], costs[:count], new_costs, source, contested
 
 
-def _assign(pairs: Array, costs: Array, new_costs: Array, tracks: int) -> Array:
-    """The track for each detection, or -1."""
-    detections, new = len(new_costs), np.arange(len(new_costs))
-    weights = 1 + np.concatenate([costs, new_costs])  # a sparse matrix cannot hold a cost of zero
-    cells = (
-        np.concatenate([pairs[:, 0], new]).astype(np.int32),
-        np.concatenate([pairs[:, 1], tracks + new]).astype(np.int32),
-    )
-    _, chosen = min_weight_full_bipartite_matching(csr_array((weights, cells), (detections, tracks + detections)))
-    return np.where(chosen < tracks, chosen, -1).astype(np.int64)
+def _settle_contests(pairs: Array, costs: Array, new_costs: Array, source: Array) -> None:
+    """Correct `source` for the pairs that share a detection or a track with another pair."""
+    shared = (np.bincount(pairs[:, 0])[pairs[:, 0]] > 1) | (np.bincount(pairs[:, 1])[pairs[:, 1]] > 1)
+    (detections, rows), (tracks, columns) = (np.unique(side, return_inverse=True) for side in pairs[shared].T)
+    savings = np.zeros((len(detections), len(tracks)))  # against starting a new track
+    savings[rows, columns] = new_costs[pairs[shared, 0]] - costs[shared]
+    rows, columns = linear_sum_assignment(savings, maximize=True)
+    source[detections] = -1
+    source[detections[rows]] = np.where(savings[rows, columns] > 0, tracks[columns], -1)
 
 
 @compiled

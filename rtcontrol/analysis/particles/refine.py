@@ -129,8 +129,10 @@ def _fit(
                     shapes[n, column] = start[n, column]
                 report[n, PEAK], active[n] = np.nan, False
             elif sweep > 0:
-                active[n] = rough or moved > (_SETTLED_PX if together and not company else _FULLY_SETTLED_PX)
-                if active[n]:
+                # Alone, the next step would be far smaller than this one. In company it may not be.
+                enough = min(max(_FULLY_SETTLED_PX, 1.5 * report[n, ERROR]), _SETTLED_PX) if company else _SETTLED_PX
+                active[n] = rough or moved > (enough if together else _FULLY_SETTLED_PX)
+                if moved > 2 * enough:
                     for m in neighbours[first[n] : first[n + 1]]:
                         active[m] = not math.isnan(report[m, PEAK])
     return report

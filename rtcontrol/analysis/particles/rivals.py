@@ -6,6 +6,7 @@ import numpy as np
 
 from rtcontrol.analysis.particles import refine
 from rtcontrol.analysis.particles.decode import Candidates
+from rtcontrol.analysis.particles.evidence import SURE
 from rtcontrol.analysis.particles.normalise import Normalised
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
@@ -14,8 +15,9 @@ _FAINT = 12.0  # below this significance, the network may see only a Janus parti
 _ARC_RADII_PX = (8.0, 11.0, 15.0)
 _ARC_OFFSET = 0.7  # from a Janus particle's centre to that of its light, in radii
 _ARC_PRICE = 2.0  # in χ²: the freedom of several tries must not win by chance
-_ARC_PRICE_FOR_A_SPOT = 10.0
+_ARC_PRICE_FOR_A_SPOT = 13.0
 _ROD_PRICE = 8.0  # a rod that is blurred enough is an ellipse, so it must fit clearly better
+_SPOT_FAVOUR = 3.0
 _SURE_OF_ITS_CLASS = 0.9
 _SAME_PLACE_PX, _CLEAR_LEAD = 3.5, 5.0
 
@@ -24,6 +26,15 @@ class _Rival(NamedTuple):
     kind: int
     shape: Array
     price: float  # the χ² by which it must win
+
+
+def first_labels(found: Candidates, class_kinds: Array) -> Array:
+    """The network's classes, with the benefit of the doubt going to the simplest: noise makes any faint spot oval."""
+    favoured = (class_kinds == p.SPOT) & (found.logits[:, None] < SURE)
+    labels: Array = (found.class_odds * np.where(favoured, _SPOT_FAVOUR, 1)).argmax(axis=1)
+    spots = class_kinds[labels] == p.SPOT
+    found.shapes[spots, p.RADIUS] = np.sqrt(found.shapes[spots, p.RADIUS] * found.shapes[spots, p.MINOR])
+    return labels
 
 
 def reconsider(

@@ -125,7 +125,8 @@ class Supervisor:
             if now_s - self._ordered_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
                 child.heard_s = now_s
             cause = None if self._stopping else child.check(now_s)
-            if cause and not self._serving:
+            # Starting a recording again would pass its first frames off as later ones.
+            if cause and (not self._serving or (child.name == "camera" and self._rig.camera.type == "replay")):
                 raise InputError(cause)
             if cause:
                 if child.name == "controller" and self.console.goal.rule:
