@@ -41,7 +41,7 @@ class Video:
 @contextlib.contextmanager
 def named_errors(path: Path, *others: type[Exception]) -> Iterator[None]:
     """What decoders raise for a damaged file becomes an `InputError`."""
-    damage = (OSError, ValueError, RuntimeError, IndexError, struct.error, *others)
+    damage: tuple[type[Exception], ...] = (OSError, ValueError, RuntimeError, IndexError, struct.error, *others)
     try:
         yield
     except InputError:

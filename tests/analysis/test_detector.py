@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rtcontrol import Detector, InputError
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles import evaluation, trials
-from rtcontrol_models.particles.evaluation import AUTHORS, FAINT, SNR, UNEQUAL, Case
+from rtcontrol_models.particles.evaluation import AUTHORS, ENCOUNTER, FAINT, SNR, UNEQUAL, Case
 from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.scoring import score
 
@@ -144,3 +144,20 @@ def test_tinyyolov2_drives_the_closed_loop():
     simulation.set_pattern(shape="grid", count=9, spacing_um=5)
     simulation.run(8)
     assert simulation.run(4).rms_error_um() < 0.25
+
+
+def test_two_spots_three_sigma_apart_are_two(judge):
+    result = judge(Case(ENCOUNTER.format("spot"), 0.75))
+    assert min(result.recall, result.precision) > 0.8
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.integers(16, 90), st.integers(16, 90), st.sampled_from([1e-20, 1, 1e20]))
+def test_no_frame_however_odd_gives_a_broken_detection(detector, seed, height, width, gain):
+    rng = np.random.default_rng(seed)
+    blocks = np.kron(
+        rng.standard_cauchy((30, 30)) * (rng.random((30, 30)) < rng.random()), np.ones((rng.integers(3, 9),) * 2)
+    )
+    found = detector(gain * (blocks[:height, :width] + rng.choice([0, 0.1]) * rng.standard_normal((height, width))))
+    assert ((found.centres >= -0.5) & (found.centres <= (width - 0.5, height - 0.5))).all()
+    assert np.isfinite([found.radii, found.errors, found.confidence]).all()

@@ -9,6 +9,7 @@ import numpy as np
 from rtcontrol.analysis.particles import evidence, refine, rivals, spec
 from rtcontrol.analysis.particles.decode import Candidates, decode
 from rtcontrol.analysis.particles.normalise import Normalised, normalise
+from rtcontrol.analysis.particles.pairs import as_two_spots
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -57,25 +58,33 @@ class Detector:
         prepared = normalise(frame, layout.binning, layout.multiple, self._invert)
         threshold = self.threshold or layout.threshold
         least = math.log(threshold / (1 - threshold))
-        found = self._propose(prepared, scale, least - (evidence.MOST_GAIN if layout.refine else 0))
-        shapes, logits, labels = found.shapes, found.logits, found.class_odds.argmax(axis=1)
-        if layout.refine:
-            labels = rivals.first_labels(found, self._kinds)
-        shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
-        errors = np.full(len(labels), _UNREFINED_ERROR_PX / scale)
-        keep = logits > least
+        found = self._propose(prepared, scale, min(least, evidence.WEAKEST) if layout.refine else least)
+        labels = rivals.first_labels(found, self._kinds) if layout.refine else found.class_odds.argmax(axis=1)
+        found.shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
+        shapes, logits, errors = found.shapes, found.logits, np.full(len(labels), np.nan)
         if layout.refine and len(labels):
-            report, logits = evidence.examine(prepared, self._kinds[labels], shapes, logits, least)
-            keep = logits > least
-            rivals.reconsider(prepared, self._kinds, labels, found, report, keep)
-            errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], errors)
+            shapes, labels, logits, report = self._fit(prepared, found, labels, least)
+            errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], np.nan)
         half = np.array(frame.shape[::-1]) / 2
-        keep &= (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
-        shapes, labels = shapes[keep].astype(float), labels[keep]
+        inside = (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
+        shapes, labels, errors = shapes[inside].astype(float), labels[inside], errors[inside]
+        errors[np.isnan(errors)] = _UNREFINED_ERROR_PX / scale
         period = self._periods[labels]
         angles = (shapes[:, p.ANGLE] + period / 2) % period - period / 2
-        confidence = 1 / (1 + np.exp(-logits[keep]))
-        return Detections(shapes[:, :2], labels, shapes[:, p.RADIUS], angles, confidence, errors[keep])
+        return Detections(shapes[:, :2], labels, shapes[:, p.RADIUS], angles, 1 / (1 + np.exp(-logits[inside])), errors)
+
+    def _fit(self, frame: Normalised, found: Candidates, labels: Array, least: float) -> list[Array]:
+        """The shapes, labels, logits and fit reports of the candidates that the fits bear out."""
+        report, logits = evidence.examine(frame, self._kinds[labels], found.shapes, found.logits, least)
+        kept = logits > least
+        rivals.reconsider(frame, self._kinds, labels, found, report, kept)
+        kinds, spots, halves = self._kinds[labels], self._kinds == p.SPOT, []
+        for n in np.flatnonzero(kept & ((kinds == p.ELLIPSE) | (kinds == p.ROD)) & (report[:, refine.NEIGHBOURS] <= 1)):
+            if spots.any() and (pair := as_two_spots(frame, int(kinds[n]), found.shapes[n])):
+                kept[n] = False
+                halves.append((pair[0], np.full(2, spots.argmax()), np.full(2, logits[n]), pair[1]))
+        whole = [column[kept] for column in (found.shapes, labels, logits, report)]
+        return [np.concatenate(parts) for parts in zip(whole, *halves, strict=True)] if halves else whole
 
     def _scale_for(self, frame: Array) -> float:
         if frame.ndim != 2 or frame.dtype.kind not in "buif":

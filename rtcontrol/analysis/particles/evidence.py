@@ -16,7 +16,7 @@ from rtcontrol.analysis.particles.refine import MISFIT, NEIGHBOURS, PEAK, SIGNIF
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
-MOST_GAIN = 3.5  # in logits: how far below the threshold the network's proposals are still examined
+WEAKEST = -3.5  # the logit down to which the network's proposals are examined
 SURE = 5.0  # above this logit the network is not in doubt
 _BEFORE_FITTING = 0.74  # the share of its significance that a candidate shows at the network's own estimate
 _FAINT = 13.0  # a significance above which the network's doubt has some other reason than noise
@@ -68,7 +68,7 @@ def _weigh(
     faint = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < _FAINT) & (report[:, NEIGHBOURS] == 0)
     if len(again := np.append(np.flatnonzero(faint & (mottling < _MOTTLED)), apart)):
         own = shapes[again]
-        report[again] = refine.fit_separately(frame, kinds[again], own, _wide_discs(own))
+        report[again] = refine.fit_in_discs(frame, kinds[again], own, _wide_discs(own))
         shapes[again] = own
     change = _change(kinds, shapes[:, p.RADIUS], logits, proposed, report, mottling)
     logits = np.where(kinds < 0, logits, logits + change)
@@ -91,7 +91,9 @@ def _admit_beside(
     group[beside] = True
     fits = refine.refine(frame, np.where(group, kinds, -1), trial)
     real = beside[
-        (fits[beside, PEAK] > 0) & (fits[beside, SIGNIFICANCE] > _NEEDED_BESIDE) & (fits[beside, MISFIT] < 1.3)
+        (fits[beside, PEAK] > 0)
+        & (fits[beside, SIGNIFICANCE] > _NEEDED_BESIDE)
+        & (fits[beside, MISFIT] < refine.EXPLAINED)
     ]
     logits[beside] = -np.inf
     if len(real):
@@ -122,7 +124,7 @@ def _worth_a_second_look(
     apart, spots = weak[~touching.any(axis=1)], touching.any(axis=1) & (kinds[weak] == p.SPOT)
     beside = weak[spots]
     if len(apart):
-        glance = refine.fit_separately(frame, kinds[apart], shapes[apart], _wide_discs(shapes[apart]), move=False)
+        glance = refine.fit_in_discs(frame, kinds[apart], shapes[apart], _wide_discs(shapes[apart]), move=False)
         apart = apart[glance[:, SIGNIFICANCE] > _BEFORE_FITTING * needed]
     if len(beside):
         group = touching[spots].any(axis=0)
@@ -142,7 +144,7 @@ def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: 
     )
     # Of a faint candidate, the network's opinion counts for a third.
     change = _LOGITS_PER_SIGMA * (standing - needed - more) - np.minimum(logits, SURE) * 2 / 3
-    change = np.minimum(change, MOST_GAIN * (faint & (mottling < _MOTTLED)))
+    change = np.minimum(change, -WEAKEST * (faint & (mottling < _MOTTLED)))
     failed = np.where(proposed & (~faint | (logits >= SURE)), np.where(mottling > _MOTTLED, -SURE, _RUNAWAY), -np.inf)
     return np.asarray(np.where(report[:, PEAK] > 0, change, failed))
 

@@ -22,6 +22,7 @@ MISFIT = 3  # mean squared residual, in units of the noise
 NEIGHBOURS = 4  # how many other windows overlap its own
 PIXELS = 5  # in its window
 _REPORT_COLUMNS = 6
+EXPLAINED = 1.3  # a misfit below this is noise
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
     [
@@ -51,10 +52,12 @@ def refine(frame: Normalised, kinds: Array, shapes: Array, move: bool = True) ->
     return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True, move)
 
 
-def fit_separately(frame: Normalised, kinds: Array, shapes: Array, discs: Array, move: bool = True) -> Array:
-    """As `refine`, but each shape is fitted as if it were alone, to the pixels of its disc (x, y, radius)."""
+def fit_in_discs(
+    frame: Normalised, kinds: Array, shapes: Array, discs: Array, move: bool = True, together: bool = False
+) -> Array:
+    """As `refine`, but to the pixels of each shape's disc (x, y, radius), and as if it were alone unless `together`."""
     windows = np.column_stack([discs, np.zeros(len(discs))]).astype(float, order="C")
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, False, move)
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, together, move)
 
 
 @compiled
@@ -87,7 +90,7 @@ def _fit(
     start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)
     capacity, largest = 0, 1
     for n in range(count):
-        area = (2 * int(windows[n, 2]) + 3) ** 2
+        area = min((2 * int(windows[n, 2]) + 3) ** 2, image.size)
         capacity, largest = capacity + area, max(largest, area)
     points = np.empty((3, capacity), np.float32)  # x, y and value of each particle's pixels
     active, thirds = np.zeros(count, np.bool_), np.zeros(count, np.int64)

@@ -71,7 +71,7 @@ def _contest(frame: Normalised, rivals: list[_Rival], room_px: float) -> tuple[A
     starts = np.array([each.shape for each in rivals])
     radius = min(room_px, 1.3 * (np.hypot(*(starts[:, :2] - starts[0, :2]).T) + starts[:, p.RADIUS]).max() + 3)
     discs = np.tile([*starts[0, :2], radius], (len(rivals), 1))
-    fits = refine.fit_separately(frame, np.array([each.kind for each in rivals]), starts, discs)
+    fits = refine.fit_in_discs(frame, np.array([each.kind for each in rivals]), starts, discs)
     misfit = np.where(fits[:, refine.PEAK] > 0, fits[:, refine.MISFIT], np.inf)
     # Where no profile fits within the noise, differences in χ² are that much less telling.
     squares = misfit * fits[:, refine.PIXELS] / np.clip(misfit.min(), 1, 1e12)
@@ -98,6 +98,6 @@ def _arcs(frame: Normalised, kind: int, shape: Array, room_px: float) -> list[_R
     starts = p.round_shapes(shape[:2] - offsets * (0.4 if kind in (p.JANUS, p.BEAD) else 1), radii, 0.3 * radii)
     starts[:, p.ANGLE] = headings
     discs = np.tile([*shape[:2], min(room_px, 26.0)], (len(starts), 1))
-    standing = refine.fit_separately(frame, np.full(len(starts), p.JANUS), starts, discs, move=False)
+    standing = refine.fit_in_discs(frame, np.full(len(starts), p.JANUS), starts, discs, move=False)
     price = 0.0 if kind == p.JANUS else _ARC_PRICE_FOR_A_SPOT if kind == p.SPOT else _ARC_PRICE
     return [_Rival(p.JANUS, starts[n], price) for n in np.argsort(-standing[:, refine.SIGNIFICANCE])[:2]]

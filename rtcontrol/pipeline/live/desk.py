@@ -38,6 +38,9 @@ class Desk:
     def _change(self, request: Request, now_s: float) -> str:
         """Returns the read that shows the change."""
         console, body = self._console, request.body
+        if now_s > request.expires_s and request.action != "disarm":
+            # Its sender was told that it failed, and must not be surprised by light.
+            raise StateError("The request waited too long, and was dropped.")
         match request.action:
             case "set_pattern":
                 console.set_pattern(body, now_s)

@@ -1,5 +1,6 @@
 """What the supervisor and the other processes say to each other."""
 
+import time
 from typing import Any
 
 import msgspec
@@ -47,6 +48,7 @@ class Report(msgspec.Struct, frozen=True):
 class Request(msgspec.Struct, frozen=True):
     action: str
     body: dict[str, Any] | None
+    expires_s: float  # its sender has given up by then
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -57,7 +59,9 @@ class Answer(msgspec.Struct, frozen=True):
 
 def request(addresses: Addresses, action: str, body: dict[str, Any] | None = None) -> Any:
     """Ask the supervisor. Raises what it raised, or `TimeoutError`."""
-    answer = ask(addresses["requests"], Request(action, body), Answer, _ANSWER_WITHIN_S)
+    answer = ask(
+        addresses["requests"], Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S), Answer, _ANSWER_WITHIN_S
+    )
     if answer.bad_input:
         raise InputError(answer.bad_input)
     if answer.bad_state:

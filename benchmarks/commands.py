@@ -1,0 +1,75 @@
+"""Whole commands and HTTP calls, start-up included, as users meet them. Give a video of dark particles to add it."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import tifffile
+from peers import machine, median_ms
+
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+from rtcontrol_drivers.simulated.world import World
+from rtcontrol_models.particles.report import markdown
+
+RTCONTROL = [sys.executable, "-m", "rtcontrol"]
+TRACKPY = """
+import sys, pathlib, trackpy
+from rtcontrol.storage.video import open_video
+trackpy.quiet()
+video, output, diameter, minmass, *invert = sys.argv[1:]
+features = trackpy.batch(list(open_video(pathlib.Path(video))), int(diameter), minmass=int(minmass), invert=bool(invert))
+trackpy.link(features, 5, memory=3).to_csv(output)
+"""
+
+
+def seconds(*command):
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return f"{time.perf_counter() - start:.2f} s"
+
+
+def tracking(name, video, output, diameter, minmass, *invert):
+    ours = seconds(*RTCONTROL, "track", video, "-o", output, *invert)
+    return [f"track, {name}", ours, seconds(sys.executable, "-c", TRACKPY, video, output, diameter, minmass, *invert)]
+
+
+def service_rows():
+    start = time.perf_counter()
+    with subprocess.Popen([*RTCONTROL, "demo", "--port", "0"], stdout=subprocess.PIPE, text=True) as service:
+        try:
+            with httpx.Client(base_url=re.search(r"http://\S+", service.stdout.readline())[0], trust_env=False) as rig:
+                rig.get("/status")
+                rows = [["demo, until it answers", f"{time.perf_counter() - start:.2f} s", ""]]
+                many = {"targets_um": np.random.default_rng(0).uniform(2, 25, (1000, 2)).tolist()}
+                calls = {
+                    "PUT /pattern, 1,000 targets": lambda: rig.put("/pattern", json=many),
+                    "PUT /pattern, 9 targets": lambda: rig.put("/pattern", json={"targets_um": many["targets_um"][:9]}),
+                    "GET /status": lambda: rig.get("/status"),
+                    "GET /particles": lambda: rig.get("/particles"),
+                }
+                return rows + [[name, f"{ms:.1f} ms", ""] for name, ms in median_ms(calls, 5, 10).items()]
+        finally:
+            service.terminate()
+            service.communicate()
+
+
+def main():
+    rows = [["--help", seconds(*RTCONTROL, "--help"), ""], *service_rows()]
+    with tempfile.TemporaryDirectory() as folder:
+        video, output, world = Path(folder) / "a.tif", Path(folder) / "a.csv", World(SimulatedSettings(seed=0))
+        for frames in (1, 2000):
+            stack = (world.expose(world.time_s + 0.005).copy() for _ in range(frames))
+            tifffile.imwrite(video, stack, shape=(frames, 512, 512), dtype="uint16")
+            rows.append(tracking(f"{frames} of the demo's frames", video, output, "15", "2000"))
+        rows += [tracking(Path(own).name, own, output, "11", "20", "--invert") for own in sys.argv[1:]]
+    print(f"On {machine()}\n")
+    print(markdown(["Call", "rtcontrol", "trackpy, on all cores"], rows))
+
+
+if __name__ == "__main__":
+    main()
