@@ -22,7 +22,8 @@ import sys, pathlib, trackpy
 from rtcontrol.storage.video import open_video
 trackpy.quiet()
 video, output, diameter, minmass, *invert = sys.argv[1:]
-features = trackpy.batch(list(open_video(pathlib.Path(video))), int(diameter), minmass=int(minmass), invert=bool(invert))
+frames = list(open_video(pathlib.Path(video)))
+features = trackpy.batch(frames, int(diameter), minmass=int(minmass), invert=bool(invert))
 trackpy.link(features, 5, memory=3).to_csv(output)
 """
 

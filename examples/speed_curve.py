@@ -8,6 +8,7 @@ so that setting is the power under test. The rig's settings and pattern are put 
 
 import argparse
 import time
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -59,8 +60,10 @@ def main():
     parser.add_argument("--powers-mw", type=float, nargs="+", default=[0.05, 0.1, 0.2, 0.4])
     parser.add_argument("--offsets-um", type=float, nargs="+", default=[0.25, 0.5, 0.75, 1.0, 1.25])
     parser.add_argument("--seconds", type=float, default=2, help="for each figure")
+    parser.add_argument("--token-file", type=Path, help="which a rig with a real deflector names when it starts")
     options = parser.parse_args()
-    with httpx.Client(base_url=options.url, trust_env=False) as rig:
+    headers = {"Authorization": f"Bearer {options.token_file.read_text()}"} if options.token_file else {}
+    with httpx.Client(base_url=options.url, headers=headers, trust_env=False) as rig:
         if call(rig, "GET", "/status")["laser"] != "armed":
             raise SystemExit("Arm the laser first: POST /laser/arm.")
         settings, pattern = call(rig, "GET", "/settings"), call(rig, "GET", "/pattern")

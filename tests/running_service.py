@@ -23,7 +23,7 @@ def until(condition, seconds=30):
 
 class Service:
     def __init__(self, arguments, environment):
-        self._temporary = Path(environment["TMPDIR"])
+        self.temporary = Path(environment["TMPDIR"])
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [sys.executable, "-m", "rtcontrol", *map(str, arguments), "--port", "0"]
         self.process = subprocess.Popen(
@@ -60,4 +60,4 @@ class Service:
 
         until(lambda: not alive(), 10)
         name = f"rtcontrol-{self.process.pid}-*"
-        return [*self._temporary.glob(name), *Path("/dev/shm").glob(name)]
+        return [*self.temporary.glob(name), *Path("/dev/shm").glob(name)]

@@ -29,7 +29,9 @@ _REFUSALS = {
 }
 
 
-def create_app(addresses: Addresses, simulated: bool, newest_result: Callable[[], Result | None]) -> FastAPI:
+def create_app(
+    addresses: Addresses, simulated: bool, token: str | None, newest_result: Callable[[], Result | None]
+) -> FastAPI:
     app = FastAPI(
         title="rtcontrol",
         version=version("rtcontrol"),
@@ -37,7 +39,7 @@ def create_app(addresses: Addresses, simulated: bool, newest_result: Callable[[]
         responses={code: {"model": answers.Problem, "description": text} for code, text in _REFUSALS.items()},
         redoc_url=None,
     )
-    app.add_middleware(Guard)
+    app.add_middleware(Guard, token=token)
     for error, code in ((InputError, 422), (RequestValidationError, 422), (StateError, 409), (TimeoutError, 503)):
         app.add_exception_handler(error, _refuse_with(code))
     _add_views(app, addresses, simulated, newest_result)

@@ -27,7 +27,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or not self.stage.running
 
 
-def work(stage: Stage, listener: socket.socket, simulated: bool) -> None:
+def work(stage: Stage, listener: socket.socket, simulated: bool, needs_token: bool) -> None:
     results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=True)
     newest: Result | None = None
 
@@ -36,7 +36,8 @@ def work(stage: Stage, listener: socket.socket, simulated: bool) -> None:
         newest = results.receive() or newest
         return newest
 
-    app = create_app(stage.addresses, simulated, newest_result)
+    token = stage.instance.token_file.read_text() if needs_token else None
+    app = create_app(stage.addresses, simulated, token, newest_result)
     config = uvicorn.Config(app, log_level="error", lifespan="off", timeout_graceful_shutdown=1)
     config.load()
     server = _Server(config)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rtcontrol.cli import calibrate, models, service, track
+from rtcontrol.cli import calibrate, disarm, models, service, track
 from rtcontrol.interfaces.errors import InputError, StateError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ for command in (
     service.demo,
     service.run,
     service.replay,
+    disarm.disarm,
     track.track,
     calibrate.calibrate,
     models.train,

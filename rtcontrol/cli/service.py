@@ -100,7 +100,9 @@ def _serve(rig: "Rig", listener: socket.socket, seconds: float | None, arm: bool
     from rtcontrol.pipeline.outfit import calibration_for
 
     print("Starting. The first start after installing compiles for up to half a minute.", file=sys.stderr, flush=True)
-    supervisor = Supervisor(rig, calibration_for(rig), ("rtcontrol.api.server:work", listener, rig.is_simulated))
+    supervisor = Supervisor(
+        rig, calibration_for(rig), ("rtcontrol.api.server:work", listener, rig.is_simulated, rig.has_real_deflector)
+    )
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def on_ready() -> None:
@@ -108,6 +110,8 @@ def _serve(rig: "Rig", listener: socket.socket, seconds: float | None, arm: bool
             supervisor.console.arm()
         status = supervisor.status()
         print(f"Running at {url} on {status['provider']}, with the laser {status['laser']}. Ctrl-C stops.")
+        if rig.has_real_deflector:
+            print(f"Requests need the token in {supervisor.instance.token_file}")
         if arm:
             print(f"Try:  curl -X PUT {url}/pattern -d '{_EXAMPLE}'")
         sys.stdout.flush()

@@ -18,6 +18,8 @@ from rtcontrol.storage.toml import read_toml
 
 Table = dict[str, Any]
 
+_HARMLESS_DEFLECTORS = ("simulated", "none")
+
 
 class ApiSettings(Strict):
     port: int = Field(8000, ge=0, le=65535, description="0 takes any free one")
@@ -79,6 +81,10 @@ class Rig:
     def is_simulated(self) -> bool:
         return self.camera.type == "simulated"
 
+    @property
+    def has_real_deflector(self) -> bool:
+        return self.deflector.type not in _HARMLESS_DEFLECTORS
+
 
 def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
     """`changes` go over the file's own values, table by table."""
@@ -112,7 +118,7 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     if deflector.type == "simulated" and not simulated:
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
     laser = file.laser
-    if deflector.type not in ("simulated", "none"):
+    if deflector.type not in _HARMLESS_DEFLECTORS:
         if camera.type in ("simulated", "replay"):
             raise InputError(
                 f"deflector.type: a {camera.type} camera does not see the sample, so it cannot drive a real deflector"

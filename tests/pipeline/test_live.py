@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import tempfile
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -199,3 +201,32 @@ def test_a_recording_that_turns_out_damaged_ends_the_replay(start, tmp_path):
     service = start("replay", tmp_path)
     assert service.wait() == 1
     assert "11.png" in service.errors
+
+
+def test_the_disarm_command_works_while_the_api_is_frozen(start, cli, monkeypatch):
+    service = lit(start)
+    monkeypatch.setattr(tempfile, "tempdir", str(service.temporary))
+    api = service.get("/status")["processes"]["api"]
+    os.kill(api, signal.SIGSTOP)
+    done = cli("disarm")
+    os.kill(api, signal.SIGCONT)
+    assert (done.returncode, done.stdout.split()[-1]) == (0, "disarmed")
+    until(lambda: not service.get("/sim/truth")["beam_on"], 2)
+    service.stop()
+    assert "No rtcontrol service" in cli("disarm").stderr
+
+
+def test_a_labs_own_devices_need_the_token_and_a_calibration(start, tmp_path):
+    (tmp_path / "rig.toml").write_text(
+        '[camera]\ntype = "rtcontrol_drivers.simulated.camera:SimulatedCamera"\nfps = 25\n'
+        '[deflector]\ntype = "rtcontrol_drivers.simulated.deflector:SimulatedDeflector"\n'
+        "[laser]\npower_table = [[0, 0], [1, 1]]"
+    )
+    service = start("run", tmp_path / "rig.toml")
+    token_file = Path(service.process.stdout.readline().split()[-1])
+    assert token_file.parent.stat().st_mode & 0o077 == 0
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        assert service.http.post("/laser/align", headers=headers).status_code == 401
+    assert service.http.post("/laser/disarm").is_success
+    refusal = service.http.post("/laser/arm", headers={"Authorization": f"Bearer {token_file.read_text()}"})
+    assert (refusal.status_code, "no calibration" in refusal.text) == (409, True)
