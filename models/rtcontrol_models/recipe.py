@@ -63,7 +63,7 @@ class Recipe:
     network: str = _key("finegrid", _one_of("finegrid", "tinyyolov2"))
     width: float = _key(1.0, _number(0.05, 4))
     start_from: str | None = _key(None, _TEXT)  # "scratch", or a model; by default the shipped one if it fits
-    steps: int = _key(12_000, _whole(1, 10_000_000))
+    steps: int = _key(10_000, _whole(1, 10_000_000))
     learning_rate: float | None = _key(None, _number(1e-6, 0.1))
     seed: int = _key(0, _whole(0, 2**32 - 1))
     snr: list[float] | None = _key(None, _range(0.5, 1000))

@@ -20,14 +20,14 @@ WEAKEST = -3.5  # the logit down to which the network's proposals are examined
 SURE = 5.0  # above this logit the network is not in doubt
 _BEFORE_FITTING = 0.74  # the share of its significance that a candidate shows at the network's own estimate
 _FAINT = 13.0  # a significance above which the network's doubt has some other reason than noise
-_OBVIOUS = 35.0  # and one that mottling does not reach
-_MARGIN_PX = 8.0
+_OBVIOUS, _OBVIOUS_PEAK = 35.0, 4.0  # a significance, and a peak over the noise, that mottling does not reach
+_MARGIN_PX = 7.0
 # The significance that a candidate needs: alone in its frame, where noise reaches it once in thousands of
 # frames; and among many faint particles, where it is far more likely to be one of them.
 _NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.5, 4.7
 # A fit with more freedom finds more in noise, and a large faint shape is often a piece of something else.
 _NEEDED_MORE, _NEEDED_PER_PX = 0.1, 0.13  # for all but spots; and for each pixel of their radius
-_SHARPEST_PX = 1.7  # a doubted spot with a smaller radius is a cluster of hot pixels
+_SHARPEST_PX, _MISSHAPEN = 1.7, 2.0
 _NEEDED_BESIDE = 8.0
 _LOGITS_PER_SIGMA = 5.0
 _RUNAWAY = -2.0  # logits, for a candidate whose fit failed
@@ -39,18 +39,21 @@ _FEWEST_SAMPLES = 40
 
 def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least: float) -> tuple[Array, Array]:
     """Refine the shapes in place. Returns the fits' report, and logits of which those above `least` are particles."""
-    proposed = logits > least
+    proposed, doubted = logits > least, logits < SURE
     report = refine.refine(frame, np.where(proposed, kinds, -1), shapes)
-    unclear = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < np.where(logits < SURE, _OBVIOUS, _FAINT))
+    obvious = (report[:, SIGNIFICANCE] > _OBVIOUS) & (report[:, PEAK] > _OBVIOUS_PEAK * frame.noise)
+    unclear = proposed & (kinds >= 0) & np.where(doubted, ~obvious, report[:, SIGNIFICANCE] < _FAINT)
     needed = _NEEDED_AMONG_MANY if (unclear & (report[:, SIGNIFICANCE] < _FAINT)).any() else _NEEDED_ALONE
     apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed, needed)
     if len(apart) or unclear.any():
-        mottling = np.where(logits < SURE, _mottling(frame, shapes, proposed), 1)
+        mottling = np.where(doubted, _mottling(frame, shapes, proposed), 1)
         apart, beside = (rows[mottling[rows] < _MOTTLED] for rows in (apart, beside))
         logits = _weigh(frame, kinds, shapes, logits, least, report, apart, mottling)
     if len(beside):
         _admit_beside(frame, kinds, shapes, logits, least, report, beside)
-    return report, logits
+    # A cluster of hot pixels is sharper than any spot, and unlike one it does not fit.
+    sharp = (kinds == p.SPOT) & (shapes[:, p.RADIUS] < _SHARPEST_PX) & (report[:, MISFIT] > _MISSHAPEN) & doubted
+    return report, np.where(sharp, -np.inf, logits)
 
 
 def _weigh(
@@ -68,9 +71,10 @@ def _weigh(
     faint = proposed & (kinds >= 0) & (report[:, SIGNIFICANCE] < _FAINT) & (report[:, NEIGHBOURS] == 0)
     if len(again := np.append(np.flatnonzero(faint & (mottling < _MOTTLED)), apart)):
         own = shapes[again]
-        report[again] = refine.fit_in_discs(frame, kinds[again], own, _wide_discs(own))
+        report[again] = refine.fit_in_discs(frame, kinds[again], own, _wide_discs(shapes, again, proposed))
         shapes[again] = own
     change = _change(kinds, shapes[:, p.RADIUS], logits, proposed, report, mottling)
+    change[(mottling > _MOTTLED) & (report[:, PEAK] < mottling * frame.noise)] = -np.inf  # no higher than the mottles
     logits = np.where(kinds < 0, logits, logits + change)
     for n in apart[logits[apart] > least]:  # several weak proposals may be views of one particle
         rivals = (logits > least) & _touching(shapes, shapes[[n]])[:, 0]
@@ -108,9 +112,12 @@ def _touching(shapes: Array, others: Array) -> Array:
     return np.asarray(cdist(shapes[:, :2], others[:, :2]) < reach[:, None] + other_reach)
 
 
-def _wide_discs(shapes: Array) -> Array:
-    """A wide window pins down the background under a faint particle."""
-    return np.column_stack([shapes[:, :2], 1.3 * shapes[:, p.RADIUS] + _MARGIN_PX])
+def _wide_discs(shapes: Array, rows: Array, others: Array) -> Array:
+    """A wide window pins down the background under a faint particle. It stops short of the `others`."""
+    room = cdist(shapes[rows, :2], shapes[:, :2]) - 1.4 * (shapes[:, p.RADIUS] + shapes[:, p.BLUR])
+    room[:, ~others] = room[np.arange(len(rows)), rows] = np.inf
+    narrow = 1.3 * shapes[rows, p.RADIUS] + 1
+    return np.column_stack([shapes[rows, :2], np.clip(room.min(axis=1), narrow, narrow + _MARGIN_PX)])
 
 
 def _worth_a_second_look(
@@ -124,7 +131,7 @@ def _worth_a_second_look(
     apart, spots = weak[~touching.any(axis=1)], touching.any(axis=1) & (kinds[weak] == p.SPOT)
     beside = weak[spots]
     if len(apart):
-        glance = refine.fit_in_discs(frame, kinds[apart], shapes[apart], _wide_discs(shapes[apart]), move=False)
+        glance = refine.fit_in_discs(frame, kinds[apart], shapes[apart], _wide_discs(shapes, apart, proposed), move=False)
         apart = apart[glance[:, SIGNIFICANCE] > _BEFORE_FITTING * needed]
     if len(beside):
         group = touching[spots].any(axis=0)
@@ -139,12 +146,11 @@ def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: 
     faint, standing = report[:, SIGNIFICANCE] < _FAINT, report[:, SIGNIFICANCE] / mottling
     many = int(np.count_nonzero(proposed & faint & (standing > _NEEDED_ALONE)))
     needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - 0.75 * math.log(max(many, 1)))
-    more = np.where(
-        kinds == p.SPOT, _OBVIOUS * (radii < _SHARPEST_PX) * (logits < SURE), _NEEDED_MORE + _NEEDED_PER_PX * radii
-    )
+    needed_more = (kinds != p.SPOT) * (_NEEDED_MORE + _NEEDED_PER_PX * radii)
     # Of a faint candidate, the network's opinion counts for a third.
-    change = _LOGITS_PER_SIGMA * (standing - needed - more) - np.minimum(logits, SURE) * 2 / 3
-    change = np.minimum(change, -WEAKEST * (faint & (mottling < _MOTTLED)))
+    change = _LOGITS_PER_SIGMA * (standing - needed - needed_more) - np.minimum(logits, SURE) * 2 / 3
+    may_gain = faint & (mottling < _MOTTLED) & (report[:, MISFIT] < refine.EXPLAINED)
+    change = np.minimum(change, -WEAKEST * may_gain)
     failed = np.where(proposed & (~faint | (logits >= SURE)), np.where(mottling > _MOTTLED, -SURE, _RUNAWAY), -np.inf)
     return np.asarray(np.where(report[:, PEAK] > 0, change, failed))
 
