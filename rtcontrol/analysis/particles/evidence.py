@@ -17,7 +17,9 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 WEAKEST = -3.5  # the logit down to which the network's proposals are examined
-SURE = 5.0  # above this logit the network is not in doubt
+_WEAKEST_ALONE = -2.5
+SURE = 5.0  # above this logit, the network has not mistaken noise for a particle
+_BEYOND_DOUBT = 7.5  # nor a smudge
 _BEFORE_FITTING = 0.74  # the share of its significance that a candidate shows at the network's own estimate
 _FAINT = 13.0  # a significance above which the network's doubt has some other reason than noise
 _OBVIOUS, _OBVIOUS_PEAK = 35.0, 4.0  # a significance, and a peak over the noise, that mottling does not reach
@@ -39,20 +41,22 @@ _FEWEST_SAMPLES = 40
 
 def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least: float) -> tuple[Array, Array]:
     """Refine the shapes in place. Returns the fits' report, and logits of which those above `least` are particles."""
-    proposed, doubted = logits > least, logits < SURE
+    proposed, doubted = logits > least, logits < _BEYOND_DOUBT
     report = refine.refine(frame, np.where(proposed, kinds, -1), shapes)
     obvious = (report[:, SIGNIFICANCE] > _OBVIOUS) & (report[:, PEAK] > _OBVIOUS_PEAK * frame.noise)
     unclear = proposed & (kinds >= 0) & np.where(doubted, ~obvious, report[:, SIGNIFICANCE] < _FAINT)
     needed = _NEEDED_AMONG_MANY if (unclear & (report[:, SIGNIFICANCE] < _FAINT)).any() else _NEEDED_ALONE
-    apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed, needed)
+    # The very weakest proposals never reach the significance that a frame without faint particles asks for.
+    hopeful = ~proposed & (kinds >= 0) & (logits > (WEAKEST if needed < _NEEDED_ALONE else _WEAKEST_ALONE))
+    apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed, np.flatnonzero(hopeful), needed)
     if len(apart) or unclear.any():
         mottling = np.where(doubted, _mottling(frame, shapes, proposed), 1)
         apart, beside = (rows[mottling[rows] < _MOTTLED] for rows in (apart, beside))
         logits = _weigh(frame, kinds, shapes, logits, least, report, apart, mottling)
     if len(beside):
         _admit_beside(frame, kinds, shapes, logits, least, report, beside)
-    # A cluster of hot pixels is sharper than any spot, and unlike one it does not fit.
-    sharp = (kinds == p.SPOT) & (shapes[:, p.RADIUS] < _SHARPEST_PX) & (report[:, MISFIT] > _MISSHAPEN) & doubted
+    # A cluster of hot pixels is sharper than a particle can be, or nearly so and fits badly.
+    sharp = doubted & (shapes[:, p.RADIUS] < np.where(report[:, MISFIT] > _MISSHAPEN, _SHARPEST_PX, 1.0))
     return report, np.where(sharp, -np.inf, logits)
 
 
@@ -121,17 +125,18 @@ def _wide_discs(shapes: Array, rows: Array, others: Array) -> Array:
 
 
 def _worth_a_second_look(
-    frame: Normalised, kinds: Array, shapes: Array, proposed: Array, needed: float
+    frame: Normalised, kinds: Array, shapes: Array, proposed: Array, weak: Array, needed: float
 ) -> tuple[Array, Array]:
-    """The rows of the weak proposals that may be real: those that lie apart, and spots beside a particle."""
-    weak = np.flatnonzero(~proposed & (kinds >= 0))
+    """Of the `weak` rows, those that may be real: ones that lie apart, and spots beside a particle."""
     if not len(weak):
         return weak, weak
     touching = _touching(shapes[weak], shapes) & proposed
     apart, spots = weak[~touching.any(axis=1)], touching.any(axis=1) & (kinds[weak] == p.SPOT)
     beside = weak[spots]
     if len(apart):
-        glance = refine.fit_in_discs(frame, kinds[apart], shapes[apart], _wide_discs(shapes, apart, proposed), move=False)
+        glance = refine.fit_in_discs(
+            frame, kinds[apart], shapes[apart], _wide_discs(shapes, apart, proposed), move=False
+        )
         apart = apart[glance[:, SIGNIFICANCE] > _BEFORE_FITTING * needed]
     if len(beside):
         group = touching[spots].any(axis=0)

@@ -63,7 +63,7 @@ def noise_of(binned: Array, fewest: int = 1) -> float:
         return 0.0
     kept = differences[: (3 * len(differences) + 3) // 4]
     # The floor gives a noise-free drawing a finite contrast.
-    return max(float(kept.mean()) / (2 * _TRIMMED_MEAN), float(differences[-1]) / 2000)
+    return max(float(kept.sum()) / len(kept) / (2 * _TRIMMED_MEAN), float(differences[-1]) / 2000)
 
 
 @compiled
@@ -84,25 +84,35 @@ def _differences(binned: Array, step: int) -> Array:
 
 
 @compiled
+def _suspects(binned: Array, levels: Array, row: int, noise: f32, suspect: Array) -> int:
+    """Mark and count the row's bins that stand out alone, rather than as part of a particle."""
+    here, above, below = binned[row], binned[abs(row - 1)], binned[row + 1 if row + 1 < len(binned) else row - 1]
+    left, middle, right, count = here[:-2], here[1:], here[2:], 0
+    up, down, level, marks = above[1:], below[1:], levels[1:], suspect[1:]
+    for i in range(len(left)):
+        excess, around = abs(middle[i] - level[i]), left[i] + right[i] + up[i] + down[i] - f32(4) * level[i]
+        marks[i] = (excess >= f32(3) * noise) & (abs(around) <= f32(2) * excess)
+    for edge in (0, len(here) - 1):
+        suspect[edge] = abs(here[edge] - levels[edge]) >= f32(3) * noise
+    for i in range(len(suspect)):
+        count += suspect[i]
+    return count
+
+
+@compiled
 def _repair(image: Array, binned: Array, background: Array, noise: f32, binning: int) -> None:
     """Replace hot and dead pixels: those far sharper than anything that came through the optics."""
     height, width = image.shape
     floor = f32(4.5 * binning) * noise
-    for row in range(binned.shape[0]):
-        for column in range(binned.shape[1]):
-            level = background[row, column]
-            excess = abs(binned[row, column] - level)
-            if excess < f32(3) * noise:
+    rows, columns = binned.shape
+    suspect = np.empty(columns, np.bool_)
+    for row in range(rows):
+        if not _suspects(binned, background[row], row, noise, suspect):
+            continue
+        for column in range(columns):
+            if not suspect[column]:
                 continue
-            if excess > f32(6) * noise and 0 < row < len(binned) - 1 and 0 < column < binned.shape[1] - 1:
-                around = (
-                    binned[row - 1, column]
-                    + binned[row + 1, column]
-                    + binned[row, column - 1]
-                    + binned[row, column + 1]
-                )
-                if abs(around - f32(4) * level) > f32(2) * excess:  # part of a particle
-                    continue
+            level = background[row, column]
             for y in range(row * binning, (row + 1) * binning):
                 for x in range(column * binning, (column + 1) * binning):
                     excess = abs(image[y, x] - level)

@@ -35,7 +35,7 @@ _FREE = np.array(  # the columns fitted for each profile, ended by -1
     ]
 )
 _TERMS = 8  # peak, background and up to six of the shape's columns
-_SIGMAS = 2.6  # how much of a profile's fall-off is fitted
+_SIGMAS, _SIGMAS_OF_A_RIM = 2.6, 2.1  # how much of a profile's fall-off is fitted
 _SWEEPS = 10
 _ENOUGH_FOR_A_START = 250  # pixels
 _MOST_NEIGHBOURS = 16
@@ -66,9 +66,12 @@ def _windows(kinds: Array, shapes: Array) -> Array:
     windows = np.zeros((len(kinds), 4), np.float64)
     for n in range(len(kinds)):
         if kinds[n] >= 0:
+            hollow = kinds[n] == p.RING or kinds[n] == p.JANUS
             outer = p.reach(kinds[n], shapes[n], _SIGMAS) + 1
+            if hollow:  # a broad rim has pixels to spare
+                outer = min(outer, max(p.reach(kinds[n], shapes[n], _SIGMAS_OF_A_RIM) + 1, shapes[n, p.RADIUS] + 6.0))
             windows[n, 0], windows[n, 1], windows[n, 2] = shapes[n, p.X], shapes[n, p.Y], outer
-            if kinds[n] == p.RING or kinds[n] == p.JANUS:
+            if hollow:
                 windows[n, 3] = max(0.0, 2 * shapes[n, p.RADIUS] - outer)
     return windows
 
