@@ -37,6 +37,8 @@ def main():
     others = [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2), Case(AUTHORS, 1)]
     others += [Case(UNEQUAL.format("spot"), 10), Case(UNEQUAL.format("ring"), 10), Case("chains of touching rings")]
     cases |= {case: standard[case] for case in others + [case for case in standard if case.series.startswith("empty")]}
+    lone = partial(trials.scattered, species=[trials.Species(p.SPOT, p.SPOT, (4, 4))], snr=2, across=1)
+    cases[Case("one spot of s = 2 px in a frame, at SNR", 2)] = lone
     rows = []
     for case, draw in cases.items():
         rng, own = np.random.default_rng(1), dict(finders)

@@ -89,10 +89,13 @@ def replay(
 def _listen(port: int) -> socket.socket:
     """Bound before anything starts, and held here, so that a restarted API finds it free."""
     try:
-        return socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         cause = "is already in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
         raise InputError(f"Port {port} {cause}. Choose another with --port.") from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms for its header to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _serve(rig: "Rig", listener: socket.socket, seconds: float | None, arm: bool = False) -> None:

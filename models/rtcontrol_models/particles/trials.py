@@ -54,9 +54,9 @@ def authors_species(classes: Sequence[ParticleClass]) -> list[Species]:
     ]
 
 
-def scattered(rng: np.random.Generator, species: Sequence[Species], snr: float) -> Scene:
-    """36 particles that do not touch."""
-    centres = _grid(rng, 6, 8.0)
+def scattered(rng: np.random.Generator, species: Sequence[Species], snr: float, across: int = 6) -> Scene:
+    """`across` squared particles that do not touch."""
+    centres = _grid(rng, across, 8.0)
     chosen = [species[n] for n in rng.integers(len(species), size=len(centres))]
     return _photograph(rng, chosen, _shapes(rng, chosen, centres), np.full(len(centres), snr))
 

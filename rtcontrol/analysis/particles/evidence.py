@@ -5,6 +5,7 @@ takes a mottled background for particles. Together they come close to the ideal 
 """
 
 import math
+from functools import cache
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ from rtcontrol.analysis.particles.refine import MISFIT, NEIGHBOURS, PEAK, SIGNIF
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
-WEAKEST = -3.5  # the logit down to which the network's proposals are examined
+WEAKEST = -4.0  # the logit down to which the network's proposals are examined
 _WEAKEST_ALONE = -2.5
 SURE = 5.0  # above this logit, the network has not mistaken noise for a particle
 _BEYOND_DOUBT = 7.5  # nor a smudge
@@ -26,9 +27,9 @@ _OBVIOUS, _OBVIOUS_PEAK = 35.0, 4.0  # a significance, and a peak over the noise
 _MARGIN_PX = 7.0
 # The significance that a candidate needs: alone in its frame, where noise reaches it once in thousands of
 # frames; and among many faint particles, where it is far more likely to be one of them.
-_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.5, 4.7
+_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.4, 4.6
 # A fit with more freedom finds more in noise, and a large faint shape is often a piece of something else.
-_NEEDED_MORE, _NEEDED_PER_PX = 0.1, 0.13  # for all but spots; and for each pixel of their radius
+_NEEDED_PER_PX, _SMALL_PX = 0.4, 5.0  # of radius beyond that, for all but spots
 _SHARPEST_PX, _MISSHAPEN = 1.7, 2.0
 _NEEDED_BESIDE = 8.0
 _LOGITS_PER_SIGMA = 5.0
@@ -48,11 +49,14 @@ def examine(frame: Normalised, kinds: Array, shapes: Array, logits: Array, least
     needed = _NEEDED_AMONG_MANY if (unclear & (report[:, SIGNIFICANCE] < _FAINT)).any() else _NEEDED_ALONE
     # The very weakest proposals never reach the significance that a frame without faint particles asks for.
     hopeful = ~proposed & (kinds >= 0) & (logits > (WEAKEST if needed < _NEEDED_ALONE else _WEAKEST_ALONE))
+    # It costs as much as ten fits, and most frames can do without it.
+    mottling = cache(lambda: np.where(doubted, _mottling(frame, shapes, proposed), 1))
+    if unclear.any():
+        hopeful &= mottling() < _MOTTLED
     apart, beside = _worth_a_second_look(frame, kinds, shapes, proposed, np.flatnonzero(hopeful), needed)
     if len(apart) or unclear.any():
-        mottling = np.where(doubted, _mottling(frame, shapes, proposed), 1)
-        apart, beside = (rows[mottling[rows] < _MOTTLED] for rows in (apart, beside))
-        logits = _weigh(frame, kinds, shapes, logits, least, report, apart, mottling)
+        apart, beside = (rows[mottling()[rows] < _MOTTLED] for rows in (apart, beside))
+        logits = _weigh(frame, kinds, shapes, logits, least, report, apart, mottling())
     if len(beside):
         _admit_beside(frame, kinds, shapes, logits, least, report, beside)
     # A cluster of hot pixels is sharper than a particle can be, or nearly so and fits badly.
@@ -150,10 +154,14 @@ def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: 
     """What the fits add to each logit."""
     faint, standing = report[:, SIGNIFICANCE] < _FAINT, report[:, SIGNIFICANCE] / mottling
     many = int(np.count_nonzero(proposed & faint & (standing > _NEEDED_ALONE)))
-    needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - 0.75 * math.log(max(many, 1)))
-    needed_more = (kinds != p.SPOT) * (_NEEDED_MORE + _NEEDED_PER_PX * radii)
+    needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - math.log(max(many, 1)))
+    # Two faint candidates that touch are usually pieces of one particle.
+    crowded = (report[:, NEIGHBOURS] > 0) & (logits < SURE)
+    bar = np.maximum(
+        needed + (kinds != p.SPOT) * _NEEDED_PER_PX * np.maximum(radii - _SMALL_PX, 0), crowded * _NEEDED_BESIDE
+    )
     # Of a faint candidate, the network's opinion counts for a third.
-    change = _LOGITS_PER_SIGMA * (standing - needed - needed_more) - np.minimum(logits, SURE) * 2 / 3
+    change = _LOGITS_PER_SIGMA * (standing - bar) - np.minimum(logits, SURE) * 2 / 3
     may_gain = faint & (mottling < _MOTTLED) & (report[:, MISFIT] < refine.EXPLAINED)
     change = np.minimum(change, -WEAKEST * may_gain)
     failed = np.where(proposed & (~faint | (logits >= SURE)), np.where(mottling > _MOTTLED, -SURE, _RUNAWAY), -np.inf)
