@@ -4,7 +4,6 @@ Near the noise a small network is a poorer judge than a matched filter, and a ma
 takes a mottled background for particles. Together they come close to the ideal observer.
 """
 
-import math
 from functools import cache
 
 import cv2
@@ -26,8 +25,9 @@ _FAINT = 13.0  # a significance above which the network's doubt has some other r
 _OBVIOUS, _OBVIOUS_PEAK = 35.0, 4.0  # a significance, and a peak over the noise, that mottling does not reach
 _MARGIN_PX = 7.0
 # The significance that a candidate needs: alone in its frame, where noise reaches it once in thousands of
-# frames; and among many faint particles, where it is far more likely to be one of them.
-_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.4, 4.6
+# frames; and among many faint particles like it, where it is far more likely to be one of them.
+_NEEDED_ALONE, _NEEDED_AMONG_MANY = 6.4, 4.5
+_ALIKE = 1.5  # the ratio of radii within which particles count as alike
 # A fit with more freedom finds more in noise, and a large faint shape is often a piece of something else.
 _NEEDED_PER_PX, _SMALL_PX = 0.4, 5.0  # of radius beyond that, for all but spots
 _SHARPEST_PX, _MISSHAPEN = 1.7, 2.0
@@ -153,10 +153,11 @@ def _worth_a_second_look(
 def _change(kinds: Array, radii: Array, logits: Array, proposed: Array, report: Array, mottling: Array) -> Array:
     """What the fits add to each logit."""
     faint, standing = report[:, SIGNIFICANCE] < _FAINT, report[:, SIGNIFICANCE] / mottling
-    many = int(np.count_nonzero(proposed & faint & (standing > _NEEDED_ALONE)))
-    needed = max(_NEEDED_AMONG_MANY, _NEEDED_ALONE - math.log(max(many, 1)))
+    known = np.sort(radii[proposed & faint & (standing > _NEEDED_ALONE)])
+    alike = np.searchsorted(known, radii * _ALIKE) - np.searchsorted(known, radii / _ALIKE)
+    needed = np.maximum(_NEEDED_AMONG_MANY, _NEEDED_ALONE - np.log(np.maximum(alike, 1)))
     # Two faint candidates that touch are usually pieces of one particle.
-    crowded = (report[:, NEIGHBOURS] > 0) & (logits < SURE)
+    crowded = (report[:, NEIGHBOURS] > 0) & (logits < SURE / 2)
     bar = np.maximum(
         needed + (kinds != p.SPOT) * _NEEDED_PER_PX * np.maximum(radii - _SMALL_PX, 0), crowded * _NEEDED_BESIDE
     )
