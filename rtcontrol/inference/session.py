@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+import threading
 from importlib import resources
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
@@ -41,10 +42,7 @@ class Model:
 
     def __init__(self, name: str, task: str, provider: Provider = "auto", threads: int = 1) -> None:
         self.path = model_path(name)
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        # A thread that spins while it waits takes a core from the other stages.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._bytes, self._threads = self.path.read_bytes(), threads
         ort.set_default_logger_severity(_FATAL_ONLY)
         try_cuda = provider != "cpu" and _CUDA in ort.get_available_providers()
         try:
@@ -52,21 +50,39 @@ class Model:
             with contextlib.redirect_stdout(io.StringIO()):
                 if try_cuda:
                     ort.preload_dlls()
-                self._session = ort.InferenceSession(
-                    self.path.read_bytes(), options, [_CUDA, _CPU] if try_cuda else [_CPU]
-                )
+                session = self._open([_CUDA, _CPU] if try_cuda else [_CPU], {})
         except _UNREADABLE:
             raise InputError(f"{name} is not an ONNX model that ONNX Runtime {ort.__version__} can read.") from None
-        self.card = ModelCard.from_metadata(self._session.get_modelmeta().custom_metadata_map, name, task)
+        self.card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map, name, task)
         # The GPU build lists CUDA on any machine and quietly falls back, so only the session can tell.
-        self.provider: str = self._session.get_providers()[0]
+        self.provider: str = session.get_providers()[0]
         if provider == "cuda" and self.provider != _CUDA:
             raise InputError(
                 "CUDA was asked for, but ONNX Runtime cannot use it here. It needs an NVIDIA GPU, its driver and "
                 "the `gpu` extra. Use the provider `auto` or `cpu` to run without."
             )
-        self._input = self._session.get_inputs()[0].name
+        self._input_name, self._axes = session.get_inputs()[0].name, session.get_inputs()[0].shape
+        self._providers = session.get_providers()
+        self._shape: tuple[int, ...] = ()
+        self._session, self._lock = session, threading.Lock()
 
     def run(self, tensor: Array) -> Array:
-        output: Array = self._session.run(None, {self._input: tensor})[0]
+        """May be called from several threads. The first call with a new shape is slower."""
+        with self._lock:
+            if tensor.shape != self._shape:  # a graph that knows its sizes can plan its memory
+                sizes = {
+                    axis: size for axis, size in zip(self._axes, tensor.shape, strict=True) if isinstance(axis, str)
+                }
+                self._session, self._shape = self._open(self._providers, sizes), tensor.shape
+            session = self._session
+        output: Array = session.run(None, {self._input_name: tensor})[0]
         return output
+
+    def _open(self, providers: list[str], sizes: dict[str, int]) -> Any:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        # A thread that spins while it waits takes a core from the other stages.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        for axis, size in sizes.items():
+            options.add_free_dimension_override_by_name(axis, size)
+        return ort.InferenceSession(self._bytes, options, providers)

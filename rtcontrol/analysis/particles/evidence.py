@@ -34,8 +34,8 @@ _SHARPEST_PX, _MISSHAPEN = 1.7, 2.0
 _NEEDED_BESIDE = 8.0
 _LOGITS_PER_SIGMA = 5.0
 _RUNAWAY = -2.0  # logits, for a candidate whose fit failed
-_SCALES_PX = (8, 16)
-_PLAIN = (1.15, 1.4)  # unfound particles and chance make a plain background look this mottled
+_SCALES_PX = (4, 8, 16)  # the finest stands in for the others where particles leave no room to measure them
+_PLAIN = (1.15, 1.15, 1.4)  # unfound particles and chance make a plain background look this mottled
 _MOTTLED = 1.1
 _FEWEST_SAMPLES = 40
 
@@ -180,4 +180,4 @@ def _mottling(frame: Normalised, shapes: Array, particles: Array) -> Array:
             rows, columns, binning = len(between) // 2, between.shape[1] // 2, 2 * binning
             between = cv2.resize(between[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
         ratios.append(max(ratios[-1], scale * noise_of(between, _FEWEST_SAMPLES) / frame.noise / plain))
-    return np.asarray(np.interp(shapes[:, p.RADIUS], _SCALES_PX, ratios[1:]))
+    return np.asarray(np.interp(shapes[:, p.RADIUS], _SCALES_PX[1:], ratios[2:]))
