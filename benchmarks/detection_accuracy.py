@@ -43,7 +43,7 @@ def main():
     for case, draw in cases.items():
         rng, own = np.random.default_rng(1), dict(finders)
         if not case.series.startswith("empty"):
-            own["trackpy"], _ = tuned_trackpy([draw(rng) for _ in range(2)], classes)
+            own["trackpy"] = tuned_trackpy([draw(rng) for _ in range(2)], classes)
         cells = [
             describe(evaluation.evaluate(find, {case: draw}, classes, FRAMES, SEED, list)[case], name != "trackpy")
             for name, find in own.items()

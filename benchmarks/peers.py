@@ -71,4 +71,4 @@ def tuned_trackpy(scenes, classes):
             result = score(lambda _, found=found: next(found), scenes, classes)
             merit = np.nan_to_num(result.recall * result.precision - 0.02 * result.rmse_px(), nan=-1)
             best = max(best, (merit, options | {"minmass": minmass}), key=lambda each: each[0])
-    return (lambda frame: _as_detections(locate(frame, **best[1]))), best[1]
+    return lambda frame: _as_detections(locate(frame, **best[1]))

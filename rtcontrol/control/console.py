@@ -62,7 +62,7 @@ class Console:
 
     def align(self, body: Body, now_s: float) -> None:
         request, limits = validated(AlignmentRequest, body), self._limits
-        cap_mw = min(limits.alignment_power_mw, limits.max_power_mw)
+        cap_mw = limits.alignment_cap_mw
         power_mw = cap_mw if request.power_mw is None else request.power_mw
         if power_mw > cap_mw:
             raise InputError(f"power_mw: {power_mw:g} is above the rig file's laser.alignment_power_mw of {cap_mw:g}")

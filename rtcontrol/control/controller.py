@@ -121,7 +121,7 @@ class Controller:
     def _plan_alignment(self, alignment: Alignment) -> None:
         """The same gate, in volts. No result is needed, since there may be nothing to see yet."""
         limit_v = np.full(2, self._laser.max_deflection_v)
-        cap_mw = min(self._laser.alignment_power_mw, self._laser.max_power_mw)
+        cap_mw = self._laser.alignment_cap_mw
         spots = admit(
             Spots.at(alignment.volts, alignment.power_mw / len(alignment.volts)), -limit_v, limit_v, cap_mw, cap_mw
         )

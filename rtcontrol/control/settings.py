@@ -25,6 +25,11 @@ class LaserSettings(Strict):
     calibration: RigPath | None = None
     objective: str = Field("", description="Stored with a calibration, which then holds only for it")
 
+    @property
+    def alignment_cap_mw(self) -> float:
+        """The default alignment power gives way to a lower overall limit."""
+        return min(self.alignment_power_mw, self.max_power_mw)
+
     @field_validator("power_table")
     @classmethod
     def _rises_from_zero(cls, rows: list[tuple[float, float]] | None) -> list[tuple[float, float]] | None:

@@ -33,8 +33,7 @@ def open_tiff(path: Path, in_folder: bool = False) -> Video:
             if stacks[0].is_multifile and not in_folder:
                 raise InputError(f"{path} is one of several files that hold a stack together. Give their folder.")
             first = stacks[0].keyframe
-            # An array of three or four frames that is saved without labels is stored as one page of colour planes.
-            planes = first.samplesperpixel if first.axes.startswith("S") and file.is_shaped else 1
+            planes = first.samplesperpixel if _planes_are_frames(first, file) else 1
             # ImageJ's large stacks have one page, and all their frames in a block behind it.
             count = stacks[0].size // first.size
             block = stacks[0].dataoffset if pages == 1 and count > 1 and not stacks[0].is_multifile else None
@@ -53,7 +52,7 @@ def open_tiff(path: Path, in_folder: bool = False) -> Video:
             for number in range(pages):  # by number, because a slice would hold every page's tags
                 page = file.pages[number].aspage()
                 pixels = page.asarray()
-                if page.axes.startswith("S") and file.is_shaped:
+                if _planes_are_frames(page, file):
                     yield from map(grey, pixels)
                 elif not page.is_reduced:  # a thumbnail is no frame
                     yield grey(np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels)
@@ -63,6 +62,11 @@ def open_tiff(path: Path, in_folder: bool = False) -> Video:
         if block is None
         else Video(path, count, None, lambda: read_block(block))
     )
+
+
+def _planes_are_frames(page: tifffile.TiffPage, file: tifffile.TiffFile) -> bool:
+    """An array of three or four frames that is saved without labels is stored as one page of colour planes."""
+    return page.axes.startswith("S") and file.is_shaped
 
 
 def _require_one_video(path: Path, file: tifffile.TiffFile) -> None:

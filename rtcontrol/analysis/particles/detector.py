@@ -61,14 +61,14 @@ class Detector:
         found = self._propose(prepared, scale, min(least, evidence.WEAKEST) if layout.refine else least)
         labels = rivals.first_labels(found, self._kinds) if layout.refine else found.class_odds.argmax(axis=1)
         found.shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
-        shapes, logits, errors = found.shapes, found.logits, np.full(len(labels), np.nan)
+        unrefined_px = _UNREFINED_ERROR_PX / scale
+        shapes, logits, errors = found.shapes, found.logits, np.full(len(labels), unrefined_px)
         if layout.refine and len(labels):
             shapes, labels, logits, report = self._fit(prepared, found, labels, least)
-            errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], np.nan)
+            errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], unrefined_px)
         half = np.array(frame.shape[::-1]) / 2
         inside = (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
         shapes, labels, errors = shapes[inside].astype(float), labels[inside], errors[inside]
-        errors[np.isnan(errors)] = _UNREFINED_ERROR_PX / scale
         period = self._periods[labels]
         angles = (shapes[:, p.ANGLE] + period / 2) % period - period / 2
         return Detections(shapes[:, :2], labels, shapes[:, p.RADIUS], angles, 1 / (1 + np.exp(-logits[inside])), errors)
