@@ -19,7 +19,7 @@ from rtcontrol_models.particles.report import markdown
 RTCONTROL = [sys.executable, "-m", "rtcontrol"]
 TRACKPY = """
 import sys, pathlib, trackpy
-from rtcontrol.storage.video import open_video
+from rtcontrol.storage.videos.opening import open_video
 trackpy.quiet()
 video, output, diameter, minmass, *invert = sys.argv[1:]
 frames = list(open_video(pathlib.Path(video)))

@@ -9,14 +9,20 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from rtcontrol.analysis.particles.detector import Detector
+    from rtcontrol.client import Client
     from rtcontrol.control.swarm import Swarm
     from rtcontrol.interfaces.errors import InputError, StateError
     from rtcontrol.pipeline.lockstep import Simulation
+    from rtcontrol.pipeline.recordings.reader import Recording
+    from rtcontrol.storage.videos.opening import open_video
 
-__all__ = ["Detector", "InputError", "Simulation", "StateError", "Swarm"]
+__all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "StateError", "Swarm", "open_video"]
 
 # Imported on first use, so that importing any one module of the package stays light.
 _HOMES = {
+    "Client": "client",
+    "Recording": "pipeline.recordings.reader",
+    "open_video": "storage.videos.opening",
     "Detector": "analysis.particles.detector",
     "InputError": "interfaces.errors",
     "Simulation": "pipeline.lockstep",

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from fake_daq import FakeDaq
 from hypothesis import settings
 from running_service import Service
 
@@ -15,6 +17,8 @@ from rtcontrol.interfaces.messages import Sensor
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the user's folder
 
 ROOT = Path(__file__).parents[1]
 
@@ -81,3 +85,35 @@ def start():
         for service in services:
             service.stop()
         assert [left for service in services for left in service.leftovers()] == []
+
+
+@pytest.fixture
+def daq():
+    with FakeDaq() as card:
+        yield card
+
+
+@pytest.fixture(scope="session")
+def viky():
+    """The `[camera]` table for the simulated GenTL producer that comes with the genicam package."""
+    producer = next(Path(find_spec("genicam").origin).parent.rglob("viky.cti"))
+    return {
+        "type": "genicam",
+        "producer": str(producer),
+        "serial": "1",
+        "pixel_size_um": 0.1,
+        "fps": 50,
+        "roi_px": [0, 0, 160, 120],
+    }
+
+
+@pytest.fixture(scope="session")
+def demo_camera():
+    return {
+        "type": "micromanager",
+        "adapter": "DemoCamera",
+        "device": "DCam",
+        "pixel_size_um": 0.1,
+        "exposure_ms": 20,
+        "roi_px": [16, 32, 160, 120],
+    }

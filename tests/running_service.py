@@ -10,29 +10,54 @@ from pathlib import Path
 
 import httpx
 import psutil
+import tomlkit
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, pause=0.02):
     """The first true value of the condition."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
+
+
+def write_rig(folder, **tables):
+    (folder / "rig.toml").write_text(tomlkit.dumps(tables))
+    return folder / "rig.toml"
 
 
 class Service:
     def __init__(self, arguments, environment):
         self.temporary = Path(environment["TMPDIR"])
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        command = [sys.executable, "-m", "rtcontrol", *map(str, arguments), "--port", "0"]
+        command = [
+            sys.executable,
+            "-m",
+            "rtcontrol",
+            *map(str, arguments),
+            *([] if "--port" in arguments else ["--port", "0"]),
+        ]
         self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=self._errors, text=True, env=environment, process_group=0
+            command,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+            env=environment,
+            process_group=0,
+            cwd=self.temporary,
         )
         self.output, self.errors = self.process.stdout.readline(), ""
         found = re.search(r"http://\S+", self.output)
-        self.http = httpx.Client(base_url=found[0] if found else "", timeout=20, trust_env=False)
+        self.url = found[0] if found else ""
+        self.http = httpx.Client(base_url=self.url, timeout=20, trust_env=False)
         self.children = psutil.Process(self.process.pid).children(recursive=True) if found else []
+
+    def authorise(self):
+        (token,) = self.temporary.glob(f"rtcontrol-{self.process.pid}-*/token")
+        self.token = token.read_text()
+        self.http.headers["Authorization"] = f"Bearer {self.token}"
+        return self
 
     def get(self, path):
         return self.http.get(path).raise_for_status().json()

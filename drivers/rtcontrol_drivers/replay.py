@@ -1,58 +1,102 @@
 """A recording as a camera."""
 
 import time
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, StrictInt
 
-from rtcontrol.interfaces.messages import Frame, Sensor, Stamps
-from rtcontrol.interfaces.protocols import Addresses, CameraSettings, Strict
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Addresses, Strict
 from rtcontrol.interfaces.rig_paths import RigPath
-from rtcontrol.storage.frames import Frames
-from rtcontrol.storage.video import open_video
 from rtcontrol_drivers.pacing import Pacer
 
 _USUAL_FPS = 25.0
+_FASTEST_FPS = 10_000.0
 
 
-class ReplaySettings(CameraSettings):
-    path: RigPath
-    fps: float | None = Field(None, ge=0.1, le=10_000, description="By default the file's own, or 25")
-    loop: bool = False
-    pixel_size_um: float = Field(1.0, gt=0, description="Left at 1, positions are in pixels")
+class ReplaySettings(Strict):
+    path: RigPath = Field(description="A video, a folder of images or a recording", examples=["movie.tif"])
+    fps: float | None = Field(
+        None, ge=0.1, le=_FASTEST_FPS, description="By default the file's own pace, or 25", examples=[25.0]
+    )
+    every_frame: bool = Field(False, description="Wait for the analyzer; without fps, go as fast as it can")
+    loop: bool = Field(False, description="Start again at the end")
+    pixel_size_um: float | None = Field(
+        None, gt=0, description="By default the file's own; or 1, so that positions are in pixels", examples=[0.065]
+    )
+    channel: StrictInt | str | None = Field(
+        None, description="If the file has several: a number or a name", examples=[0]
+    )
+    position: StrictInt | str | None = Field(None, examples=[0])
+    plane: StrictInt | str | None = Field(None, examples=[0])
+    dataset: StrictInt | str | None = Field(None, examples=["images"])
 
 
 class ReplayCamera:
     Settings: ClassVar[type[Strict]] = ReplaySettings
 
     def __init__(self, settings: ReplaySettings, addresses: Addresses) -> None:
-        self._video, self._loop = open_video(settings.path), settings.loop
-        self._frames = self._play()
-        self._pending = first = next(self._frames)
-        self._count, self._delivered = 0, False
-        fps = settings.fps or self._video.fps or _USUAL_FPS
-        self.sensor = Sensor(
-            "replay", first.shape[1], first.shape[0], first.dtype.name, settings.pixel_size_um, fps, 0.0
-        )
+        from rtcontrol.storage.videos.opening import open_video  # only the camera's process needs the decoders
 
-    def _play(self) -> Frames:
-        yield from self._video
-        while self._loop:
-            yield from self._video
+        self._settings = settings
+        self._video = open_video(
+            settings.path, **settings.model_dump(include={"channel", "position", "plane", "dataset"})
+        )
+        self._frames = self._video.frames()
+        first = next(self._frames)
+        self._pending: Array | None = first
+        self._next, self._shown, self._count = 0, 0, 0  # places in the file, and frames delivered
+        self._playback, self._owes_a_frame = Playback(), False
+        fps, pixel_size_um = (
+            settings.fps or self._video.fps or _USUAL_FPS,
+            settings.pixel_size_um or self._video.pixel_size_um,
+        )
+        self.sensor = Sensor("replay", first.shape[1], first.shape[0], first.dtype.name, pixel_size_um or 1.0, fps, 0.0)
 
     def start(self) -> None:
         self._pacer = Pacer(self.sensor.fps)
 
+    def play(self, playback: Playback) -> None:
+        if playback.seeks != self._playback.seeks:
+            self._go_to(playback.frame)
+            self._owes_a_frame = True  # so that a paused replay shows where it now is
+            self.start()
+        self._playback = playback
+
+    def progress(self) -> dict[str, Any]:
+        return {"frame": self._shown, "frames": self._video.count}
+
     def read(self, timeout_s: float) -> Frame | None:
-        if self._delivered:  # decode before waiting, so that decoding is not counted as latency
-            try:
-                self._pending, self._delivered = next(self._frames), False
-            except StopIteration:
-                raise EOFError from None
-        if not self._pacer.wait(timeout_s):
+        if self._playback.paused and not self._owes_a_frame:
+            time.sleep(timeout_s)
             return None
-        self._count, self._delivered = self._count + 1, True
-        return Frame(self._pending, Stamps(self._count - 1, time.perf_counter_ns()))
+        if self._pending is None:  # decode before waiting, so that decoding is not counted as latency
+            self._pending = next(self._frames, None)
+        if self._pending is None:
+            if not self._settings.loop:
+                raise EOFError
+            self._go_to(0)
+            return None
+        if not self._pacer.wait(timeout_s, self._pause_after_s()):
+            return None
+        frame = Frame(self._pending, Stamps(self._count, time.perf_counter_ns()))
+        self._pending, self._owes_a_frame = None, False
+        self._shown, self._next, self._count = self._next, self._next + 1, self._count + 1
+        return frame
 
     def close(self) -> None:
         self._frames.close()
+
+    def _go_to(self, place: int) -> None:
+        self._frames.close()
+        self._frames, self._pending, self._next = self._video.frames(place), None, place
+
+    def _pause_after_s(self) -> float | None:
+        """None is the steady rate."""
+        times_s = self._video.times_s
+        if self._settings.fps is None and self._settings.every_frame:
+            return 1 / _FASTEST_FPS
+        if self._settings.fps is None and times_s is not None and self._next + 1 < len(times_s):
+            return float(times_s[self._next + 1] - times_s[self._next])
+        return None

@@ -1,41 +1,68 @@
-"""Who may use the API: no web page in a browser, and on a rig with a real laser only the holder of the token."""
+"""Who may use the API: no other web page in a browser, and where a token is needed only its holder."""
 
 import re
 import secrets
+import socket
+from collections.abc import Sequence
+from ipaddress import ip_address
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 LARGEST_BODY_BYTES = 1 << 18
-_WITHOUT_TOKEN = ("/laser/disarm", "/", "/docs", "/openapi.json")
-_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+_OPEN = re.compile(r"/|/docs|/openapi\.json|/dashboard/[\w/-]+\.\w+")  # the same for every rig, and no secret
+_HOST = re.compile(r"\[([\da-f:.]+)\](?::\d+)?|([\w.-]+)(?::\d+)?")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_POLICY_VIOLATION = 1008
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    """`names` are further names of this machine. One that is `exposed` may be reached by address, too."""
+
+    def __init__(self, app: ASGIApp, token: str | None, exposed: bool = False, names: Sequence[str] = ()) -> None:
+        self._app, self._token, self._exposed = app, token, exposed
+        own = [socket.gethostname(), f"{socket.gethostname()}.local"] if exposed else []
+        self._names = [name.lower() for name in (*_LOOPBACK, *names, *own)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
-        if scope["type"] == "http":
-            refusal = _refusal(Headers(scope=scope), None if scope["path"] in _WITHOUT_TOKEN else self._token)
+        refusal = self._refusal(scope, Headers(scope=scope))
+        if refusal is None:
             # Every body here is JSON, whatever `curl -d` calls it. The Origin check is what stops web forms.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
-        await (JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app)(scope, receive, send)
+            await self._app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+        else:
+            await JSONResponse({"detail": refusal[1]}, refusal[0])(scope, receive, send)
 
+    def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
+        host = headers.get("host", "").lower()
+        # A page whose own name has been pointed at this machine still sends that name.
+        if not self._is_ours(host):
+            return 403, "The Host header must be localhost, 127.0.0.1, or one of the rig file's api.names."
+        if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
+            return 403, "Requests from other web pages are refused."
+        if not self._is_allowed(scope, headers):
+            return 401, "This rig needs `Authorization: Bearer` and the token from the file that it named at its start."
+        if "transfer-encoding" in headers:
+            return 411, "A request with a body needs a Content-Length."
+        if int(headers.get("content-length", 0)) > LARGEST_BODY_BYTES:
+            return 413, f"The body is larger than the limit of {LARGEST_BODY_BYTES} bytes."
+        return None
 
-def _refusal(headers: Headers, token: str | None) -> tuple[int, str] | None:
-    host = headers.get("host", "")
-    # A page whose own name has been pointed at this machine still sends that name.
-    if not _LOOPBACK.fullmatch(host):
-        return 403, "The Host header must be localhost or 127.0.0.1."
-    if headers.get("origin", f"http://{host}") != f"http://{host}":
-        return 403, "Requests from other web pages are refused."
-    if token and not secrets.compare_digest(headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
-        return 401, "This rig has a real deflector, so send `Authorization: Bearer` and the token from its token file."
-    if "transfer-encoding" in headers:
-        return 411, "A request with a body needs a Content-Length."
-    if int(headers.get("content-length", 0)) > LARGEST_BODY_BYTES:
-        return 413, f"The body is larger than the limit of {LARGEST_BODY_BYTES} bytes."
-    return None
+    def _is_ours(self, host: str) -> bool:
+        name = (found[1] or found[2]) if (found := _HOST.fullmatch(host)) else ""
+        try:
+            return name in self._names or ip_address(name).is_loopback or self._exposed
+        except ValueError:
+            return False
+
+    def _is_allowed(self, scope: Scope, headers: Headers) -> bool:
+        if self._token is None or _OPEN.fullmatch(scope["path"]):
+            return True
+        if scope["path"] == "/laser/disarm" and scope["client"] and ip_address(scope["client"][0]).is_loopback:
+            return True
+        # A browser cannot set a WebSocket's headers, so it offers the token as a subprotocol.
+        offered = [headers.get("authorization", ""), *(f"Bearer {each}" for each in scope.get("subprotocols", ()))]
+        return any(secrets.compare_digest(each.encode(), f"Bearer {self._token}".encode()) for each in offered)

@@ -1,6 +1,6 @@
 """The shapes of the API's answers, for its OpenAPI description."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -18,10 +18,15 @@ class Laser(BaseModel):
     fault: str | None = Field(description="What latched the fault", examples=[None])
 
 
+class Armed(Laser):
+    lease: str | None = Field(None, description="For `POST /laser/renew`, if `lease_s` was given")
+
+
 class Frames(BaseModel):
     acquired: int = Field(examples=[2004])
     processed: int = Field(description="Whose result reached the controller", examples=[2000])
     skipped: int = Field(description="Passed over for a newer one", examples=[1])
+    lost: int = Field(description="Taken by the camera, but never delivered whole", examples=[0])
 
 
 class Latency(BaseModel):
@@ -50,11 +55,34 @@ class Progress(BaseModel):
     targets: list[Target]
 
 
+class Recording(BaseModel):
+    state: Literal["idle", "starting", "recording", "finishing", "finished", "failed"]
+    id: int = Field(0, description="Counts this service's recordings")
+    folder: str | None = None
+    seconds: float = 0
+    frames: int = Field(0, description="That the camera took meanwhile")
+    stored: int = Field(0, description="Whose pixels are on the disk")
+    missing: int = Field(0, description="Whose pixels should be, and are not")
+    gigabytes: float = 0
+    seconds_left: float | None = Field(None, description="Until a limit, or the disk's reserve")
+    trouble: str | None = None
+    ended_because: str | None = None
+
+
+class Replay(BaseModel):
+    paused: bool
+    frame: int = Field(description="The file's frame that was shown last")
+    frames: int | None
+
+
 class Status(Laser):
+    lease_left_s: float | None = Field(
+        description="Until a client's lease disarms, unless it is renewed", examples=[None]
+    )
     alignment_left_s: float | None = Field(examples=[None])
     fps: float = Field(description="The camera's measured rate", examples=[200.0])
     frames: Frames
-    latency_ms: Latency = Field(description="From the end of the exposure to the deflector's write")
+    latency_ms: Latency = Field(description="From the end of the exposure to the deflector's output")
     latency_by_stage_ms: dict[str, Latency]
     provider: str | None = Field(description="Where the network really runs", examples=["CPUExecutionProvider"])
     field_um: tuple[float, float] = Field(examples=[(27.29, 27.29)])
@@ -67,6 +95,11 @@ class Status(Laser):
     pattern: Progress | None
     rule: str | None = Field(examples=[None])
     policy: dict[str, Any] | None
+    recording: Recording
+    replay: Replay | None
+    deflector: str = Field(examples=["simulated"])
+    limits: dict[str, tuple[float, float]] = Field(description="The range of each setting that the rig limits")
+    keep_out: list[dict[str, Any]]
 
 
 class Particle(BaseModel):
@@ -77,6 +110,8 @@ class Particle(BaseModel):
     radius_um: float = Field(examples=[1.09])
     angle_rad: float | None = Field(description="From +x towards +y; null for round classes", examples=[None])
     confidence: float = Field(examples=[0.999])
+    error_um: float = Field(description="The standard error of x and of y", examples=[0.003])
+    age: int = Field(description="Frames in which the track has been seen", examples=[1200])
 
 
 class Particles(BaseModel):

@@ -6,12 +6,11 @@ import socket
 from collections.abc import Generator
 
 import uvicorn
-import zmq
 
 from rtcontrol.api.app import create_app
-from rtcontrol.interfaces.messages import Result
+from rtcontrol.api.service import Service
 from rtcontrol.pipeline.live.stage import Stage
-from rtcontrol.transport.links import Receiver
+from rtcontrol.pipeline.rig import ApiSettings
 
 
 class _Server(uvicorn.Server):
@@ -27,18 +26,21 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or not self.stage.running
 
 
-def work(stage: Stage, listener: socket.socket, simulated: bool, needs_token: bool) -> None:
-    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=True)
-    newest: Result | None = None
-
-    def newest_result() -> Result | None:
-        nonlocal newest
-        newest = results.receive() or newest
-        return newest
-
-    token = stage.instance.token_file.read_text() if needs_token else None
-    app = create_app(stage.addresses, simulated, token, newest_result)
-    config = uvicorn.Config(app, log_level="error", lifespan="off", timeout_graceful_shutdown=1)
+def work(stage: Stage, listener: socket.socket, settings: ApiSettings, simulated: bool, needs_token: bool) -> None:
+    layout = stage.wait_for(lambda orders: orders.layout).layout
+    assert layout is not None
+    app = create_app(
+        Service(stage.instance, layout, simulated), settings, stage.instance.token if needs_token else None
+    )
+    config = uvicorn.Config(
+        app,
+        log_level="error",
+        lifespan="off",
+        timeout_graceful_shutdown=1,
+        proxy_headers=False,
+        ws_max_size=1024,  # a viewer has nothing to say
+        ws_per_message_deflate=False,
+    )
     config.load()
     server = _Server(config)
     server.stage = stage
@@ -46,5 +48,5 @@ def work(stage: Stage, listener: socket.socket, simulated: bool, needs_token: bo
     stage.wait_for(lambda orders: orders.serve, ready=stage.report)
     stage.orders.close()
     if hasattr(os, "nice"):
-        os.nice(5)  # clients must not take the CPU from the loop
+        os.nice(10)  # clients must not take the CPU from the loop
     server.run([listener])

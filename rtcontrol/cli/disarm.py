@@ -14,7 +14,7 @@ def disarm() -> None:
     if not instances:
         raise StateError("No rtcontrol service of this user is running.")
     with ThreadPoolExecutor(len(instances)) as pool:  # at once, so that a frozen one delays no other
-        answers = {each.folder.name: pool.submit(request, each.addresses, "disarm") for each in instances}
+        answers = {each.folder.name: pool.submit(request, each, "disarm") for each in instances}
     silent = [name for name, answer in answers.items() if answer.exception()]
     for name in answers.keys() - silent:
         print(f"{name}: {answers[name].result()['laser']}")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rtcontrol.cli import calibrate, disarm, models, service, track
+from rtcontrol.cli import calibrate, disarm, models, pattern, recordings, service, setup, track
 from rtcontrol.interfaces.errors import InputError, StateError
 
 app = typer.Typer(
@@ -15,7 +15,13 @@ for command in (
     service.run,
     service.replay,
     disarm.disarm,
+    pattern.pattern,
     track.track,
+    recordings.report,
+    recordings.export,
+    recordings.compare,
+    setup.init,
+    setup.doctor,
     calibrate.calibrate,
     models.train,
     models.evaluate,

@@ -15,7 +15,13 @@ class Provider(StrEnum):
     cuda = "cuda"
 
 
-VideoArgument = Annotated[Path, typer.Argument(help="A video file, a TIFF stack, an image or a folder of images.")]
+VIDEO_HELP = "A film, a TIFF, HDF5, Zarr, ND2, NumPy or TDMS file, a folder of images, or a recording."
+_WHICH = "Which {}, by number from 0 or by name, if the file has several."
+VideoArgument = Annotated[Path, typer.Argument(help=VIDEO_HELP)]
+Channel = Annotated[str | None, typer.Option(help=_WHICH.format("channel"))]
+Position = Annotated[str | None, typer.Option(help=_WHICH.format("stage position"))]
+Plane = Annotated[str | None, typer.Option(help=_WHICH.format("focal plane"))]
+Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))]
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
 Model = Annotated[str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")]
 ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]

@@ -1,22 +1,18 @@
 """The commands that run the live service."""
 
-import errno
-import socket
-import sys
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
 from rtcontrol.cli.options import Provider, given
-from rtcontrol.interfaces.errors import InputError
-
-if TYPE_CHECKING:
-    from rtcontrol.pipeline.rig import Rig
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free one.")]
-_EXAMPLE = '{"shape": "grid", "count": 9, "spacing_um": 5}'
+Record = Annotated[Path | None, typer.Option(metavar="DIR", help="Record from the first frame, into this new folder.")]
+Every = Annotated[int | None, typer.Option(min=0, help="Record the pixels of every Nth frame only, or with 0 of none.")]
+PatternFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Start with this CSV or JSON pattern.")]
 
 
 class Demo(StrEnum):
@@ -28,113 +24,83 @@ def demo(
     port: Port = 8000,
     fps: Annotated[float | None, typer.Option(help="Frames a second; by default 200.")] = None,
     seconds: options.Seconds = None,
+    record: Record = None,
+    record_every: Every = None,
+    pattern: PatternFile = None,
     seed: Annotated[int | None, typer.Option(help="For the same start each time.")] = None,
     model: options.Model = "particles",
     provider: options.ProviderOption = Provider.auto,
 ) -> None:
-    """Run a simulated rig. It arms once, after warm-up."""
-    from rtcontrol.pipeline.rig import make_rig
+    """Run a simulated rig with its dashboard. It arms once, after warm-up."""
+    from rtcontrol.cli.serving import listen, serve
 
-    with _listen(port) as listener:
-        analyzer = {"type": kind.value, "model": model, "provider": provider.value}
-        _serve(
-            make_rig({"camera": given(type="simulated", fps=fps, seed=seed), "analyzer": analyzer}),
-            listener,
-            seconds,
-            arm=True,
+    with listen("127.0.0.1", port) as listener:
+        from rtcontrol.pipeline.rig import make_rig
+
+        camera, analyzer = (
+            given(type="simulated", fps=fps, seed=seed),
+            {"type": kind.value, "model": model, "provider": provider.value},
         )
+        rig = make_rig({"camera": camera, "analyzer": analyzer, "recording": given(every=record_every)})
+        serve(rig, listener, seconds, record, pattern, arm=True)
 
 
 def run(
     rig: options.RigArgument,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="In place of the rig file's.")] = None,
     seconds: options.Seconds = None,
+    record: Record = None,
+    record_every: Every = None,
+    pattern: PatternFile = None,
 ) -> None:
     """Run the service on the rig that a file describes. The laser starts disarmed."""
+    from rtcontrol.cli.serving import listen, serve
     from rtcontrol.pipeline.rig import read_rig
 
-    parts = read_rig(rig)
-    with _listen(parts.port if port is None else port) as listener:
-        _serve(parts, listener, seconds)
+    parts = read_rig(rig, {"recording": given(every=record_every), "api": given(port=port)})
+    with listen(str(parts.api.host), parts.api.port) as listener:
+        serve(parts, listener, seconds, record, pattern)
 
 
 def replay(
     video: options.VideoArgument,
     port: Port = 8000,
-    fps: Annotated[float | None, typer.Option(help="By default the file's own rate, or 25.")] = None,
+    fps: Annotated[float | None, typer.Option(help="By default the file's own pace, or 25.")] = None,
+    every_frame: Annotated[
+        bool, typer.Option("--every-frame", help="Drop no frame; without --fps, go as fast as the analyzer can.")
+    ] = False,
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, rather than stop.")] = False,
-    pixel_size_um: Annotated[float, typer.Option(help="Left at 1, positions are in pixels.")] = 1.0,
+    pixel_size_um: Annotated[float | None, typer.Option(help="By default the file's own, or else 1.")] = None,
     seconds: options.Seconds = None,
+    record: Record = None,
+    record_every: Every = None,
     model: options.Model = "particles",
     invert: options.Invert = False,
     scale: options.Scale = None,
     threshold: options.Threshold = None,
     provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
 ) -> None:
-    """Run the service with a recording as its camera, and no laser."""
+    """Run the service with a video or a recording as its camera, and no laser."""
+    from rtcontrol.cli.serving import listen, serve
     from rtcontrol.pipeline.rig import make_rig
-    from rtcontrol.storage.video import open_video
+    from rtcontrol.storage.videos.opening import open_video
 
-    open_video(video)
-    camera = given(type="replay", path=video, fps=fps, loop=loop, pixel_size_um=pixel_size_um)
-    analyzer = given(model=model, invert=invert, scale=scale, provider=provider.value)
-    with _listen(port) as listener:
-        _serve(
-            make_rig({"camera": camera, "analyzer": analyzer, "settings": given(threshold=threshold)}),
-            listener,
-            seconds,
-        )
-
-
-def _listen(port: int) -> socket.socket:
-    """Bound before anything starts, and held here, so that a restarted API finds it free."""
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        cause = "is already in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
-        raise InputError(f"Port {port} {cause}. Choose another with --port.") from None
-    # Connections inherit this. Without it, each answer's body waits 40 ms for its header to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _serve(rig: "Rig", listener: socket.socket, seconds: float | None, arm: bool = False) -> None:
-    from rtcontrol.pipeline.live.supervisor import Supervisor
-    from rtcontrol.pipeline.outfit import calibration_for
-
-    print("Starting. The first start after installing compiles for up to half a minute.", file=sys.stderr, flush=True)
-    supervisor = Supervisor(
-        rig, calibration_for(rig), ("rtcontrol.api.server:work", listener, rig.is_simulated, rig.has_real_deflector)
+    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
+    open_video(video, **choice)
+    camera = (
+        given(type="replay", path=video, fps=fps, every_frame=every_frame, loop=loop, pixel_size_um=pixel_size_um)
+        | choice
     )
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-    def on_ready() -> None:
-        if arm:
-            supervisor.console.arm()
-        status = supervisor.status()
-        print(f"Running at {url} on {status['provider']}, with the laser {status['laser']}. Ctrl-C stops.")
-        if rig.has_real_deflector:
-            print(f"Requests need the token in {supervisor.instance.token_file}")
-        if arm:
-            print(f"Try:  curl -X PUT {url}/pattern -d '{_EXAMPLE}'")
-        sys.stdout.flush()
-
-    status = supervisor.run(on_ready, lambda cause: print(f"Trouble: {cause}", file=sys.stderr, flush=True), seconds)
-    if status is not None:
-        print(_summary(status))
-        if status["fault"]:
-            raise InputError(f"The run ended in fault: {status['fault']}")
-
-
-def _summary(status: dict[str, Any]) -> str:
-    counts = "{acquired} acquired, {processed} processed, {skipped} skipped".format(**status["frames"])
-    lines = [f"Frames:   {counts}, at {status['fps']:.1f} fps"]
-    if status["latency_ms"]["p50"] is not None:
-        lines.append(
-            "Latency:  {p50:.2f} ms median, {p99:.2f} ms p99, exposure to laser".format(**status["latency_ms"])
-        )
-    lines.append(f"Provider: {status['provider']}")
-    if (pattern := status["pattern"]) and pattern["rms_error_um"] is not None:
-        state = "settled" if pattern["settled"] else "not settled"
-        lines.append(f"Pattern:  {state}, {1000 * pattern['rms_error_um']:.0f} nm RMS in the last frame")
-    return "\n".join(lines)
+    analyzer = given(model=model, invert=invert, scale=scale, provider=provider.value)
+    tables = {
+        "camera": camera,
+        "analyzer": analyzer,
+        "settings": given(threshold=threshold),
+        "recording": given(every=record_every),
+    }
+    with listen("127.0.0.1", port) as listener:
+        serve(make_rig(tables), listener, seconds, record)

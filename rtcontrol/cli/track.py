@@ -1,51 +1,63 @@
-"""The command that tracks the particles in a video."""
+"""The command that tracks the particles in videos."""
 
-import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
+from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
 from rtcontrol.cli.options import Provider, given, progress_bar
-
-_MOST_WORKERS = 8  # beyond that, reading and linking set the pace
 
 
 def track(
-    video: options.VideoArgument,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=options.VIDEO_HELP)],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")
+    ],
     model: options.Model = "particles",
     invert: options.Invert = False,
-    overlay: Annotated[Path | None, typer.Option(help="Also write an MP4 that shows what was found.")] = None,
+    overlay: Annotated[
+        Path | None, typer.Option(help="Also write an MP4 that shows what was found; or a folder.")
+    ] = None,
     scale: options.Scale = None,
     threshold: options.Threshold = None,
     max_step_px: Annotated[float | None, typer.Option(help="Furthest move in a frame; by default learnt.")] = None,
     memory: Annotated[int, typer.Option(min=0, help="Frames for which a track may go missing.")] = 3,
     provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Detect and link the particles in every frame of a video."""
-    import cv2
-
+    """Detect and link the particles in every frame of each video."""
     from rtcontrol.analysis.particles.analyzer import ParticleSettings
-    from rtcontrol.analysis.particles.linking import Linker
     from rtcontrol.control.settings import Settings
+    from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
-    from rtcontrol.pipeline.offline import track_to_files
-    from rtcontrol.storage.video import open_video
+    from rtcontrol.pipeline.batch import Job, cores
+    from rtcontrol.pipeline.offline import Tracking
 
-    source = open_video(video)
     settings = validated(
         ParticleSettings,
         given(model=model, invert=invert, scale=scale, max_step_px=max_step_px, provider=provider.value),
     )
-    detector = settings.detector(validated(Settings, given(threshold=threshold)).threshold)
-    linker = Linker(len(detector.classes), max_step_px, memory)
-    cv2.setNumThreads(1)  # the cores are used by whole frames instead
-    with progress_bar(video.name, source.count) as update:
-        workers = min(os.cpu_count() or 1, _MOST_WORKERS)
-        totals = track_to_files(source, detector, linker, output, overlay, workers, lambda: update(advance=1))
-    print(f"Saved {output}: {totals.detections} detections in {totals.tracks} tracks over {totals.frames} frames.")
-    print(f"Provider: {detector.model.provider}")
-    if not totals.detections and not invert:
-        print("If the particles are darker than their background, add --invert.")
+    model_path(settings.model)
+    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
+    tracking = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice)
+    tables = outputs_for(videos, output, ".csv")
+    films = outputs_for(videos, overlay, ".mp4") if overlay else [None] * len(videos)
+    if len(videos) == 1 and scheduler is None:
+        with progress_bar(videos[0].name, None) as update:
+            said = tracking.run(videos[0], tables[0], films[0], cores(), update)
+        print(said)
+        return
+    run_jobs(
+        [
+            Job(video, partial(tracking.run, video.absolute(), table.absolute(), film and film.absolute()))
+            for video, table, film in zip(videos, tables, films, strict=True)
+        ],
+        scheduler,
+    )

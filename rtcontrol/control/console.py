@@ -1,5 +1,6 @@
 """Where a user's requests are checked and kept. A refused request changes nothing."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,13 +11,23 @@ from msgspec.structs import replace
 from rtcontrol.control import shapes
 from rtcontrol.control.calibration import BeamMap, Calibration
 from rtcontrol.control.intent import Alignment, Intent
-from rtcontrol.control.laser import Laser
+from rtcontrol.control.laser import Laser, Lease
 from rtcontrol.control.pattern import Pattern
-from rtcontrol.control.requests import AlignmentRequest, Choice, PatternRequest, RuleRequest, VelocityRequest, as_given
+from rtcontrol.control.requests import (
+    AlignmentRequest,
+    ArmRequest,
+    Choice,
+    PatternRequest,
+    RenewRequest,
+    ReplayRequest,
+    RuleRequest,
+    VelocityRequest,
+    as_given,
+)
 from rtcontrol.control.rulebook import Rule
 from rtcontrol.control.settings import LaserSettings, Settings
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.interfaces.messages import Goal, LiveSettings, Sensor
+from rtcontrol.interfaces.messages import CAMERA_CONTROLS, Control, Goal, LiveSettings, Playback, Scanning, Sensor
 from rtcontrol.interfaces.validation import validated
 
 Body = dict[str, Any]
@@ -35,33 +46,81 @@ class Console:
     ) -> None:
         self.laser, self.goal, self.live, self.rules = Laser(), Goal(), live, rules
         self.alignment: Alignment | None = None
+        self.lease: Lease | None = None
+        self.playback = Playback()
         self._limits, self._calibration, self._dry = limits, calibration, dry
-        # Known once the camera and the analyzer have started.
+        # Known once the stages have started.
         self.sensor: Sensor | None = None
         self.classes: Sequence[str] = ()
+        self.controls: Mapping[str, Control] = {}
+        self.scanning = Scanning()
+
+    def meet_camera(self, sensor: Sensor, controls: Mapping[str, Control]) -> None:
+        """From here on its exposure and gain are kept, so that a camera that comes back gets them again."""
+        self.sensor, self.controls = sensor, controls
+        self.live = self._for_camera(self.live, {name: control.value for name, control in controls.items()})
 
     def intent(self, now_s: float) -> Intent:
-        if self.alignment is not None and (now_s >= self.alignment.until_s or self.laser.state != "armed"):
-            self.disarm()
+        self._expire(now_s)
         return Intent(self.laser.state, self.goal, self.live, self.alignment)
 
     @property
     def has_targets(self) -> bool:
         return any((self.goal.pattern or {}).get(key) for key in ("targets_um", "shape", "waypoints_um"))
 
-    def arm(self) -> None:
+    def arm(self, body: Body | None = None, now_s: float = 0.0) -> str | None:
+        """Returns the lease's name, if one was asked for. Arming again without one leaves a lease in force."""
+        seconds = validated(ArmRequest, body or {}).lease_s
+        self._expire(now_s)
+        if seconds and self.lease:
+            raise StateError("Another client holds the laser under a lease. Disarm first.")
         if self.alignment is not None:
             raise StateError("The beam is in alignment mode. Disarm first.")
-        if self._calibration is None and not self._dry:
+        if self._calibration is None and not self._dry and self.scanning.deflects:
             raise StateError("The deflector has no calibration. Run `rtcontrol calibrate`.")
         self.laser.arm()
+        if seconds:
+            self.lease = Lease(secrets.token_hex(8), seconds, now_s + seconds)
+        return self.lease.name if seconds and self.lease else None
+
+    def renew(self, body: Body, now_s: float) -> None:
+        """Never arms, so a client cannot undo somebody's disarm."""
+        name = validated(RenewRequest, body).lease
+        self._expire(now_s)
+        if self.lease is None or self.lease.name != name:
+            cause = f"is in fault: {self.laser.fault}" if self.laser.fault else "was disarmed, or the lease ran out"
+            raise StateError(f"The lease has ended. The laser {cause}.")
+        self.lease = self.lease._replace(until_s=now_s + self.lease.seconds)
 
     def disarm(self) -> None:
         self.laser.disarm()
-        self.alignment = None
+        self.alignment = self.lease = None
+
+    def _expire(self, now_s: float) -> None:
+        timed = self.alignment or self.lease
+        if timed is not None and (now_s >= timed.until_s or self.laser.state != "armed"):
+            self.disarm()
+
+    def play(self, body: Body, progress: Body | None) -> None:
+        """`progress` is what the camera says of its replay."""
+        request, playback = validated(ReplayRequest, body), self.playback
+        if progress is None:
+            raise StateError("This rig's camera is not a replay.")
+        if request.frame is not None:
+            if progress["frames"] is None:
+                raise StateError("This file does not say how long it is, so it cannot be sought in.")
+            if request.frame >= progress["frames"]:
+                raise InputError(f"frame: the last one is {progress['frames'] - 1}")
+            playback = replace(playback, frame=request.frame, seeks=playback.seeks + 1)
+        self.playback = playback if request.paused is None else replace(playback, paused=request.paused)
 
     def align(self, body: Body, now_s: float) -> None:
         request, limits = validated(AlignmentRequest, body), self._limits
+        if limits.keep_out:
+            raise StateError(
+                "An uncalibrated beam cannot avoid laser.keep_out. To align or calibrate, take out what those regions "
+                "protect, and remove them from the rig file meanwhile."
+            )
         cap_mw = limits.alignment_cap_mw
         power_mw = cap_mw if request.power_mw is None else request.power_mw
         if power_mw > cap_mw:
@@ -88,7 +147,7 @@ class Console:
         self._check_class(request)
         beam = self._calibration and BeamMap(self._calibration, self.sensor)
         reaches = partial(beam.reaches, limit_v=self._limits.max_deflection_v) if beam else None
-        power_mw = Pattern(request, self.sensor, reaches).spots.power_mw
+        power_mw = Pattern(request, self.sensor, reaches, self._limits.keep_out).spots.power_mw
         if power_mw.max(initial=0) > self.live.particle_power_mw or power_mw.sum() > self.live.power_mw * (1 + 1e-9):
             raise InputError(
                 f"spot_power_mw: the settings allow {self.live.particle_power_mw:g} mW for a spot "
@@ -113,7 +172,25 @@ class Console:
         self.goal = replace(self.goal, velocities=as_given(validated(VelocityRequest, body)), velocities_since_s=now_s)
 
     def change_settings(self, body: Body) -> None:
-        self.live = validated(Settings, body).applied(self._limits, self.live)
+        live = validated(Settings, body).applied(self._limits, self.live)
+        self.scanning.check(live.dwell_us / 1e6)
+        self.live = self._for_camera(live, {name: getattr(self.live, name) for name in self.controls})
+
+    def _for_camera(self, live: LiveSettings, present: Mapping[str, float]) -> LiveSettings:
+        """With the camera's controls checked, and their present values in place of None."""
+        for name in CAMERA_CONTROLS:
+            value, control = getattr(live, name), self.controls.get(name)
+            if value is None:
+                live = replace(live, **{name: present.get(name)})
+            elif control is None:
+                raise InputError(
+                    f"{name}: this camera has no such control. It has: {', '.join(self.controls) or 'none'}"
+                )
+            elif not control.low <= value <= control.high and value != present[name]:
+                raise InputError(
+                    f"{name}: {value:g} is outside the camera's range of {control.low:g} to {control.high:g}"
+                )
+        return live
 
     def _require_rules(self) -> Mapping[str, Rule]:
         if self.rules is None:

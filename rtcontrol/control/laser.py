@@ -1,10 +1,18 @@
 """The laser's three states, and the only ways between them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rtcontrol.interfaces.errors import StateError
 
 LaserState = Literal["disarmed", "armed", "fault"]
+
+
+class Lease(NamedTuple):
+    """A client's hold on the armed laser, which disarms unless that client keeps renewing it."""
+
+    name: str
+    seconds: float
+    until_s: float
 
 
 class Laser:

@@ -36,6 +36,8 @@ class Estimate(NamedTuple):
 
 
 class Motion:
+    remembers = ("_typical", "_time_s")
+
     def __init__(self, roster: Roster, sensor: Sensor, speed_um_s_per_mw: float) -> None:
         self._roster, self._field_um = roster, sensor.field_um
         self._expected = self._typical = speed_um_s_per_mw

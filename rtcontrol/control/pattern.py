@@ -1,11 +1,12 @@
 """A pattern's targets at any moment."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rtcontrol.control import shapes
+from rtcontrol.control.regions import Region
 from rtcontrol.control.requests import PatternRequest
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -15,10 +16,17 @@ _COUNTED_SHAPES = {"grid": shapes.grid, "hexagon": shapes.hexagon, "circle": sha
 
 
 class Pattern:
-    """Raises `InputError` if a target or a spot would ever lie outside the field, or where `reaches` is false."""
+    """Raises `InputError` if a target or a spot would ever lie outside the field or where `reaches` is false.
+
+    Neither may start in a region of `keep_out`.
+    """
 
     def __init__(
-        self, request: PatternRequest, sensor: Sensor, reaches: Callable[[Array], Array] | None = None
+        self,
+        request: PatternRequest,
+        sensor: Sensor,
+        reaches: Callable[[Array], Array] | None = None,
+        keep_out: Sequence[Region] = (),
     ) -> None:
         self.request, self._sensor, self._reaches = request, sensor, reaches
         self.spots = Spots.at(request.spots_um or [], request.spot_power_mw or 0.0)
@@ -26,6 +34,10 @@ class Pattern:
         centre, offsets = self._layout()
         self._offsets = _turned(offsets, request.angle_deg)
         self._require_inside(centre + self._offsets, "targets_um[{}]" if request.targets_um else "target {}")
+        places = np.concatenate([self.spots.positions_um, centre + self._offsets])
+        for number, region in enumerate(keep_out):
+            for x, y in places[region.contains(places)]:
+                raise InputError(f"({x:.4g}, {y:.4g}) µm lies in the rig file's laser.keep_out[{number}]")
         # The box around the centre that the targets sweep, which must fit wherever the centre goes.
         box = np.array([self._offsets.min(axis=0, initial=np.inf), self._offsets.max(axis=0, initial=-np.inf)])
         if request.rotation_deg_s:

@@ -124,6 +124,19 @@ class AlignmentRequest(Strict):
     seconds: StrictFloat = Field(30, gt=0, le=300, description="The laser then disarms by itself")
 
 
+class ArmRequest(Strict):
+    lease_s: StrictFloat | None = Field(None, ge=0.1, le=600, description="Disarm unless it is renewed this often")
+
+
+class RenewRequest(Strict):
+    lease: str = Field(max_length=100, description="As `POST /laser/arm` gave it")
+
+
+class ReplayRequest(Strict):
+    paused: StrictBool | None = None
+    frame: StrictInt | None = Field(None, ge=0, lt=2**62, description="Go there, counting the file's frames from 0")
+
+
 def as_given(request: Strict) -> dict[str, Any]:
     """The fields that the user gave, as plain values."""
     return request.model_dump(mode="json", by_alias=True, exclude_unset=True)

@@ -11,6 +11,8 @@ from rtcontrol.interfaces.arrays import Array
 class Roster:
     """The first `present` rows belong to the particles of this frame. The rest were lost only a moment ago."""
 
+    remembers = ("ids", "present", "_seen_s", "_arrays")
+
     def __init__(self, patience_s: float) -> None:
         self.ids: Array = np.zeros(0, np.int64)
         self.present = 0

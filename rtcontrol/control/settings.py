@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from rtcontrol.control.regions import Region
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import LiveSettings
 from rtcontrol.interfaces.protocols import Strict
@@ -15,14 +16,22 @@ Amount = Annotated[float, Field(ge=0)]
 
 class LaserSettings(Strict):
     power_table: list[tuple[Amount, Amount]] | None = Field(
-        None, min_length=2, description="Rows of amplitude volts and mW at the sample, with the beam undeflected"
+        None,
+        min_length=2,
+        description="Rows of amplitude volts and mW at the sample, with the beam undeflected",
+        examples=[[[0, 0], [0.5, 0.4], [1, 1.2]]],
     )
-    max_power_mw: float = Field(1.0, gt=0)
-    max_particle_power_mw: float = Field(0.5, gt=0)
+    max_power_mw: float = Field(1.0, gt=0, description="The most that settings.power_mw may be")
+    max_particle_power_mw: float = Field(0.5, gt=0, description="The most that settings.particle_power_mw may be")
     alignment_power_mw: float = Field(0.1, gt=0, description="The most that the uncalibrated beam may carry")
-    max_deflection_v: float = Field(1.0, gt=0, le=10)
+    max_deflection_v: float = Field(1.0, gt=0, le=10, description="For x and y, from the undeflected beam")
+    keep_out: list[Region] = Field(
+        [], max_length=100, description="Where no spot may lie", examples=[[{"center_um": [5, 5], "radius_um": 2}]]
+    )
     policy_budget_ms: float = Field(25.0, gt=0, description="A policy step that takes longer blanks the beam")
-    calibration: RigPath | None = None
+    calibration: RigPath | None = Field(
+        None, description="What `rtcontrol calibrate` writes", examples=["calibration.json"]
+    )
     objective: str = Field("", description="Stored with a calibration, which then holds only for it")
 
     @property
@@ -56,6 +65,8 @@ class Settings(Strict):
     )
     dwell_us: float = Field(10.0, ge=1, le=100, description="How long the beam stays before it jumps")
     threshold: float | None = Field(None, ge=0.05, le=0.99, description="Least confidence; null means the model's own")
+    exposure_ms: float | None = Field(None, gt=0, description="Null where the camera has no such control")
+    gain: float | None = Field(None, description="In the camera's own unit; null where it has no such control")
 
     def applied(self, limits: LaserSettings, before: LiveSettings | None = None) -> LiveSettings:
         """The fields that were given, over `before`; or over the defaults, brought within the limits."""

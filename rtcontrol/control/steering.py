@@ -51,6 +51,7 @@ class _Moves(NamedTuple):
 
 class Steering:
     Settings: ClassVar[type[Strict]] = SteeringSettings
+    remembers = ("_roster", "_motion", "_frame_s", "_last_s", "_assigned_s", "_swarm")
 
     def __init__(self, settings: SteeringSettings, sensor: Sensor) -> None:
         self._settings, self._sensor = settings, sensor
@@ -92,7 +93,7 @@ class Steering:
 
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
         particles = confirmed_particles(result)
-        exposed_s = result.stamps.exposed_ns / 1e9 - self._sensor.exposure_s / 2
+        exposed_s = result.stamps.exposed_ns / 1e9 - (live.exposure_ms or 1000 * self._sensor.exposure_s) / 2000
         if self._roster.update(particles["id"], exposed_s):
             self._assigned_s = -math.inf
         self._estimate = self._motion.update(particles, exposed_s, now_s, sent)

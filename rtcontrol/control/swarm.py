@@ -27,6 +27,8 @@ class Swarm:
     radii_um: Array
     angles_rad: Array  # the measured orientation; NaN for round particles
 
+    remembers = ("rng", "memory", "time_s", "_started_s", "_roster", "_past")
+
     def __init__(self, field_um: tuple[float, float], seed: int) -> None:
         self.field_um = field_um
         self.rng = np.random.default_rng(seed)
@@ -34,6 +36,16 @@ class Swarm:
         self._roster = Roster(_PATIENCE_S)
         self._history: deque[tuple[float, Array, Array]] = deque()
         self._started_s: float | None = None
+        self._deepest_s = 0.0
+
+    @property
+    def _past(self) -> list[tuple[float, Array, Array]]:
+        """The part of the history that the rule has shown any interest in. The whole would take long to record."""
+        return [entry for entry in self._history if entry[0] >= self.time_s - self._deepest_s - _PATIENCE_S]
+
+    @_past.setter
+    def _past(self, entries: list[tuple[float, Array, Array]]) -> None:
+        self._history = deque(entries)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,6 +64,7 @@ class Swarm:
 
     def past_positions_um(self, delay_s: float) -> Array:
         """Where each particle was that long ago. One that was not seen then gives its present position."""
+        self._deepest_s = max(self._deepest_s, delay_s)
         entry = bisect_left(self._history, self.time_s - delay_s, hi=len(self._history) - 1, key=itemgetter(0))
         _, ids, positions = self._history[entry]
         past = self.positions_um.copy()

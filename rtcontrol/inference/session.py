@@ -3,13 +3,15 @@
 import contextlib
 import io
 import threading
-from importlib import resources
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
+from rtcontrol.inference.binding import BoundRun
+from rtcontrol.inference.shipped import model_path
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -25,16 +27,6 @@ _UNREADABLE = (
     ort_errors.InvalidProtobuf,
     ort_errors.NotImplemented,
 )
-
-
-def model_path(name: str) -> Path:
-    """A shipped model by name, or a file."""
-    folder = Path(str(resources.files("rtcontrol_models") / "pretrained"))
-    shipped = {path.stem: path for path in folder.glob("*.onnx")}
-    path = shipped.get(name, Path(name))
-    if not path.is_file():
-        raise InputError(f"There is no model file {name}. The shipped models are {', '.join(sorted(shipped))}.")
-    return path
 
 
 class Model:
@@ -63,22 +55,42 @@ class Model:
             )
         self._input_name, self._axes = session.get_inputs()[0].name, session.get_inputs()[0].shape
         self._providers = session.get_providers()
+        self.uses_cuda_graph = False
         self._shape: tuple[int, ...] = ()
-        self._session, self._lock = session, threading.Lock()
+        self._lock = threading.Lock()
 
     def run(self, tensor: Array) -> Array:
         """May be called from several threads. The first call with a new shape is slower."""
         with self._lock:
-            if tensor.shape != self._shape:  # a graph that knows its sizes can plan its memory
-                sizes = {
-                    axis: size for axis, size in zip(self._axes, tensor.shape, strict=True) if isinstance(axis, str)
-                }
-                self._session, self._shape = self._open(self._providers, sizes), tensor.shape
-            session = self._session
-        output: Array = session.run(None, {self._input_name: tensor})[0]
-        return output
+            if tensor.shape != self._shape:
+                self._run, self._shape = self._plan(tensor), tensor.shape
+            run = self._run
+        return run(tensor)
 
-    def _open(self, providers: list[str], sizes: dict[str, int]) -> Any:
+    def _plan(self, example: Array) -> Callable[[Array], Array]:
+        """A graph that knows its sizes can plan its memory, and on a GPU be launched as a whole."""
+        sizes = {axis: size for axis, size in zip(self._axes, example.shape, strict=True) if isinstance(axis, str)}
+        session = self._open(self._providers, sizes)
+
+        def run(tensor: Array) -> Array:
+            output: Array = session.run(None, {self._input_name: tensor})[0]
+            return output
+
+        if self.provider != _CUDA:
+            return run
+        expected = run(example)
+        # Capture is refused if any node runs on the CPU.
+        with contextlib.suppress(*_UNREADABLE, ort_errors.RuntimeException, ort_errors.EPFail, RuntimeError):
+            graph = self._open([(_CUDA, {"enable_cuda_graph": "1"})], sizes)
+            graph.disable_fallback()
+            captured = BoundRun(graph, np.zeros_like(example), expected.shape, "cuda")
+            if np.allclose(captured(example), expected, rtol=1e-2, atol=1e-2):
+                self.uses_cuda_graph = True
+                return captured
+        self.uses_cuda_graph = False
+        return BoundRun(session, example, expected.shape, "cuda")
+
+    def _open(self, providers: list[Any], sizes: dict[str, int]) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
         # A thread that spins while it waits takes a core from the other stages.

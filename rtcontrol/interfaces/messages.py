@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+CAMERA_CONTROLS = ("exposure_ms", "gain")
 
 
 class Sensor(msgspec.Struct, frozen=True):
@@ -21,6 +24,7 @@ class Sensor(msgspec.Struct, frozen=True):
     exposure_s: float
     corner_px: tuple[int, int] = (0, 0)  # the region of interest's first column and row, in unbinned pixels
     binning: int = 1
+    triggered: bool = False  # frames come when something outside asks, so silence is no failure
 
     @property
     def field_um(self) -> tuple[float, float]:
@@ -33,6 +37,14 @@ class Sensor(msgspec.Struct, frozen=True):
         return (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
 
 
+class Control(msgspec.Struct, frozen=True):
+    """A camera setting that can change while it runs, as the camera reads it back."""
+
+    value: float
+    low: float
+    high: float
+
+
 class Stamps(msgspec.Struct, frozen=True):
     """A frame's identity, and when it passed each stage."""
 
@@ -41,6 +53,7 @@ class Stamps(msgspec.Struct, frozen=True):
     camera_ns: int | None = None  # the camera's own clock, where it has one
     taken_ns: int = 0  # inference took it from the ring
     analysed_ns: int = 0
+    take: int = 0  # the recording that it belongs to, if any
 
 
 class Frame(msgspec.Struct, frozen=True):
@@ -94,6 +107,29 @@ class ScanTable(msgspec.Struct, frozen=True):
         return cls(np.zeros((0, 3)), 10e-6, written_ns)
 
 
+class Scanning(msgspec.Struct, frozen=True):
+    """What a deflector makes of a dwell: whole samples, the first of which are dark while the beam jumps."""
+
+    sample_s: float = 0.0
+    blank_samples: int = 0
+    deflects: bool = True  # otherwise only its power is set
+
+    def samples(self, dwell_s: float) -> int:
+        return round(dwell_s / self.sample_s)
+
+    def duty(self, dwell_s: float) -> float:
+        """The lit share of a dwell."""
+        return 1 - self.blank_samples / self.samples(dwell_s) if self.blank_samples else 1.0
+
+    def check(self, dwell_s: float) -> None:
+        if self.blank_samples and self.samples(dwell_s) < 2 * self.blank_samples:
+            blank_us = 1e6 * self.blank_samples * self.sample_s
+            raise InputError(
+                f"dwell_us: {1e6 * dwell_s:g} is too short for this beam and card. Each jump is dark for "
+                f"{blank_us:.3g} µs, so the shortest dwell is {2 * blank_us:.3g} µs"
+            )
+
+
 class LiveSettings(msgspec.Struct, frozen=True):
     """The settings that may change while the rig runs."""
 
@@ -102,6 +138,8 @@ class LiveSettings(msgspec.Struct, frozen=True):
     focus_offset_um: float | None
     dwell_us: float
     threshold: float | None
+    exposure_ms: float | None = None  # None where the camera has no such control
+    gain: float | None = None
 
 
 class Goal(msgspec.Struct, frozen=True):
@@ -112,3 +150,11 @@ class Goal(msgspec.Struct, frozen=True):
     since_s: float = 0.0
     velocities: dict[str, Any] | None = None
     velocities_since_s: float = 0.0
+
+
+class Playback(msgspec.Struct, frozen=True):
+    """What the user wants of a replay."""
+
+    paused: bool = False
+    frame: int = 0  # where the last seek went
+    seeks: int = 0  # how many there have been, so that the same frame can be sought twice

@@ -21,3 +21,6 @@ def columns(classes: Sequence[str]) -> np.dtype[Any]:
             ("class", f"U{max(map(len, classes))}"),
         ]
     )
+
+
+NAMES = columns(["ring"]).names or ()

@@ -1,11 +1,26 @@
-"""The four kinds of plug-in. Each is a class with a `Settings` model, found by name or as `module:Class`."""
+"""The four kinds of plug-in. Each is a class with a `Settings` model, found by name or as `module:Class`.
+
+An analyzer or a policy that learns as it runs may list that state in `remembers`; see `rtcontrol.interfaces.state`.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rtcontrol.interfaces.messages import Command, Frame, Goal, LiveSettings, Result, ScanTable, Sensor, Spots
+from rtcontrol.interfaces.messages import (
+    Command,
+    Control,
+    Frame,
+    Goal,
+    LiveSettings,
+    Playback,
+    Result,
+    Scanning,
+    ScanTable,
+    Sensor,
+    Spots,
+)
 
 # The ZeroMQ addresses of the running instance. Only the simulator needs them, to join its two halves.
 Addresses = Mapping[str, str]
@@ -20,7 +35,7 @@ class Strict(BaseModel):
 
 
 class CameraSettings(Strict):
-    pixel_size_um: float = Field(gt=0, description="One pixel of a frame, in the sample")
+    pixel_size_um: float = Field(gt=0, description="One pixel of a frame, in the sample", examples=[0.065])
 
 
 class Camera(Protocol):
@@ -37,15 +52,40 @@ class Camera(Protocol):
     def read(self, timeout_s: float) -> Frame | None:
         """The next frame, or None if none came in time. Raises `EOFError` at the end of a recording.
 
-        Frames count from 0. The pixels need only stay valid until the next call.
+        Frames count from 0, and one that was lost leaves a gap. The pixels need only stay valid until the next call.
         """
 
     def close(self) -> None:
         """Release the device. May be called twice."""
 
 
+@runtime_checkable
+class Adjustable(Protocol):
+    """A camera may offer `exposure_ms`, `gain` or both to `PATCH /settings`."""
+
+    @property
+    def controls(self) -> dict[str, Control]: ...
+
+    def adjust(self, name: str, value: float) -> None:
+        """Called before `start`, or between reads. Raises `InputError` if the camera did not take the value."""
+
+
+@runtime_checkable
+class Playable(Protocol):
+    """A camera that plays a file. It may fall silent, is never restarted, and never drives a real deflector."""
+
+    def play(self, playback: Playback) -> None:
+        """Called between reads, whenever the user's wish changes."""
+
+    def progress(self) -> dict[str, Any]:
+        """The `frame` last delivered, and how many `frames` there are if that is known."""
+
+
 class Analyzer(Protocol):
-    """Made in the inference process. The constructor also warms up, so that the first frame is not slow."""
+    """Made in the inference process. The constructor also warms up, so that the first frame is not slow.
+
+    It may have `about`, a dict of plain values for `/status`, in which `view` names the dashboard's view for it.
+    """
 
     Settings: ClassVar[type[Strict]]
     takes_every_frame: bool  # otherwise it gets the newest, and those between are skipped
@@ -94,3 +134,24 @@ class Deflector(Protocol):
 
     def close(self) -> None:
         """Turn the light off, then release the device. May be called twice."""
+
+
+@runtime_checkable
+class Clocked(Protocol):
+    """A deflector whose output runs on a clock of its own may say what that costs in light and in time."""
+
+    scanning: Scanning
+    lead_s: float  # from the newest table's writing to its light
+
+
+@runtime_checkable
+class Interlocked(Protocol):
+    def interlock_opened(self) -> bool:
+        """Whether it is open, or has been since the last call. The deflector itself stays dark until this is asked."""
+
+
+@runtime_checkable
+class RangeLimited(Protocol):
+    """A deflector's settings may refuse the rig file's limits before anything is opened."""
+
+    def check_volts(self, deflection_v: float, amplitude_v: float) -> None: ...

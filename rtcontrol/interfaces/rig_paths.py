@@ -25,7 +25,7 @@ def _path(path: Path) -> Path:
     return ((_folder.get() or Path()) / path.expanduser()).absolute()
 
 
-def _name_or_path(name: str) -> str:
+def name_or_path(name: str) -> str:
     return str(_path(Path(name))) if Path(name).suffix else name
 
 
@@ -35,5 +35,5 @@ def code_name(name: str) -> str:
 
 
 RigPath = Annotated[Path, AfterValidator(_path)]
-NameOrPath = Annotated[str, AfterValidator(_name_or_path)]  # a file if it has a suffix
+NameOrPath = Annotated[str, AfterValidator(name_or_path)]  # a file if it has a suffix
 CodeName = Annotated[str, AfterValidator(code_name)]  # what `plugins.load` takes

@@ -73,7 +73,8 @@ class Simulation:
         self.controller = Controller(parts.policy.build(self.sensor), self.sensor, parts.laser, calibration)
         self.controller.lease_until_s = math.inf
         self._console = console_for(parts, calibration)
-        self._console.sensor, self._console.classes = self.sensor, self.analyzer.classes
+        self._console.meet_camera(self.sensor, self.world.controls)
+        self._console.classes = self.analyzer.classes
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
         self._on_the_way: deque[Result] = deque()
         self.time_s = 0.0
@@ -146,8 +147,9 @@ class Simulation:
             self.result = msgspec.structs.replace(result, stale_after_s=result.stale_after_s + self._latency_s)
             self._on_the_way.append(self.result)
 
-    def _change(self, change: Callable[..., None], *arguments: object) -> None:
+    def _change(self, change: Callable[..., object], *arguments: object) -> None:
         change(*arguments)
+        self.world.set_exposure(self._console.live.exposure_ms or 0)
         self.controller.obey(self._console.intent(self.time_s))
         self._write(self.time_s)
 

@@ -1,27 +1,35 @@
 """Track every frame of a video, with no ring and no clock."""
 
 import csv
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
+
 from rtcontrol.analysis.particles import overlay
+from rtcontrol.analysis.particles.analyzer import ParticleSettings
 from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.frames import Video
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.videos.opening import open_video
+from rtcontrol.storage.videos.video import Video
 
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
+_MOST_WORKERS = 8  # beyond that, reading and linking set the pace
 
 
 class Tracked(NamedTuple):
+    number: int
     frame: Array
     found: Detections
     links: Links
@@ -33,17 +41,60 @@ class Totals(NamedTuple):
     tracks: int
 
 
-def track(frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1) -> Iterator[Tracked]:
-    """In order. Several frames are detected at once, since the detector releases the interpreter's lock."""
-    waiting: deque[tuple[Array, Future[Detections]]] = deque()
+@dataclass(frozen=True)
+class Tracking:
+    """How to track, for any number of videos. `choice` has the keywords of `open_video`."""
+
+    settings: ParticleSettings
+    threshold: float | None
+    memory: int
+    choice: dict[str, str]
+
+    def run(
+        self, path: Path, table: Path, film: Path | None, cores: int, update: Callable[..., None] = lambda **_: None
+    ) -> str:
+        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
+        cv2.setNumThreads(1)  # the cores are used by whole frames instead
+        video = open_video(path, **self.choice)
+        update(total=video.count)
+        detector = self.settings.detector(self.threshold)
+        linker = Linker(len(detector.classes), self.settings.max_step_px, self.memory)
+        totals = track_to_files(
+            video, detector, linker, table, film, min(cores, _MOST_WORKERS), lambda: update(advance=1)
+        )
+        lines = [
+            f"Saved {table}: {totals.detections} detections in {totals.tracks} tracks over {totals.frames} frames."
+        ]
+        said = [
+            f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
+            f"{video.fps:.5g} fps" if video.fps else "",
+        ]
+        if any(said):
+            lines.append(f"The file states {' and '.join(filter(None, said))}.")
+        lines.append(f"Provider: {detector.model.provider}")
+        if not totals.detections and not self.settings.invert:
+            lines.append("If the particles are darker than their background, add --invert.")
+        return "\n".join(lines)
+
+
+def track(
+    frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Array | None = None
+) -> Iterator[Tracked]:
+    """In order. Several frames are detected at once, since the detector releases the interpreter's lock.
+
+    `numbers` are those of the frames, where some have been left out.
+    """
+    waiting: deque[tuple[int, int, Array, Future[Detections]]] = deque()
 
     def finish() -> Tracked:
-        frame, future = waiting.popleft()
-        return Tracked(frame, future.result(), linker.link(future.result()))
+        number, passed, frame, future = waiting.popleft()
+        return Tracked(number, frame, future.result(), linker.link(future.result(), passed))
 
     with ThreadPoolExecutor(workers) as pool:
-        for frame in frames:
-            waiting.append((frame, pool.submit(detector, frame)))
+        before = -1
+        for number, frame in zip(itertools.count() if numbers is None else map(int, numbers), frames, strict=False):
+            waiting.append((number, number - before, frame, pool.submit(detector, frame)))
+            before = number
             if len(waiting) > workers:
                 yield finish()
         while waiting:
@@ -73,8 +124,8 @@ def track_to_files(
         writer.writerow(COLUMNS)
         append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
         levels = overlay.display_range(video.first())
-        for tracked in track(video, detector, linker, workers):
-            writer.writerows(_rows(frames, tracked, detector.classes))
+        for tracked in track(video, detector, linker, workers, video.numbers):
+            writer.writerows(_rows(tracked, detector.classes))
             if append:
                 append(_picture(tracked, levels, detector.classes))
             frames, detections = frames + 1, detections + len(tracked.links.ids)
@@ -83,8 +134,8 @@ def track_to_files(
     return Totals(frames, detections, tracks)
 
 
-def _rows(number: int, tracked: Tracked, classes: tuple[str, ...]) -> Iterator[tuple[object, ...]]:
-    found = tracked.found
+def _rows(tracked: Tracked, classes: tuple[str, ...]) -> Iterator[tuple[object, ...]]:
+    number, found = tracked.number, tracked.found
     columns = (tracked.links.ids, found.centres, found.labels, found.radii, found.angles, found.confidence)
     for particle, (x, y), label, radius, angle, confidence in zip(*(each.tolist() for each in columns), strict=True):
         heading = "" if math.isnan(angle) else f"{angle:.4f}"
@@ -92,7 +143,7 @@ def _rows(number: int, tracked: Tracked, classes: tuple[str, ...]) -> Iterator[t
 
 
 def _picture(tracked: Tracked, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
-    frame, found, links = tracked
+    _, frame, found, links = tracked
     zoom = max(1, min(6, 1280 // max(frame.shape)))
     picture = overlay.to_picture(frame, levels, zoom)
     overlay.mark(picture, found.labels, found.centres, found.radii, found.angles, zoom)

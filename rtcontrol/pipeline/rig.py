@@ -1,19 +1,22 @@
 """A rig file, checked once: which camera, analyzer, policy and deflector, and the laser's limits."""
 
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, IPvAnyAddress
 
 from rtcontrol.control.settings import LaserSettings, Settings
-from rtcontrol.interfaces import plugins
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import LiveSettings
-from rtcontrol.interfaces.protocols import Strict
-from rtcontrol.interfaces.rig_paths import code_name, relative_to
+from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings
+from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.protocols import Playable, RangeLimited, Strict
+from rtcontrol.interfaces.rig_paths import RigPath, relative_to
 from rtcontrol.interfaces.validation import validated
+from rtcontrol.pipeline.recordings.requests import RecordingSettings
 from rtcontrol.storage.toml import read_toml
 
 Table = dict[str, Any]
@@ -23,6 +26,13 @@ _HARMLESS_DEFLECTORS = ("simulated", "none")
 
 class ApiSettings(Strict):
     port: int = Field(8000, ge=0, le=65535, description="0 takes any free one")
+    host: IPvAnyAddress = Field(ip_address("127.0.0.1"), description="Any but loopback makes the token necessary")
+    names: list[str] = Field(
+        [], description="Other names under which this machine is reached", examples=[["scope.lab"]]
+    )
+    token_file: RigPath | None = Field(
+        None, description="Keeps the token from one start to the next", examples=["token"]
+    )
 
 
 class _RigFile(Strict):
@@ -34,37 +44,7 @@ class _RigFile(Strict):
     laser: LaserSettings = LaserSettings()
     settings: Settings = Settings()
     api: ApiSettings = ApiSettings()
-
-
-@dataclass(frozen=True)
-class Part:
-    """A plug-in and its settings as plain values, so that only the process that runs it need import it."""
-
-    role: str
-    type: str
-    values: Table
-    folder: Path
-
-    def load(self) -> tuple[Any, Any]:
-        """The class, and its settings."""
-        with relative_to(self.folder):
-            try:
-                kind = plugins.load(code_name(self.type), "policies" if self.role == "policy" else f"{self.role}s")
-            except InputError as error:
-                raise InputError(f"{self.role}.type: {error}") from None
-            if not hasattr(kind, "Settings"):
-                raise InputError(
-                    f"{self.role}.type: {self.type} is not a {self.role}, because it has no Settings model"
-                )
-            return kind, validated(kind.Settings, self.values, self.role)
-
-    @property
-    def settings(self) -> Any:
-        return self.load()[1]
-
-    def build(self, *context: object) -> Any:
-        kind, settings = self.load()
-        return kind(settings, *context)
+    recording: RecordingSettings = Field(default_factory=RecordingSettings)
 
 
 @dataclass(frozen=True)
@@ -75,7 +55,9 @@ class Rig:
     deflector: Part
     laser: LaserSettings
     live: LiveSettings
-    port: int
+    api: ApiSettings
+    recording: RecordingSettings
+    text: str = ""  # of the file, if there is one
 
     @property
     def is_simulated(self) -> bool:
@@ -85,6 +67,31 @@ class Rig:
     def has_real_deflector(self) -> bool:
         return self.deflector.type not in _HARMLESS_DEFLECTORS
 
+    @property
+    def is_replay(self) -> bool:
+        return issubclass(self.camera.load()[0], Playable)
+
+    @property
+    def drops_no_frame(self) -> bool:
+        """A replay that waits for the analyzer."""
+        return self.camera.type == "replay" and bool(self.camera.settings.every_frame)
+
+    @property
+    def needs_token(self) -> bool:
+        return self.has_real_deflector or not self.api.host.is_loopback
+
+
+def check_pairing(camera: str, deflector: str, plays: bool = False) -> bool:
+    """Returns whether the deflector is a real one. A camera that `plays` a file is a replay under any name."""
+    if deflector == "simulated" and camera != "simulated":
+        raise InputError("deflector.type: the simulated deflector needs the simulated camera")
+    real = deflector not in _HARMLESS_DEFLECTORS
+    if real and (plays or camera in ("simulated", "replay")):
+        raise InputError(
+            f"deflector.type: a {camera} camera does not see the sample, so it cannot drive a real deflector"
+        )
+    return real
+
 
 def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
     """`changes` go over the file's own values, table by table."""
@@ -93,7 +100,7 @@ def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
         if isinstance(table.get(name, {}), dict):
             table[name] = table.get(name, {}) | values
     try:
-        return make_rig(table, path.parent)
+        return replace(make_rig(table, path.parent), text=path.read_text("utf-8-sig"))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -108,6 +115,8 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         name = values.pop("type", usual)
         if not isinstance(name, str):
             raise InputError(f'{role}.type: a name is required, such as "{usual or "simulated"}"')
+        if (role, name) == ("camera", "simulated"):
+            values.setdefault("seed", secrets.randbits(32))  # drawn here, so that a recording can state it
         made = Part(role, name, values, folder.absolute())
         made.load()
         return made
@@ -115,22 +124,23 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     camera = part("camera", None)
     simulated = camera.type == "simulated"
     deflector = part("deflector", "simulated" if simulated else "none")
-    if deflector.type == "simulated" and not simulated:
-        raise InputError("deflector.type: the simulated deflector needs the simulated camera")
     laser = file.laser
-    if deflector.type not in _HARMLESS_DEFLECTORS:
-        if camera.type in ("simulated", "replay"):
-            raise InputError(
-                f"deflector.type: a {camera.type} camera does not see the sample, so it cannot drive a real deflector"
-            )
+    if check_pairing(camera.type, deflector.type, issubclass(camera.load()[0], Playable)):
         if laser.power_table is None:
             raise InputError("laser.power_table: a real deflector needs the power meter's readings")
+        if isinstance(deflector.settings, RangeLimited):
+            deflector.settings.check_volts(laser.max_deflection_v, laser.power_table[-1][0])
     elif laser.power_table is None:
         from rtcontrol_drivers.simulated.optics import power_meter_table
 
         laser = laser.model_copy(update={"power_table": power_meter_table()})
+    for name in CAMERA_CONTROLS:
+        if getattr(file.settings, name) is not None:
+            raise InputError(f"settings.{name}: in a rig file this belongs under [camera]")
     try:
         live = file.settings.applied(laser)
     except InputError as error:
         raise InputError(f"settings.{error}") from None
-    return Rig(camera, part("analyzer", "particles"), part("policy", "steer"), deflector, laser, live, file.api.port)
+    return Rig(
+        camera, part("analyzer", "particles"), part("policy", "steer"), deflector, laser, live, file.api, file.recording
+    )

@@ -1,17 +1,26 @@
 """Single image files, as grey arrays at their own bit depth."""
 
+import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
 import tifffile
+from PIL import Image
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.frames import named_errors
+from rtcontrol.storage.unreadable import named_errors
 
-TIFF_SUFFIXES = (".tif", ".tiff")
+LARGEST_SIDE_PX = 8192
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".pgm")
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    """From a header, before any pixel is decoded."""
+    if max(width, height) > LARGEST_SIDE_PX:
+        raise InputError(f"{path} has frames of {width}×{height} px, and the limit is {LARGEST_SIDE_PX} px a side.")
 
 
 def grey(image: Array) -> Array:
@@ -22,14 +31,16 @@ def grey(image: Array) -> Array:
 
 
 def read_image(path: Path) -> Array:
-    with named_errors(path, cv2.error):
+    with named_errors(path, cv2.error, Image.DecompressionBombError):
         if path.suffix.lower() in TIFF_SUFFIXES:
             return grey(tifffile.imread(path, key=0))
+        # Pillow reads only the header. It would warn of a size that is refused here.
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as header:
+            check_size(path, *header.size)
         # Decoded from bytes, because `cv2.imread` cannot open accented paths on Windows.
-        data = np.fromfile(path, np.uint8)
-        image = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
+        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
-        raise InputError(f"{path} is not a readable image. It may be empty or truncated.")
+        raise InputError(f"{path} is not a readable image. It may be truncated.")
     return grey(image)
 
 

@@ -1,4 +1,4 @@
-"""The names that one running service owns: its ring, its sockets and its token."""
+"""The names that one running service owns: its ring, its sockets, its token and its claims."""
 
 import contextlib
 import json
@@ -10,21 +10,30 @@ import socket
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 import psutil
 
-LINKS = ("frames", "results", "orders", "reports", "requests", "light", "truth")
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.transport.claims import release_all
+from rtcontrol.transport.scratch import scratch_root
+
+LINKS = ("frames", "results", "orders", "reports", "requests", "journal", "views", "light", "truth")
 _FOLDER_NAME = re.compile(r"rtcontrol-(\d+)-\w{8}")
+_USUAL_URL = "http://127.0.0.1:8000"
 _ADDRESSES = "addresses.json"
-_LONGEST_ROOT = 60  # a socket's whole path must fit in about a hundred bytes
 
 
 @dataclass(frozen=True)
 class Instance:
     folder: Path
     addresses: dict[str, str]
+
+    @property
+    def pid(self) -> int:
+        return int(self.folder.name.split("-")[1])
 
     @property
     def ring_name(self) -> str:
@@ -34,18 +43,28 @@ class Instance:
     def token_file(self) -> Path:
         return self.folder / "token"
 
+    @property
+    def url_file(self) -> Path:
+        """Where its API listens, if it has one."""
+        return self.folder / "url"
+
+    @cached_property
+    def token(self) -> str:
+        return self.token_file.read_text()
+
     @classmethod
-    def create(cls) -> "Instance":
-        """Also removes what dead instances have left."""
+    def create(cls, token: str | None = None) -> "Instance":
+        """With a new token, unless one is given. Also removes what dead instances have left."""
         for folder, alive in _folders():
             if not alive:
                 cls(folder, {}).remove()
         # Only this user can enter the folder, and so only this user can reach the sockets and the token.
-        folder = Path(tempfile.mkdtemp(prefix=f"rtcontrol-{os.getpid()}-", dir=_root()))
+        folder = Path(tempfile.mkdtemp(prefix=f"rtcontrol-{os.getpid()}-", dir=scratch_root()))
         addresses = _tcp_addresses() if sys.platform == "win32" else {link: f"ipc://{folder / link}" for link in LINKS}
         (folder / _ADDRESSES).write_text(json.dumps(addresses))
         instance = cls(folder, addresses)
-        instance.token_file.write_text(secrets.token_urlsafe())
+        instance.token_file.touch(0o600)
+        instance.token_file.write_text(token or secrets.token_urlsafe())
         return instance
 
     @classmethod
@@ -54,7 +73,7 @@ class Instance:
         found = []
         for folder, alive in _folders():
             with contextlib.suppress(OSError, ValueError):  # another user's, or just starting or ending
-                if alive:
+                if alive and (sys.platform == "win32" or folder.stat().st_uid == os.getuid()):
                     found.append(cls(folder, json.loads((folder / _ADDRESSES).read_text())))
         return found
 
@@ -64,17 +83,29 @@ class Instance:
             ring = SharedMemory(self.ring_name)
             ring.close()
             ring.unlink()
+        release_all(self.pid)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _root() -> Path:
-    root = Path(tempfile.gettempdir())
-    return Path("/tmp") if sys.platform != "win32" and len(bytes(root)) > _LONGEST_ROOT else root
+def find_service(url: str | None) -> tuple[str, str | None]:
+    """The address of a service, and its token if it is this user's own on this machine. None means the only one."""
+    own = {}
+    for instance in Instance.running():
+        with contextlib.suppress(OSError):  # it has no API, or not yet
+            own[instance.url_file.read_text()] = instance.token
+    if url is None:
+        if len(own) > 1:
+            raise InputError(f"Several services are running. Name one: {', '.join(sorted(own))}.")
+        url = next(iter(own), _USUAL_URL)
+    url = (url if "://" in url else f"http://{url}").rstrip("/")
+    # The token goes only to the very address that its service holds.
+    address = url.replace("//localhost:", "//127.0.0.1:")
+    return (address, own[address]) if address in own else (url, None)
 
 
 def _folders() -> list[tuple[Path, bool]]:
     """Every instance's folder, and whether its supervisor is alive."""
-    owners = ((folder, _FOLDER_NAME.fullmatch(folder.name)) for folder in _root().glob("rtcontrol-*"))
+    owners = ((folder, _FOLDER_NAME.fullmatch(folder.name)) for folder in scratch_root().glob("rtcontrol-*"))
     return [(folder, psutil.pid_exists(int(owner[1]))) for folder, owner in owners if owner]
 
 

@@ -37,6 +37,20 @@ class Sender:
         self.socket.close(linger=200)
 
 
+class Broadcaster(Sender):
+    """A publisher that knows whether anybody listens, so that nothing is encoded for nobody."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(zmq.XPUB, address, bind=True)
+        self._has_readers = False
+
+    @property
+    def has_readers(self) -> bool:
+        while self.socket.get(zmq.EVENTS) == zmq.POLLIN | zmq.POLLOUT:  # the first has come, or the last has gone
+            self._has_readers = self.socket.recv()[0] == 1
+        return self._has_readers
+
+
 class Receiver(Generic[Message]):
     def __init__(
         self, message: type[Message], kind: int, address: str, *, bind: bool = False, newest: bool = False

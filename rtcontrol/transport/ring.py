@@ -13,13 +13,14 @@ from rtcontrol.interfaces.messages import Sensor
 
 _MOST_BYTES = 512 << 20
 _FEWEST_SLOTS = 4
+_USUAL_SLOTS = 128  # a slow camera may be sped up, and a replay runs as fast as it can
 _BEING_WRITTEN = -1
 
 
 def slots_for(sensor: Sensor) -> int:
-    """A second of frames, within the byte limit and the shared memory that there is."""
+    """At least a second of frames, within the byte limit and the shared memory that there is."""
     frame_bytes = sensor.width_px * sensor.height_px * np.dtype(sensor.dtype).itemsize
-    slots = max(_FEWEST_SLOTS, min(math.ceil(sensor.fps), _MOST_BYTES // frame_bytes))
+    slots = max(_FEWEST_SLOTS, min(max(math.ceil(sensor.fps), _USUAL_SLOTS), _MOST_BYTES // frame_bytes))
     # Linux hands out more than it has, and then kills the writer. Containers get only 64 MB by default.
     if Path("/dev/shm").is_dir():
         slots = min(slots, shutil.disk_usage("/dev/shm").free // 2 // frame_bytes)
@@ -37,8 +38,18 @@ class Ring:
         self._memory = SharedMemory(name, create, header_bytes + math.prod(shape) * dtype.itemsize)
         self._sequence: Array = np.ndarray(slots, np.int64, self._memory.buf)
         self._frames: Array = np.ndarray(shape, dtype, self._memory.buf, header_bytes)
+        self._analysed: Array = np.ndarray(1, np.int64, self._memory.buf, header_bytes - 8)
         if create:
-            self._sequence[:] = _BEING_WRITTEN
+            self._sequence[:] = self._analysed[:] = _BEING_WRITTEN
+
+    @property
+    def analysed(self) -> int:
+        """The last frame that the analyzer is done with. Only a replay may wait for it."""
+        return int(self._analysed[0])
+
+    @analysed.setter
+    def analysed(self, frame: int) -> None:
+        self._analysed[0] = frame
 
     @property
     def newest(self) -> int:
@@ -60,5 +71,5 @@ class Ring:
         return pixels if self._sequence[slot] == frame else None
 
     def close(self) -> None:
-        del self._sequence, self._frames
+        del self._sequence, self._analysed, self._frames
         self._memory.close()

@@ -20,6 +20,6 @@ def test_the_wheel_alone_runs_the_demo(root, tmp_path):
         )
 
     assert str(site) in python(
-        "-c", "from rtcontrol.inference.session import model_path; print(model_path('particles'))"
+        "-c", "from rtcontrol.inference.shipped import model_path; print(model_path('particles'))"
     )
     assert "ms median" in python("-m", "rtcontrol", "demo", "--seconds", "1", "--port", "0")

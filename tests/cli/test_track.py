@@ -11,7 +11,7 @@ import tifffile
 import trackpy
 
 from rtcontrol.physics import profiles as p
-from rtcontrol.storage.video import open_video
+from rtcontrol.storage.videos.opening import open_video
 
 
 def drawn_video(path, frames):

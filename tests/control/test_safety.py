@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from rtcontrol import StateError
+from rtcontrol import InputError, StateError
 from rtcontrol.control.controller import Controller
+from rtcontrol.control.gate import admit
 from rtcontrol.control.intent import Intent
 from rtcontrol.control.laser import Laser
 from rtcontrol.control.multiplexer import Multiplexer
+from rtcontrol.control.regions import Region
 from rtcontrol.interfaces.messages import Goal, Result, Spots, Stamps
-from rtcontrol.pipeline.outfit import calibration_for
+from rtcontrol.pipeline.outfit import calibration_for, console_for
 from rtcontrol.pipeline.rig import make_rig
 from rtcontrol_drivers.simulated.optics import Optics, power_meter_table
 from rtcontrol_drivers.simulated.world import sensor_for
@@ -121,3 +123,52 @@ def test_each_spot_gets_its_power_and_spare_dwell_is_dark(powers):
 def test_a_spots_dwells_are_spread_over_the_cycle():
     volts, _ = Multiplexer(power_meter_table(), 1.0).scan(np.array([[0.1, 0, 1.0]]), np.array([0.2]), 1.0)
     assert np.diff(np.flatnonzero(volts[:, 2])).max() <= 8
+
+
+@pytest.mark.parametrize(
+    "region",
+    [
+        {"center_um": [10, 10], "radius_um": 2},
+        {"corners_um": [[12, 8], [8, 12]]},
+        {"corners_um": [[8, 8], [14, 9], [10, 10.5], [9, 14]]},
+    ],
+)
+def test_a_keep_out_region_gets_no_light_and_takes_no_target(small, region):
+    simulation = small(laser={"keep_out": [region]})
+    with pytest.raises(InputError, match=r"keep_out\[0\]"):
+        simulation.set_pattern(spots_um=[[3, 3], [10, 10]], spot_power_mw=0.1)
+    simulation.set_pattern(spots_um=[[12.5, 12.5]], spot_power_mw=0.1)
+    assert simulation.run(0.1).power_mw[-1] > 0
+    kept = admit(Spots.at([[10, 10], [12.5, 12.5]], 0.1), np.zeros(2), np.full(2, 20), 1, 1, [Region(**region)])
+    assert kept.positions_um.tolist() == [[12.5, 12.5]]
+
+
+def test_an_uncalibrated_beam_is_refused_while_regions_are_kept_out():
+    rig = make_rig({"camera": {"type": "simulated"}, "laser": {"keep_out": [{"corners_um": [[0, 0], [1, 1]]}]}})
+    with pytest.raises(StateError, match="keep_out"):
+        console_for(rig, None).align({}, 0)
+
+
+def test_a_lease_disarms_when_it_runs_out_and_a_renewal_never_arms():
+    console = console_for(RIG, calibration_for(RIG))
+    lease = {"lease": console.arm({"lease_s": 1}, 0)}
+    with pytest.raises(StateError, match="Another client"):
+        console.arm({"lease_s": 1}, 0.1)
+    console.arm(None, 0.2)
+    console.renew(lease, 0.9)
+    assert [console.intent(now_s).laser for now_s in (1.8, 1.9)] == ["armed", "disarmed"]
+    console.arm({"lease_s": 1}, 2)
+    with pytest.raises(StateError, match="has ended"):
+        console.renew(lease, 2.1)
+
+
+def test_a_longer_exposure_is_brighter(small):
+    simulation = small(camera={"snr": 50})
+    peaks = []
+    for exposure_ms in (1, 2):
+        simulation.change_settings(exposure_ms=exposure_ms)
+        simulation.run(0.02)
+        peaks.append(np.percentile(simulation.frame, 99.8) - np.median(simulation.frame))
+    assert peaks[1] / peaks[0] == pytest.approx(2, rel=0.1)
+    with pytest.raises(InputError, match=r"range of 0\.01 to 20"):
+        simulation.change_settings(exposure_ms=30)

@@ -1,12 +1,17 @@
 """Opening models."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 from rtcontrol import Detector, InputError
-from rtcontrol.inference.session import model_path
+from rtcontrol.inference.binding import BoundRun
+from rtcontrol.inference.session import Model
+from rtcontrol.inference.shipped import model_path
 
 
 def test_asking_for_cuda_where_there_is_none_is_an_error():
@@ -45,3 +50,24 @@ def test_what_is_no_model_at_all_is_refused_by_name(tmp_path, content):
 
 def test_the_shipped_models_fit_their_budget():
     assert sum(path.stat().st_size for path in model_path("particles").parent.glob("*.onnx")) < 15e6
+
+
+def test_bound_buffers_give_what_a_plain_run_does_from_any_thread():
+    """On the CPU, since the binding's calls are the same for every device."""
+    model = Model("particles", "particles", "cpu")
+    tensors = np.random.default_rng(0).normal(size=(8, 1, 1, 64, 96)).astype(np.float32)
+    expected = [model.run(each) for each in tensors]
+    session = ort.InferenceSession(model.path, providers=["CPUExecutionProvider"])
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(BoundRun(session, tensors[0], expected[0].shape, "cpu"), tensors))
+    np.testing.assert_allclose(outputs, expected, atol=1e-3)
+
+
+def test_cuda_finds_what_the_cpu_does(small, detector):
+    on_gpu = Detector()
+    if on_gpu.model.provider != "CUDAExecutionProvider":
+        pytest.skip("there is no GPU")
+    simulation = small()
+    for _ in range(5):
+        simulation.run(0.1)
+        np.testing.assert_allclose(on_gpu(simulation.frame).centres, detector(simulation.frame).centres, atol=0.02)

@@ -10,7 +10,7 @@ import torch
 
 from rtcontrol import Detector
 from rtcontrol.analysis.particles.decode import decode
-from rtcontrol.inference.session import model_path
+from rtcontrol.inference.shipped import model_path
 from rtcontrol_models.exporter import read_weights
 from rtcontrol_models.particles.sources import scenes_for
 from rtcontrol_models.particles.training import Training

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from rtcontrol import InputError
-from rtcontrol.storage.video import open_video
+from rtcontrol.storage.videos.opening import open_video
 
 STACK = np.random.default_rng(0).integers(0, 4096, (12, 20, 30), np.uint16)
 
@@ -52,7 +52,7 @@ def test_colour_becomes_grey(tmp_path):
 
 def test_several_channels_are_not_mixed_into_one_video(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", STACK.reshape(6, 2, 20, 30), imagej=True, metadata={"axes": "TCYX"})
-    with pytest.raises(InputError, match="T 6, C 2"):
+    with pytest.raises(InputError, match=r"2 channels \(0 to 1\)\. Choose with --channel"):
         open_video(tmp_path / "a.tif")
 
 

@@ -37,7 +37,7 @@ def test_a_reader_gets_a_frame_or_knows_that_it_is_gone(instance, sensor):
 
 
 def test_the_ring_holds_a_second_within_its_byte_limit(sensor):
-    assert slots_for(msgspec.structs.replace(sensor, fps=30)) == 30
+    assert slots_for(msgspec.structs.replace(sensor, fps=300)) == 300
     assert slots_for(msgspec.structs.replace(sensor, width_px=2048, height_px=2048)) <= 64
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import zmq
 
-from rtcontrol.interfaces.messages import Frame, ScanTable, Stamps
+from rtcontrol.interfaces.messages import Control, Frame, ScanTable, Stamps
 from rtcontrol.interfaces.protocols import Addresses, Strict
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Receiver
@@ -24,12 +24,21 @@ class SimulatedCamera:
         rehearsal = World(settings)
         rehearsal.receive(ScanTable(np.ones((1, 3)), 1e-5, 0))
         rehearsal.expose(1e-3)
-        self.sensor = rehearsal.sensor
+        self._world, self.sensor = rehearsal, rehearsal.sensor
         self._light = Receiver(ScanTable, zmq.SUB, addresses["light"], bind=True)
         self._questions = Receiver(str, zmq.REP, addresses["truth"], bind=True)
 
+    @property
+    def controls(self) -> dict[str, Control]:
+        return self._world.controls
+
+    def adjust(self, name: str, value: float) -> None:
+        self._world.set_exposure(value)
+
     def start(self) -> None:
+        exposure_ms = self.controls["exposure_ms"].value
         self._world = World(self._settings, time.perf_counter())
+        self._world.set_exposure(exposure_ms)
         self._pacer = Pacer(self.sensor.fps)
 
     def read(self, timeout_s: float) -> Frame | None:
@@ -48,7 +57,7 @@ class SimulatedCamera:
     def _answer(self) -> None:
         if self._questions.receive() is not None:
             # Never into the next exposure, which has yet to be rendered.
-            self._world.advance(time.perf_counter() - self.sensor.exposure_s)
+            self._world.advance(time.perf_counter() - self._world.exposure_s)
             self._questions.socket.send(encode(self._world.truth()))
 
     def close(self) -> None:

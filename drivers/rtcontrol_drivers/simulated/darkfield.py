@@ -29,10 +29,13 @@ class Darkfield:
             sample.positions_um, radii_um / settings.pixel_size_um, _RIM_UM / settings.pixel_size_um
         )
 
-    def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array) -> Array:
-        """The mean of the sample's (positions in µm, angles) over the exposure. Valid until the next call."""
+    def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
+        """The mean of the sample's (positions in µm, angles) over the exposure. Valid until the next call.
+
+        `brightness` is 1 at the rig file's exposure.
+        """
         settings = self._settings
-        peaks = np.full(len(self._kinds), settings.snr / len(glimpses), np.float32)
+        peaks = np.full(len(self._kinds), brightness * settings.snr / len(glimpses), np.float32)
         for positions_um, angles in glimpses:
             self._shapes[:, :2], self._shapes[:, p.ANGLE] = positions_um / settings.pixel_size_um, angles
             p.draw(self._light, self._kinds, self._shapes, peaks)
@@ -42,7 +45,7 @@ class Darkfield:
                 self._light,
                 np.full(len(foci), p.SPOT),
                 spots,
-                (settings.leak_snr_per_mw * foci[:, 2]).astype(np.float32),
+                (brightness * settings.leak_snr_per_mw * foci[:, 2]).astype(np.float32),
             )
         _read_out(self._light.ravel(), self._noise[self._rng.integers(_SPARE_NOISE) :], self._pixels.ravel())
         return self._pixels

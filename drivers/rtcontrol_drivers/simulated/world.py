@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import ScanTable, Sensor
+from rtcontrol.interfaces.messages import Control, ScanTable, Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol_drivers.simulated.darkfield import Darkfield
@@ -19,6 +19,7 @@ _DARK = np.zeros((0, 3))
 _SHARP_S = 2e-3  # an exposure up to this long shows no motion blur
 _MOST_GLIMPSES = 8
 _LONGEST_GAP_S = 2.0
+_SHORTEST_EXPOSURE_MS = 0.01
 
 
 class TrueParticle(msgspec.Struct, frozen=True):
@@ -46,6 +47,7 @@ class World:
 
     def __init__(self, settings: SimulatedSettings, time_s: float = 0.0) -> None:
         self.sensor = sensor_for(settings)
+        self.exposure_s = self.sensor.exposure_s
         motion, noise = np.random.default_rng(settings.seed).spawn(2)
         self.sample = Sample(settings, motion)
         self.optics = Optics(settings.beam, self.sensor.field_um)
@@ -55,6 +57,13 @@ class World:
         self._coming: deque[tuple[float, Array]] = deque()
         self.foci = _DARK  # the light on the sample now: rows of x and y in µm and power in mW
         self._dark_at_s = self._last_lit_s = -math.inf
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        return {"exposure_ms": Control(1000 * self.exposure_s, _SHORTEST_EXPOSURE_MS, 1000 / self.sensor.fps)}
+
+    def set_exposure(self, exposure_ms: float) -> None:
+        self.exposure_s = exposure_ms / 1000
 
     def receive(self, table: ScanTable) -> None:
         self._coming.append((table.written_ns / 1e9 + self._delay_s, self.optics.foci(table.volts)))
@@ -80,7 +89,7 @@ class World:
 
     def expose(self, until_s: float) -> Array:
         """The frame whose exposure ends at this time. Valid until the next call."""
-        exposure_s = self.sensor.exposure_s
+        exposure_s = self.exposure_s
         self.advance(until_s - exposure_s)
         count = min(_MOST_GLIMPSES, math.ceil(exposure_s / _SHARP_S))
         glimpses, doses = [], [_DARK]
@@ -88,7 +97,9 @@ class World:
             doses += self.advance(until_s - exposure_s * (1 - (n + 0.5) / count))
             glimpses.append((self.sample.positions_um.copy(), self.sample.angles.copy()))
         doses += self.advance(until_s)
-        return self._camera.render(glimpses, np.concatenate(doses) / (1, 1, exposure_s))
+        return self._camera.render(
+            glimpses, np.concatenate(doses) / (1, 1, exposure_s), exposure_s / self.sensor.exposure_s
+        )
 
     def truth(self) -> Truth:
         rows = zip(self.sample.kinds.tolist(), self.sample.positions_um.tolist(), strict=True)

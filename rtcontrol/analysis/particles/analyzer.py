@@ -17,16 +17,19 @@ from rtcontrol.interfaces.rig_paths import NameOrPath
 from rtcontrol.physics import profiles
 
 _MEMORY_S = 0.1
+_OVERDUE_MS = 50.0
 
 
 class ParticleSettings(Strict):
     model: NameOrPath = Field("particles", description="A shipped model's name, or an ONNX file")
-    provider: Provider = "auto"
-    threads: int = Field(1, ge=1, le=256)
+    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
+    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
     invert: bool = Field(False, description="For dark particles on a bright background")
     scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames for the network")
     max_step_px: float | None = Field(None, gt=0, description="Furthest move in a frame; learnt if unset")
-    stale_after_ms: float | None = Field(None, gt=0, le=5000, description="By default three frames, and at least 50")
+    stale_after_ms: float | None = Field(
+        None, gt=0, le=5000, description="No light rests on an older frame; by default a frame time and 50"
+    )
 
     def detector(self, threshold: float | None = None) -> Detector:
         return Detector(
@@ -42,6 +45,7 @@ class ParticleSettings(Strict):
 class ParticleAnalyzer:
     Settings: ClassVar[type[Strict]] = ParticleSettings
     takes_every_frame = False
+    remembers = ("_linker", "_last_frame")
 
     def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:
         self._detector = settings.detector()
@@ -50,10 +54,12 @@ class ParticleAnalyzer:
         self._classes = np.array(self._detector.classes)
         self._columns = particle_table.columns(self._detector.classes)
         self._pixel_size_um = sensor.pixel_size_um
-        self._stale_after_s = settings.stale_after_ms / 1000 if settings.stale_after_ms else max(0.05, 3 / sensor.fps)
+        self._stale_after_ms, self._frame_ms = settings.stale_after_ms, 1000 / sensor.fps
         self._linker = Linker(len(self._classes), settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps)))
         self._last_frame = -1
         self._warm_up(sensor)
+        model = self._detector.model
+        self.about = {"view": "particles", "model": model.path.stem, "cuda_graph": model.uses_cuda_graph}
 
     def _warm_up(self, sensor: Sensor) -> None:
         """Compile, load and allocate now. Two spots, linked with a set and a learnt step limit."""
@@ -69,7 +75,8 @@ class ParticleAnalyzer:
         found = self._detector(frame.pixels)
         links = self._linker.link(found, max(1, frame.stamps.frame - self._last_frame))
         self._last_frame = frame.stamps.frame
-        return Result(frame.stamps, self._stale_after_s, {particle_table.NAME: self._table(found, links)})
+        stale_ms = self._stale_after_ms or max(self._frame_ms, live.exposure_ms or 0) + _OVERDUE_MS
+        return Result(frame.stamps, stale_ms / 1000, {particle_table.NAME: self._table(found, links)})
 
     def _table(self, found: Detections, links: Links) -> Array:
         table = np.empty(len(links.ids), self._columns)

@@ -33,6 +33,8 @@ class Linker:
     `max_step_px` sets it. A track survives `memory` frames without a detection.
     """
 
+    remembers = ("_tracks", "_typical_step_px", "_next_id")
+
     def __init__(self, classes: int, max_step_px: float | None = None, memory: int = 3) -> None:
         self._max_step_px, self._memory = max_step_px, memory
         self._tracks = np.zeros((0, _VOTES + classes))

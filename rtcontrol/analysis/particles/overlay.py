@@ -13,7 +13,7 @@ _SUBPIXEL_BITS = 4
 
 
 def display_range(frame: Array) -> tuple[float, float]:
-    low, high = np.nanpercentile(frame, (0.02, 99.98))
+    low, high = np.percentile(frame[np.isfinite(frame)] if np.isfinite(frame).any() else [0], (0.02, 99.98))
     return float(low), float(max(high, low + 1e-9))
 
 

@@ -57,18 +57,18 @@ class LiveBench:
 
     def __init__(self, instance: Instance, layout: RingLayout, power_mw: float | None, seconds: float) -> None:
         self.sensor = layout.sensor
-        self._addresses, self._light = instance.addresses, {"power_mw": power_mw, "seconds": seconds}
+        self._instance, self._light = instance, {"power_mw": power_mw, "seconds": seconds}
         self._ring = Ring(instance.ring_name, layout.sensor, layout.slots)
         self._notices = Receiver(Stamps, zmq.SUB, instance.addresses["frames"])
 
     def light(self, volts: Array | None) -> float:
         asked_s = time.perf_counter()
         if volts is None:
-            request(self._addresses, "disarm")
+            request(self._instance, "disarm")
         else:
-            request(self._addresses, "align", {"volts": volts.tolist(), **self._light})
+            request(self._instance, "align", {"volts": volts.tolist(), **self._light})
         while time.perf_counter() < asked_s + _PATIENCE_S:
-            beam = request(self._addresses, "beam")
+            beam = request(self._instance, "beam")
             if beam is not None and beam["spots"] == (volts is not None):
                 return float(max(asked_s, beam["changed_s"] or 0))
             time.sleep(0.001)

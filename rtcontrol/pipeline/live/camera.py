@@ -2,47 +2,108 @@
 
 import time
 from contextlib import closing
+from typing import Any
 
-import msgspec
 import zmq
+from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.protocols import Camera
+from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Adjustable, Camera, Playable
+from rtcontrol.pipeline.live.orders import Orders
 from rtcontrol.pipeline.live.stage import Stage
+from rtcontrol.pipeline.recordings.journal import Exposed, Journal
 from rtcontrol.pipeline.rig import Rig
 from rtcontrol.transport.links import Sender
 from rtcontrol.transport.ring import Ring
 
 _READ_TIMEOUT_S = 0.02
+_STALLED_AFTER_S, _STALLED_AFTER_FRAMES, _FIRST_FRAME_WITHIN_S = 1.0, 3, 10.0
+_AHEAD_FRAMES = 2  # of the analyzer, when no frame may be dropped
 
 
 def work(stage: Stage, rig: Rig) -> None:
     notices = Sender(zmq.XPUB, stage.addresses["frames"], bind=True)
     camera: Camera = rig.camera.build(stage.addresses)
-    with closing(camera), closing(notices):
+    with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
+        knobs = _Knobs(camera)
         # An XPUB socket becomes readable when a reader has subscribed.
-        layout = stage.wait_for(
-            lambda orders: orders.acquire and notices.socket.poll(0), ready=lambda: stage.report(sensor=camera.sensor)
-        ).layout
-        assert layout is not None
-        if layout.sensor != camera.sensor:
-            raise InputError("The camera came back with another size, rate or pixel type. Restart the service.")
-        stage.orders.close()
-        with closing(Ring(stage.instance.ring_name, layout.sensor, layout.slots)) as ring:
+        orders = stage.wait_for(
+            lambda orders: orders.acquire and notices.socket.poll(0),
+            ready=lambda: stage.report(sensor=camera.sensor, controls=knobs.controls),
+        )
+        assert orders.layout is not None
+        _require_the_same(orders.layout.sensor, camera.sensor)
+        with closing(Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)) as ring:
             first, finished = ring.newest + 1, False  # a restarted camera carries on with the numbering
-            newest = None
+            newest: Stamps | None = None
+            number, lost, waits = first - 1, 0, rig.drops_no_frame
+            knobs.follow(orders)
             camera.start()
+            due_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + knobs.patience_s
             while stage.running:
-                try:
-                    frame = None if finished else camera.read(_READ_TIMEOUT_S)
-                except EOFError:
-                    frame, finished = None, True
+                frame: Frame | None = None
+                if finished or (waits and number - ring.analysed >= _AHEAD_FRAMES):
+                    time.sleep(_READ_TIMEOUT_S if finished else 0.0005)
+                else:
+                    try:
+                        frame = camera.read(_READ_TIMEOUT_S)
+                    except EOFError:
+                        finished = True
                 if frame is not None:
-                    newest = msgspec.structs.replace(frame.stamps, frame=first + frame.stamps.frame)
+                    newest = replace(frame.stamps, frame=first + frame.stamps.frame, take=orders.rolling)
                     ring.write(newest.frame, frame.pixels)
                     notices.send(newest)
-                elif finished:
-                    time.sleep(_READ_TIMEOUT_S)
+                    journal.add(newest.take, Exposed(newest))
+                    number, lost = newest.frame, lost + newest.frame - number - 1
+                    due_s = time.perf_counter() + knobs.patience_s
+                elif time.perf_counter() > due_s and not finished and not knobs.may_be_silent:
+                    raise InputError("the camera has stopped sending frames")
+                journal.tick()
+                if (newer := stage.orders.receive()) and knobs.follow(orders := newer):
+                    due_s = max(due_s, time.perf_counter()) + knobs.patience_s
                 if stage.report_is_due:
                     mark = newest and (newest.frame, newest.exposed_ns / 1e9)
-                    stage.report(detail={"type": rig.camera.type, "finished": finished, "newest": mark})
+                    detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished, "newest": mark}
+                    stage.report(detail=detail | {"lost": lost} | knobs.detail())
+
+
+class _Knobs:
+    """What the user may change on a running camera."""
+
+    def __init__(self, camera: Camera) -> None:
+        self._sensor, self._playback = camera.sensor, Playback()
+        self._adjustable = camera if isinstance(camera, Adjustable) else None
+        self._playable = camera if isinstance(camera, Playable) else None
+        self.controls = self._adjustable.controls if self._adjustable else {}
+        self._asked = {name: control.value for name, control in self.controls.items()}
+        self.may_be_silent = self._playable is not None or camera.sensor.triggered
+
+    @property
+    def patience_s(self) -> float:
+        frame_s = max(1 / self._sensor.fps, self._asked.get("exposure_ms", 0) / 1000)
+        return _STALLED_AFTER_S + _STALLED_AFTER_FRAMES * frame_s
+
+    def follow(self, orders: Orders) -> bool:
+        """Returns whether a control was changed."""
+        if self._playable and orders.playback != self._playback:
+            self._playback = orders.playback
+            self._playable.play(orders.playback)
+        changed = False
+        for name, asked in self._asked.items():
+            if self._adjustable and (wanted := getattr(orders.live, name)) not in (None, asked):
+                self._adjustable.adjust(name, wanted)
+                self._asked[name], self.controls, changed = wanted, self._adjustable.controls, True
+        return changed
+
+    def detail(self) -> dict[str, Any]:
+        values = {name: control.value for name, control in self.controls.items()}
+        return values | ({"replay": self._playable.progress()} if self._playable else {})
+
+
+def _require_the_same(before: Sensor, now: Sensor) -> None:
+    """The rate and the exposure may be measured, and so differ a little."""
+    if replace(now, fps=before.fps, exposure_s=before.exposure_s) != before:
+        raise InputError(
+            "Another camera came back, or the same with another region or pixel type. Restart the service."
+        )

@@ -9,9 +9,9 @@ from rtcontrol.pipeline.live import stage
 from rtcontrol.pipeline.live.orders import Report
 from rtcontrol.transport.instance import Instance
 
-_FROZEN_AFTER_S = 2.0
+FROZEN_AFTER_S = 2.0
 _START_WITHIN_S = 300.0  # a first start compiles, and loading CUDA is slow too
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 30.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
 # Windows has nothing else, and camera libraries do not survive a fork.
 _SPAWN = multiprocessing.get_context("spawn")
 
@@ -22,11 +22,12 @@ class Child:
         self.restarts = 0
         self.trouble: str | None = None  # why it last went down
         self._pause_s = _FIRST_PAUSE_S
+        self._pulse = _SPAWN.RawValue("d")
         self._start()
 
     def _start(self) -> None:
         theirs, self._leash = _SPAWN.Pipe(duplex=False)
-        arguments = (self.name, self._work, self._instance, theirs, *self._arguments)
+        arguments = (self.name, self._work, self._instance, theirs, self._pulse, *self._arguments)
         self._process = _SPAWN.Process(target=stage.main, args=arguments, name=self.name)
         # Inherited, so that Ctrl-C during its imports prints no traceback.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -47,9 +48,16 @@ class Child:
     def is_ready(self) -> bool:
         return self.report is not None and self.report.error is None and self._restart_at_s is None
 
-    def hear(self, report: Report) -> None:
+    @property
+    def pulse_s(self) -> float:
+        """When the process last ran at all, however long its present piece of work is taking."""
+        return float(self._pulse.value)
+
+    def hear(self, report: Report) -> bool:
+        """False for the last words of a process that has been replaced."""
         if report.pid == self.pid:
             self.report, self.heard_s = report, time.perf_counter()
+        return report.pid == self.pid
 
     def check(self, now_s: float) -> str | None:
         """Returns the cause when it has just failed. It is then ended, and started again after a pause."""
@@ -65,7 +73,7 @@ class Child:
             if code == 0 and now_s - self.heard_s < 0.3:  # its last report, with the cause, may be on its way
                 return None
             self.trouble = f"the {self.name} process ended with code {code}"
-        elif now_s - self.heard_s > (_FROZEN_AFTER_S if self.report else _START_WITHIN_S):
+        elif now_s - self.heard_s > (FROZEN_AFTER_S if self.report else _START_WITHIN_S):
             self.trouble = f"the {self.name} process froze"
         else:
             return None

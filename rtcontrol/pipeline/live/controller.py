@@ -1,6 +1,7 @@
 """The controller's process: results and orders in, scan tables out to the deflector."""
 
 import gc
+import math
 import time
 from contextlib import closing
 
@@ -9,58 +10,128 @@ import zmq
 from rtcontrol.control.calibration import Calibration
 from rtcontrol.control.controller import TICK_S, Controller
 from rtcontrol.control.intent import Intent
-from rtcontrol.interfaces.messages import Result
-from rtcontrol.interfaces.protocols import Deflector
+from rtcontrol.interfaces.messages import Result, Scanning
+from rtcontrol.interfaces.protocols import Clocked, Deflector, Interlocked
+from rtcontrol.interfaces.state import capture
+from rtcontrol.pipeline.live.orders import Timing, View
 from rtcontrol.pipeline.live.stage import Stage
+from rtcontrol.pipeline.recordings.journal import Journal, State, Step
 from rtcontrol.pipeline.rig import Rig
 from rtcontrol.transport.codec import Decoder
-from rtcontrol.transport.links import Receiver
+from rtcontrol.transport.links import Broadcaster, Receiver
+
+_INTERLOCK = "the interlock is open"
+_SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
 
 
 def work(stage: Stage, rig: Rig, calibration: Calibration | None) -> None:
-    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=True)
+    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.drops_no_frame)
     kind, settings = rig.policy.load()
     layout = stage.wait_for(lambda orders: orders.layout).layout
     assert layout is not None
-    controller = Controller(kind(settings, layout.sensor), layout.sensor, rig.laser, calibration)
+    policy = kind(settings, layout.sensor)
     deflector: Deflector = rig.deflector.build(stage.addresses)
-    with closing(deflector):
+    with closing(Journal(stage.addresses)) as journal, closing(deflector):
+        scanning = deflector.scanning if isinstance(deflector, Clocked) else Scanning()
+        controller = Controller(policy, layout.sensor, rig.laser, calibration, scanning)
         gc.freeze()
-        _control(stage, controller, deflector, results)
+        _Loop(stage, controller, deflector, scanning, journal).run(results)
 
 
-def _control(stage: Stage, controller: Controller, deflector: Deflector, results: Receiver[Result]) -> None:
-    poller, decode_intent = zmq.Poller(), Decoder(Intent)
-    poller.register(results.socket, zmq.POLLIN)
-    poller.register(stage.orders.socket, zmq.POLLIN)
-    orders = stage.wait_for(lambda _: True)
-    revision, written_s = orders.revision, 0.0
-    controller.obey(decode_intent(orders.intent))
-    timings: list[tuple[int, float, float, float]] = []
-    while stage.running:
-        waiting = dict(poller.poll(max(1, round(1000 * (written_s + TICK_S - time.perf_counter())))))
-        changed = False
-        # Orders come first, so that a result cannot bring light after a disarm that has already arrived.
-        if stage.orders.socket in waiting and (newer := stage.orders.receive()):
-            controller.lease_until_s, changed = newer.lease_until_s, newer.revision != revision
-            if changed:
-                revision = newer.revision
-                controller.obey(decode_intent(newer.intent))
-        result = results.receive() if results.socket in waiting else None
+class _Loop:
+    def __init__(
+        self, stage: Stage, controller: Controller, deflector: Deflector, scanning: Scanning, journal: Journal
+    ) -> None:
+        self._stage, self._controller, self._deflector = stage, controller, deflector
+        self._scanning, self._journal = scanning, journal
+        self._clocked = deflector if isinstance(deflector, Clocked) else None
+        self._interlocked = deflector if isinstance(deflector, Interlocked) else None
+        self._views = Broadcaster(stage.addresses["views"])
+        self._decode_intent = Decoder(Intent)
+        self._revision, self._take = -1, 0
+        self._written_s = self._shown_s = 0.0
+        self._hindrance: str | None = None
+        self._newest: Result | None = None
+        self._timings: list[Timing] = []
+
+    def run(self, results: Receiver[Result]) -> None:
+        stage, controller, poller = self._stage, self._controller, zmq.Poller()
+        poller.register(results.socket, zmq.POLLIN)
+        poller.register(stage.orders.socket, zmq.POLLIN)
+        while stage.running:
+            due_s = min(self._written_s + TICK_S, controller.lit_until_s)
+            waiting = dict(poller.poll(max(1, round(1000 * (due_s - time.perf_counter())))))
+            # Orders come first, so that a result cannot bring light after a disarm that has already arrived.
+            changed = stage.orders.socket in waiting and self._take_orders()
+            if self._revision < 0:
+                continue
+            changed |= self._watch_interlock()
+            result = results.receive() if results.socket in waiting else None
+            now_s = time.perf_counter()
+            if result or changed or now_s >= min(self._written_s + 0.9 * TICK_S, controller.lit_until_s):
+                self._step(result)
+            if changed or stage.report_is_due or not stage.running:
+                stage.report(
+                    detail=controller.status(),
+                    revision=self._revision,
+                    scanning=self._scanning,
+                    timings=self._timings,
+                    fault=controller.fault,
+                    hindrance=self._hindrance,
+                )
+                self._timings = []
+
+    def _take_orders(self) -> bool:
+        """Returns whether the intent has changed."""
+        if (orders := self._stage.orders.receive()) is None:
+            return False
+        self._controller.lease_until_s = orders.lease_until_s
+        if changed := orders.revision != self._revision:
+            self._revision = orders.revision
+            self._controller.obey(self._decode_intent(orders.intent))
+        return changed
+
+    def _watch_interlock(self) -> bool:
+        """Returns whether it has changed."""
+        before = self._hindrance
+        self._hindrance = _INTERLOCK if self._interlocked and self._interlocked.interlock_opened() else None
+        if self._hindrance:
+            self._controller.trip(self._hindrance)
+        return self._hindrance != before
+
+    def _step(self, result: Result | None) -> None:
+        controller, decided_s = self._controller, math.nan
         if result is not None:
-            controller.decide(result, time.perf_counter())
-        now_s = time.perf_counter()
-        if result is not None or changed or now_s - written_s >= 0.9 * TICK_S:
-            deflector.write(controller.table(now_s))
-            written_s = now_s
+            self._newest, self._take = result, result.stamps.take
+            if self._journal.begins(self._take):
+                self._journal.add(self._take, State("controller", result.stamps.frame, capture(controller)))
+            controller.decide(result, decided_s := time.perf_counter())
+        before, self._written_s = controller.sent[-1], time.perf_counter()
+        self._deflector.write(controller.table(self._written_s))
+        # The light is on its way. What follows is bookkeeping.
+        done_ns, lead_s, sent = (
+            time.perf_counter_ns(),
+            self._clocked.lead_s if self._clocked else 0.0,
+            controller.sent[-1],
+        )
         if result is not None:
             at = result.stamps
-            spans_ns = (
-                at.taken_ns - at.exposed_ns,
-                at.analysed_ns - at.taken_ns,
-                time.perf_counter_ns() - at.analysed_ns,
+            waiting_ms, analysis_ms = (at.taken_ns - at.exposed_ns) / 1e6, (at.analysed_ns - at.taken_ns) / 1e6
+            self._timings.append((at.frame, waiting_ms, analysis_ms, (done_ns - at.analysed_ns) / 1e6, 1000 * lead_s))
+        if self._take:
+            step = Step(
+                result.stamps.frame if result else -1,
+                self._revision,
+                decided_s,
+                self._written_s,
+                done_ns / 1e9 + lead_s,
+                controller.lease_until_s,
+                controller.fault is not None,
+                controller.dark_because or "",
+                None if sent is before else sent,
             )
-            timings.append((at.frame, spans_ns[0] / 1e6, spans_ns[1] / 1e6, spans_ns[2] / 1e6))
-        if changed or stage.report_is_due or not stage.running:
-            stage.report(detail=controller.status(), revision=revision, timings=timings)
-            timings = []
+            self._journal.add(self._take, step)
+        self._journal.tick()
+        if self._newest and (result or self._written_s - self._shown_s > _SHOW_AGAIN_S) and self._views.has_readers:
+            self._views.send(View(self._newest, sent.spots))
+            self._shown_s = self._written_s

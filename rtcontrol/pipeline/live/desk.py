@@ -1,5 +1,6 @@
 """The supervisor's answers to requests from the API and from tools."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -9,15 +10,17 @@ from rtcontrol.control.console import Console
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.pipeline.live.orders import Answer, Request
 
+Action = Callable[[Any], Any]
+
 
 class Desk:
-    """`reads` are further actions that change nothing. `require_ready` raises unless every stage is up."""
+    """`others` are further actions, which take a body. `require_ready` raises unless light may be allowed."""
 
     def __init__(
-        self, console: Console, reads: dict[str, Callable[[], Any]], require_ready: Callable[[], None]
+        self, console: Console, others: dict[str, Action], require_ready: Callable[[], None], token: str = ""
     ) -> None:
-        self._console, self._require_ready = console, require_ready
-        self._reads = reads | {
+        self._console, self._others, self._require_ready, self._token = console, others, require_ready, token
+        self._reads: dict[str, Callable[[], Any]] = {
             "laser": lambda: {"laser": console.laser.state, "fault": console.laser.fault},
             "pattern": lambda: console.goal.pattern or {"targets_um": []},
             "rule": lambda: console.goal.rule,
@@ -28,19 +31,29 @@ class Desk:
 
     def answer(self, request: Request, now_s: float) -> Answer:
         try:
-            read = request.action if request.action in self._reads else self._change(request, now_s)
-            return Answer(self._reads[read]())
+            return Answer(self._carry_out(request, now_s))
         except InputError as error:
             return Answer(bad_input=str(error))
         except StateError as error:
             return Answer(bad_state=str(error))
 
+    def _carry_out(self, request: Request, now_s: float) -> Any:
+        if request.action != "disarm":
+            if not secrets.compare_digest(request.token.encode(), self._token.encode()):
+                raise StateError("The request came without this service's token.")
+            if now_s > request.expires_s:  # its sender was told that it failed, and must not be surprised by light
+                raise StateError("The request waited too long, and was dropped.")
+        if request.action in self._others:
+            return self._others[request.action](request.body or {})
+        if request.action == "arm":
+            self._require_ready()
+            lease = self._console.arm(request.body, now_s)
+            return self._reads["laser"]() | ({"lease": lease} if lease else {})
+        return self._reads[request.action if request.action in self._reads else self._change(request, now_s)]()
+
     def _change(self, request: Request, now_s: float) -> str:
         """Returns the read that shows the change."""
         console, body = self._console, request.body
-        if now_s > request.expires_s and request.action != "disarm":
-            # Its sender was told that it failed, and must not be surprised by light.
-            raise StateError("The request waited too long, and was dropped.")
         match request.action:
             case "set_pattern":
                 console.set_pattern(body, now_s)
@@ -59,9 +72,8 @@ class Desk:
             case "reset":
                 self._require_ready()
                 console.laser.reset()
-            case "arm":
-                self._require_ready()
-                console.arm()
+            case "renew":
+                console.renew(body or {}, now_s)
             case "align":
                 self._require_ready()
                 console.align(body or {}, now_s)

@@ -8,12 +8,12 @@ import cv2
 import zmq
 from msgspec.structs import replace
 
-from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.messages import Frame, Stamps
 from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.state import capture
 from rtcontrol.pipeline.live.stage import Stage
+from rtcontrol.pipeline.recordings.journal import Analysed, Journal, State
 from rtcontrol.pipeline.rig import Rig
-from rtcontrol.transport.codec import Decoder
 from rtcontrol.transport.links import Receiver, Sender
 from rtcontrol.transport.ring import Ring
 
@@ -25,22 +25,28 @@ def work(stage: Stage, rig: Rig) -> None:
     orders = stage.wait_for(lambda orders: orders.layout)
     assert orders.layout is not None
     analyzer: Analyzer = kind(settings, orders.layout.sensor)
-    notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not analyzer.takes_every_frame)
-    decode_intent = Decoder(Intent)
-    revision, live = orders.revision, decode_intent(orders.intent).live
+    every_frame = analyzer.takes_every_frame or rig.drops_no_frame
+    notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
+    detail |= getattr(analyzer, "about", {})
     gc.freeze()  # so that no collection has to walk through everything that was imported
-    with closing(Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)) as ring:
+    ring = Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)
+    with closing(ring), closing(Journal(stage.addresses)) as journal:
         while stage.running:
-            stamps = notices.receive() if notices.socket.poll(50) else None
+            stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
-            if stamps is not None and (pixels := ring.read(stamps.frame)) is not None:
-                result = analyzer.analyse(Frame(pixels, stamps), live)
+            if stamps is None:
+                ring.analysed = ring.newest  # nothing is waiting, whatever a restart has missed
+            elif (pixels := ring.read(stamps.frame)) is not None:
+                if journal.begins(stamps.take):
+                    journal.add(stamps.take, State("analyzer", stamps.frame, capture(analyzer)))
+                result = analyzer.analyse(Frame(pixels, stamps), orders.live)
+                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns())
                 if result is not None:
-                    results.send(
-                        replace(result, stamps=replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns()))
-                    )
-            if (newer := stage.orders.receive()) and newer.revision != revision:
-                revision, live = newer.revision, decode_intent(newer.intent).live
+                    results.send(result := replace(result, stamps=stamps))
+                ring.analysed = stamps.frame
+                journal.add(stamps.take, Analysed(stamps, orders.revision, result))
+            journal.tick()
+            orders = stage.orders.receive() or orders
             if stage.report_is_due:
-                stage.report(detail=detail, revision=revision)
+                stage.report(detail=detail, revision=orders.revision)

@@ -6,14 +6,19 @@ from typing import Any
 import msgspec
 
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.interfaces.messages import Sensor
-from rtcontrol.interfaces.protocols import Addresses
+from rtcontrol.interfaces.messages import Control, LiveSettings, Playback, Result, Scanning, Sensor, Spots
+from rtcontrol.pipeline.recordings.takes import Take
+from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import ask
 
 ORDERS_EVERY_S = 0.02
+PULSE_EVERY_S = 0.01
 LEASE_S = 0.08
 REPORT_EVERY_S = 0.1
 _ANSWER_WITHIN_S = 3.0
+
+# A frame whose result reached the controller, and ms spent waiting, in analysis, in control and in the deflector.
+Timing = tuple[int, float, float, float, float]
 
 
 class RingLayout(msgspec.Struct, frozen=True):
@@ -30,6 +35,10 @@ class Orders(msgspec.Struct, frozen=True):
     serve: bool  # the loop is closed, so the API may open
     revision: int
     intent: bytes  # an encoded `Intent`, which a stage decodes only when the revision is new
+    live: LiveSettings  # the part of it that the camera and the analyzer need
+    playback: Playback
+    take: Take | None  # the recording that should be open
+    rolling: int  # its id once it is, for the camera to mark frames with; otherwise 0
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -40,15 +49,26 @@ class Report(msgspec.Struct, frozen=True):
     detail: dict[str, Any] = {}
     revision: int = 0  # of the intent that it has acted on
     sensor: Sensor | None = None
-    # For each result that reached the controller: the frame, and ms spent waiting, in analysis and in control.
-    timings: list[tuple[int, float, float, float]] = []
+    controls: dict[str, Control] = {}
+    scanning: Scanning | None = None
+    timings: list[Timing] = []
+    fault: str | None = None  # for the supervisor to latch
+    hindrance: str | None = None  # why the laser may not be armed now
     error: str | None = None  # why the stage is about to exit
+
+
+class View(msgspec.Struct, frozen=True):
+    """A result and the light that followed from it, for whoever is watching."""
+
+    result: Result
+    spots: Spots
 
 
 class Request(msgspec.Struct, frozen=True):
     action: str
     body: dict[str, Any] | None
     expires_s: float  # its sender has given up by then
+    token: str = ""  # on Windows, any user of the machine can reach the socket
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -57,11 +77,10 @@ class Answer(msgspec.Struct, frozen=True):
     bad_state: str | None = None
 
 
-def request(addresses: Addresses, action: str, body: dict[str, Any] | None = None) -> Any:
+def request(instance: Instance, action: str, body: dict[str, Any] | None = None) -> Any:
     """Ask the supervisor. Raises what it raised, or `TimeoutError`."""
-    answer = ask(
-        addresses["requests"], Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S), Answer, _ANSWER_WITHIN_S
-    )
+    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S, instance.token)
+    answer = ask(instance.addresses["requests"], question, Answer, _ANSWER_WITHIN_S)
     if answer.bad_input:
         raise InputError(answer.bad_input)
     if answer.bad_state:

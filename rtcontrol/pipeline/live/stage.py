@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import zmq
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.pipeline.live.orders import REPORT_EVERY_S, Orders, Report
+from rtcontrol.pipeline.live.orders import PULSE_EVERY_S, REPORT_EVERY_S, Orders, Report
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
 
@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
 
 _GRACE_S = 1.5
+_PULSING = ("camera", "inference")  # the controller has the dead-man timer instead
 
 
 class Stage:
     def __init__(self, name: str, instance: Instance) -> None:
         self.name, self.instance, self.addresses = name, instance, instance.addresses
-        self.running = True
+        self.running, self.grace_s = True, _GRACE_S
         self.orders = Receiver(Orders, zmq.SUB, self.addresses["orders"], newest=True)
         self._reports = Sender(zmq.PUSH, self.addresses["reports"])
         self._reported_s = 0.0
@@ -54,7 +55,9 @@ class Stage:
         self._reports.close()
 
 
-def main(name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, Any]", *arguments: object) -> None:
+def main(
+    name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, Any]", pulse: Any, *arguments: object
+) -> None:
     """A stage's process. `work` is `module:function`, so that it is imported only here."""
     stage, orphaned = Stage(name, instance), threading.Event()
 
@@ -67,11 +70,14 @@ def main(name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, 
 
     def watch() -> None:
         try:
+            while name in _PULSING and not leash.poll():
+                pulse.value = time.perf_counter()
+                time.sleep(PULSE_EVERY_S)
             leash.recv_bytes()
         except (EOFError, OSError):  # the pipe closes however the supervisor dies
             orphaned.set()
         stop()
-        time.sleep(_GRACE_S)
+        time.sleep(stage.grace_s)
         leave()
         os._exit(1)
 

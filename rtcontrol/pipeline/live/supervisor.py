@@ -6,43 +6,58 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import zmq
 
 from rtcontrol.control.calibration import Calibration
-from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.interfaces.messages import Sensor
-from rtcontrol.pipeline.live.child import Child
-from rtcontrol.pipeline.live.desk import Desk
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.pipeline.live.child import FROZEN_AFTER_S, Child
+from rtcontrol.pipeline.live.crew import LOOP, Crew
+from rtcontrol.pipeline.live.desk import Action, Desk
 from rtcontrol.pipeline.live.ledger import Ledger
 from rtcontrol.pipeline.live.orders import LEASE_S, ORDERS_EVERY_S, Orders, Report, Request, RingLayout
+from rtcontrol.pipeline.live.overview import rig_status
 from rtcontrol.pipeline.outfit import console_for
+from rtcontrol.pipeline.recordings.journal import Journal
+from rtcontrol.pipeline.recordings.provenance import provenance_of
+from rtcontrol.pipeline.recordings.takes import Takes
 from rtcontrol.pipeline.rig import Rig
+from rtcontrol.storage.token_file import kept_token
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
 from rtcontrol.transport.ring import Ring, slots_for
 
-_LOOP = ("camera", "inference", "controller")  # the stages without which there is no control
 _SERVE_AT_THE_LATEST_S = 2.0
-_STOP_WITHIN_S = 2.5
 _OWN_STALL_S = 0.5
 
 
 class Supervisor:
-    """`api` is the API stage's `module:function` and its arguments. `run` must be called in the main thread."""
+    """`api` is the API stage's `module:function` and its arguments. `run` must be called in the main thread.
 
-    def __init__(self, rig: Rig, calibration: Calibration | None, api: tuple[Any, ...] | None = None) -> None:
-        self._rig, self._calibration, self._api = rig, calibration, api
-        self.console, self._ledger = console_for(rig, calibration), Ledger()
-        self._desk = Desk(self.console, {"status": self.status, "beam": self._beam}, self._require_ready)
-        self._children: dict[str, Child] = {}
+    `prepare` is called once every stage is ready, before the first frame.
+    `record` is the folder of a recording that begins with that frame.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        calibration: Calibration | None,
+        api: tuple[Any, ...] | None = None,
+        record: Path | None = None,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._rig, self._calibration, self._api, self._record = rig, calibration, api, record
+        self.console, self._ledger, self._crew = console_for(rig, calibration), Ledger(), Crew()
+        self._prepare = prepare
         self.layout: RingLayout | None = None
         self._ring: Ring | None = None
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
         self._revision, self._intent, self._goal_revision, self._ordered_s = 0, b"", 0, 0.0
         self._goal_key: object = None
+        self._listened_s = math.inf
 
     def stop(self, *_: object) -> None:
         """From any thread, or as a signal handler."""
@@ -55,149 +70,172 @@ class Supervisor:
         # One thread for each process: on a small machine, pools only get in each other's way.
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             os.environ.setdefault(name, "1")
+        self._on_trouble = on_trouble
         with ExitStack() as self._cleanup:
-            self._open()
+            desk = self._open()
             poller = zmq.Poller()
             poller.register(self._reports.socket, zmq.POLLIN)
             poller.register(self._requests.socket, zmq.POLLIN)
             while not self._stopping and time.perf_counter() - self._acquiring_since_s < (seconds or math.inf):
                 poller.poll(max(1, round(1000 * (self._ordered_s + ORDERS_EVERY_S - time.perf_counter()))))
                 self._listen()
-                self._watch(on_trouble)
+                self._watch()
                 self._proceed(on_ready)
                 request = self._requests.receive()
-                answer = request and self._desk.answer(request, time.perf_counter())
+                answer = request and desk.answer(request, time.perf_counter())
                 self._order()
                 if answer:
                     self._requests.socket.send(encode(answer))
-            return self.status() if self._serving else None
+            status = self.status() if self._serving else None
+        return status and status | {"recording": self._takes.status}
 
-    def _open(self) -> None:
+    def _open(self) -> Desk:
         enter, rig = self._cleanup.enter_context, self._rig
         for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
             if (number := getattr(signal, name, None)) and (
                 name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
             ):
                 self._cleanup.callback(signal.signal, number, signal.signal(number, self.stop))
-        self.instance = instance = Instance.create()
+        self.instance = instance = Instance.create(kept_token(rig.api.token_file) if rig.api.token_file else None)
         self._cleanup.callback(instance.remove)
         self._orders = enter(closing(Sender(zmq.PUB, instance.addresses["orders"], bind=True)))
         self._reports = enter(closing(Receiver(Report, zmq.PULL, instance.addresses["reports"], bind=True)))
         self._requests = enter(closing(Receiver(Request, zmq.REP, instance.addresses["requests"], bind=True)))
+        journal = enter(closing(Journal(instance.addresses)))
+        self._takes = Takes(rig.recording, journal, self.console, self._newest_frame, self._on_trouble)
         self._cleanup.callback(self._shut_down)
-        for name, arguments in zip(_LOOP, ((rig,), (rig,), (rig, self._calibration)), strict=True):
-            self._children[name] = Child(name, f"rtcontrol.pipeline.live.{name}:work", instance, *arguments)
+        stages: dict[str, tuple[object, ...]] = {
+            "camera": (rig,),
+            "inference": (rig,),
+            "controller": (rig, self._calibration),
+        }
+        if self._api or self._record:
+            stages["recorder"] = (provenance_of(rig, self._calibration),)
+        for name, arguments in stages.items():
+            self._crew[name] = Child(name, f"rtcontrol.pipeline.live.{name}:work", instance, *arguments)
         if self._api:
-            self._children["api"] = Child("api", self._api[0], instance, *self._api[1:])
+            self._crew["api"] = Child("api", self._api[0], instance, *self._api[1:])
+        actions: dict[str, Action] = {
+            "status": lambda _: self.status(),
+            "overview": lambda _: {"status": self.status(), "settings": self.console.live, "goal": self.console.goal},
+            "beam": lambda _: self._crew.detail("controller", self._revision).get("beam"),
+            "play": self._play,
+            "recording": lambda _: self._takes.status,
+            "start_recording": lambda body: self._takes.start(body, self._crew["recorder"].is_ready),
+            "stop_recording": lambda _: self._takes.stop(),
+            "mark": self._takes.mark,
+        }
+        return Desk(self.console, actions, self._crew.require_ready, instance.token)
 
     def _shut_down(self) -> None:
         """The light goes first."""
         self.console.disarm()
         self._order()
-        until_s = time.perf_counter() + _STOP_WITHIN_S
-        for child in self._children.values():
-            child.ask_to_stop()
-        for child in self._children.values():
-            child.finish(until_s)
+        self._crew.dismiss()
+        while "recorder" in self._crew and (report := self._reports.receive()):
+            if report.stage == "recorder":
+                self._takes.hear(report.detail)
+        self._takes.lose("the recorder did not finish")
         if self._ring:
             self._ring.close()
 
     def _listen(self) -> None:
         while report := self._reports.receive():
-            self._children[report.stage].hear(report)
+            if not self._crew[report.stage].hear(report):
+                continue
             self._ledger.add_timings(report.timings, time.perf_counter())
-            if report.stage == "camera" and report.detail.get("newest"):
-                self._ledger.add_mark(*report.detail.pop("newest"))
+            if report.stage == "camera" and (mark := report.detail.pop("newest", None)):
+                self._ledger.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
             if report.stage == "inference" and report.detail:
                 self.console.classes = report.detail["classes"]
+            if report.stage == "recorder":
+                self._takes.hear(report.detail)
+            if report.scanning:
+                self.console.scanning = report.scanning
+            if report.fault and self.console.laser.state != "fault":
+                self.console.laser.trip(report.fault)
+                self._trouble(report.fault)
             if report.sensor and self.layout is None:
-                self._lay_out(report.sensor)
+                if self._calibration:
+                    self._calibration.check_fits(report.sensor, self._rig.laser.objective)
+                self.console.meet_camera(report.sensor, report.controls)
+                self.layout = RingLayout(report.sensor, slots_for(report.sensor))
+                self._ring = Ring(self.instance.ring_name, report.sensor, self.layout.slots, create=True)
 
-    def _lay_out(self, sensor: Sensor) -> None:
-        if self._calibration:
-            self._calibration.check_fits(sensor, self._rig.laser.objective)
-        self.layout, self.console.sensor = RingLayout(sensor, slots_for(sensor)), sensor
-        self._ring = Ring(self.instance.ring_name, sensor, self.layout.slots, create=True)
-
-    def _watch(self, on_trouble: Callable[[str], None]) -> None:
+    def _watch(self) -> None:
         now_s = time.perf_counter()
-        for child in self._children.values():
-            if now_s - self._ordered_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
+        stall_s, self._listened_s = now_s - self._listened_s, now_s
+        if stall_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
+            for child in self._crew.values():
                 child.heard_s = now_s
-            cause = None if self._stopping else child.check(now_s)
+        if stall_s > FROZEN_AFTER_S and self.console.laser.state == "armed":
+            self.console.laser.trip(cause := f"the supervisor froze for {stall_s:.0f} s")
+            self._trouble(cause)
+        for name, cause in () if self._stopping else self._crew.failures(now_s):
             # Starting a recording again would pass its first frames off as later ones.
-            if cause and (not self._serving or (child.name == "camera" and self._rig.camera.type == "replay")):
+            if not self._serving or (name == "camera" and self._rig.is_replay):
                 raise InputError(cause)
-            if cause:
-                if child.name == "controller" and self.console.goal.rule:
-                    cause += f" while running the rule {self.console.goal.rule['name']}"
-                if child.name in _LOOP:
-                    self.console.laser.trip(cause)
-                on_trouble(cause)
+            if name == "controller" and self.console.goal.rule:
+                cause += f" while running the rule {self.console.goal.rule['name']}"
+            if name in LOOP:
+                self.console.laser.trip(cause)
+            self._trouble(cause)
+            if name == "recorder":
+                self._takes.lose(cause)
+
+    def _trouble(self, cause: str) -> None:
+        self._takes.note("trouble", {"cause": cause})
+        self._on_trouble(cause)
 
     def _proceed(self, on_ready: Callable[[], None]) -> None:
         """From start-up to acquisition, to serving, to the end of a recording."""
         now_s = time.perf_counter()
         if self._acquiring_since_s == math.inf:
-            if all(child.is_ready for child in self._children.values()):
+            if self._crew.is_ready and (self._record is None or self._takes.is_rolling_in(self._record)):
+                self._prepare()
                 self._acquiring_since_s = now_s
         elif not self._serving:
             if self._ledger.processed or now_s - self._acquiring_since_s > _SERVE_AT_THE_LATEST_S:
                 self._serving = True
                 on_ready()
-        elif (
-            self._detail("camera").get("finished") and self._ring and self._ledger.newest_processed == self._ring.newest
-        ):
+        elif self._crew.detail("camera").get("finished") and self._ledger.newest_processed == self._newest_frame():
             self.stop()
 
     def _order(self) -> None:
-        now_s = time.perf_counter()
-        intent = encode(self.console.intent(now_s))
-        if intent != self._intent:
+        now_s, console, takes = time.perf_counter(), self.console, self._takes
+        intent = encode(wanted := console.intent(now_s))
+        if changed := intent != self._intent:
             self._revision, self._intent = self._revision + 1, intent
-            if (key := (self.console.goal.pattern, self.console.goal.since_s)) != self._goal_key:
+            if (key := (console.goal.pattern, console.goal.since_s)) != self._goal_key:
                 self._goal_key, self._goal_revision = key, self._revision
-        elif now_s - self._ordered_s < 0.9 * ORDERS_EVERY_S:
-            return
-        acquire = self._acquiring_since_s < math.inf
-        self._orders.send(Orders(now_s + LEASE_S, self.layout, acquire, self._serving, self._revision, intent))
-        self._ordered_s = now_s
+        takes.follow(self._revision, wanted)
+        if changed or now_s - self._ordered_s >= 0.9 * ORDERS_EVERY_S:
+            # A stage that is stopped sends no pulse, so the light ends however long a result stays fresh.
+            lease_until_s = min(now_s, self._crew.sighted_s) + LEASE_S
+            phase = self.layout, self._acquiring_since_s < math.inf, self._serving
+            self._orders.send(
+                Orders(
+                    lease_until_s,
+                    *phase,
+                    self._revision,
+                    intent,
+                    wanted.live,
+                    console.playback,
+                    takes.take,
+                    takes.rolling,
+                )
+            )
+            self._ordered_s = now_s
 
-    def _require_ready(self) -> None:
-        for name in _LOOP:
-            if not (child := self._children[name]).is_ready:
-                raise StateError(f"The {name} stage is being started again, after this: {child.trouble}.")
+    def _newest_frame(self) -> int:
+        return self._ring.newest if self._ring else -1
 
-    def _detail(self, stage: str, revision: int = 0) -> dict[str, Any]:
-        """From the stage's last report, if it had acted on that revision by then."""
-        report = self._children[stage].report
-        return report.detail if report and report.revision >= revision else {}
-
-    def _beam(self) -> Any:
-        return self._detail("controller", self._revision).get("beam")
+    def _play(self, body: dict[str, Any]) -> Any:
+        progress = self._crew.detail("camera").get("replay")
+        self.console.play(body, progress)
+        return self.status()["replay"] | ({} if body.get("frame") is None else {"frame": body["frame"]})
 
     def status(self) -> dict[str, Any]:
-        now_s, console, control = time.perf_counter(), self.console, self._detail("controller")
-        # Until the controller has the new pattern, what it said of the old one must not pass for it.
-        progress = self._detail("controller", self._goal_revision).get("pattern")
-        if progress is None and console.has_targets:
-            progress = {"settled": False, "rms_error_um": None, "targets": []}
-        return {
-            "laser": console.laser.state,
-            "fault": console.laser.fault,
-            "alignment_left_s": console.alignment and console.alignment.until_s - now_s,
-            **self._ledger.status(self._ring.newest + 1 if self._ring else 0, now_s),
-            "provider": self._detail("inference").get("provider"),
-            "field_um": console.sensor and console.sensor.field_um,
-            "pixel_size_um": console.sensor and console.sensor.pixel_size_um,
-            "processes": {"supervisor": os.getpid()} | {name: child.pid for name, child in self._children.items()},
-            "stages": {
-                name: {"ready": child.is_ready, "restarts": child.restarts, "trouble": child.trouble}
-                | ({} if name == "controller" else self._detail(name))
-                for name, child in self._children.items()
-            },
-            "beam": control.get("beam"),
-            "pattern": progress,
-            "rule": console.goal.rule and console.goal.rule["name"],
-            "policy": control.get("policy"),
-        }
+        now_s = time.perf_counter()
+        status = rig_status(self._rig, self.console, self._crew, self._goal_revision, now_s)
+        return status | self._ledger.status(self._newest_frame() + 1, now_s) | {"recording": self._takes.status}

@@ -1,0 +1,150 @@
+"""A GenICam camera behind the camera interface."""
+
+import os
+import signal
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.messages import Control, Frame, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.transport.claims import claim
+from rtcontrol_drivers.arrivals import Arrivals
+from rtcontrol_drivers.genicam.features import Features
+from rtcontrol_drivers.genicam.pixels import unpack
+from rtcontrol_drivers.genicam.settings import GenICamSettings
+
+_BUFFERS = 16  # harvesters' three lose frames at 200 fps
+_SEARCH_PATH = "GENICAM_GENTL64_PATH"
+_LONGEST_GAP = 1 << 15  # GigE Vision 1 counts frames in 16 bits, and a larger step is that count starting again
+
+
+class GenICamCamera:
+    Settings: ClassVar[type[Strict]] = GenICamSettings
+
+    def __init__(self, settings: GenICamSettings, addresses: Addresses) -> None:
+        self._gentl = library("genicam.gentl", "genicam")
+        with ExitStack() as opening:
+            harvester = opening.enter_context(library("harvesters.core", "genicam").Harvester())
+            name, self._acquirer = self._open(harvester, settings)
+            self._features = features = Features(self._acquirer.remote_device.node_map)
+            features.apply(settings)
+            fps = settings.fps if settings.trigger else features.fps
+            if not fps:
+                raise InputError("camera.fps: this camera does not state its rate, so it needs a trigger and fps.")
+            self._format = features.get("PixelFormat")
+            self.sensor = Sensor(
+                name,
+                features.get("Width"),
+                features.get("Height"),
+                "uint8" if self._format == "Mono8" else "uint16",
+                settings.pixel_size_um,
+                fps,
+                exposure.value / 1000 if (exposure := self.controls.get("exposure_ms")) else 0.0,
+                (features.get("OffsetX", 0) * settings.binning, features.get("OffsetY", 0) * settings.binning),
+                settings.binning,
+                triggered=settings.trigger is not None,
+            )
+            self._opened = opening.pop_all()
+        self._number, self._incomplete = -1, 0
+        self._last: tuple[int | None, int | None] = None, None
+
+    def _open(self, harvester: Any, settings: GenICamSettings) -> tuple[str, Any]:
+        producers = _producers(settings.producer)
+        for path in producers:
+            try:
+                harvester.add_file(str(path), check_validity=True)
+            except OSError as error:
+                raise InputError(f"camera.producer: {path} cannot be loaded: {error}") from None
+        harvester.update()
+        cameras = {str(each.serial_number): each for each in harvester.device_info_list}
+        serial = settings.serial or (next(iter(cameras)) if len(cameras) == 1 else None)
+        if not cameras:
+            raise InputError(f"No camera answers through {', '.join(map(str, producers))}. Check its cable and power.")
+        if serial not in cameras:
+            found = ", ".join(f'"{number}" ({each.model})' for number, each in cameras.items())
+            cause = f"there is no camera {serial!r}" if serial else "there are several cameras, so name one"
+            raise InputError(f"camera.serial: {cause}. The cameras are {found}.")
+        name = f"{cameras[serial].model} {serial}"
+        claim(f"The camera {name}")
+        interrupt = signal.getsignal(signal.SIGINT)
+        try:
+            acquirer = harvester.create(cameras[serial])
+        except self._gentl.GenericException as error:
+            raise InputError(f"The camera {name} cannot be opened. Close any program that uses it. ({error})") from None
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, interrupt)  # harvesters has put in its own
+        acquirer.num_buffers = _BUFFERS
+        return name, acquirer
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        return self._features.controls
+
+    def adjust(self, name: str, value: float) -> None:
+        self._features.adjust(name, value)
+
+    def start(self) -> None:
+        """The stream keeps its oldest-first order, since the recorder wants every frame. A backlog is dated as such."""
+        self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, self)
+        self._arrivals = Arrivals()
+        self._acquirer.start()
+
+    def emit(self, context: object = None) -> None:
+        """harvesters calls this for each incomplete buffer, which it discards."""
+        self._incomplete += 1
+
+    def read(self, timeout_s: float) -> Frame | None:
+        was_waiting = self._acquirer.data_streams[0].num_awaiting_delivery > 0
+        if not was_waiting:
+            self._arrivals.saw_none()
+        # `fetch`, or a timeout of 0, can wait for ever.
+        buffer = self._acquirer.try_fetch(timeout=max(timeout_s, 1e-3), is_raw=True)
+        if buffer is None:
+            return None
+        try:
+            stamps = self._stamps(
+                self._optional(buffer, "frame_id"), self._optional(buffer, "timestamp_ns") or None, was_waiting
+            )
+            data = np.frombuffer(buffer.raw_buffer, np.uint8, offset=self._optional(buffer, "image_offset") or 0)
+            padding = self._optional(buffer, "padding_x") or 0
+            return Frame(unpack(data, self._format, self.sensor.width_px, self.sensor.height_px, padding), stamps)
+        finally:
+            buffer.parent.queue_buffer(buffer)
+
+    def _stamps(self, frame_id: int | None, camera_ns: int | None, was_waiting: bool) -> Stamps:
+        """Frames that were lost or incomplete leave a gap in the numbers."""
+        (last_id, last_ns), self._last = self._last, (frame_id, camera_ns)
+        by_id = 0 if frame_id is None or last_id is None else frame_id - last_id
+        passed = by_id if 0 < by_id < _LONGEST_GAP else 1 + self._incomplete * (self._number >= 0)
+        self._number, self._incomplete = self._number + passed, 0
+        since_s = (camera_ns - last_ns) / 1e9 if camera_ns and last_ns else passed / self.sensor.fps
+        return Stamps(self._number, self._arrivals.stamp(was_waiting, since_s), camera_ns)
+
+    def _optional(self, buffer: Any, name: str) -> int | None:
+        try:
+            return int(getattr(buffer, name))
+        except self._gentl.GenericException:
+            return None
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+def _producers(named: Path | None) -> list[Path]:
+    if named is not None:
+        return [named]
+    folders = [Path(each) for each in os.environ.get(_SEARCH_PATH, "").split(os.pathsep) if each]
+    found = [path for folder in folders for path in sorted(folder.glob("*.cti"))]
+    if not found:
+        raise InputError(
+            f"camera.producer: no .cti file is named here or found through {_SEARCH_PATH}. "
+            "Install the camera vendor's GenTL producer."
+        )
+    return found

@@ -1,0 +1,147 @@
+"""Set a GenICam camera's features in the order that their limits demand, and verify them all."""
+
+from typing import Any
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.messages import Control
+from rtcontrol_drivers.device_settings import Value, verify
+from rtcontrol_drivers.genicam.pixels import FORMATS
+from rtcontrol_drivers.genicam.settings import GenICamSettings
+
+# The standard's name, then those of older cameras; and how many of the camera's units make one of ours.
+_CONTROLS = {"exposure_ms": (("ExposureTime", "ExposureTimeAbs"), 1000.0), "gain": (("Gain", "GainRaw"), 1.0)}
+_AUTOMATICS = {"exposure_ms": "ExposureAuto", "gain": "GainAuto"}
+_ROUNDING = {"exposure_ms": 30.0, "gain": 0.2}  # a line's time in µs, and an amplifier's step in dB
+_RATES = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
+_RESULTING_RATES = ("ResultingFrameRate", "AcquisitionResultingFrameRate", "ResultingFrameRateAbs")
+# Whatever another program has left behind. A mirrored image would send the beam to the wrong side.
+_PLAIN: dict[str, Value] = {
+    "AcquisitionMode": "Continuous",
+    "ReverseX": False,
+    "ReverseY": False,
+    "ChunkModeActive": False,
+}
+
+
+class Features:
+    def __init__(self, node_map: Any) -> None:
+        self._nodes, self._genapi = node_map, library("genicam.genapi", "genicam")
+        self._wanted: dict[str, tuple[str, Value, float]] = {}
+
+    def find(self, *names: str) -> str | None:
+        """The first of the names that this camera has."""
+        present = (name for name in names if self._nodes.has_node(name))
+        return next((name for name in present if self._genapi.is_readable(self._node(name))), None)
+
+    def get(self, name: str, missing: Any = None) -> Any:
+        return self._node(name).value if self.find(name) else missing
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        found = {}
+        for key, (names, unit) in _CONTROLS.items():
+            if name := self.find(*names):
+                node = self._node(name)
+                found[key] = Control(node.value / unit, node.min / unit, node.max / unit)
+        return found
+
+    @property
+    def fps(self) -> float | None:
+        name = self.find(*_RESULTING_RATES, *_RATES)
+        return float(self.get(name)) if name else None
+
+    def adjust(self, key: str, value: float) -> None:
+        names, unit = _CONTROLS[key]
+        self._set_if_there(_AUTOMATICS[key], "Off")
+        name = self.find(*names) or names[0]
+        self._set(key, name, round(value * unit) if isinstance(self.get(name), int) else value * unit, _ROUNDING[key])
+
+    def apply(self, settings: GenICamSettings) -> None:
+        for name, value in _PLAIN.items():
+            self._set_if_there(name, value)
+        self._set("pixel_format", "PixelFormat", self._format(settings.pixel_format))
+        self._frame(settings)
+        self._set_if_there("TriggerSelector", "FrameStart")
+        self._set_if_there("TriggerMode", "Off")
+        free_running = settings.fps is not None and settings.trigger is None
+        self._set_if_there("AcquisitionFrameRateEnable", False)  # an old rate would limit the exposure
+        for key in _CONTROLS:
+            if (wanted := getattr(settings, key)) is not None:
+                self.adjust(key, wanted)
+        if free_running:
+            self._set_if_there("AcquisitionFrameRateEnable", True)
+            self._set("fps", self.find(*_RATES) or _RATES[0], float(settings.fps or 0))
+        if settings.trigger is not None:
+            self._set("trigger", "TriggerSource", settings.trigger)
+            self._set("trigger", "TriggerMode", "On")
+        for name, value in settings.features.items():
+            self._set(f"features.{name}", name, value)
+        for name, (key, value, step) in self._wanted.items():  # a later feature may have moved an earlier one
+            verify(f"camera.{key}", value, self.get(name), step)
+
+    def _frame(self, settings: GenICamSettings) -> None:
+        """Binning limits the size, and the size and the offsets limit each other."""
+        for name in ("OffsetX", "OffsetY"):
+            self._set_if_there(name, 0)
+        for name in ("BinningHorizontal", "BinningVertical"):
+            if self.get(name, 1) != settings.binning:
+                self._set("binning", name, settings.binning)
+        left, top, width, height = settings.roi_px or (0, 0, self._node("Width").max, self._node("Height").max)
+        for name, value in (("Width", width), ("Height", height), ("OffsetX", left), ("OffsetY", top)):
+            if value:
+                self._set("roi_px", name, value)
+
+    def _format(self, wanted: str | None) -> str:
+        offered = self._node("PixelFormat").symbolics
+        usable = [name for name in FORMATS if name in offered]
+        present = self.get("PixelFormat")
+        choice = wanted or (
+            present if present in usable and present.startswith("Mono") else next(iter(usable), present)
+        )
+        if choice not in usable:
+            raise InputError(
+                f"camera.pixel_format: {choice} cannot be used. Of this camera's formats, rtcontrol reads: "
+                f"{', '.join(usable) or 'none'}."
+            )
+        return str(choice)
+
+    def _node(self, name: str) -> Any:
+        return self._nodes.get_node(name)
+
+    def _set_if_there(self, name: str, value: Value) -> None:
+        if (
+            self.find(name)
+            and self._genapi.is_writable(node := self._node(name))
+            and value in getattr(node, "symbolics", [value])
+        ):
+            node.value = value
+
+    def _set(self, key: str, name: str, value: Value, step: float = 0.0) -> None:
+        if not self.find(name):
+            raise InputError(
+                f"camera.{key}: this camera has no {name}. Remove the key. It can set: {', '.join(self._writable())}."
+            )
+        node = self._node(name)
+        try:
+            if node.value != value:
+                node.value = value
+        except (self._genapi.GenericException, TypeError, ValueError, OverflowError):
+            raise InputError(f"camera.{key}: {name} cannot be {value!r}. {self._allowed(node)}.") from None
+        verify(f"camera.{key}", value, node.value, step)
+        self._wanted[name] = key, value, step
+
+    def _allowed(self, node: Any) -> str:
+        if not self._genapi.is_writable(node):
+            return f"It is fixed at {node.value!r}"
+        if hasattr(node, "symbolics"):
+            return f"Its values are {', '.join(node.symbolics)}"
+        if hasattr(node, "min"):
+            return f"It runs from {node.min:g} to {node.max:g}" + (
+                f" in steps of {node.inc}" if isinstance(node.value, int) else ""
+            )
+        return f"It is now {node.value!r}"
+
+    def _writable(self) -> list[str]:
+        features = (each for each in self._nodes.nodes if each.node.is_feature() and hasattr(type(each), "value"))
+        return [each.node.name for each in features if self._genapi.is_writable(each)]

@@ -1,0 +1,245 @@
+"""A Micro-Manager camera behind the camera interface. It never opens a shutter."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.messages import Control, Frame, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.interfaces.rig_paths import RigPath
+from rtcontrol.transport.claims import claim
+from rtcontrol_drivers.arrivals import Arrivals
+from rtcontrol_drivers.device_settings import DeviceCameraSettings, Value, verify
+
+_POLL_S = 0.0005  # the core has no call that waits for a frame
+_ANY_EXPOSURE_MS = (0.001, 60_000.0)
+_TIMED_FRAMES, _TIMED_FOR_S, _FIRST_FRAME_WITHIN_S = 12, 0.5, 10.0
+
+
+class MicroManagerSettings(DeviceCameraSettings):
+    adapter: str | None = Field(None, description="With `device`, loads the camera alone", examples=["DemoCamera"])
+    device: str | None = Field(None, description="The camera's name in that adapter", examples=["DCam"])
+    config: RigPath | None = Field(
+        None,
+        description="In their place, a configuration, all of whose devices are initialised",
+        examples=["scope.cfg"],
+    )
+    folder: RigPath | None = Field(
+        None,
+        description="Where Micro-Manager is installed, if it is not found",
+        examples=["C:/Program Files/Micro-Manager-2.0"],
+    )
+    properties: dict[str, Value] = Field(
+        {}, description="The camera's own, set in this order", examples=[{"CCDTemperature": -60}]
+    )
+    gain_property: str = Field("Gain", description="The property that `gain` stands for")
+    trigger_fps: float | None = Field(
+        None, gt=0, description="If the properties choose an external trigger, the rate to expect", examples=[100.0]
+    )
+
+    @model_validator(mode="after")
+    def _names_one_camera(self) -> Self:
+        if (self.config is None) == (self.adapter is None) or (self.device and not self.adapter):
+            raise ValueError("give either adapter and device, or config")
+        return self
+
+
+class MicroManagerCamera:
+    Settings: ClassVar[type[Strict]] = MicroManagerSettings
+
+    def __init__(self, settings: MicroManagerSettings, addresses: Addresses) -> None:
+        self._settings, self._count = settings, 0
+        if settings.folder is not None and not settings.folder.is_dir():
+            raise InputError(f"camera.folder: {settings.folder} is not a folder.")
+        self._core: Any = library("pymmcore_plus", "micromanager").CMMCorePlus(settings.folder and str(settings.folder))
+        with contextlib.ExitStack() as opening:
+            opening.callback(self.close)
+            with _named("The Micro-Manager camera cannot be opened"):
+                self._load()
+                self._configure()
+                self.sensor = self._describe()
+            opening.pop_all()
+
+    def _load(self) -> None:
+        core, settings = self._core, self._settings
+        claim(f"The Micro-Manager camera of {settings.config or f'{settings.adapter} {settings.device}'}")
+        if settings.config is not None:
+            core.loadSystemConfiguration(str(settings.config))
+        else:
+            _require("adapter", settings.adapter, sorted(core.getDeviceAdapterNames()), ". Check camera.folder")
+            _require("device", settings.device, core.getAvailableDevices(settings.adapter))
+            core.loadDevice("Camera", settings.adapter, settings.device)
+            for name, value in settings.properties.items():  # such as the one that chooses among several cameras
+                if core.hasProperty("Camera", name) and core.isPropertyPreInit("Camera", name):
+                    core.setProperty("Camera", name, value)
+            core.initializeDevice("Camera")
+            core.setCameraDevice("Camera")
+        # With this on, starting to acquire opens the configured shutter, which may be somebody's laser.
+        core.setAutoShutter(False)
+        self._label = core.getCameraDevice()
+        if not self._label:
+            raise InputError(f"camera.config: {settings.config} chooses no camera.")
+
+    def _configure(self) -> None:
+        core, settings = self._core, self._settings
+        wanted = {name: (f"properties.{name}", value) for name, value in settings.properties.items()}
+        if settings.binning != 1 or core.hasProperty(self._label, "Binning"):
+            square = f"{settings.binning}x{settings.binning}"
+            spelt = square if square in self._choices("Binning") else settings.binning
+            wanted = {"Binning": ("binning", spelt)} | wanted
+        for name, (key, value) in wanted.items():
+            self._set(key, name, value)
+        core.clearROI()
+        if settings.roi_px is not None:
+            left, top, width, height = settings.roi_px
+            if left + width > core.getImageWidth() or top + height > core.getImageHeight():
+                raise InputError(f"camera.roi_px: the chip has only {core.getImageWidth()}×{core.getImageHeight()} px.")
+            core.setROI(*settings.roi_px)
+            verify("camera.roi_px", str(list(settings.roi_px)), str(list(core.getROI())))
+        for name in ("exposure_ms", "gain"):
+            if (number := getattr(settings, name)) is not None:
+                self.adjust(name, number)
+        for name, (key, value) in wanted.items():  # a later property may have moved an earlier one
+            self._verify(key, name, value)
+
+    def _describe(self) -> Sensor:
+        core, settings = self._core, self._settings
+        if core.getNumberOfComponents() > 1 or core.getNumberOfCameraChannels() > 1:
+            raise InputError(
+                f"camera.properties.PixelType: choose a grey one of {', '.join(self._choices('PixelType'))}."
+            )
+        left, top, width, height = core.getROI()
+        names = (self._text(name) for name in ("CameraName", "CameraID"))
+        return Sensor(
+            " ".join(filter(None, names)) or core.getDeviceName(self._label),
+            width,
+            height,
+            {1: "uint8", 2: "uint16", 4: "float32"}[core.getBytesPerPixel()],
+            settings.pixel_size_um,
+            settings.trigger_fps or self._measure_fps(),
+            core.getExposure() / 1000,
+            (left * settings.binning, top * settings.binning),
+            settings.binning,
+            triggered=settings.trigger_fps is not None,
+        )
+
+    def _measure_fps(self) -> float:
+        """Micro-Manager has no common property for it."""
+        core, times_s = self._core, list[float]()
+        core.startContinuousSequenceAcquisition(0)
+        give_up_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + 2 * core.getExposure() / 1000
+        while len(times_s) < 2 or (len(times_s) < _TIMED_FRAMES and times_s[-1] - times_s[0] < _TIMED_FOR_S):
+            if core.getRemainingImageCount():
+                core.popNextImage()
+                times_s.append(time.perf_counter())
+            elif time.perf_counter() > give_up_s:
+                raise InputError("The camera sends no frames. If it waits for a trigger, set camera.trigger_fps.")
+            time.sleep(_POLL_S / 10)
+        core.stopSequenceAcquisition()
+        return round(min((len(times_s) - 1) / (times_s[-1] - times_s[0]), 1000 / max(core.getExposure(), 0.01)), 2)
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        found = {"exposure_ms": Control(self._core.getExposure(), *(self._limits("Exposure") or _ANY_EXPOSURE_MS))}
+        if limits := self._limits(gain := self._settings.gain_property):
+            found["gain"] = Control(float(self._text(gain)), *limits)
+        return found
+
+    def adjust(self, name: str, value: float) -> None:
+        core = self._core
+        with _named(f"camera.{name}"):
+            if running := core.isSequenceRunning():  # many adapters take no change while they acquire
+                core.stopSequenceAcquisition()
+            if name == "gain":
+                gain = self._settings.gain_property
+                whole = (
+                    core.hasProperty(self._label, gain) and core.getPropertyType(self._label, gain).name == "Integer"
+                )
+                self._set(name, gain, round(value) if whole else value)
+            else:
+                core.setExposure(value)
+                verify(f"camera.{name}", value, core.getExposure(), 0.03)
+            if running:
+                self.start()
+
+    def start(self) -> None:
+        self._arrivals = Arrivals()
+        self._core.startContinuousSequenceAcquisition(0)
+
+    def read(self, timeout_s: float) -> Frame | None:
+        core, until_s, was_waiting = self._core, time.perf_counter() + timeout_s, True
+        while not core.getRemainingImageCount():
+            self._arrivals.saw_none()
+            was_waiting = False
+            if core.isBufferOverflowed() or not core.isSequenceRunning():
+                raise InputError("The Micro-Manager camera has stopped acquiring.")
+            if time.perf_counter() >= until_s:
+                return None
+            time.sleep(_POLL_S)
+        self._count += 1
+        stamps = Stamps(self._count - 1, self._arrivals.stamp(was_waiting, 1 / self.sensor.fps))
+        # The core hands 32-bit floats over as integers.
+        return Frame(np.asarray(core.popNextImage()).view(self.sensor.dtype), stamps)
+
+    def close(self) -> None:
+        with contextlib.suppress(RuntimeError):  # a camera that is gone cannot be stopped
+            if self._core.isSequenceRunning():
+                self._core.stopSequenceAcquisition()
+        self._core.unloadAllDevices()
+
+    def _text(self, name: str) -> str:
+        return str(self._core.getProperty(self._label, name)) if self._core.hasProperty(self._label, name) else ""
+
+    def _choices(self, name: str) -> tuple[str, ...]:
+        return tuple(self._core.getAllowedPropertyValues(self._label, name)) if self._text(name) else ()
+
+    def _limits(self, name: str) -> tuple[float, float] | None:
+        core, label = self._core, self._label
+        if not core.hasProperty(label, name) or not core.hasPropertyLimits(label, name):
+            return None
+        return core.getPropertyLowerLimit(label, name), core.getPropertyUpperLimit(label, name)
+
+    def _set(self, key: str, name: str, value: Value) -> None:
+        core, label = self._core, self._label
+        _require(
+            key, name, [each for each in core.getDevicePropertyNames(label) if not core.isPropertyReadOnly(label, each)]
+        )
+        try:
+            if not core.isPropertyPreInit(label, name):
+                core.setProperty(label, name, value)
+        except (RuntimeError, ValueError) as error:
+            limits = self._limits(name)
+            allowed = "{:g} to {:g}".format(*limits) if limits else ", ".join(self._choices(name))
+            raise InputError(
+                f"camera.{key}: {name} cannot be {value!r}. " + (f"It takes {allowed}." if allowed else str(error))
+            ) from None
+        self._verify(key, name, value)
+
+    def _verify(self, key: str, name: str, value: Value) -> None:
+        text, kind = self._text(name), self._core.getPropertyType(self._label, name).name
+        if kind == "String":
+            verify(f"camera.{key}", str(int(value) if isinstance(value, bool) else value), text)
+        else:
+            verify(f"camera.{key}", float(value), float(text) if kind == "Float" else int(text), 1e-3)
+
+
+def _require(key: str, name: str | None, available: list[str], advice: str = "") -> None:
+    if name not in available:
+        cause = f"there is no {name!r}" if name else "this is required"
+        raise InputError(f"camera.{key}: {cause}. The choices are: {', '.join(available) or 'none'}{advice}.")
+
+
+@contextlib.contextmanager
+def _named(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, OSError, ValueError) as error:
+        raise InputError(f"{subject}: {error}") from None

@@ -1,0 +1,179 @@
+"""The card's four tasks: the clocked outputs, the gate, the watchdog that guards the gate, and the interlock."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.protocols import DEAD_MAN_S
+from rtcontrol.transport.claims import claim
+from rtcontrol_drivers.nidaq.settings import NiDaqSettings
+from rtcontrol_drivers.nidaq.waveform import wanted_rate
+
+_UNDERFLOWS = (-200290, -200621, -200018, -200016)
+_RESERVED = -50103
+_BUFFER_S = 1.0  # room for the lead and the longest cycle. It adds no latency, because it is never filled
+
+
+class FellBehindError(InputError):
+    """The host did not serve the card in time."""
+
+
+class Card:
+    """For one thread at a time."""
+
+    def __init__(self, settings: NiDaqSettings) -> None:
+        self._settings, self._daq = settings, library("nidaqmx", "nidaq")
+        self._constants = library("nidaqmx.constants", "nidaq")
+        self._written, self._fed_s, self.gate_is_open = 0, 0.0, False
+        claim(f"The card {settings.device}" + (f" at {settings.grpc}" if settings.grpc else ""))
+        with self._errors(), contextlib.ExitStack() as self._tasks:
+            self._options = None
+            if settings.grpc:
+                channel = self._tasks.enter_context(library("grpc", "nidaq").insecure_channel(settings.grpc))
+                self._options = self._daq.GrpcSessionOptions(channel, "")
+            self._check_channels()
+            self._open_gate()
+            self._open_outputs()
+            self._interlock = None
+            if settings.interlock:
+                task = self._task("interlock")
+                task.di_channels.add_di_chan(self._full(settings.interlock))
+                task.start()
+                self._interlock = library("nidaqmx.stream_readers", "nidaq").DigitalSingleChannelReader(task.in_stream)
+            self._opened = self._tasks.pop_all()
+
+    def _full(self, channel: str) -> str:
+        return f"{self._settings.device}/{channel}"
+
+    def _check_channels(self) -> None:
+        system, settings = library("nidaqmx.system", "nidaq").System, self._settings
+        devices = (system.remote(self._options) if self._options else system.local()).devices
+        if settings.device not in devices.device_names:
+            found = ", ".join(devices.device_names) or "none"
+            raise InputError(f"deflector.device: there is no card {settings.device}. The cards are: {found}.")
+        device = devices[settings.device]
+        offered = dict.fromkeys(("x", "y", "amplitude"), device.ao_physical_chans)
+        for key, channels in (offered | {"gate": device.do_lines, "interlock": device.di_lines}).items():
+            names = [name.partition("/")[2] for name in channels.channel_names]
+            if (wanted := getattr(settings, key)) and wanted not in names:
+                raise InputError(f"deflector.{key}: {settings.device} has no {wanted}. It has: {', '.join(names)}.")
+
+    def _task(self, job: str, *watchdog: Any) -> Any:
+        name = f"rtcontrol {socket.gethostname().partition('.')[0]} {self._settings.device} {job}"
+
+        def create() -> Any:
+            if watchdog:
+                return watchdog[0](self._settings.device, name, DEAD_MAN_S, grpc_options=self._options)
+            return self._daq.Task(name, grpc_options=self._options)
+
+        if self._options:  # a server keeps the tasks of a process that died, and with them the channels
+            create().close()
+        task = create()
+        self._tasks.callback(self._quietly, task.close)
+        return task
+
+    def _open_gate(self) -> None:
+        watchdog, line = library("nidaqmx.system.watchdog", "nidaq"), self._full(self._settings.gate)
+        self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
+        self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
+        self._watchdog.clear_expiration()
+        task = self._task("gate")
+        task.do_channels.add_do_chan(line)
+        task.start()
+        self._gate = library("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
+        self._gate.write_one_sample_one_line(False)
+
+    def _open_outputs(self) -> None:
+        settings, self._outputs = self._settings, self._task("outputs")
+        outputs, timing = self._outputs, self._outputs.timing
+        for channel in filter(None, (settings.x, settings.y, settings.amplitude)):
+            outputs.ao_channels.add_ao_voltage_chan(self._full(channel), "", *settings.range_v)
+        continuous = self._constants.AcquisitionType.CONTINUOUS
+        timing.cfg_samp_clk_timing(1000.0, sample_mode=continuous)  # the fastest rate depends on the channels
+        timing.cfg_samp_clk_timing(wanted_rate(settings, timing.samp_clk_max_rate), sample_mode=continuous)
+        self.rate: float = timing.samp_clk_rate
+        # A regenerating buffer would mix old samples with new ones.
+        outputs.out_stream.regen_mode = self._constants.RegenerationMode.DONT_ALLOW_REGENERATION
+        outputs.out_stream.output_buf_size = 2 * round(_BUFFER_S * self.rate / 2)
+        self._writer = library("nidaqmx.stream_writers", "nidaq").AnalogMultiChannelWriter(outputs.out_stream)
+        self._writer.verify_array_shape = False  # which asks the driver at each write
+
+    def start(self, first: Array) -> None:
+        """Begin, or begin again, with these samples."""
+        with self._errors():
+            self.halt()
+            self.write(first)
+            self._outputs.start()
+            self._watchdog.start()
+            self._fed_s = time.perf_counter()
+
+    def halt(self) -> None:
+        """The watchdog is stopped only once the gate is known to be low."""
+        with self._errors():
+            self._watchdog.clear_expiration()
+            self._gate.write_one_sample_one_line(False)
+            self.gate_is_open = False
+            self._watchdog.stop()
+            self._quietly(self._outputs.stop)  # it reports an underflow once more
+            self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # forgets what was not generated
+            self._written = 0
+
+    @property
+    def queued_s(self) -> float:
+        with self._errors():
+            return float(self._written - self._outputs.out_stream.total_samp_per_chan_generated) / self.rate
+
+    def write(self, samples: Array) -> None:
+        with self._errors():
+            self._written += self._writer.write_many_sample(samples, timeout=DEAD_MAN_S)
+
+    def set_gate(self, is_open: bool) -> None:
+        if is_open != self.gate_is_open:
+            with self._errors():
+                self._gate.write_one_sample_one_line(is_open)
+            self.gate_is_open = is_open
+
+    def feed_watchdog(self) -> None:
+        with self._errors():
+            # Once expired, the card ignores the gate without saying so.
+            if time.perf_counter() - self._fed_s > 0.8 * DEAD_MAN_S and self._watchdog.expired:
+                raise FellBehindError(f"The watchdog of {self._settings.device} expired, because the host stalled.")
+            self._fed_s = time.perf_counter()
+            self._watchdog.reset_timer()
+
+    @property
+    def interlock_is_closed(self) -> bool:
+        with self._errors():
+            return self._interlock is None or bool(self._interlock.read_one_sample_one_line())
+
+    def close(self, dark: Array | None) -> None:
+        """Outputs hold their last value, so the amplitude is driven to 0 V before they are released."""
+        with self._opened, contextlib.suppress(InputError):
+            self.halt()
+            if dark is not None:
+                self.write(dark)
+                self._quietly(self._outputs.start)
+                time.sleep(0.002)
+
+    def _quietly(self, call: Any) -> None:
+        with contextlib.suppress(self._daq.errors.Error):
+            call()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except self._daq.errors.Error as error:
+            code, device = getattr(error, "error_code", None), self._settings.device
+            if code in _UNDERFLOWS:
+                raise FellBehindError(
+                    f"{device} ran out of samples (underflow {code}), because the host stalled. "
+                    "Raise deflector.lead_ms; `rtcontrol doctor` proposes a value."
+                ) from None
+            advice = " Close the program that uses it." if code == _RESERVED else ""
+            raise InputError(f"NI-DAQmx, {device}: {' '.join(str(error).split())}{advice}") from None

@@ -1,0 +1,48 @@
+// Joins the stream to the parts of the page.
+//
+// Each analysis names its view, a module in views/. Its default export takes the first status and returns any of:
+//   settings                          further rows for the settings panel
+//   update(overview)                  five times a second
+//   onScene(scene), draw(surface, scene)   for each picture
+//   onPointer(event, pointUm, reachUm)     returns a cursor
+
+import { watch } from "./connection.js";
+import { byId, write } from "./dom.js";
+import { showLaser } from "./laser.js";
+import { loopPlots } from "./loop.js";
+import { showRecording } from "./recording.js";
+import { showReplay } from "./replay.js";
+import { settingsPanel } from "./settings.js";
+import { showPicture, showStage } from "./stage.js";
+
+let parts, service;
+
+async function build(status) {
+  const name = status.stages.inference.view;
+  const module = /^\w+$/.test(name ?? "") ? await import(`./views/${name}.js`).catch(() => null) : null;
+  const view = (await module?.default(status)) ?? {};
+  parts = { view, showLoop: loopPlots(), showSettings: settingsPanel(status, view.settings) };
+}
+
+function onOverview(overview) {
+  const { status } = overview, { camera, inference } = status.stages;
+  showLaser(status);
+  if (service === undefined && inference.ready) {
+    service = status.processes.supervisor;
+    build(status);
+  } else if (service !== undefined && service !== status.processes.supervisor) {
+    location.reload(); // it may be another rig
+  }
+  const [width, height] = status.field_um.map((side) => Math.round(side / status.pixel_size_um));
+  write(byId("fact-camera"), camera.ready ? `${camera.name ?? ""} · ${width} × ${height}` : "Reconnecting");
+  write(byId("fact-model"), inference.ready ? `${inference.model ?? inference.type}` : "Restarting");
+  write(byId("fact-provider"), `${status.provider?.replace("ExecutionProvider", "") ?? "–"}${inference.cuda_graph ? " graph" : ""}`);
+  showRecording(status);
+  showReplay(status);
+  showStage(status, parts?.view);
+  parts?.view.update?.(overview);
+  parts?.showLoop(status);
+  parts?.showSettings(overview.settings);
+}
+
+watch({ onOverview, onPicture: showPicture, onLost: () => showLaser(null) });

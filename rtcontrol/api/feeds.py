@@ -1,0 +1,124 @@
+"""What viewers get. Each message is made once for all of them, and only while somebody watches."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import Any
+
+import msgspec
+import zmq
+
+from rtcontrol.api.picture import Photographer
+from rtcontrol.api.service import Service
+from rtcontrol.control.intent import Intent
+from rtcontrol.control.pattern import Pattern
+from rtcontrol.control.requests import PatternRequest
+from rtcontrol.pipeline.live.orders import Orders, View
+from rtcontrol.transport.codec import Decoder
+from rtcontrol.transport.links import Receiver
+
+Message = str | bytes
+
+_PICTURES_EVERY_S, _STATUS_EVERY_S, _RESULTS_EVERY_S = 0.05, 0.2, 0.002
+_MOST_BUSY = 0.15  # the share of one core that pictures may take, which slows them for large frames
+
+
+class Feed:
+    """A reader that is more than `kept` messages behind loses the oldest, and holds up nobody."""
+
+    def __init__(self, source: Callable[[], AsyncGenerator[Message, None]], kept: int) -> None:
+        self._source, self._kept = source, kept
+        self._queues: list[asyncio.Queue[Message]] = []
+
+    @contextlib.contextmanager
+    def subscription(self) -> Iterator[Callable[[], Awaitable[Message]]]:
+        self._queues.append(queue := asyncio.Queue[Message](self._kept))
+        if len(self._queues) == 1:
+            self._task = asyncio.create_task(self._spread())
+        try:
+            yield queue.get
+        finally:
+            self._queues.remove(queue)
+            if not self._queues:
+                self._task.cancel()
+
+    async def _spread(self) -> None:
+        async with contextlib.aclosing(self._source()) as messages:
+            async for message in messages:
+                for queue in self._queues:
+                    if queue.full():
+                        queue.get_nowait()
+                    queue.put_nowait(message)
+                await asyncio.sleep(0)
+
+
+async def results(service: Service) -> AsyncGenerator[Message, None]:
+    """Each that reached the controller, as JSON."""
+    with contextlib.closing(_Scenes(service, newest=False)) as scenes:
+        last = -1
+        while True:
+            view = scenes.views.receive()
+            if view is None:
+                await asyncio.sleep(_RESULTS_EVERY_S)
+            elif view.result.stamps.frame != last:
+                last = view.result.stamps.frame
+                yield msgspec.json.encode(scenes.describe(view)).decode()
+
+
+async def pictures(service: Service) -> AsyncGenerator[Message, None]:
+    """The length of the JSON in four bytes, the JSON, and the JPEG of the very frame that it describes."""
+    photographer = Photographer()
+    with contextlib.closing(_Scenes(service, newest=True)) as scenes:
+        while True:
+            began_s = time.thread_time()
+            if (view := scenes.views.receive()) and (pixels := service.ring.read(view.result.stamps.frame)) is not None:
+                jpeg, levels = photographer.shoot(pixels)
+                scene = msgspec.json.encode(scenes.describe(view) | {"levels": levels})
+                yield len(scene).to_bytes(4, "little") + scene + jpeg
+            await asyncio.sleep(max(_PICTURES_EVERY_S, (time.thread_time() - began_s) / _MOST_BUSY))
+
+
+async def overviews(service: Service) -> AsyncGenerator[Message, None]:
+    """The status, the settings and the goal. Silence says that the supervisor does not answer."""
+    while True:
+        with contextlib.suppress(TimeoutError):
+            yield msgspec.json.encode(await service.ask_soon("overview")).decode()
+        await asyncio.sleep(_STATUS_EVERY_S)
+
+
+class _Scenes:
+    def __init__(self, service: Service, newest: bool) -> None:
+        addresses, self._sensor = service.instance.addresses, service.sensor
+        self.views = Receiver(View, zmq.SUB, addresses["views"], newest=newest)
+        self._orders, self._decode = Receiver(Orders, zmq.SUB, addresses["orders"], newest=True), Decoder(Intent)
+        self._revision, self._since_s = -1, 0.0
+        self._pattern: Pattern | None = None
+
+    def describe(self, view: View) -> dict[str, Any]:
+        stamps, lit = view.result.stamps, view.spots.power_mw > 0
+        tables = {
+            name: {column: table[column].tolist() for column in table.dtype.names or ()}
+            for name, table in view.result.tables.items()
+        }
+        return {
+            "frame": stamps.frame,
+            "time_s": stamps.exposed_ns / 1e9,
+            "tables": tables,
+            "spots_um": view.spots.positions_um[lit].tolist(),
+            "power_mw": view.spots.power_mw[lit].tolist(),
+            "targets_um": self._targets(stamps.exposed_ns / 1e9),
+        }
+
+    def _targets(self, time_s: float) -> list[Any]:
+        if self._revision < 0:
+            self._orders.socket.poll(50)
+        if (orders := self._orders.receive()) and orders.revision != self._revision:
+            goal = self._decode(orders.intent).goal
+            self._revision, self._since_s = orders.revision, goal.since_s
+            self._pattern = Pattern(PatternRequest.model_validate(goal.pattern), self._sensor) if goal.pattern else None
+        return self._pattern.targets(max(0.0, time_s - self._since_s)).tolist() if self._pattern else []
+
+    def close(self) -> None:
+        self.views.close()
+        self._orders.close()

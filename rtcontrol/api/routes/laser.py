@@ -1,0 +1,52 @@
+"""The laser's state."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Request
+
+from rtcontrol.api import answers
+from rtcontrol.api.service import Service
+from rtcontrol.control.requests import AlignmentRequest, ArmRequest, RenewRequest, as_given
+from rtcontrol.interfaces.errors import StateError
+from rtcontrol.interfaces.protocols import Strict
+
+_NOTICE_S = 0.005
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/laser", tags=["laser"])
+
+    async def allow_light(action: str, request: Request, body: Strict | None) -> Any:
+        """A request may have waited in the port's queue for so long that its sender was told that it failed."""
+        await asyncio.sleep(_NOTICE_S)
+        if await request.is_disconnected():
+            raise StateError("The client has gone.")
+        return await service.ask_soon(action, as_given(body) if body else {})
+
+    @routes.post("/arm", response_model=answers.Armed, response_model_exclude_unset=True)
+    async def arm(request: Request, body: ArmRequest | None = None) -> Any:
+        """Allows light. Refused in fault, without a calibration, or while a stage is down or the interlock open."""
+        return await allow_light("arm", request, body)
+
+    @routes.post("/renew", response_model=answers.Laser)
+    def renew(body: RenewRequest) -> Any:
+        """Extends a lease. Refused once it has ended, so it never arms."""
+        return service.ask("renew", as_given(body))
+
+    @routes.post("/disarm", response_model=answers.Laser)
+    def disarm() -> Any:
+        """Turns the light off. Never refused; a fault stays latched."""
+        return service.ask("disarm")
+
+    @routes.post("/reset", response_model=answers.Laser)
+    def reset() -> Any:
+        """Clears a fault, once every stage is running again. The laser is then disarmed."""
+        return service.ask("reset")
+
+    @routes.post("/align", response_model=answers.Laser)
+    async def align(request: Request, body: AlignmentRequest | None = None) -> Any:
+        """First light: the uncalibrated beam at capped power, for a limited time."""
+        return await allow_light("align", request, body)
+
+    return routes

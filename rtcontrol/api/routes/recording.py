@@ -1,0 +1,52 @@
+"""Recordings and marks."""
+
+import asyncio
+import time
+from typing import Any
+
+from fastapi import APIRouter
+
+from rtcontrol.api import answers
+from rtcontrol.api.service import Service
+from rtcontrol.control.requests import as_given
+from rtcontrol.interfaces.errors import StateError
+from rtcontrol.pipeline.recordings.requests import MarkRequest, RecordingRequest
+
+_PATIENCE_S, _POLL_S = 10.0, 0.02
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["recording"])
+
+    async def past(state: str, status: dict[str, Any]) -> dict[str, Any]:
+        """The status once it has left that state, or the patience has run out."""
+        until_s = time.perf_counter() + _PATIENCE_S
+        while status["state"] == state and time.perf_counter() < until_s:
+            await asyncio.sleep(_POLL_S)
+            status = await service.ask_soon("recording")
+        return status
+
+    @routes.get("/recording", response_model=answers.Recording)
+    def recording() -> Any:
+        """The present recording, or the last."""
+        return service.ask("recording")
+
+    @routes.post("/recording", response_model=answers.Recording)
+    async def start(body: RecordingRequest | None = None) -> Any:
+        """Answers once frames are being recorded. An existing folder is refused."""
+        status = await past("starting", await service.ask_soon("start_recording", as_given(body) if body else {}))
+        if status["state"] == "failed":
+            raise StateError(status["trouble"])
+        return status
+
+    @routes.delete("/recording", response_model=answers.Recording)
+    async def stop() -> Any:
+        """Stops it, and answers once it is written. Nothing is deleted."""
+        return await past("finishing", await service.ask_soon("stop_recording"))
+
+    @routes.post("/marks", response_model=MarkRequest)
+    def mark(body: MarkRequest) -> Any:
+        """Refused unless something is being recorded."""
+        return service.ask("mark", as_given(body))
+
+    return routes

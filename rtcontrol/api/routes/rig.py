@@ -1,0 +1,90 @@
+"""What the rig is doing and seeing, and its settings."""
+
+import io
+import math
+import time
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, Response
+
+from rtcontrol.api import answers
+from rtcontrol.api.service import Service
+from rtcontrol.control.requests import ReplayRequest, as_given
+from rtcontrol.control.settings import Settings
+from rtcontrol.interfaces import particle_table
+from rtcontrol.transport.links import ask
+
+_FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["rig"])
+
+    @routes.get("/status", response_model=answers.Status)
+    def status() -> Any:
+        """The laser, the loop's measured rate and latency, and the progress towards the pattern."""
+        return service.ask("status")
+
+    @routes.get("/particles", response_model=answers.Particles)
+    async def particles() -> Any:
+        """The newest tracks."""
+        result = service.newest_result()
+        if result is None or particle_table.NAME not in result.tables:
+            raise HTTPException(503, "No particles have been reported yet.")
+        table, exposed_s = result.tables[particle_table.NAME], result.stamps.exposed_ns / 1e9
+        names = table.dtype.names or ()
+        rows = [
+            dict(zip(names, row, strict=True)) for row in zip(*(table[name].tolist() for name in names), strict=True)
+        ]
+        for row in rows:
+            row["x_um"], row["y_um"] = row.pop("position_um")
+            row["angle_rad"] = None if math.isnan(row["angle_rad"]) else row["angle_rad"]
+        return {
+            "frame": result.stamps.frame,
+            "time_s": exposed_s,
+            "age_s": time.perf_counter() - exposed_s,
+            "particles": rows,
+        }
+
+    @routes.get(
+        "/frame", response_class=Response, responses={200: {"content": {kind: {} for kind in _FRAME_TYPES.values()}}}
+    )
+    def frame(format: Literal["npy", "tiff"] = "npy") -> Response:
+        """The newest frame, without loss. The header `X-Frame` has its number."""
+        number, pixels = service.newest_frame()
+        if pixels is None:
+            raise HTTPException(503, "The camera has sent no frame yet.")
+        file = io.BytesIO()
+        if format == "npy":
+            np.save(file, pixels)
+        else:
+            import tifffile
+
+            tifffile.imwrite(
+                file, pixels, resolution=(1e4 / service.sensor.pixel_size_um,) * 2, resolutionunit="CENTIMETER"
+            )
+        return Response(file.getvalue(), headers={"X-Frame": str(number)}, media_type=_FRAME_TYPES[format])
+
+    @routes.get("/sim/truth", response_model=answers.Truth, responses={404: {"model": answers.Problem}})
+    def truth() -> Any:
+        """Where the simulated particles really are. For scoring: the controller never sees it."""
+        if not service.simulated:
+            raise HTTPException(404, "Only a simulated rig knows the truth.")
+        return ask(service.instance.addresses["truth"], "truth", dict, 2.0)
+
+    @routes.get("/settings", response_model=Settings)
+    def settings() -> Any:
+        return service.ask("settings")
+
+    @routes.patch("/settings", response_model=Settings)
+    def change_settings(body: Settings) -> Any:
+        """Changes only the fields that are given."""
+        return service.ask("change_settings", as_given(body))
+
+    @routes.patch("/replay", response_model=answers.Replay)
+    def play(body: ReplayRequest) -> Any:
+        """Pause, resume or seek a replay."""
+        return service.ask("play", as_given(body))
+
+    return routes

@@ -1,0 +1,108 @@
+"""The commands that work on recordings."""
+
+import csv
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rtcontrol.cli import options
+from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
+from rtcontrol.cli.options import given, progress_bar
+from rtcontrol.interfaces.errors import InputError
+
+if TYPE_CHECKING:
+    from rtcontrol.pipeline.recordings.differences import Row
+
+Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings.")]
+
+
+def report(
+    recordings: Recordings,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="By default report.html in the recording; for several, a folder."),
+    ] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write one HTML page for each recording: trajectories, MSD, positioning error, latency and events."""
+    from rtcontrol.pipeline.batch import Job
+    from rtcontrol.pipeline.recordings.report import write_report
+
+    pages = outputs_for(recordings, output, ".html") if output else [each / "report.html" for each in recordings]
+    jobs = [
+        Job(each, partial(write_report, each.absolute(), page.absolute()))
+        for each, page in zip(recordings, pages, strict=True)
+    ]
+    run_jobs(jobs, scheduler)
+
+
+def export(
+    recordings: Recordings,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A folder; by default csv in the recording.")
+    ] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write each recording's tracks, laser commands, timing and events as CSV files."""
+    from rtcontrol.pipeline.batch import Job, output_names
+    from rtcontrol.pipeline.recordings.export import write_tables
+
+    names = output_names(recordings) if len(recordings) > 1 else [""]
+    folders = [output / name if output else each / "csv" for each, name in zip(recordings, names, strict=True)]
+    jobs = [
+        Job(each, partial(write_tables, each.absolute(), folder.absolute()))
+        for each, folder in zip(recordings, folders, strict=True)
+    ]
+    run_jobs(jobs, scheduler)
+
+
+def compare(
+    recording: Annotated[Path, typer.Argument(metavar="DIR", help="A recording.")],
+    model: Annotated[str | None, typer.Option(help="In place of the recorded one.")] = None,
+    threshold: options.Threshold = None,
+    rule: Annotated[
+        str | None, typer.Option(help="A rule's name, or the JSON of PUT /rule, in place of the goals.")
+    ] = None,
+    rig: Annotated[Path | None, typer.Option(help="Take the analyzer and the policy from this rig file.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file of every difference.")] = None,
+) -> None:
+    """Run a recording again, and report how its detections and laser commands differ. Exits with 1 if they do."""
+    from rtcontrol.pipeline.recordings.differences import COLUMNS, Differences
+    from rtcontrol.pipeline.recordings.rerun import Detected
+    from rtcontrol.pipeline.recordings.variation import vary
+    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.recording.folder import RecordingFolder
+
+    folder = RecordingFolder(recording)
+    if output:
+        check_writable(output)
+    rerun, remarks = vary(
+        folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
+    )
+    differences, rows = Differences(folder.sensor.pixel_size_um), list["Row"]()
+    with progress_bar(recording.name, folder.count) as update:
+        for pair in rerun:
+            if (row := differences.add(pair)) and output:
+                rows.append(row)
+            if isinstance(pair, Detected) or pair.frame % 50 == 0:
+                update(completed=pair.frame + 1)
+        update(completed=folder.count)
+    if not differences.detections.compared and not differences.commands.compared:
+        raise InputError(f"{recording} holds no results to compare.")
+    print(f"Detections: {differences.detections.describe('frames', 'particles')}.")
+    print(f"Commands:   {differences.commands.describe('steps', 'spots')}.", *remarks, sep="\n")
+    if output:
+        with replacing(output) as partial_file, partial_file.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([COLUMNS, *rows])
+    if differences.detections.differing or differences.commands.differing:
+        raise typer.Exit(1)
+
+
+def _rule(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text)) if text.lstrip().startswith("{") else {"name": text}
+    except ValueError as error:
+        raise InputError(f"--rule is not valid JSON: {error}") from None

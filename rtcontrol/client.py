@@ -1,0 +1,256 @@
+"""A running service from Python, with NumPy in and out."""
+
+import contextlib
+import io
+import json
+import math
+import os
+import threading
+import time
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import numpy as np
+from numpy.typing import ArrayLike
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
+from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.storage.pattern_files import read_pattern
+from rtcontrol.transport.instance import find_service
+
+Json = dict[str, Any]
+
+_POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Update:
+    """One frame's result, and the light that followed from it."""
+
+    frame: int
+    time_s: float  # the end of the exposure on the service's clock
+    tables: dict[str, Array]  # structured arrays
+    spots_um: Array  # (n, 2)
+    power_mw: Array  # (n,)
+    targets_um: Array  # (m, 2)
+
+    @property
+    def particles(self) -> Array:
+        return self.tables[particle_table.NAME]
+
+
+class Client:
+    """Without a `url`, it finds the service that you are running on this machine. It finds such a service's token too.
+
+    A refusal raises `InputError` or `StateError`, and a service that does not answer `ConnectionError`.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, timeout_s: float = 30.0) -> None:
+        self.url, found = find_service(url or os.environ.get("RTCONTROL_URL"))
+        token = token or found or os.environ.get("RTCONTROL_TOKEN")
+        self._headers, self._timeout_s = {"Authorization": f"Bearer {token}"} if token else {}, timeout_s
+        # A proxy from the environment would see the token.
+        self._http = httpx.Client(base_url=self.url, headers=self._headers, timeout=timeout_s, trust_env=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        """Any endpoint that answers in JSON. The body may hold NumPy values."""
+        return self._send(method, path, body).json()
+
+    def status(self) -> Json:
+        return dict(self.call("GET", "/status"))
+
+    def settings(self) -> Json:
+        return dict(self.call("GET", "/settings"))
+
+    def change_settings(self, **fields: float | None) -> Json:
+        return dict(self.call("PATCH", "/settings", fields))
+
+    def frame(self) -> Array:
+        """The newest, as the camera gave it."""
+        return np.asarray(np.load(io.BytesIO(self._send("GET", "/frame").content)))
+
+    def particles(self) -> Array:
+        """The newest tracks, as a structured array."""
+        rows = [
+            each | {"position_um": (each["x_um"], each["y_um"])} for each in self.call("GET", "/particles")["particles"]
+        ]
+        return _table(particle_table.NAME, {name: [row[name] for row in rows] for name in particle_table.NAMES})
+
+    def set_pattern(self, pattern: ArrayLike | Mapping[str, Any] | Path | None = None, /, **fields: Any) -> None:
+        """Targets (n, 2) in µm, a CSV or JSON file, or the fields of `PUT /pattern`. With nothing, it clears."""
+        if isinstance(pattern, str | Path):
+            pattern = read_pattern(Path(pattern))
+        if pattern is not None:
+            fields = {**(pattern if isinstance(pattern, Mapping) else {"targets_um": np.asarray(pattern)}), **fields}
+        self.call("PUT" if fields else "DELETE", "/pattern", fields or None)
+
+    def set_rule(self, name: str | None = None, **fields: Any) -> None:
+        """As `PUT /rule`. With nothing, it clears the rule."""
+        self.call("PUT" if name else "DELETE", "/rule", {"name": name} | fields if name else None)
+
+    def set_velocities(self, velocities_um_s: Mapping[int, ArrayLike], expires_s: float = 0.5) -> None:
+        by_track = {int(track): velocity for track, velocity in velocities_um_s.items()}
+        self.call("PUT", "/velocities", {"velocities_um_s": by_track, "expires_s": expires_s})
+
+    def wait_until_settled(self, timeout_s: float = 60.0) -> Json:
+        """Returns the status's `pattern`. Raises `StateError` at once if it cannot settle, or else `TimeoutError`."""
+        until_s = time.perf_counter() + timeout_s
+        while True:
+            status = self.status()
+            if (pattern := status["pattern"]) is None:
+                raise StateError("There are no targets to settle on.")
+            if status["laser"] != "armed":
+                raise StateError(f"The laser is {'in fault: ' + status['fault'] if status['fault'] else 'disarmed'}.")
+            if pattern["settled"]:
+                return dict(pattern)
+            if time.perf_counter() > until_s:
+                errors = [target["error_um"] for target in pattern["targets"] if target["particle"] is not None]
+                raise TimeoutError(
+                    f"Not settled after {timeout_s:g} s: {len(errors)} of {len(pattern['targets'])} targets have a "
+                    f"particle, and the furthest is {max(errors, default=math.nan):.2f} µm off."
+                )
+            time.sleep(_POLL_S)
+
+    def stream(self, seconds: float = math.inf) -> Generator[Update, None, None]:
+        """Each result as it comes, for that long. A reader that falls far behind sees gaps in `frame`."""
+        address, until_s, first_s = f"ws{self.url.removeprefix('http')}/stream", time.perf_counter() + seconds, math.inf
+        try:
+            with connect(
+                address,
+                additional_headers=self._headers,
+                proxy=None,
+                max_size=None,
+                ping_interval=None,
+                close_timeout=0.2,
+            ) as socket:
+                while True:
+                    try:
+                        scene = json.loads(
+                            socket.recv(None if seconds == math.inf else max(0, until_s - time.perf_counter()) + 1)
+                        )
+                    except TimeoutError:
+                        return
+                    first_s = min(first_s, scene["time_s"])
+                    if scene["time_s"] - first_s >= seconds:
+                        return
+                    tables = {name: _table(name, columns) for name, columns in scene["tables"].items()}
+                    spots, targets = (
+                        np.array(scene[name], float).reshape(-1, 2) for name in ("spots_um", "targets_um")
+                    )
+                    yield Update(
+                        scene["frame"], scene["time_s"], tables, spots, np.array(scene["power_mw"], float), targets
+                    )
+        except (WebSocketException, OSError) as error:
+            raise ConnectionError(f"The stream from {self.url} has ended: {error}") from None
+
+    @contextlib.contextmanager
+    def armed(self, lease_s: float = 2.0) -> Iterator[None]:
+        """The laser is armed in the block and disarmed after it; or `lease_s` after this process dies.
+
+        If it was disarmed or went into fault meanwhile, the end of the block raises `StateError`.
+        """
+        done, renewer, refused = threading.Event(), None, False
+
+        def renew() -> None:
+            while not done.wait(lease_s / 5):
+                with contextlib.suppress(ConnectionError, StateError):  # the end of the block will tell
+                    self._send("POST", "/laser/renew", lease, lease_s)
+
+        try:
+            try:
+                lease = {"lease": self.call("POST", "/laser/arm", {"lease_s": lease_s})["lease"]}
+            except (StateError, InputError):
+                refused = True  # it may be somebody else's, which is not ours to end
+                raise
+            renewer = threading.Thread(target=renew, daemon=True)
+            renewer.start()
+            yield
+            self.call("POST", "/laser/renew", lease)
+        finally:
+            done.set()
+            if not refused:
+                with contextlib.suppress(ConnectionError):  # the lease then ends it
+                    self.disarm()
+            if renewer:
+                renewer.join()
+
+    def disarm(self) -> None:
+        self.call("POST", "/laser/disarm")
+
+    def reset(self) -> None:
+        """Clear a fault."""
+        self.call("POST", "/laser/reset")
+
+    @contextlib.contextmanager
+    def recording(
+        self,
+        name: str | None = None,
+        *,
+        note: str = "",
+        every: int | None = None,
+        seconds: float | None = None,
+        gigabytes: float | None = None,
+    ) -> Iterator[Path]:
+        """Records during the block, and gives the folder on the service's machine. Raises if the recording failed."""
+        fields = {"name": name, "note": note, "every": every, "seconds": seconds, "gigabytes": gigabytes}
+        started = self.call("POST", "/recording", {key: value for key, value in fields.items() if value is not None})
+        try:
+            yield Path(started["folder"])
+        except BaseException:
+            with contextlib.suppress(ConnectionError, StateError):
+                self._stop(started)
+            raise
+        if (ended := self._stop(started))["state"] == "failed":
+            raise StateError(f"The recording {ended['folder']} failed: {ended['trouble']}")
+
+    def mark(self, text: str, **values: Any) -> None:
+        """A note or a stimulus, in the running recording."""
+        self.call("POST", "/marks", {"text": text, "values": values})
+
+    def _stop(self, started: Json) -> Json:
+        """Unless it has ended by itself, and somebody has begun another."""
+        if self.call("GET", "/recording")["id"] != started["id"]:
+            return started
+        ended = self.call("DELETE", "/recording")
+        while ended["state"] == "finishing":
+            time.sleep(_POLL_S)
+            ended = self.call("GET", "/recording")
+        return dict(ended)
+
+    def _send(
+        self, method: str, path: str, body: Mapping[str, Any] | None = None, timeout_s: float | None = None
+    ) -> httpx.Response:
+        content = None if body is None else json.dumps(body, default=lambda value: np.asarray(value).tolist())
+        try:
+            answer = self._http.request(method, path, content=content, timeout=timeout_s or self._timeout_s)
+        except httpx.TransportError as error:
+            raise ConnectionError(f"No rtcontrol service answers at {self.url}: {error}") from None
+        if answer.is_success:
+            return answer
+        detail = answer.json()["detail"] if answer.headers.get("content-type") == "application/json" else answer.text
+        raise {409: StateError, 500: ConnectionError, 503: ConnectionError}.get(answer.status_code, InputError)(detail)
+
+
+def _table(name: str, columns: Mapping[str, list[Any]]) -> Array:
+    arrays = {key: np.array([math.nan if each is None else each for each in values]) for key, values in columns.items()}
+    kinds = [(key, array.dtype, array.shape[1:]) for key, array in arrays.items()]
+    dtype = particle_table.columns(columns["class"] or ["ring"]) if name == particle_table.NAME else np.dtype(kinds)
+    table = np.empty(len(next(iter(arrays.values()), ())), dtype)
+    for key in dtype.names or ():
+        table[key] = arrays[key].reshape(table[key].shape)
+    return table

@@ -1,0 +1,96 @@
+"""Run one job for each of many files, on this machine's cores or on a Dask cluster. A failure stops no other."""
+
+import contextlib
+import multiprocessing
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import NamedTuple
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+
+_CONNECT_WITHIN_S = 10
+
+
+class Job(NamedTuple):
+    source: Path
+    run: Callable[[int], str]  # takes how many cores it may use, and says what it did. It is sent to another process
+
+
+class Outcome(NamedTuple):
+    source: Path
+    message: str
+    failed: bool
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def output_names(sources: Sequence[Path]) -> list[str]:
+    """Each source's name without its suffix, after as many of its folders as tell it from the others."""
+    paths = [Path(os.path.normpath(source.absolute())) for source in sources]
+    if twice := [path for path, count in Counter(paths).items() if count > 1]:
+        raise InputError(f"{twice[0]} is named twice.")
+    bare = [path if path.is_dir() and path.suffix != ".zarr" else path.with_suffix("") for path in paths]
+    for candidates in (bare, paths):
+        for depth in range(1, max(len(path.parts) for path in candidates)):
+            names = ["_".join(path.parts[1:][-depth:]) for path in candidates]
+            if len({name.casefold() for name in names}) == len(names):
+                return names
+    return [f"{number}_{path.name}" for number, path in enumerate(bare)]
+
+
+def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outcome]:
+    """In the order in which they finish."""
+    if scheduler is not None:
+        with _cluster(scheduler) as executor:
+            yield from _on(executor, jobs, 1, [])
+        return
+    workers, broken = min(len(jobs), cores()), list[Job]()
+    with _processes(workers) as executor:
+        yield from _on(executor, jobs, cores() // workers, broken)
+    for job in broken:  # a decoder that crashes takes the whole pool with it, so each is tried alone
+        with _processes(1) as executor:
+            yield from _on(executor, [job], cores(), crashed := list[Job]())
+        if crashed:
+            yield Outcome(job.source, f"{job.source} crashed the process that was reading it.", True)
+
+
+def _on(executor: Executor, jobs: Sequence[Job], threads: int, broken: list[Job]) -> Iterator[Outcome]:
+    futures = {executor.submit(job.run, threads): job for job in jobs}
+    for future in as_completed(futures):
+        job, error = futures[future], future.exception()
+        if isinstance(error, BrokenProcessPool):
+            broken.append(job)
+        elif error is None:
+            yield Outcome(job.source, future.result(), False)
+        else:
+            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            yield Outcome(job.source, cause if job.source.name in cause else f"{job.source}: {cause}", True)
+
+
+@contextlib.contextmanager
+def _processes(workers: int) -> Iterator[Executor]:
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    try:
+        yield executor
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    distributed = library("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_WITHIN_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)

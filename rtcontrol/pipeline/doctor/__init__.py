@@ -1,0 +1,1 @@
+"""Checking a machine and a rig before an experiment."""

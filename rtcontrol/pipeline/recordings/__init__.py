@@ -1,0 +1,1 @@
+"""Making recordings, and reading, reporting on and re-running them."""

@@ -1,0 +1,46 @@
+"""Changes of the user's intent as a recording's events, and the intents again from those."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from rtcontrol.control.intent import Alignment, Intent
+from rtcontrol.interfaces.messages import Goal, LiveSettings
+
+
+def changes(before: Intent | None, now: Intent, fault: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each as its kind and its fields. With nothing before, everything is one."""
+    old, goal = before and before.goal, now.goal
+    for kind, since in (("pattern", "since_s"), ("rule", "since_s"), ("velocities", "velocities_since_s")):
+        value, since_s = getattr(goal, kind), getattr(goal, since)
+        if old is None or value != getattr(old, kind) or (value is not None and since_s != getattr(old, since)):
+            yield kind, {"value": value, "since_s": since_s}
+    if before is None or now.live != before.live:
+        yield "settings", {"value": asdict(now.live)}
+    if before is None or now.laser != before.laser or now.alignment is not before.alignment:
+        alignment = now.alignment and asdict(now.alignment) | {"volts": now.alignment.volts.tolist()}
+        yield "laser", {"value": now.laser, "fault": fault, "alignment": alignment}
+
+
+def intents(events: Iterable[dict[str, Any]]) -> dict[int, Intent]:
+    """By rising revision."""
+    found, intent = {}, Intent("disarmed", Goal(), LiveSettings(0.0, 0.0, None, 10.0, None))
+    for event in events:
+        match event["kind"]:
+            case "pattern" | "rule" as kind:
+                intent = replace(intent, goal=replace(intent.goal, since_s=event["since_s"], **{kind: event["value"]}))
+            case "velocities":
+                goal = replace(intent.goal, velocities=event["value"], velocities_since_s=event["since_s"])
+                intent = replace(intent, goal=goal)
+            case "settings":
+                intent = replace(intent, live=LiveSettings(**event["value"]))
+            case "laser":
+                given = event["alignment"]
+                alignment = given and Alignment(np.array(given["volts"]), given["power_mw"], given["until_s"])
+                intent = replace(intent, laser=event["value"], alignment=alignment)
+            case _:
+                continue
+        found[event["revision"]] = intent
+    return found

@@ -1,0 +1,132 @@
+"""Feed a recording's inputs to an analyzer and a controller again, and give what they made of them then and now."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
+from rtcontrol.control.calibration import Calibration
+from rtcontrol.control.controller import Controller
+from rtcontrol.control.intent import Intent
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
+from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.state import restore
+from rtcontrol.pipeline.recordings.events import intents
+from rtcontrol.pipeline.rig import Rig
+from rtcontrol.storage.recording.folder import RecordingFolder
+
+
+class Detected(NamedTuple):
+    frame: int
+    then: Result | None
+    now: Result | None
+
+
+class Commanded(NamedTuple):
+    frame: int  # the newest that the controller had
+    then: Spots
+    now: Spots
+
+
+class Rerun:
+    """`change` may alter each recorded intent. The policy is always told of the light that the sample really got."""
+
+    def __init__(
+        self, recording: RecordingFolder, rig: Rig, calibration: Calibration | None, change: Callable[[Intent], Intent]
+    ) -> None:
+        self._recording, self._rig, self._calibration = recording, rig, calibration
+        found = intents(recording.events)
+        self._revisions, self._intents = list(found), [change(intent) for intent in found.values()]
+        self.analyzer: Analyzer = rig.analyzer.build(recording.sensor)
+        self._frames_of = {name: np.ascontiguousarray(rows["frame"]) for name, rows in recording.results.items()}
+        self._steps_of_spots = np.ascontiguousarray(recording.spots["step"])
+
+    def __iter__(self) -> Iterator[Detected | Commanded]:
+        analyses, newest = self._analyses(), self._recording.first
+        controller: Controller | None = None
+        sent: deque[Command] = deque()
+        for number, step in enumerate(self._recording.steps if self._intents else ()):
+            result = None
+            if step["frame"] >= 0:
+                newest = int(step["frame"])
+                for frame, usable, detected in analyses:
+                    yield from [detected] if detected else []
+                    if frame >= newest:
+                        result = usable if frame == newest else None
+                        break
+                else:
+                    return  # a kill came between the step and its frame
+                if (kept := self._recording.state("controller", newest)) is not None:
+                    controller, revision = self._controller(), step["revision"]
+                    controller.obey(self._intent(revision))
+                    sent = restore(kept, controller).sent
+            if controller is None:
+                continue
+            if step["revision"] != revision:
+                controller.obey(self._intent(revision := step["revision"]))
+            if step["tripped"]:
+                controller.trip("it was tripped")
+            controller.lease_until_s, controller.sent = float(step["lease_until_s"]), sent.copy()
+            if result is not None:
+                controller.decide(result, float(step["decided_s"]))
+            controller.table(float(step["time_s"]))
+            if not np.isnan(step["shines_s"]):
+                sent.append(Command(float(step["shines_s"]), self._spots(number)))
+            yield Commanded(newest - self._recording.first, sent[-1].spots, controller.sent[-1].spots)
+        yield from (detected for _, _, detected in analyses if detected)
+
+    def _controller(self) -> Controller:
+        sensor, scanning = self._recording.sensor, msgspec.convert(self._recording.manifest["scanning"], Scanning)
+        return Controller(self._rig.policy.build(sensor), sensor, self._rig.laser, self._calibration, scanning)
+
+    def _intent(self, revision: int) -> Intent:
+        return self._intents[max(0, bisect_right(self._revisions, revision) - 1)]
+
+    def _spots(self, step: int) -> Spots:
+        rows = self._recording.spots[slice(*np.searchsorted(self._steps_of_spots, [step, step + 1]))]
+        return Spots(*(np.array(rows[name]) for name in ("position_um", "power_mw", "owner", "aim")))
+
+    def _analyses(self) -> Iterator[tuple[int, Result | None, Detected | None]]:
+        """Each analysed frame, the result for the controller, and both results if its pixels were stored."""
+        recording = self._recording
+        stored = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
+        numbers = np.ascontiguousarray(recording.frames["frame"])
+        # Tracks can be followed again only through all of the frames. Otherwise the controller gets the recorded ones.
+        whole = len(recording.stored) == len(recording.frames)
+        at, pixels = -1, None
+        for row in recording.analyses if self._intents else ():
+            frame = int(row["frame"])
+            listed = min(int(np.searchsorted(numbers, frame)), len(numbers) - 1)
+            if listed < 0 or numbers[listed] != frame:
+                continue
+            stamps = Stamps(frame, int(recording.frames["exposed_ns"][listed]))
+            then = (
+                None
+                if np.isnan(row["stale_after_s"])
+                else Result(stamps, float(row["stale_after_s"]), *self._results(frame))
+            )
+            if (kept := recording.state("analyzer", frame)) is not None:
+                restore(kept, self.analyzer)
+            while at < frame:
+                at, pixels = next(stored, (2**62, None))
+            if at != frame or pixels is None:
+                yield frame, then, None
+                continue
+            now = self.analyzer.analyse(Frame(pixels, stamps), self._intent(row["revision"]).live)
+            yield frame, now if whole else then, Detected(frame - recording.first, then, now)
+
+    def _results(self, frame: int) -> tuple[dict[str, Array], dict[str, Any]]:
+        tables, images = {}, {}
+        for name, frames in self._frames_of.items():
+            rows = self._recording.results[name][slice(*np.searchsorted(frames, [frame, frame + 1]))]
+            columns = list(rows.dtype.names or ())[1:]
+            if columns != ["image"]:
+                tables[name] = repack_fields(rows[columns]).copy()
+            elif len(rows):
+                images[name] = np.array(rows["image"][0])
+        return tables, images

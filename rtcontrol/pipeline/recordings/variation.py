@@ -1,0 +1,56 @@
+"""The rig for running a recording again: the recorded one, with whatever the user wants to try in its place."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rtcontrol.control.intent import Intent
+from rtcontrol.control.settings import Settings
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.rig_paths import name_or_path
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.pipeline.outfit import calibration_for, console_for
+from rtcontrol.pipeline.recordings.provenance import RIG, model_hash
+from rtcontrol.pipeline.recordings.rerun import Rerun
+from rtcontrol.pipeline.rig import Table, make_rig
+from rtcontrol.storage.recording.folder import RecordingFolder
+from rtcontrol.storage.toml import read_toml
+
+
+def vary(
+    recording: RecordingFolder, rig_file: Path | None, analyzer: Table, live: Table, rule: Table | None
+) -> tuple[Rerun, list[str]]:
+    """Also what the user should know to read the outcome. No camera and no deflector is ever loaded."""
+    recorded = read_toml(recording.path / RIG)
+    source = read_toml(rig_file) if rig_file else recorded
+    tables = {role: dict(source.get(role, {})) for role in ("analyzer", "policy")}
+    own_code = [each.get("type", "") for each in tables.values()] + list(tables["policy"].get("rules", {}).values())
+    if rig_file is None and (named := [name for name in own_code if ":" in name]):
+        raise InputError(
+            f"{recording.path} was made with a lab's own code ({', '.join(named)}). A recording is never trusted to "
+            f"run code by itself. If you trust it, add --rig {recording.path / RIG}"
+        )
+    tables["analyzer"] |= {key: name_or_path(value) for key, value in analyzer.items()}
+    laser = recorded["laser"]
+    if "calibration" in laser:
+        laser["calibration"] = recording.path.absolute() / laser["calibration"]
+    camera = {"type": "replay", "path": recording.path.absolute()}
+    rig = make_rig(tables | {"camera": camera, "laser": laser}, rig_file.parent if rig_file else recording.path)
+    console, calibration = console_for(rig, None), calibration_for(rig)
+    validated(Settings, live)
+
+    def change(intent: Intent) -> Intent:
+        goal = (
+            intent.goal if rule is None else replace(intent.goal, pattern=None, rule=rule, velocities=None, since_s=0.0)
+        )
+        if goal.rule:
+            console.set_rule(goal.rule, 0.0)  # refuses what this policy cannot run
+        return replace(intent, goal=goal, live=replace(intent.live, **live))
+
+    remarks = []
+    model = getattr(rig.analyzer.settings, "model", None)
+    if isinstance(model, str) and model_hash(model) != recording.manifest["model_sha256"]:
+        remarks.append(f"The model {model} is not the one that was recorded.")
+    if len(recording.stored) < len(recording.frames):
+        remarks.append("Not every frame was stored, so the controller was given the recorded detections.")
+    return Rerun(recording, rig, calibration, change), remarks

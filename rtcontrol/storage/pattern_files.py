@@ -1,0 +1,117 @@
+"""Pattern files: JSON as `PUT /pattern` takes it, or a table of x and y as a spreadsheet saves it."""
+
+import csv
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.units import in_um
+from rtcontrol.storage.unreadable import named_errors
+
+LARGEST_BYTES = 1 << 18
+_HEADING = re.compile(
+    r"#?\s*(?:(?:pos|position|target)[\s_-]*)?([xy])(?![a-z])[\s_(\[/]*(?:in\s+)?([^)\]]*)[)\]]?", re.IGNORECASE
+)
+
+
+def read_pattern(path: Path) -> dict[str, Any]:
+    with named_errors(path), path.open("rb") as file:
+        data = file.read(LARGEST_BYTES + 1)
+    try:
+        return parse_pattern(data)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_pattern(data: bytes) -> dict[str, Any]:
+    """The body for `PUT /pattern`, which has yet to be validated."""
+    if len(data) > LARGEST_BYTES:
+        raise InputError(f"it is larger than the limit of {LARGEST_BYTES} bytes")
+    text = data.decode("utf-8-sig", "replace")  # only a heading or a title can be other than ASCII
+    if "\0" in text:
+        raise InputError("it is not UTF-8 text. Save it as CSV UTF-8")
+    if not re.match(r"\s*(\{|\[\s*[\[\]{])", text):
+        return {"targets_um": _table(text.splitlines())}
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid JSON: {error}") from None
+    return body if isinstance(body, dict) else {"targets_um": body}
+
+
+def _table(lines: list[str]) -> list[list[float]]:
+    """The first delimiter that gives a heading decides; without one, the first that gives rows of two numbers."""
+    tables = [_rows(lines, delimiter) for delimiter in ";\t, "]
+    for rows in tables:
+        for at, (_, cells) in enumerate(rows):
+            headings = [(n, found) for n, cell in enumerate(cells) if (found := _HEADING.fullmatch(cell))]
+            headings.sort(key=lambda heading: heading[1][1].lower())
+            if [found[1].lower() for _, found in headings] == ["x", "y"]:
+                return _points(rows[at + 1 :], [(n, _um_per_unit(found)) for n, found in headings], len(cells))
+    for rows in tables:
+        for at, (line, cells) in enumerate(rows):
+            if len(filled := [n for n, cell in enumerate(cells) if cell]) > 1 and all(
+                _number(cells[n]) is not None for n in filled
+            ):
+                if len(filled) > 2:
+                    raise InputError(
+                        f"line {line} has {len(filled)} numbers. Put a heading such as x_um,y_um above them"
+                    )
+                if (
+                    at
+                    and len(above := [cell for cell in rows[at - 1][1] if cell]) == 2
+                    and any(_number(cell) is not None for cell in above)
+                ):
+                    at -= 1  # a damaged first row is no title
+                return _points(rows[at:], [(n, 1.0) for n in filled], filled[-1] + 1)
+    raise InputError("it holds no targets. Give a column x_um and a column y_um")
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """Those that are not blank, with their line numbers."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}") from None
+
+
+def _um_per_unit(heading: re.Match[str]) -> float:
+    unit = heading[2].strip().replace("\ufffd", "u")  # µ, as Excel's plain CSV has it
+    if factor := in_um(1, unit or "um"):
+        return factor
+    raise InputError(f"the column {heading[0]!r} must be in µm, nm or mm")
+
+
+def _points(rows: list[tuple[int, list[str]]], columns: list[tuple[int, float]], width: int) -> list[list[float]]:
+    points = []
+    for line, cells in rows:
+        if cells[0].startswith("#"):
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"line {line} has more cells than the first row. With decimal commas, separate by semicolons"
+            )
+        point = []
+        for name, (column, factor) in zip("xy", columns, strict=True):
+            cell = cells[column] if column < len(cells) else ""
+            if (value := _number(cell)) is None:
+                raise InputError(f"line {line}: {name} is {cell[:30]!r}, which is not a number")
+            if factor < 1 and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+                raise InputError(f"line {line}: {cell} nm may have a thousands separator. Save it without")
+            point.append(value * factor)
+        points.append(point)
+    if not points:
+        raise InputError("it has a heading but no targets")
+    return points
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None

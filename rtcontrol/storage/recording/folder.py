@@ -1,0 +1,90 @@
+"""Open a recording: one that was finished, one that was cut off, or one that is still being made."""
+
+import contextlib
+import itertools
+from collections.abc import Generator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import tifffile
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.storage.recording import layout
+from rtcontrol.storage.unreadable import named_errors
+
+
+class RecordingFolder:
+    """The tables as they are stored: with the service's own frame numbers, and times on its host's clock."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path = Path(path)
+        if not (path / layout.MANIFEST).is_file():
+            raise InputError(
+                f"{path} is not a recording: "
+                + (f"it has no {layout.MANIFEST}." if path.exists() else "it does not exist.")
+            )
+        with named_errors(path / layout.MANIFEST, KeyError):
+            self.manifest: dict[str, Any] = msgspec.json.decode((path / layout.MANIFEST).read_bytes(), type=dict)
+            if (version := self.manifest["format_version"]) not in range(1, layout.FORMAT_VERSION + 1):
+                raise InputError(
+                    f"{path} has recording format {version}, and this release reads up to {layout.FORMAT_VERSION}. "
+                    "Upgrade rtcontrol."
+                )
+            self.sensor = msgspec.convert(self.manifest["sensor"], Sensor)
+            self.every: int = self.manifest["every"]
+        self.end: dict[str, Any] | None = None  # None if it was cut off
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            self.end = msgspec.json.decode((path / layout.END).read_bytes(), type=dict)
+        # Against the order of writing, so that all that a row refers to is there.
+        self.steps, self.spots, self.analyses = (self._load(f"{name}.npy") for name in ("steps", "spots", "analyses"))
+        files = sorted((path / layout.RESULTS).glob("[!.]*.npy"))
+        self.results = {file.stem: self._load(f"{layout.RESULTS}/{file.name}") for file in files if file.stat().st_size}
+        self.frames = self._load("frames.npy")
+        self.first = int(self.frames["frame"][0]) if len(self.frames) else 0
+        self.origin_s = float(self.frames["exposed_ns"][0] / 1e9) if len(self.frames) else 0.0
+
+    def _load(self, name: str) -> Array:
+        with named_errors(self.path / name, EOFError):
+            return np.asarray(np.load(self.path / name, mmap_mode="r"))
+
+    @cached_property
+    def events(self) -> list[dict[str, Any]]:
+        with named_errors(self.path / layout.EVENTS):
+            whole_lines = (self.path / layout.EVENTS).read_bytes().rpartition(b"\n")[0]
+            return msgspec.json.Decoder(dict).decode_lines(whole_lines)
+
+    @cached_property
+    def stored(self) -> Array:
+        """The rows of `frames` that have pixels."""
+        return np.asarray(self.frames[self.frames["file"] >= 0])
+
+    @property
+    def count(self) -> int:
+        """How many frames the camera took, whether or not they are here."""
+        listed = int(self.frames["frame"][-1]) + 1 - self.first if len(self.frames) else 0
+        return max(listed, self.end["frames"] if self.end else 0)
+
+    def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:
+        """Of `stored[start:stop]`."""
+        rows = self.stored[start:stop]
+        for number, pages in itertools.groupby(zip(rows["file"], rows["page"], strict=True), lambda place: place[0]):
+            path = self.path / layout.pixel_file(number)
+            with named_errors(path), tifffile.TiffFile(path) as file:
+                for _, page in pages:
+                    yield file.pages.get(int(page), cache=False).asarray()
+
+    def state(self, stage: str, frame: int) -> list[Any] | None:
+        """What that stage had learnt before that frame, if it began or was restarted there."""
+        if (name := f"{stage}-{frame}.msgpack") not in self._states:
+            return None
+        with named_errors(self.path / layout.STATES / name):
+            return msgspec.msgpack.decode((self.path / layout.STATES / name).read_bytes(), type=list)
+
+    @cached_property
+    def _states(self) -> set[str]:
+        return {path.name for path in (self.path / layout.STATES).glob("*.msgpack")}

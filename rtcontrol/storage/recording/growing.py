@@ -1,0 +1,44 @@
+"""A NumPy file that is appended to, and is whole at every moment."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+
+
+class GrowingArray:
+    """Rows reach the file before its header counts them. NumPy pads a header so that the count has room to grow."""
+
+    def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.count = dtype, 0  # with those that are not yet flushed
+        self._file, self._pending = path.open("xb", buffering=0), list[bytes]()
+        self._end = self._file.write(self._header())
+
+    def append(self, rows: Array) -> None:
+        self._pending.append(rows.astype(self.dtype, copy=False).tobytes())
+        self.count += len(rows)
+
+    def flush(self) -> int:
+        """Returns the bytes written. After an error it may be tried again."""
+        data = memoryview(b"".join(self._pending))
+        if data:
+            done = 0
+            self._file.seek(self._end)
+            while done < len(data):  # a filling disk takes a part before it fails
+                done += self._file.write(data[done:])
+            self._file.seek(0)
+            self._file.write(self._header())
+        self._end, self._pending = self._end + len(data), []
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _header(self) -> bytes:
+        header = io.BytesIO()
+        fields = {"descr": np.lib.format.dtype_to_descr(self.dtype), "fortran_order": False, "shape": (self.count,)}
+        np.lib.format.write_array_header_1_0(header, fields)
+        return header.getvalue()

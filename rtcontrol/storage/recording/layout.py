@@ -1,0 +1,36 @@
+"""A recording's files and columns, at format version 1. docs/recording.md describes them."""
+
+import numpy as np
+
+FORMAT_VERSION = 1
+MANIFEST, END, EVENTS = "recording.json", "end.json", "events.jsonl"
+PIXELS, RESULTS, STATES = "frames", "results", "states"
+
+TABLES = {
+    "frames": np.dtype(
+        [("frame", "<i8"), ("exposed_ns", "<i8"), ("camera_ns", "<i8"), ("file", "<i4"), ("page", "<i4")]
+    ),
+    "analyses": np.dtype(
+        [("frame", "<i8"), ("revision", "<i8"), ("taken_ns", "<i8"), ("analysed_ns", "<i8"), ("stale_after_s", "<f8")]
+    ),
+    "steps": np.dtype(
+        [
+            ("frame", "<i8"),
+            ("revision", "<i8"),
+            ("decided_s", "<f8"),
+            ("time_s", "<f8"),
+            ("output_s", "<f8"),
+            ("lease_until_s", "<f8"),
+            ("tripped", "?"),
+            ("dark_because", "S40"),
+            ("shines_s", "<f8"),
+        ]
+    ),
+    "spots": np.dtype(
+        [("step", "<i8"), ("position_um", "<f8", (2,)), ("power_mw", "<f8"), ("owner", "<i8"), ("aim", "<f8", (2,))]
+    ),
+}
+
+
+def pixel_file(number: int) -> str:
+    return f"{PIXELS}/{number:06d}.tif"

@@ -1,0 +1,167 @@
+"""Write a recording, such that a kill or a full disk at any moment leaves one that opens."""
+
+import contextlib
+import errno
+import itertools
+import math
+import shutil
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Command, Result, Sensor, Stamps
+from rtcontrol.storage.recording import layout
+from rtcontrol.storage.recording.growing import GrowingArray
+from rtcontrol.storage.recording.pixels import PixelWriter
+
+_BALLAST, _BALLAST_BYTES = ".room-to-finish", 1 << 20
+
+
+def require_unused(folder: Path) -> None:
+    try:
+        used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+    if used:
+        raise InputError(f"{folder} already exists, and a recording is never overwritten. Choose another name.")
+
+
+class RecordingWriter:
+    """Pixels stop at the disk's reserve, and everything else at half of it. `trouble` then says why."""
+
+    def __init__(
+        self,
+        folder: Path,
+        numbered: bool,
+        sensor: Sensor,
+        facts: Mapping[str, Any],
+        files: Mapping[str, bytes],
+        reserve_bytes: float,
+    ) -> None:
+        self._reserve_bytes, self._wants_pixels = reserve_bytes, bool(facts["every"])
+        self.bytes = self.stored = self._pending_frames = 0
+        self.trouble: str | None = None
+        self._events: list[bytes] = []
+        try:
+            names = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in itertools.count(1))
+            self.folder = next(each for each in names if not each.exists()) if numbered else folder
+            require_unused(self.folder)
+            free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+            if free <= reserve_bytes:
+                raise InputError(
+                    f"The disk of {folder} has {free / 1e9:.1f} GB free, and recording.reserve_gb keeps "
+                    f"{reserve_bytes / 1e9:g}. Free some space, or record elsewhere."
+                )
+            self.room_bytes = free - reserve_bytes
+            self._create(sensor, facts, files)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+
+    def _create(self, sensor: Sensor, facts: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+        for name in (layout.PIXELS, layout.RESULTS, layout.STATES):
+            (self.folder / name).mkdir(parents=True)  # of two services that chose one folder, the second fails here
+        for name, content in {**files, _BALLAST: bytes(_BALLAST_BYTES), layout.EVENTS: b""}.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content)
+        self._tables = {name: GrowingArray(self.folder / f"{name}.npy", dtype) for name, dtype in layout.TABLES.items()}
+        self._results: dict[str, GrowingArray] = {}
+        self._pixels = PixelWriter(self.folder, sensor.pixel_size_um)
+        started = datetime.now().astimezone().isoformat(timespec="seconds")
+        manifest = {"format_version": layout.FORMAT_VERSION, "started": started, "sensor": sensor, **facts}
+        self._write_json(layout.MANIFEST, manifest)
+
+    def add_frame(self, stamps: Stamps, pixels: Array | None) -> bool:
+        """Returns whether pixels were stored."""
+        place = -1, -1
+        if pixels is not None and self._wants_pixels:
+            if self.room_bytes < pixels.nbytes:
+                self.trouble = "the disk is down to its reserve, so frames are missing"
+            else:
+                try:
+                    place = self._pixels.write(pixels)
+                    self.bytes, self.room_bytes = self.bytes + pixels.nbytes, self.room_bytes - pixels.nbytes
+                except OSError as error:
+                    self._wants_pixels = False
+                    self.trouble = f"frames cannot be written ({error.strerror or error}), so the rest are missing"
+        camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
+        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place))
+        self._pending_frames += place[0] >= 0
+        return place[0] >= 0
+
+    def add_result(self, stamps: Stamps, revision: int, result: Result | None) -> None:
+        stale_s = result.stale_after_s if result else math.nan
+        self._add("analyses", (stamps.frame, revision, stamps.taken_ns, stamps.analysed_ns, stale_s))
+        if result is None:
+            return
+        images = {
+            name: np.array([(image,)], [("image", image.dtype, image.shape)]) for name, image in result.images.items()
+        }
+        for name, table in (result.tables | images).items():
+            if name not in self._results:
+                columns = [(column, table.dtype[column]) for column in table.dtype.names or () if column != "frame"]
+                path = self.folder / layout.RESULTS / f"{name}.npy"
+                self._results[name] = GrowingArray(path, np.dtype([("frame", "<i8"), *columns]))
+            rows = np.empty(len(table), self._results[name].dtype)
+            for column in rows.dtype.names or ():
+                rows[column] = stamps.frame if column == "frame" else table[column]
+            self._results[name].append(rows)
+
+    def add_step(self, fields: Mapping[str, Any], command: Command | None) -> None:
+        if command is not None:
+            spots = np.empty(len(command.spots.power_mw), layout.TABLES["spots"])
+            spots["step"], spots["position_um"] = self._tables["steps"].count, command.spots.positions_um
+            spots["power_mw"], spots["owner"], spots["aim"] = (
+                command.spots.power_mw,
+                command.spots.owners,
+                command.spots.aims,
+            )
+            self._tables["spots"].append(spots)
+        values = {**fields, "shines_s": command.time_s if command else math.nan}
+        self._add("steps", tuple(values[name] for name in layout.TABLES["steps"].names or ()))
+
+    def add_state(self, stage: str, frame: int, kept: list[Any]) -> None:
+        (self.folder / layout.STATES / f"{stage}-{frame}.msgpack").write_bytes(msgspec.msgpack.encode(kept))
+
+    def add_event(self, fields: Mapping[str, Any]) -> None:
+        self._events.append(msgspec.json.encode(fields) + b"\n")
+
+    def flush(self) -> None:
+        """Raises `OSError` if the recording cannot go on."""
+        self._flush()
+        self.room_bytes = shutil.disk_usage(self.folder).free - self._reserve_bytes
+        if self.room_bytes < -self._reserve_bytes / 2:
+            raise OSError(errno.ENOSPC, "the disk is down to half of its reserve")
+
+    def close(self, end: Mapping[str, Any]) -> None:
+        self._pixels.close()
+        with contextlib.suppress(OSError):
+            (self.folder / _BALLAST).unlink()
+        with contextlib.suppress(OSError):
+            self._write_json(layout.END, end)
+            self._flush()
+        for table in (*self._tables.values(), *self._results.values()):
+            with contextlib.suppress(OSError):
+                table.close()
+
+    def _flush(self) -> None:
+        """What is referred to goes before what refers to it."""
+        if events := b"".join(self._events):
+            self._events = []
+            with (self.folder / layout.EVENTS).open("ab") as file:
+                self.bytes += file.write(events)
+        self.bytes += self._tables["frames"].flush()
+        self.stored, self._pending_frames = self.stored + self._pending_frames, 0
+        for table in (*self._results.values(), *(self._tables[name] for name in ("analyses", "spots", "steps"))):
+            self.bytes += table.flush()
+
+    def _add(self, table: str, row: tuple[Any, ...]) -> None:
+        self._tables[table].append(np.array([row], layout.TABLES[table]))
+
+    def _write_json(self, name: str, value: object) -> None:
+        (self.folder / name).write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -1,0 +1,26 @@
+"""A token that outlasts the service, in a file that only the user can read."""
+
+import secrets
+import sys
+from pathlib import Path
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.unreadable import named_errors
+
+_SHORTEST = 20
+
+
+def kept_token(path: Path) -> str:
+    """Generated if the file is not there."""
+    with named_errors(path):
+        if not path.exists():
+            path.touch(0o600)
+            path.write_text(secrets.token_urlsafe())
+        if sys.platform != "win32" and path.stat().st_mode & 0o077:
+            raise InputError(f"api.token_file: other users can read {path}. Delete it, and a new one is made.")
+        token = path.read_text("utf-8-sig").strip()
+    if len(token) < _SHORTEST or not (token.isascii() and token.replace("-", "").replace("_", "").isalnum()):
+        raise InputError(
+            f"api.token_file: {path} needs {_SHORTEST} or more letters and digits. Delete it, and a new one is made."
+        )
+    return token

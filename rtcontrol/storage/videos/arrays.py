@@ -1,0 +1,142 @@
+"""Arrays with any number of axes as videos: NumPy, HDF5 and Zarr."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
+from rtcontrol.storage.images import check_size, grey
+from rtcontrol.storage.units import in_s, in_um
+from rtcontrol.storage.videos.axes import CHANNEL, DATASET, POSITION, Axis, Choice, kind_of, select
+from rtcontrol.storage.videos.video import Frames, Video, per_second
+
+_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 8 << 20, 256 << 20
+_SMALLEST_SIDE_PX = 16
+
+Opener = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+def open_numpy(path: Path, choice: Choice) -> Video:
+    return _video(path, lambda: contextlib.nullcontext(np.lib.format.open_memmap(path, "r")), choice)
+
+
+def open_hdf5(path: Path, choice: Choice) -> Video:
+    h5py = library("h5py", "hdf5")
+    found: dict[str, Any] = {}
+    with h5py.File(path, "r") as file:
+        file.visititems(found.__setitem__)
+        images = {name: each for name, each in found.items() if isinstance(each, h5py.Dataset) and _holds_images(each)}
+        names = [name for name, each in images.items() if each.ndim > 2 or choice.dataset is not None] or list(images)
+        if not names:
+            raise InputError(f"{path} holds no dataset of images.")
+        wanted = choice.dataset.lstrip("/") if isinstance(choice.dataset, str) else choice.dataset
+        name = names[select(path, [Axis(DATASET, len(names), names)], Choice(dataset=wanted))[0][0]]
+        labels, said = [each.label for each in images[name].dims], dict(file.attrs) | dict(images[name].attrs)
+
+    @contextlib.contextmanager
+    def opener() -> Iterator[Any]:
+        with h5py.File(path, "r") as file:
+            yield file[name]
+
+    return _video(path, opener, choice._replace(dataset=None), labels, (), *_said(said))
+
+
+def open_zarr(path: Path, choice: Choice) -> Video:
+    zarr = library("zarr", "zarr")
+    root = zarr.open(path, mode="r")
+    if isinstance(root, zarr.Array):
+        return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), *_said(dict(root.attrs)))
+    images = dict(_ome_images(root))
+    if not images:
+        raise InputError(f"{path} holds no OME-Zarr image. Name the folder of one of its arrays.")
+    names = list(images)
+    group, ome = images[
+        names[select(path, [Axis(POSITION, len(names), names)], Choice(position=choice.position))[0][0]]
+    ]
+    scales = ome["multiscales"][0]
+    finest = scales["datasets"][0]
+    axes = [each if isinstance(each, dict) else {"name": each} for each in scales.get("axes", "tczyx")]
+    steps = [*finest.get("coordinateTransformations", []), *scales.get("coordinateTransformations", [])]
+    factors = np.prod([np.ones(len(axes)), *(each["scale"] for each in steps if "scale" in each)], axis=0)
+    sizes = {axis["name"]: (factor, axis.get("unit")) for axis, factor in zip(axes, factors.tolist(), strict=True)}
+    return _video(
+        path,
+        lambda: contextlib.nullcontext(group[finest["path"]]),
+        choice._replace(position=None),
+        [axis["name"] for axis in axes],
+        [each.get("label", "") for each in ome.get("omero", {}).get("channels", [])],
+        per_second(in_s(*sizes.get("t", (None, None)))),
+        in_um(*sizes.get("x", (None, None))),
+    )
+
+
+def _ome_images(group: Any) -> Iterator[tuple[str, tuple[Any, Mapping[str, Any]]]]:
+    """A plate, or what bioformats2raw writes, has several."""
+    ome = group.attrs.get("ome", dict(group.attrs))
+    if "multiscales" in ome:
+        yield group.path, (group, ome)
+    else:
+        for _, each in sorted(group.groups(), key=lambda named: (len(named[0]), named[0])):
+            yield from _ome_images(each)
+
+
+def _holds_images(array: Any) -> bool:
+    sides = array.shape[-3:-1] if _has_colours(array.shape) else array.shape[-2:]
+    return bool(array.dtype.kind in "buif" and len(sides) == 2 and min(sides) >= _SMALLEST_SIDE_PX)
+
+
+def _has_colours(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and shape[-1] <= 4
+
+
+def _said(attributes: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """The rate and the pixel size. `element_size_um` is how Fiji and ilastik write it."""
+    numbers = {
+        name: np.ravel(value)
+        for name, value in attributes.items()
+        if name in ("fps", "pixel_size_um", "element_size_um")
+    }
+    last = {name: float(values[-1]) for name, values in numbers.items() if values.size and values.dtype.kind in "uif"}
+    return in_s(last.get("fps"), "s"), in_um(last.get("pixel_size_um", last.get("element_size_um")), "um")
+
+
+def _video(
+    path: Path,
+    opener: Opener,
+    choice: Choice,
+    labels: Sequence[str] = (),
+    channels: Sequence[str] = (),
+    fps: float | None = None,
+    pixel_size_um: float | None = None,
+) -> Video:
+    with opener() as array:
+        shape, dtype, chunks = tuple(array.shape), array.dtype, getattr(array, "chunks", None)
+    outer = len(shape) - 2 - _has_colours(shape)
+    if outer < 0 or dtype.kind not in "buif" or 0 in shape:
+        raise InputError(f"{path} holds {dtype} of shape {shape}, which is not images.")
+    check_size(path, shape[outer + 1], shape[outer])
+    kinds = [kind_of(label) for label in labels[:outer]] or [""] * outer
+    axes = [
+        Axis(kind, size, channels if kind == CHANNEL and len(channels) == size and all(channels) else ())
+        for kind, size in zip(kinds, shape, strict=False)
+    ]
+    index, time = select(path, axes, choice)
+    count, frame_bytes = 1 if time is None else shape[time], math.prod(shape[outer:]) * dtype.itemsize
+    # Whole chunks, so that none is decompressed twice.
+    deep = chunks[time] if chunks and time is not None else 1
+    block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _LARGEST_BLOCK_BYTES // frame_bytes))
+
+    def read(start: int) -> Frames:
+        for first in range(start, count, block):
+            with opener() as array:  # anew for each block, or a mapped file would fill the memory
+                frames = np.array(
+                    array[(*(slice(first, first + block) if n == time else at for n, at in enumerate(index)), ...)]
+                )
+            yield from map(grey, [frames] if time is None else frames)
+
+    return Video(path, count, read, fps, pixel_size_um)

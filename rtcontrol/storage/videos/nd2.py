@@ -1,0 +1,40 @@
+"""Nikon's ND2 files as videos."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rtcontrol.interfaces.extras import library
+from rtcontrol.storage.images import check_size, grey
+from rtcontrol.storage.videos.axes import CHANNEL, Axis, Choice, kind_of, select
+from rtcontrol.storage.videos.video import Frames, Video, per_second
+
+
+def open_nd2(path: Path, choice: Choice) -> Video:
+    nd2 = library("nd2", "nd2")
+    with nd2.ND2File(path) as file:
+        sizes, channels = dict(file.sizes), file.metadata.channels
+        check_size(path, sizes["X"], sizes["Y"])
+        loops = {letter: size for letter, size in sizes.items() if letter not in "CYXS"}
+        axes = [Axis(kind_of(letter), size) for letter, size in loops.items()]
+        (*index, channel), time = select(
+            path, [*axes, Axis(CHANNEL, sizes.get("C", 1), [each.channel.name for each in channels])], choice
+        )
+        numbers = np.arange(int(np.prod(list(loops.values())))).reshape(list(loops.values()))
+        frames = np.ravel(numbers[tuple(slice(None) if n == time else at for n, at in enumerate(index))]).tolist()
+        wanted = (
+            [(frames[0], each) for each in range(sizes["C"])]
+            if time == len(axes)
+            else [(each, channel) for each in frames]
+        )
+        first_ms, last_ms = (file.frame_metadata(frames[end]).channels[0].time.relativeTimeMs for end in (0, -1))
+        fps = per_second((last_ms - first_ms) / 1000 / max(len(frames) - 1, 1))
+        pixel_size_um = file.voxel_size().x if channels[0].volume.axesCalibrated[0] else None
+
+    def read(start: int) -> Frames:
+        with nd2.ND2File(path) as file:
+            for number, channel in wanted[start:]:
+                planes = file.read_frame(number)
+                yield grey(np.array(planes[channel] if "C" in sizes else planes))
+
+    return Video(path, len(wanted), read, fps, pixel_size_um)

@@ -1,0 +1,72 @@
+"""Find the reader for a file or a folder."""
+
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_image
+from rtcontrol.storage.recording.folder import RecordingFolder
+from rtcontrol.storage.recording.layout import MANIFEST
+from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.videos.arrays import open_hdf5, open_numpy, open_zarr
+from rtcontrol.storage.videos.axes import Choice, select
+from rtcontrol.storage.videos.film import FILM_SUFFIXES, open_film
+from rtcontrol.storage.videos.folder import open_folder
+from rtcontrol.storage.videos.nd2 import open_nd2
+from rtcontrol.storage.videos.tdms import open_tdms
+from rtcontrol.storage.videos.tiff import open_tiff
+from rtcontrol.storage.videos.video import Video, per_second
+
+_WITH_AXES = {
+    **dict.fromkeys(TIFF_SUFFIXES, open_tiff),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
+    ".npy": open_numpy,
+    ".nd2": open_nd2,
+    ".tdms": open_tdms,
+}
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def open_video(
+    path: str | Path,
+    *,
+    channel: int | str | None = None,
+    position: int | str | None = None,
+    plane: int | str | None = None,
+    dataset: int | str | None = None,
+) -> Video:
+    """A file, a folder of images or a recording. The keywords choose among several videos, by number or name."""
+    return _open(Path(path), Choice(channel, position, plane, dataset))
+
+
+def _open(path: Path, choice: Choice) -> Video:
+    suffix = path.suffix.lower()
+    with named_errors(path, KeyError, EOFError, ParseError):
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        if path.is_dir() and not (path / MANIFEST).exists():
+            is_zarr = any((path / mark).exists() for mark in _ZARR_MARKS)
+            return open_zarr(path, choice) if is_zarr else open_folder(path, choice, _open)
+        if path.is_file() and not path.stat().st_size:
+            raise InputError(f"{path} is empty.")
+        if suffix in _WITH_AXES and path.is_file():
+            return _WITH_AXES[suffix](path, choice)
+        select(path, [], choice)
+        if path.is_dir():
+            return recorded_video(RecordingFolder(path))
+        if suffix in IMAGE_SUFFIXES:
+            return Video(path, 1, lambda start: (read_image(each) for each in [path][start:]))
+        if suffix in FILM_SUFFIXES:
+            return open_film(path)
+    known = " ".join(dict.fromkeys([*IMAGE_SUFFIXES, *FILM_SUFFIXES, *_WITH_AXES, ".zarr"]))
+    raise InputError(f"{path} is not a kind of video that rtcontrol reads: {known}")
+
+
+def recorded_video(recording: RecordingFolder) -> Video:
+    rows = recording.stored
+    if not len(rows):
+        raise InputError(f"{recording.path} holds results but no frames.")
+    times_s = rows["exposed_ns"] / 1e9 - recording.origin_s
+    fps = per_second((times_s[-1] - times_s[0]) / max(len(rows) - 1, 1)) or recording.sensor.fps
+    numbers = rows["frame"] - recording.first
+    return Video(recording.path, len(rows), recording.pixels, fps, recording.sensor.pixel_size_um, times_s, numbers)

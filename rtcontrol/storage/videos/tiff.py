@@ -1,0 +1,172 @@
+"""TIFF stacks as videos: plain, BigTIFF, ImageJ, OME, Micro-Manager and NDTiff."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.images import check_size, grey
+from rtcontrol.storage.videos import tiff_metadata
+from rtcontrol.storage.videos.axes import CHANNEL, PLANE, POSITION, TIME, Axis, Choice, kind_of, select
+from rtcontrol.storage.videos.video import Frames, Video
+
+_MOST_CHANNELS = 4
+_INDEXED = ("ome", "mmstack", "ndtiff")  # their metadata says which page holds which plane
+
+
+class _Damage(logging.Handler):
+    """tifffile logs a truncated stack and goes on with what it has, which would lose frames silently."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.ERROR:
+            raise ValueError(f"it is damaged or truncated ({record.getMessage()})")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    damage = _Damage()
+    tifffile.logger().addHandler(damage)
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    finally:
+        tifffile.logger().removeHandler(damage)
+
+
+def spans_files(path: Path) -> bool:
+    """Whether it opens the other files of its stack by itself."""
+    with _opened(path) as file:
+        return (file.is_ome or file.is_micromanager) and any(
+            each.is_multifile or each.kind == "ndtiff" for each in file.series
+        )
+
+
+def open_tiff(path: Path, choice: Choice) -> Video:
+    with _opened(path) as file:
+        if not file.series:
+            raise InputError(f"{path} holds no frames.")
+        stacks, first = file.series, file.series[0].keyframe
+        check_size(path, first.imagewidth, first.imagelength)
+        axes = _outer_axes(file, stacks[0], choice)
+        if stacks[0].kind not in _INDEXED and all(len(_long(_outer_axes(file, each, choice))) <= 1 for each in stacks):
+            index, time = select(path, axes, choice)
+            if time is not None or not _long(axes):
+                return _page_by_page(path, file)
+        # Several series are the positions of one acquisition.
+        positions = [Axis(POSITION, len(stacks), [each.name for each in stacks])] if len(stacks) > 1 else []
+        series = select(path, positions + axes, choice)[0][0] if positions else 0
+        stack = stacks[series]
+        check_size(path, stack.keyframe.imagewidth, stack.keyframe.imagelength)
+        axes = _outer_axes(file, stack, choice)
+        index, time = select(path, axes, choice._replace(position=None) if positions else choice)
+        numbers = np.arange(math.prod(axis.size for axis in axes)).reshape([axis.size for axis in axes])
+        pages = np.ravel(numbers[tuple(slice(None) if n == time else at for n, at in enumerate(index))]).tolist()
+        if stack.is_truncated:
+            read = _block_reader(path, file, pages)
+        else:
+            while (
+                pages and stack.kind == "mmstack" and stack[pages[-1]] is None
+            ):  # an acquisition that was stopped early
+                pages.pop()
+            if missing := sum(stack[page] is None for page in pages):
+                raise ValueError(f"{missing} of its {len(pages)} frames are missing, or in files that are")
+            read = _series_reader(path, series, pages)
+        ends = [stack[page] for page in pages[:1] + pages[-1:]] if not stack.is_truncated else []
+        fps = tiff_metadata.fps(file, series, ends, len(pages))
+        return Video(path, len(pages), read, fps, tiff_metadata.pixel_size_um(file, series))
+
+
+def _long(axes: list[Axis]) -> list[Axis]:
+    return [axis for axis in axes if axis.size > 1]
+
+
+def _outer_axes(file: tifffile.TiffFile, stack: tifffile.TiffPageSeries, choice: Choice) -> list[Axis]:
+    """Those that run over pages."""
+    labelled = [(letter, size) for letter, size in zip(stack.axes, stack.shape, strict=True) if size > 1]
+    outer = labelled[: len(labelled) - sum(size > 1 for size in stack.keyframe.shape)]
+    axes = [Axis(kind_of(letter), size, tiff_metadata.names(file, letter, size)) for letter, size in outer]
+    # Programs that save a video as a TIFF stack have its one axis called slices, or even channels.
+    match axes:
+        case [Axis(kind, size)] if kind == PLANE or (kind == CHANNEL and size > _MOST_CHANNELS):
+            return axes if getattr(choice, kind) is not None else [Axis(TIME, size)]
+    return axes
+
+
+def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
+    """A plain stack, perhaps written in chunks that each count as a series."""
+    stack, pages = file.series[0], len(file.pages)
+    count = stack.size // stack.keyframe.size
+    planes = stack.keyframe.samplesperpixel if _planes_are_frames(stack.keyframe, file) else 1
+
+    def read(start: int) -> Frames:
+        with tifffile.TiffFile(path) as file:
+            for number in range(start // planes, pages):  # by number, because a slice would hold every page's tags
+                page = file.pages[number].aspage()
+                check_size(path, page.imagewidth, page.imagelength)
+                if _planes_are_frames(page, file):
+                    yield from map(grey, page.asarray()[max(0, start - number * planes) :])
+                elif not page.is_reduced:  # a thumbnail is no frame
+                    yield _pixels(page)
+
+    known = tiff_metadata.fps(file, 0, [], count), tiff_metadata.pixel_size_um(file, 0)
+    if pages == 1 and count > 1 and stack.dataoffset is not None:
+        return Video(path, count, _block_reader(path, file, list(range(count))), *known)
+    if count > pages:
+        raise ValueError(f"it is truncated, with {pages} of its {count} frames")
+    last = file.pages[-1]
+    if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > file.filehandle.size:
+        raise ValueError("it is truncated in its last frame")
+    return Video(path, pages * planes, read, *known)
+
+
+def _block_reader(path: Path, file: tifffile.TiffFile, pages: list[int]) -> Callable[[int], Frames]:
+    """ImageJ's large stacks have one page, and all their frames in a block behind it."""
+    stack = file.series[0]
+    dtype, shape, size, block = (
+        stack.dtype.newbyteorder(file.byteorder),
+        stack.keyframe.shape,
+        stack.keyframe.size,
+        stack.dataoffset or 0,
+    )
+    if block + stack.nbytes > file.filehandle.size:
+        raise ValueError("it is truncated")
+
+    def read(start: int) -> Frames:
+        for page in pages[start:]:
+            yield grey(np.fromfile(path, dtype, size, offset=block + page * size * dtype.itemsize).reshape(shape))
+
+    return read
+
+
+def _series_reader(path: Path, series: int, pages: list[int]) -> Callable[[int], Frames]:
+    def read(start: int) -> Frames:
+        with _opened(path) as file:
+            stack = file.series[series]
+            for number in pages[start:]:
+                page = stack[number]
+                assert page is not None
+                if page.parent.filehandle.closed:  # tifffile keeps only the first of several files open
+                    with contextlib.closing(page.parent.filehandle):
+                        page.parent.filehandle.open()
+                        pixels = _pixels(page)
+                else:
+                    pixels = _pixels(page)
+                yield pixels
+
+    return read
+
+
+def _pixels(page: tifffile.TiffPage | tifffile.TiffFrame) -> Array:
+    pixels = page.asarray()
+    return grey(np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels)
+
+
+def _planes_are_frames(page: tifffile.TiffPage, file: tifffile.TiffFile) -> bool:
+    """An array of three or four frames that is saved without labels is stored as one page of colour planes."""
+    return page.axes.startswith("S") and file.is_shaped

@@ -1,0 +1,46 @@
+"""One service for each device on a machine. A claim is an empty file whose name holds the device and the holder."""
+
+import contextlib
+import hashlib
+import multiprocessing
+import os
+
+import psutil
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.transport.scratch import scratch_root
+
+_PREFIX = "rtcontrol-claim"
+
+
+def claim(device: str) -> None:
+    """`device` is the subject of a sentence. A stage claims for its supervisor, so a restart loses nothing."""
+    parent = multiprocessing.parent_process()
+    pid = (parent and parent.pid) or os.getpid()
+    stem = f"{_PREFIX}-{hashlib.sha256(device.encode()).hexdigest()[:16]}"
+    mine = scratch_root() / f"{stem}-{pid}"
+    # Claim first and look afterwards, so that of two at once neither can miss the other.
+    mine.touch()
+    for other in scratch_root().glob(f"{stem}-*"):
+        if other == mine:
+            continue
+        try:
+            holder = psutil.Process(int(other.name.rpartition("-")[2]))
+            # A younger process has only been given a dead holder's id.
+            if holder.status() != psutil.STATUS_ZOMBIE and holder.create_time() < other.stat().st_mtime + 2:
+                mine.unlink()
+                raise InputError(f"{device} is in use by {_describe(holder)}. Stop that first.")
+        except (psutil.NoSuchProcess, FileNotFoundError):
+            with contextlib.suppress(OSError):  # it may be another user's
+                other.unlink()
+
+
+def release_all(pid: int) -> None:
+    for path in scratch_root().glob(f"{_PREFIX}-*-{pid}"):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _describe(holder: psutil.Process) -> str:
+    known = holder.as_dict(["username", "cmdline"], ad_value="")
+    return f"process {holder.pid} of {known['username'] or 'another user'} ({' '.join(known['cmdline'][1:])})"

@@ -1,0 +1,50 @@
+"""`init` and `doctor`."""
+
+import re
+
+import pytest
+
+from rtcontrol import InputError
+from rtcontrol.pipeline.doctor.host import judge_stall
+from rtcontrol.pipeline.rig import read_rig
+
+
+def test_the_first_rig_file_runs_as_it_is_and_is_never_overwritten(cli, tmp_path):
+    path = tmp_path / "rig.toml"
+    assert cli("init", path).returncode == 0
+    assert read_rig(path).is_simulated
+    path.write_text("mine")
+    assert "already exists" in cli("init", path).stderr
+    assert path.read_text() == "mine"
+    assert "not valid TOML" in cli("doctor", path).stdout
+
+
+@pytest.mark.parametrize(
+    ("camera", "deflector"),
+    [("genicam", "nidaq"), ("micromanager", "none"), ("replay", "none"), ("simulated", "simulated")],
+)
+def test_every_line_of_a_template_is_valid_once_it_is_uncommented(cli, tmp_path, camera, deflector):
+    path = tmp_path / "rig.toml"
+    cli("init", path, "--camera", camera, "--deflector", deflector)
+    if camera != "simulated":
+        with pytest.raises(InputError, match="required"):
+            read_rig(path)
+    path.write_text(
+        re.sub(r"^# (?!config)([\w.]+ = [^…])", r"\1", path.read_text("utf-8"), flags=re.MULTILINE), "utf-8"
+    )
+    assert read_rig(path).recording.seconds == 3600
+
+
+@pytest.mark.parametrize(
+    ("stall_ms", "lead_ms", "verdict", "text"),
+    [
+        (0.2, 10, "ok", "lead_ms = 3"),
+        (7, 10, "note", "from 10 to 14"),
+        (12, 10, "FIX", "to 24"),
+        (60, 99, "FIX", "real-time"),
+    ],
+)
+def test_the_proposed_lead_is_twice_the_longest_stall(stall_ms, lead_ms, verdict, text):
+    finding = judge_stall(stall_ms, 5, lead_ms)
+    assert finding.verdict == verdict
+    assert text in finding.text
