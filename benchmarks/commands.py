@@ -1,16 +1,15 @@
-"""Whole commands and HTTP calls, start-up included, as users meet them. Give a video of dark particles to add it."""
+"""Whole commands and calls of the client, start-up included. Give a video of dark particles to add it."""
 
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import httpx
 import numpy as np
 import tifffile
 from peers import machine, median_ms
+from service import running
 
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
@@ -41,22 +40,20 @@ def tracking(name, video, output, diameter, minmass, *invert):
 
 def service_rows():
     start = time.perf_counter()
-    with subprocess.Popen([*RTCONTROL, "demo", "--port", "0"], stdout=subprocess.PIPE, text=True) as service:
-        try:
-            with httpx.Client(base_url=re.search(r"http://\S+", service.stdout.readline())[0], trust_env=False) as rig:
-                rig.get("/status")
-                rows = [["demo, until it answers", f"{time.perf_counter() - start:.2f} s", ""]]
-                many = {"targets_um": np.random.default_rng(0).uniform(2, 25, (1000, 2)).tolist()}
-                calls = {
-                    "PUT /pattern, 1,000 targets": lambda: rig.put("/pattern", json=many),
-                    "PUT /pattern, 9 targets": lambda: rig.put("/pattern", json={"targets_um": many["targets_um"][:9]}),
-                    "GET /status": lambda: rig.get("/status"),
-                    "GET /particles": lambda: rig.get("/particles"),
-                }
-                return rows + [[name, f"{ms:.1f} ms", ""] for name, ms in median_ms(calls, 5, 10).items()]
-        finally:
-            service.terminate()
-            service.communicate()
+    with running("demo") as rig:
+        rig.status()
+        rows = [["demo, until it answers", f"{time.perf_counter() - start:.2f} s", ""]]
+        many = np.random.default_rng(0).uniform(2, 25, (1000, 2))
+        calls = {
+            "set_pattern, 1,000 targets": lambda: rig.set_pattern(many),
+            "set_pattern, 9 targets": lambda: rig.set_pattern(many[:9]),
+            "status": rig.status,
+            "particles": rig.particles,
+            "frame": rig.frame,
+        }
+        rows += [[f"Client.{name}", f"{ms:.1f} ms", ""] for name, ms in median_ms(calls, 5, 10).items()]
+        ages_ms = [1000 * (time.perf_counter() - update.time_s) for update in rig.stream(2)]
+        return [*rows, ["Client.stream, from exposure to the reader", f"{np.median(ages_ms):.1f} ms", ""]]
 
 
 def main():
@@ -67,6 +64,10 @@ def main():
             stack = (world.expose(world.time_s + 0.005).copy() for _ in range(frames))
             tifffile.imwrite(video, stack, shape=(frames, 512, 512), dtype="uint16")
             rows.append(tracking(f"{frames} of the demo's frames", video, output, "15", "2000"))
+        copies = [Path(folder) / f"{number}.tif" for number in range(8)]
+        for copy in copies:
+            tifffile.imwrite(copy, tifffile.imread(video, key=range(250)))
+        rows.append(["track, the same number in 8 files", seconds(*RTCONTROL, "track", *copies, "-o", folder), ""])
         rows += [tracking(Path(own).name, own, output, "11", "20", "--invert") for own in sys.argv[1:]]
     print(f"On {machine()}\n")
     print(markdown(["Call", "rtcontrol", "trackpy, on all cores"], rows))

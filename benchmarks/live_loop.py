@@ -1,18 +1,14 @@
 """The real processes at 200 fps: rate, latency beside the paper's network alone, and how tightly patterns are held."""
 
-import re
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-import httpx
 import numpy as np
 from peers import machine, median_ms, papers_network
+from service import GRID, running
 
 from rtcontrol_models.particles.report import markdown
 
-GRID = [[8.6 + 5 * column, 8.6 + 5 * row] for row in range(3) for column in range(3)]
 RUNS = (
     ("Demo, nine", ["demo"], GRID),
     ("Demo, one", ["demo"], GRID[4:5]),
@@ -27,18 +23,16 @@ def floor_nm(latency_ms, frame_s=0.005, exposure_s=0.001, diffusion=0.08):
 
 
 def measure(rig, targets):
-    rig.post("/laser/arm").raise_for_status()
-    rig.put("/pattern", json={"targets_um": targets}).raise_for_status()
+    rig.set_pattern(targets)
     start = time.monotonic()
-    while not rig.get("/status").json()["pattern"]["settled"] and time.monotonic() < start + 60:
-        time.sleep(0.2)
+    rig.wait_until_settled()
     settled_s, squares = time.monotonic() - start, []
     while time.monotonic() < start + settled_s + HOLD_S:
-        truth = rig.get("/sim/truth").json()["particles"]
+        truth = rig.call("GET", "/sim/truth")["particles"]
         rings = np.array([[each["x_um"], each["y_um"]] for each in truth if each["class"] == "ring"])
         squares.append(np.square(rings - np.array(targets)[:, None]).sum(axis=2).min(axis=1))
         time.sleep(0.05)
-    return rig.get("/status").json(), settled_s, 1000 * np.sqrt(np.mean(squares))
+    return rig.status(), settled_s, 1000 * np.sqrt(np.mean(squares))
 
 
 def main():
@@ -46,16 +40,8 @@ def main():
     print(f"On {machine()}, the paper's network alone takes {paper_ms:.1f} ms on both cores.\n")
     rows = []
     for name, arguments, targets in RUNS:
-        command = [sys.executable, "-m", "rtcontrol", *arguments, "--port", "0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
-            try:
-                with httpx.Client(
-                    base_url=re.search(r"http://\S+", service.stdout.readline())[0], trust_env=False
-                ) as rig:
-                    status, settled_s, error_nm = measure(rig, targets)
-            finally:
-                service.terminate()
-                service.communicate()
+        with running(*arguments) as rig, rig.armed():
+            status, settled_s, error_nm = measure(rig, targets)
         frames, latency = status["frames"], status["latency_ms"]
         rows.append(
             [

@@ -126,6 +126,10 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
         return {"value": "Dev1"}
 
     @rpc
+    def GetSystemInfoAttributeUInt32(self, _, request):
+        return {"value": 24}  # each part of the driver's version
+
+    @rpc
     def GetDeviceAttributeString(self, _, request):
         return {"value": OUTPUTS if request.attribute_raw == messages.DEVICE_ATTRIBUTE_AO_PHYSICAL_CHANS else LINES}
 

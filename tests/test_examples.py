@@ -1,5 +1,6 @@
 """The examples and the docs' Python, run as they are written."""
 
+import os
 import re
 import subprocess
 import sys
@@ -43,3 +44,21 @@ def test_the_simulation_page_runs(root, capsys):
     for block in re.findall(r"```python\n(.*?)```", (root / "docs/simulation.md").read_text("utf-8"), re.DOTALL):
         exec(block, namespace)
     assert 100 < float(re.search(r"(\d+) nm", capsys.readouterr().out)[1]) < 160
+
+
+def test_the_client_examples_run_against_the_demo(start, root):
+    service = start("demo", "--fps", 100, "--seed", 1)
+
+    def run(example, *arguments):
+        command = [sys.executable, root / "examples" / example, *arguments]
+        environment = {**os.environ, "TMPDIR": str(service.temporary), "MPLBACKEND": "agg"}
+        return subprocess.check_output(command, text=True, cwd=service.temporary, env=environment)
+
+    assert float(re.search(r"(\d+) nm", run("form_pattern.py"))[1]) < 300
+    assert (service.temporary / "error.png").stat().st_size > 5000
+    assert service.get("/status")["laser"] == "disarmed"
+    runs = re.findall(r"order (\S+), in (.+)", run("sweep_rule.py"))
+    assert len(runs) == 3
+    assert float(runs[0][0]) > float(runs[2][0])
+    # A tracer is smaller than a swimmer, whose D is 0.08 µm²/s, by 1.09 to 0.25.
+    assert float(run("analyse_recording.py", runs[2][1]).split()[2]) == pytest.approx(0.35, rel=0.25)

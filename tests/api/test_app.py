@@ -1,11 +1,24 @@
 """The HTTP interface of one running simulated rig."""
 
+import contextlib
+import io
 import json
 import os
+import signal
+import subprocess
+import sys
 import tempfile
+import time
 
+import cv2
+import httpx
+import numpy as np
 import pytest
+import tifffile
+from prometheus_client.parser import text_string_to_metric_families
 from running_service import Service, until
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 KEPT = {"shape": "line", "count": 2, "spacing_um": 4.5}
 
@@ -13,7 +26,7 @@ KEPT = {"shape": "line", "count": 2, "spacing_um": 4.5}
 @pytest.fixture(scope="module")
 def service():
     with tempfile.TemporaryDirectory() as folder:
-        running = Service(("demo", "--fps", 50), {**os.environ, "TMPDIR": folder})
+        running = Service(("demo", "--fps", 50, "--record-every", 0), {**os.environ, "TMPDIR": folder})
         yield running
         assert running.stop() == 0
         assert "Traceback" not in running.errors
@@ -73,6 +86,13 @@ def test_a_new_pattern_is_never_reported_as_settled_because_the_old_one_was(serv
 )
 def test_a_web_page_cannot_reach_the_laser(service, headers):
     assert service.http.post("/laser/arm", headers=headers).status_code == 403
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "A" * 22 + "==",
+    }
+    assert service.http.get("/stream", headers=upgrade | headers).status_code == 403
 
 
 def test_a_huge_body_is_refused(service):
@@ -135,3 +155,77 @@ def test_every_example_in_the_openapi_description_is_accepted(service):
     for name, call in calls.items():
         examples = next(schema for title, schema in schemas.items() if title.startswith(name))["examples"]
         assert [service.send(*call.split(), example) for example in examples] == examples
+
+
+def test_a_pattern_file_is_taken_as_a_spreadsheet_saves_it(service):
+    answer = service.http.put("/pattern/file", content="\ufeffTargets\r\nx (µm);y (µm)\r\n8,5;8\r\n;\r\n".encode())
+    assert answer.json() == service.get("/pattern") == {"targets_um": [[8.5, 8]]}
+    assert "line 2: y is 'far'" in service.http.put("/pattern/file", content="x,y\n1,far").json()["detail"]
+
+
+def test_the_newest_frame_comes_without_loss(service):
+    for name, read in (("npy", np.load), ("tiff", tifffile.imread)):
+        frame = read(io.BytesIO(service.http.get("/frame", params={"format": name}).content))
+        assert (frame.shape, frame.dtype, round(np.median(frame), -1)) == ((512, 512), np.uint16, 400)
+
+
+def test_metrics_are_the_status_in_base_units(service):
+    families = text_string_to_metric_families(service.http.get("/metrics").text)
+    values = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    status = service.get("/status")
+    assert values["rtcontrol_laser_state", status["laser"]] == 1
+    assert 0 < values["rtcontrol_frames_total", "processed"] <= status["frames"]["processed"]
+    assert values["rtcontrol_latency_seconds", "50", "total"] == pytest.approx(
+        status["latency_ms"]["p50"] / 1000, rel=0.3
+    )
+
+
+def test_a_picture_shows_the_frame_that_its_overlay_describes(service):
+    with connect(service.url.replace("http", "ws") + "/stream?display=true", proxy=None) as socket:
+        messages = [socket.recv(10) for _ in range(12)]
+    assert json.loads(next(each for each in messages if isinstance(each, str))).keys() == {"status", "settings", "goal"}
+    data = next(each for each in messages if isinstance(each, bytes))
+    end = 4 + int.from_bytes(data[:4], "little")
+    particles, picture = (
+        json.loads(data[4:end])["tables"]["particles"],
+        cv2.imdecode(np.frombuffer(data[end:], np.uint8), 0),
+    )
+    tracers = np.array(
+        [at for at, kind in zip(particles["position_um"], particles["class"], strict=True) if kind == "spot"]
+    )
+    columns, rows = (tracers / 0.0533).round().astype(int).T
+    assert picture[rows, columns].min() > np.median(picture) + 80
+
+
+def test_a_viewer_that_never_reads_holds_up_nobody_and_their_number_is_limited(service):
+    address = service.url.replace("http", "ws") + "/stream"
+    with contextlib.ExitStack() as viewers:
+        for _ in range(31):
+            viewers.enter_context(connect(f"{address}?display=true", proxy=None, max_queue=1, close_timeout=0))
+        reader = viewers.enter_context(connect(address, proxy=None, close_timeout=0))
+        frames = [json.loads(reader.recv(10))["frame"] for _ in range(100)]
+        assert frames == sorted(set(frames))
+        with pytest.raises(ConnectionClosed, match="32 viewers"), connect(address, proxy=None) as one_more:
+            one_more.recv(10)
+
+
+def test_an_arm_whose_sender_has_given_up_is_not_carried_out(service):
+    service.send("POST", "/laser/disarm")
+    api = service.get("/status")["processes"]["api"]
+    os.kill(api, signal.SIGSTOP)
+    with pytest.raises(httpx.TimeoutException):
+        service.http.post("/laser/arm", timeout=0.2)
+    os.kill(api, signal.SIGCONT)
+    time.sleep(0.3)
+    assert service.get("/status")["laser"] == "disarmed"
+    service.send("POST", "/laser/arm")
+
+
+def test_nothing_that_the_schema_suggests_is_a_server_error(service, tmp_path):
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json", "--seed", "1"]
+    options = ["--checks", "not_a_server_error", "--max-examples", "15", "--phases", "examples,coverage,fuzzing"]
+    done = subprocess.run(
+        [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={**os.environ, "NO_PROXY": "*"}
+    )
+    assert done.returncode == 0, done.stdout
+    assert [stage["restarts"] for stage in service.get("/status")["stages"].values()] == [0] * 5

@@ -176,6 +176,7 @@ def test_micro_manager_never_opens_the_shutter_that_its_configuration_would(demo
     config = Path(mm_test_adapters.device_adapter_path()) / "MMConfig_demo.cfg"
     assert "Core,AutoShutter,1" in config.read_text()
     with opened(demo_camera, adapter=None, device=None, config=str(config)) as camera:
+        camera._core.setShutterOpen(False)  # the demo shutter starts in any state
         camera.start()
         until(lambda: camera.read(0.1))
         assert not camera._core.getShutterOpen()

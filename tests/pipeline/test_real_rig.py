@@ -1,10 +1,12 @@
 """The service on the vendors' libraries: a Micro-Manager or GenICam camera, and the fake card as the photodiode."""
 
+import itertools
 import json
 import os
 import signal
 import time
 
+import psutil
 import pytest
 from running_service import until, write_rig
 
@@ -107,10 +109,13 @@ def test_a_stopped_stage_is_dark_within_100_ms_however_long_its_result_stays_fre
         assert dark_ms(daq, lambda pid=pid: os.kill(pid, signal.SIGSTOP)) < 100
         os.kill(pid, signal.SIGCONT)
 
-    for stage, how in (("api", signal.SIGSTOP), ("recorder", signal.SIGKILL)):
+    for stage, how in itertools.product(("api", "recorder"), (signal.SIGSTOP, signal.SIGKILL)):
         light(service, daq)
-        assert dark_ms(daq, lambda stage=stage, how=how: os.kill(service.get("/status")["processes"][stage], how)) > 200
-        until(lambda stage=stage: service.get("/status")["stages"][stage]["restarts"] == 1)
+        pid = service.get("/status")["processes"][stage]
+        assert dark_ms(daq, lambda pid=pid, how=how: os.kill(pid, how)) > 200
+        until(lambda pid=pid: not psutil.pid_exists(pid))
+        until(lambda stage=stage: service.get("/status")["stages"][stage]["ready"])
+    light(service, daq)
     assert dark_ms(daq, lambda: os.killpg(service.process.pid, signal.SIGKILL)) < 100
     service.wait()
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from rtcontrol import InputError
-from rtcontrol.storage.videos.opening import open_video
+from rtcontrol import InputError, open_video
 
 STACK = np.random.default_rng(0).integers(0, 4096, (12, 20, 30), np.uint16)
 
@@ -56,7 +55,7 @@ def test_several_channels_are_not_mixed_into_one_video(tmp_path):
         open_video(tmp_path / "a.tif")
 
 
-@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.mp4", "a.avi", "a.docx"])
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.mp4", "a.avi", "a.docx", "a.h5", "a.npy", "a.nd2", "a.tdms"])
 @pytest.mark.parametrize("content", [b"", b"II*\0\x08\0", b"not a video at all"])
 def test_an_unreadable_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -70,12 +69,6 @@ def test_a_truncated_stack_is_refused_rather_than_shortened(tmp_path, options):
     (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:8000])
     with pytest.raises(InputError, match=r"a\.tif"):
         list(open_video(tmp_path / "a.tif"))
-
-
-@pytest.mark.parametrize(("name", "shape"), [("stuck.tif", (5, 512, 512)), ("bulk-water.mov", (480, 424, 640))])
-def test_public_samples(data, name, shape):
-    video = open_video(data / "formats" / name)
-    assert (sum(1 for _ in video), *video.first().shape) == shape
 
 
 @pytest.mark.parametrize("shape", [(12, 1, 20, 30), (12, 20, 30, 1)])

@@ -34,7 +34,7 @@ function onOverview(overview) {
     location.reload(); // it may be another rig
   }
   const [width, height] = status.field_um.map((side) => Math.round(side / status.pixel_size_um));
-  write(byId("fact-camera"), camera.ready ? `${camera.name ?? ""} · ${width} × ${height}` : "Reconnecting");
+  write(byId("fact-camera"), camera.name ? `${camera.name} · ${width} × ${height}` : "Reconnecting");
   write(byId("fact-model"), inference.ready ? `${inference.model ?? inference.type}` : "Restarting");
   write(byId("fact-provider"), `${status.provider?.replace("ExecutionProvider", "") ?? "–"}${inference.cuda_graph ? " graph" : ""}`);
   showRecording(status);

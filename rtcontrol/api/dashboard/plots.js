@@ -5,10 +5,10 @@ import { byId, element, roundDown, sharp, swatch, write } from "./dom.js";
 const WINDOW_S = 30, GAP_S = 1.5;
 
 // `series` maps each name to its colour. The first `stacked` of them are drawn as bands on top of each other.
-export function plot(title, series, { stacked = 0, log = false } = {}) {
+export function plot(title, series, { unit, stacked = 0, log = false } = {}) {
   const value = element("output"), canvas = element("canvas", { ariaLabel: title }), key = element("div", { className: "key" });
   const area = element("div", { className: "area" }, canvas);
-  byId("plots").append(element("section", { className: "plot" }, element("h2", {}, title, value), area, key));
+  byId("plots").append(element("section", { className: "plot" }, element("h2", {}, title, element("span", {}, unit ?? ""), value), area, key));
   const colours = Object.values(series), labels = Object.entries(series).map(([name, colour]) => swatch(colour, name));
   key.append(...labels);
   let samples = [];

@@ -117,7 +117,7 @@ def _legend(axes: Axes, colours: dict[str, str]) -> None:
         frameon=False,
         loc="upper left",
         bbox_to_anchor=(0, 1.1),
-        ncols=3,
+        ncols=4,
         fontsize=9,
     )
 
@@ -146,6 +146,7 @@ def _trajectories(
 
 
 def _displacements(axes: Axes, recording: Recording, tracks: pd.DataFrame, colours: dict[str, str]) -> None:
+    drawn = {}
     for kind, colour in colours.items():
         own = tracks[tracks["class"] == kind]
         lags, squares = mean_squared_displacement(
@@ -153,9 +154,10 @@ def _displacements(axes: Axes, recording: Recording, tracks: pd.DataFrame, colou
         )
         if (squares > 0).any():
             axes.loglog(lags / recording.fps, squares, "o-", color=colour, markersize=3, linewidth=1)
+            drawn[kind] = colour
     axes.set(xlabel="lag (s)", ylabel="MSD (µm²), with drift and steering")
     axes.grid(alpha=0.25)
-    _legend(axes, colours)
+    _legend(axes, drawn)
 
 
 def _errors(axes: Axes, errors: pd.DataFrame, events: pd.DataFrame) -> None:

@@ -88,7 +88,8 @@ class RecordingWriter:
                     self.bytes, self.room_bytes = self.bytes + pixels.nbytes, self.room_bytes - pixels.nbytes
                 except OSError as error:
                     self._wants_pixels = False
-                    self.trouble = f"frames cannot be written ({error.strerror or error}), so the rest are missing"
+                    cause = error.strerror or "the disk is full"  # NumPy reports a short write without one
+                    self.trouble = f"frames cannot be written ({cause}), so the rest are missing"
         camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
         self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place))
         self._pending_frames += place[0] >= 0

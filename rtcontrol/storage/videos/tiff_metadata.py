@@ -1,5 +1,6 @@
 """What the dialects of TIFF say about the pixel size, the frame time, and the names of channels and positions."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -28,7 +29,7 @@ def pixel_size_um(file: tifffile.TiffFile, series: int) -> float | None:
 def fps(file: tifffile.TiffFile, series: int, ends: Sequence[Any], count: int) -> float | None:
     """`ends` are the first and last pages. Measured times go before the interval that was asked for."""
     if file.is_micromanager and count > 1 and ends and all(page.parent is file for page in ends):
-        tags = [page.aspage().tags.valueof("MicroManagerMetadata", {}) for page in ends]
+        tags = [_with_tags(file, page).tags.valueof("MicroManagerMetadata", {}) for page in ends]
         first, last = (each.get("ElapsedTime-ms") for each in tags)
         if isinstance(first, int | float) and isinstance(last, int | float) and last > first:
             return 1000 * (count - 1) / (last - first)
@@ -55,6 +56,11 @@ def names(file: tifffile.TiffFile, letter: str, size: int) -> list[str]:
             else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
         )
     return list(map(str, found)) if len(found) == size and all(found) else []
+
+
+def _with_tags(file: tifffile.TiffFile, page: Any) -> tifffile.TiffPage:
+    """An index gives only where a page's pixels lie."""
+    return file.pages[bisect_left(file.pages, page.dataoffsets, key=lambda each: each.dataoffsets)].aspage()
 
 
 def _summary(file: tifffile.TiffFile) -> dict[str, Any]:

@@ -11,7 +11,7 @@ export default async function (first) {
   const steers = first.deflector !== "none";
   const tracks = trackOverlay(first.stages.inference.classes), targets = steers ? targetEditor() : null;
   const showGoal = steers ? await goalPanel(first, byId("view-panel")) : null;
-  const errors = steers && plot("Positioning error, nm", { RMS: "#56b4e9", worst: "#5a6678" }, { log: true });
+  const errors = steers && plot("Positioning error", { RMS: "#56b4e9", worst: "#5a6678" }, { unit: "nm", log: true });
   const counts = !steers && plot("Particles", { "in view": "#56b4e9" });
 
   return {

@@ -49,7 +49,7 @@ function pointsPage() {
 }
 
 function shapePage(status) {
-  const put = newestOnly("PUT", "/pattern"), tune = () => active && apply();
+  const put = newestOnly("PUT", "/pattern"), tune = () => running && apply();
   const shape = element("select", { ariaLabel: "Shape", className: "whole" }, ...options(["grid", "hexagon", "circle", "line", "text"]));
   const fields = {
     count: field("Count", { value: 9, onchange: tune }),
@@ -58,7 +58,7 @@ function shapePage(status) {
     angle_deg: field("Angle", { unit: "°", value: 0, onchange: tune }),
     rotation_deg_s: field("Rotation", { unit: "°/s", value: 0, onchange: tune }),
   };
-  let active = false, last;
+  let running = null, last;
 
   function arrange() {
     fields.count.row.hidden = shape.value === "text";
@@ -66,13 +66,16 @@ function shapePage(status) {
   }
   function apply() {
     const given = Object.entries(fields).filter(([, { row, read }]) => !row.hidden && read() !== null);
-    put({ shape: shape.value, ...Object.fromEntries(given.map(([name, { read }]) => [name, read()])) });
+    const kept = Object.entries(running ?? {}).filter(([name]) => ["class", "ids", "center_um", "tolerance_um"].includes(name));
+    put({ ...Object.fromEntries(kept), shape: shape.value, ...Object.fromEntries(given.map(([name, { read }]) => [name, read()])) });
   }
   function update({ pattern }) {
-    active = Boolean(pattern?.shape);
-    if (active && last !== (last = JSON.stringify(pattern))) {
+    running = pattern?.shape ? pattern : null;
+    if (running && last !== (last = JSON.stringify(pattern))) {
       shape.value = pattern.shape;
-      Object.entries(fields).forEach(([name, { show }]) => name in pattern && show(pattern[name]));
+      const spacing = pattern.radius_um && +(2 * pattern.radius_um * Math.sin(Math.PI / pattern.count)).toPrecision(3);
+      const values = { angle_deg: 0, rotation_deg_s: 0, count: pattern.text ? undefined : 6, spacing_um: spacing, ...pattern };
+      Object.entries(fields).forEach(([name, { show }]) => values[name] !== undefined && show(values[name]));
       arrange();
     }
   }
@@ -120,7 +123,7 @@ function parameterField(key, schema, onchange) {
   const made = field(words.charAt(0).toUpperCase() + words.slice(1), {
     unit: UNITS[suffix],
     type: { boolean: "checkbox", string: "text" }[schema.type] ?? "number",
-    range: schema.type === "number" && high > low && [low, high],
+    range: schema.type === "number" && high > low && high - low <= 360 && [low, high],
     onchange,
   });
   made.show(schema.default ?? null);

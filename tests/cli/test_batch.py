@@ -1,0 +1,66 @@
+"""Many files at once, and one scene in many pixel types."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from distributed import LocalCluster
+
+from rtcontrol.pipeline.batch import Job, output_names, run_all
+
+
+@pytest.fixture(scope="module")
+def scene(small):
+    simulation = small(camera={"swimmers": 2, "tracers": 3})
+    return np.array([simulation.run(0.02) and simulation.frame for _ in range(8)], float)
+
+
+def test_one_scene_gives_the_same_tracks_however_it_is_saved_and_a_bad_file_stops_no_other(cli, scene, tmp_path):
+    eight = (scene - scene.min()).clip(0, 255).astype(np.uint8)
+    twelve = eight.astype(np.uint16) * 16
+    forms = {"8": eight, "12": twelve, "float": eight / np.float32(255), "signed": twelve.astype(np.int16) - 2048}
+    forms |= {"big": twelve.astype(">u2"), "rgb": np.repeat(eight[..., None], 3, axis=3)}
+    for name, stack in forms.items():
+        tifffile.imwrite(tmp_path / f"{name}.tif", stack, photometric="rgb" if name == "rgb" else "minisblack")
+    (tmp_path / "bad.tif").write_text("damaged")
+    done = cli("track", *sorted(tmp_path.glob("*.tif")), "-o", tmp_path / "out")
+    assert (done.returncode, "1 of 7 failed" in done.stderr, "bad.tif cannot be read" in done.stderr) == (1, True, True)
+    tables = {path.stem: pd.read_csv(path) for path in (tmp_path / "out").iterdir()}
+    assert tables.keys() == forms.keys()
+    assert len(tables["8"]) == 40
+    for table in tables.values():
+        pd.testing.assert_frame_equal(table, tables["8"], atol=0.011)
+
+
+def test_a_dask_cluster_gives_the_same_files(cli, scene, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "run.npy", scene)
+    videos = [tmp_path / "a/run.npy", tmp_path / "absent.npy", tmp_path / "b/run.npy"]
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        done = cli("track", *videos, "-o", tmp_path / "out", "--scheduler", cluster.scheduler_address)
+    assert "absent.npy does not exist" in done.stderr
+    cli("track", videos[0], "-o", tmp_path / "alone.csv")
+    assert {(tmp_path / name).read_text() for name in ("out/a_run.csv", "out/b_run.csv")} == {
+        (tmp_path / "alone.csv").read_text()
+    }
+
+
+def test_a_file_that_crashes_its_decoder_stops_no_other():
+    jobs = [Job(Path("a"), str), Job(Path("crash"), os._exit), Job(Path("b"), str)]
+    assert {str(each.source): each.failed for each in run_all(jobs)} == {"a": False, "crash": True, "b": False}
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["a.tif", "b.1.tif"], ["a", "b.1"]),
+        (["x/a.tif", "y/a.tif"], ["x_a", "y_a"]),
+        (["a.tif", "A.mp4"], ["a.tif", "A.mp4"]),
+    ],
+)
+def test_no_two_inputs_share_an_output(paths, names):
+    assert output_names(list(map(Path, paths))) == names

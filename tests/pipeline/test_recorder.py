@@ -1,0 +1,92 @@
+"""The recorder on disks that are slow or nearly full."""
+
+import shutil
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from running_service import until
+
+from rtcontrol import Recording
+from rtcontrol.interfaces.messages import Result, Scanning, Sensor, Stamps
+from rtcontrol.pipeline.recordings import recorder as module
+from rtcontrol.pipeline.recordings.journal import Analysed, Exposed
+from rtcontrol.pipeline.recordings.provenance import Provenance
+from rtcontrol.pipeline.recordings.takes import Take
+from rtcontrol.storage.recording import pixels
+
+SENSOR = Sensor("test", 100, 50, "uint16", 0.1, 100.0, 0.001)
+
+
+def begin(folder, reserve_gb=0.0, every=1):
+    take = Take(1, str(folder), False, "", reserve_gb, Scanning(), every, None, None)
+    made = module.Recorder(take, SENSOR, Provenance({}, {}), lambda frame: np.full((50, 100), frame, np.uint16))
+    until(lambda: made.status()["state"] != "starting")
+    return made
+
+
+def feed(recorder, frames):
+    for frame in frames:
+        stamps = Stamps(frame, frame * 10**7)
+        result = Result(
+            stamps, 1.0, {"levels": np.array([(frame,)], [("mean", "f4")])}, {"map": np.full((2, 3), frame)}
+        )
+        recorder.accept([Exposed(stamps), Analysed(stamps, 0, result)])
+
+
+def end(recorder):
+    recorder.finish("it was stopped")
+    until(lambda: not recorder.is_open)
+    recording, said = Recording(recorder.take.folder), recorder.status()
+    assert (len(recording), len(recording.missing)) == (said["frames"], said["missing"])
+    assert [frame[0, 0] - recording.folder.first for frame in recording.video] == list(recording.video.numbers)
+    return recording, said
+
+
+def test_a_hung_disk_costs_bounded_memory_and_the_frames_that_did_not_fit(tmp_path, monkeypatch):
+    moving, write = threading.Event(), pixels.PixelWriter.write
+    monkeypatch.setattr(module, "MOST_QUEUED_BYTES", 400_000)
+    monkeypatch.setattr(pixels.PixelWriter, "write", lambda *arguments: moving.wait() and write(*arguments))
+    recorder = begin(tmp_path / "a")
+    feed(recorder, range(100))
+    assert "too slow" in recorder.status()["trouble"]
+    moving.set()
+    until(lambda: recorder.status()["stored"] + recorder.status()["missing"] == 100)
+    recording, _ = end(recorder)
+    assert list(recording.missing) == list(range(37, 100))
+    assert (
+        list(recording.result("levels")["mean"]) == list(recording.result("map")["image"][:, 0, 0]) == list(range(100))
+    )
+
+
+def test_pixels_stop_at_the_reserve_and_results_at_half_of_it(tmp_path, monkeypatch):
+    disk = SimpleNamespace(free=0.5e9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: disk)
+    assert "0.5 GB free" in begin(tmp_path / "a", 1).status()["trouble"]
+    assert not (tmp_path / "a").exists()
+    disk.free = 2e9
+    recorder = begin(tmp_path / "a", 1)
+    for frame, free in enumerate([2e9, 2e9, 0.9e9, 0.9e9, 0.9e9]):
+        disk.free, written = free, recorder.status()["gigabytes"]
+        feed(recorder, [frame])
+        until(lambda written=written: recorder._queued_bytes == 0 and recorder.status()["gigabytes"] >= written)
+    assert (recorder.status()["state"], recorder.status()["missing"], "reserve" in recorder.status()["trouble"]) == (
+        "recording",
+        2,
+        True,
+    )
+    disk.free = 0.4e9
+    feed(recorder, [5])
+    recording, said = end(recorder)
+    assert (said["state"], list(recording.missing)) == ("failed", [3, 4, 5])
+
+
+@pytest.mark.parametrize(("every", "missing"), [(1, [3, 4, 5, 6]), (3, [3, 6])])
+def test_frames_that_the_camera_lost_are_missing_and_files_roll_over(tmp_path, monkeypatch, every, missing):
+    monkeypatch.setattr(pixels, "_MOST_PAGES", 2)
+    recorder = begin(tmp_path / "a", every=every)
+    feed(recorder, [10, 11, 12, *range(17, 30)])
+    recording, _ = end(recorder)
+    assert list(recording.missing) == missing
+    assert recording.frame(18)[0, 0] == 28
