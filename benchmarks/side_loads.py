@@ -27,7 +27,8 @@ def audience(url, seconds, counts):
 
     def watch(viewer):
         while time.perf_counter() < until_s:
-            counts[0] += isinstance(viewer.recv(), bytes)
+            if isinstance(viewer.recv(), bytes):
+                counts[0] += 1
 
     with contextlib.ExitStack() as stack:
         viewers = [stack.enter_context(connect(address, proxy=None, max_queue=1, close_timeout=0)) for _ in range(5)]

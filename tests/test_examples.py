@@ -46,7 +46,7 @@ def test_the_simulation_page_runs(root, capsys):
     assert 100 < float(re.search(r"(\d+) nm", capsys.readouterr().out)[1]) < 160
 
 
-def test_the_client_examples_run_against_the_demo(start, root):
+def test_the_client_examples_run_against_the_demo(start, root, tmp_path):
     service = start("demo", "--fps", 100, "--seed", 1)
 
     def run(example, *arguments):
@@ -54,6 +54,8 @@ def test_the_client_examples_run_against_the_demo(start, root):
         environment = {**os.environ, "TMPDIR": str(service.temporary), "MPLBACKEND": "agg"}
         return subprocess.check_output(command, text=True, cwd=service.temporary, env=environment)
 
+    (tmp_path / "page.py").write_text(re.search(r"```python\n(.*?)```", (root / "docs/client.md").read_text("utf-8"), re.DOTALL)[1])
+    run(tmp_path / "page.py")
     assert float(re.search(r"(\d+) nm", run("form_pattern.py"))[1]) < 300
     assert (service.temporary / "error.png").stat().st_size > 5000
     assert service.get("/status")["laser"] == "disarmed"

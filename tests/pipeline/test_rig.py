@@ -74,6 +74,8 @@ def test_default_powers_stay_within_a_lower_limit(tmp_path):
     assert (live.power_mw, live.particle_power_mw) == (0.2, 0.05)
 
 
-def test_the_example_rigs_are_valid(root):
-    rigs = [*root.glob("deploy/rigs/*.toml"), root / "examples/own_rule/rig.toml"]
-    assert len([read_rig(path) for path in rigs]) >= 3
+def test_the_example_rigs_are_valid_once_their_measured_values_are_filled_in(root, tmp_path):
+    assert read_rig(root / "examples/own_rule/rig.toml").is_simulated
+    for path in root.glob("deploy/rigs/*.toml"):
+        (tmp_path / path.name).write_text(re.sub(r"# (\w+ = )", r"\1", path.read_text()))
+        assert read_rig(tmp_path / path.name).needs_token == (path.stem not in ("simulated", "harder"))
