@@ -13,7 +13,7 @@ from service import running
 
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 RTCONTROL = [sys.executable, "-m", "rtcontrol"]
 TRACKPY = """

@@ -12,7 +12,7 @@ from rtcontrol.pipeline.calibration.benches import SimulatedBench, without_filte
 from rtcontrol.pipeline.calibration.procedure import calibrate
 from rtcontrol_drivers.simulated.optics import power_meter_table
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 POWERS_MW = (0.03, 0.045, 0.065, 0.09, 0.13, 0.19, 0.25)
 

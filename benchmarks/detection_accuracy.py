@@ -7,9 +7,9 @@ from peers import tuned_trackpy
 
 from rtcontrol import Detector
 from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import evaluation, trials
-from rtcontrol_models.particles.evaluation import AUTHORS, FAINT, SNR, UNEQUAL, Case
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.particles import trials
+from rtcontrol_models.particles.cases import AUTHORS, FAINT, SNR, UNEQUAL, Case, evaluate, standard_cases
+from rtcontrol_models.tables import markdown
 
 FRAMES, SEED = 100, 2027
 
@@ -30,7 +30,7 @@ def describe(result, classifies):
 def main():
     finders = {"rtcontrol": Detector(provider="cpu"), "TinyYOLOv2": Detector("tinyyolov2", provider="cpu")}
     classes = finders["rtcontrol"].spec.classes
-    standard = evaluation.standard_cases(classes)
+    standard = standard_cases(classes)
     cases = {Case(SNR, 10): standard[Case(SNR, 10)]}
     for each in trials.usual_species(classes)[:3]:
         cases[Case(f"{classes[each.label].name} alone, at SNR", 10)] = partial(trials.scattered, species=[each], snr=10)
@@ -45,7 +45,7 @@ def main():
         if not case.series.startswith("empty"):
             own["trackpy"] = tuned_trackpy([draw(rng) for _ in range(2)], classes)
         cells = [
-            describe(evaluation.evaluate(find, {case: draw}, classes, FRAMES, SEED, list)[case], name != "trackpy")
+            describe(evaluate(find, {case: draw}, classes, FRAMES, SEED, list)[case], name != "trackpy")
             for name, find in own.items()
         ]
         rows.append([case.title, *cells, ""][:4])

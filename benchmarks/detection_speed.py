@@ -8,7 +8,7 @@ from peers import locate, machine, median_ms, papers_network
 from rtcontrol import Detector
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 
 def on_frames(find, **rig):

@@ -7,7 +7,7 @@ import numpy as np
 from peers import machine, median_ms, papers_network
 from service import GRID, running
 
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 RUNS = (
     ("Demo, nine", ["demo"], GRID),

@@ -10,10 +10,10 @@ import psutil
 from service import memory_mb, running
 
 from rtcontrol import Recording
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 FRAMES, EARLY = 100_000, 10_000
-RIG = '[camera]\ntype = "simulated"\nwidth_px = 96\nheight_px = 96\nswimmers = 1\ntracers = 1\nfps = 1000\n'
+RIG = '[camera]\ntype = "simulated"\nwidth_px = 104\nheight_px = 104\nswimmers = 1\ntracers = 1\nfps = 1000\n'
 
 
 def command(*arguments):

@@ -13,9 +13,9 @@ import trackpy
 
 from rtcontrol.analysis.particles.detector import Detections
 from rtcontrol.inference.session import Model
+from rtcontrol_models.particles.recipe import load_recipe
 from rtcontrol_models.particles.scoring import score
 from rtcontrol_models.particles.training import Training
-from rtcontrol_models.recipe import load_recipe
 
 
 def machine():

@@ -15,7 +15,7 @@ from service import GRID, memory_mb, running
 from websockets.sync.client import connect
 
 from rtcontrol import Recording
-from rtcontrol_models.particles.report import markdown
+from rtcontrol_models.tables import markdown
 
 ROUNDS, SECONDS = 5, 12
 
@@ -31,7 +31,10 @@ def audience(url, seconds, counts):
                 counts[0] += 1
 
     with contextlib.ExitStack() as stack:
-        viewers = [stack.enter_context(connect(address, proxy=None, max_queue=1, close_timeout=0)) for _ in range(5)]
+        viewers = [
+            stack.enter_context(connect(address, proxy=None, max_queue=1, ping_interval=None, close_timeout=0))
+            for _ in range(5)
+        ]
         threads = [threading.Thread(target=watch, args=(viewer,)) for viewer in viewers[:4]]
         for thread in threads:
             thread.start()

@@ -10,15 +10,16 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import httpx
 import numpy as np
 from numpy.typing import ArrayLike
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
-from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces import molecule_table, particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.storage.pattern_files import read_pattern
@@ -95,6 +96,10 @@ class Client:
         """Targets (n, 2) in µm, a CSV or JSON file, or the fields of `PUT /pattern`. With nothing, it clears."""
         if isinstance(pattern, str | Path):
             pattern = read_pattern(Path(pattern))
+        if (columns := getattr(pattern, "columns", None)) is not None:  # a table's columns may be in any order
+            if not {"x_um", "y_um"} <= set(columns):
+                raise InputError("A table of targets needs the columns x_um and y_um.")
+            pattern = cast(Any, pattern)[["x_um", "y_um"]]
         if pattern is not None:
             fields = {**(pattern if isinstance(pattern, Mapping) else {"targets_um": np.asarray(pattern)}), **fields}
         self.call("PUT" if fields else "DELETE", "/pattern", fields or None)
@@ -106,6 +111,11 @@ class Client:
     def set_velocities(self, velocities_um_s: Mapping[int, ArrayLike], expires_s: float = 0.5) -> None:
         by_track = {int(track): velocity for track, velocity in velocities_um_s.items()}
         self.call("PUT", "/velocities", {"velocities_um_s": by_track, "expires_s": expires_s})
+
+    def set_regulation(self, set_point: float | None = None, **fields: Any) -> None:
+        """As `PUT /regulation`. With nothing, it ends."""
+        body = None if set_point is None else {"set_point": set_point} | fields
+        self.call("PUT" if body else "DELETE", "/regulation", body)
 
     def wait_until_settled(self, timeout_s: float = 60.0) -> Json:
         """Returns the status's `pattern`. Raises `StateError` at once if it cannot settle, or else `TimeoutError`."""
@@ -156,6 +166,8 @@ class Client:
                         scene["frame"], scene["time_s"], tables, spots, np.array(scene["power_mw"], float), targets
                     )
         except (WebSocketException, OSError) as error:
+            if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.code == CloseCode.SERVICE_RESTART:
+                return  # the service has stopped in good order, as at the end of a replay
             raise ConnectionError(f"The stream from {self.url} has ended: {error}") from None
 
     @contextlib.contextmanager
@@ -249,7 +261,8 @@ class Client:
 def _table(name: str, columns: Mapping[str, list[Any]]) -> Array:
     arrays = {key: np.array([math.nan if each is None else each for each in values]) for key, values in columns.items()}
     kinds = [(key, array.dtype, array.shape[1:]) for key, array in arrays.items()]
-    dtype = particle_table.columns(columns["class"] or ["ring"]) if name == particle_table.NAME else np.dtype(kinds)
+    dtype = molecule_table.COLUMNS if name == molecule_table.NAME else np.dtype(kinds)
+    dtype = particle_table.columns(columns["class"] or ["ring"]) if name == particle_table.NAME else dtype
     table = np.empty(len(next(iter(arrays.values()), ())), dtype)
     for key in dtype.names or ():
         table[key] = arrays[key].reshape(table[key].shape)

@@ -23,6 +23,13 @@ os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the use
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_users_services():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+        os.environ["RTCONTROL_RUNTIME_DIR"] = folder
+        yield
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT
@@ -78,7 +85,7 @@ def start():
     with tempfile.TemporaryDirectory() as folder:
 
         def launch(*arguments):
-            services.append(Service(arguments, {**os.environ, "TMPDIR": folder}))
+            services.append(Service(arguments, {**os.environ, "RTCONTROL_RUNTIME_DIR": folder}))
             return services[-1]
 
         yield launch

@@ -33,6 +33,8 @@ def rpc(method):
         with self.lock:
             self.advance()
             try:
+                if method.__name__ in self.failing:
+                    raise DaqError(-50405)
                 task = self.tasks.get(request.task.name) if hasattr(request, "task") else None
                 return getattr(messages, f"{method.__name__}Response")(**(method(self, task, request) or {}))
             except DaqError as error:
@@ -47,7 +49,7 @@ def rpc(method):
 class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
     def __init__(self):
         self.lock, self.tasks = threading.RLock(), {}
-        self.fastest, self.interlock_closed = 1.54e6, True
+        self.fastest, self.interlock_closed, self.failing = 1.54e6, True, ()
         self.gate, self.expired, self.expires_s, self.guarded = False, False, math.inf, {}
         self.held = np.zeros(3)  # on the outputs, the amplitude last
         self.writes, self.longest_lead_s, self.underflows = deque(maxlen=400), 0.0, 0

@@ -29,7 +29,7 @@ def write_rig(folder, **tables):
 
 class Service:
     def __init__(self, arguments, environment):
-        self.temporary = Path(environment["TMPDIR"])
+        self.temporary = Path(environment["RTCONTROL_RUNTIME_DIR"])
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [
             sys.executable,

@@ -4,7 +4,6 @@ import asyncio
 import os
 import subprocess
 import sys
-import tempfile
 import time
 
 import httpx
@@ -27,7 +26,7 @@ SLEEPER = "import time, rtcontrol\nwith rtcontrol.Client().armed(lease_s=0.5):\n
 def service(start, tmp_path, monkeypatch):
     camera = {"type": "simulated", "fps": 50, "width_px": 256, "height_px": 256, "swimmers": 2, "tracers": 1}
     running = start("run", write_rig(tmp_path, camera=camera, recording={"reserve_gb": 0}))
-    monkeypatch.setattr(tempfile, "tempdir", str(running.temporary))
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(running.temporary))
     return running
 
 
@@ -71,7 +70,7 @@ def test_an_experiment_in_numpy_cleans_up_after_an_exception(service, cli, tmp_p
 
 def test_a_killed_notebook_turns_the_laser_off(service):
     with subprocess.Popen(
-        [sys.executable, "-c", SLEEPER], env={**os.environ, "TMPDIR": str(service.temporary)}
+        [sys.executable, "-c", SLEEPER], env={**os.environ, "RTCONTROL_RUNTIME_DIR": str(service.temporary)}
     ) as notebook:
         until(lambda: service.get("/status")["laser"] == "armed")
         time.sleep(1)
@@ -95,7 +94,7 @@ def test_it_finds_the_token_of_a_local_service_and_gives_it_to_no_other(start, t
         stranger.status()
     with Client(service.url, "wrong") as stranger, pytest.raises(ConnectionError, match="403"):
         next(stranger.stream())
-    monkeypatch.setattr(tempfile, "tempdir", str(service.temporary))
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(service.temporary))
     with Client(service.url.replace("127.0.0.1", "localhost")) as client:
         assert len(next(client.stream()).particles) > 10
     with Client("127.0.0.1:1") as elsewhere:

@@ -51,10 +51,12 @@ def test_the_client_examples_run_against_the_demo(start, root, tmp_path):
 
     def run(example, *arguments):
         command = [sys.executable, root / "examples" / example, *arguments]
-        environment = {**os.environ, "TMPDIR": str(service.temporary), "MPLBACKEND": "agg"}
+        environment = {**os.environ, "RTCONTROL_RUNTIME_DIR": str(service.temporary), "MPLBACKEND": "agg"}
         return subprocess.check_output(command, text=True, cwd=service.temporary, env=environment)
 
-    (tmp_path / "page.py").write_text(re.search(r"```python\n(.*?)```", (root / "docs/client.md").read_text("utf-8"), re.DOTALL)[1])
+    (tmp_path / "page.py").write_text(
+        re.search(r"```python\n(.*?)```", (root / "docs/client.md").read_text("utf-8"), re.DOTALL)[1]
+    )
     run(tmp_path / "page.py")
     assert float(re.search(r"(\d+) nm", run("form_pattern.py"))[1]) < 300
     assert (service.temporary / "error.png").stat().st_size > 5000

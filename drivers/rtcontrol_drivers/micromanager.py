@@ -58,6 +58,8 @@ class MicroManagerCamera:
         if settings.folder is not None and not settings.folder.is_dir():
             raise InputError(f"camera.folder: {settings.folder} is not a folder.")
         self._core: Any = library("pymmcore_plus", "micromanager").CMMCorePlus(settings.folder and str(settings.folder))
+        # Nothing here listens to its events, and one that is delivered while Python exits aborts the process.
+        library("pymmcore", "micromanager").CMMCore.registerCallback(self._core, None)
         with contextlib.ExitStack() as opening:
             opening.callback(self.close)
             with _named("The Micro-Manager camera cannot be opened"):
@@ -153,9 +155,10 @@ class MicroManagerCamera:
 
     def adjust(self, name: str, value: float) -> None:
         core = self._core
-        with _named(f"camera.{name}"):
-            if running := core.isSequenceRunning():  # many adapters take no change while they acquire
+        with _named(f"camera.{name}"), contextlib.ExitStack() as afterwards:
+            if core.isSequenceRunning():  # many adapters take no change while they acquire
                 core.stopSequenceAcquisition()
+                afterwards.callback(self.start)
             if name == "gain":
                 gain = self._settings.gain_property
                 whole = (
@@ -165,25 +168,27 @@ class MicroManagerCamera:
             else:
                 core.setExposure(value)
                 verify(f"camera.{name}", value, core.getExposure(), 0.03)
-            if running:
-                self.start()
 
     def start(self) -> None:
-        self._arrivals = Arrivals()
+        # With a shorter exposure the rate is unknown, so a backlog is taken for as old as it could be.
+        exposure_s = self._core.getExposure() / 1000
+        self._arrivals, self._frame_s = (
+            Arrivals(),
+            exposure_s if exposure_s < self.sensor.exposure_s else 1 / self.sensor.fps,
+        )
         self._core.startContinuousSequenceAcquisition(0)
 
     def read(self, timeout_s: float) -> Frame | None:
-        core, until_s, was_waiting = self._core, time.perf_counter() + timeout_s, True
+        core, until_s = self._core, time.perf_counter() + timeout_s
         while not core.getRemainingImageCount():
             self._arrivals.saw_none()
-            was_waiting = False
             if core.isBufferOverflowed() or not core.isSequenceRunning():
                 raise InputError("The Micro-Manager camera has stopped acquiring.")
             if time.perf_counter() >= until_s:
                 return None
             time.sleep(_POLL_S)
         self._count += 1
-        stamps = Stamps(self._count - 1, self._arrivals.stamp(was_waiting, 1 / self.sensor.fps))
+        stamps = Stamps(self._count - 1, self._arrivals.stamp(True, self._frame_s))
         # The core hands 32-bit floats over as integers.
         return Frame(np.asarray(core.popNextImage()).view(self.sensor.dtype), stamps)
 

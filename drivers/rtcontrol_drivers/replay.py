@@ -52,7 +52,16 @@ class ReplayCamera:
             settings.fps or self._video.fps or _USUAL_FPS,
             settings.pixel_size_um or self._video.pixel_size_um,
         )
-        self.sensor = Sensor("replay", first.shape[1], first.shape[0], first.dtype.name, pixel_size_um or 1.0, fps, 0.0)
+        self.sensor = Sensor(
+            "replay",
+            first.shape[1],
+            first.shape[0],
+            first.dtype.name,
+            pixel_size_um or 1.0,
+            fps,
+            0.0,
+            self._video.corner_px or (0, 0),
+        )
 
     def start(self) -> None:
         self._pacer = Pacer(self.sensor.fps)

@@ -42,7 +42,10 @@ def export(network: nn.Module, card: ModelCard, sample: Array, path: Path) -> fl
             opset_version=17,
             input_names=["image"],
             output_names=["predictions"],
-            dynamic_axes={"image": {2: "rows", 3: "columns"}, "predictions": {3: "cell_rows", 4: "cell_columns"}},
+            dynamic_axes={
+                "image": {2: "rows", 3: "columns"},
+                "predictions": {expected.ndim - 2: "cell_rows", expected.ndim - 1: "cell_columns"},
+            },
         )
     model = onnx.load_from_string(traced.getvalue())
     _store_as_half(model.graph, {name for name, _ in network.named_parameters()})

@@ -22,7 +22,7 @@ class Optimiser:
             if isinstance(layer, nn.Conv2d)
             and layer.groups == 1
             and layer.out_channels <= _LARGEST_MATRIX
-            and name != "head"
+            and not name.startswith("head")
         ]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
         others = [each for each in network.parameters() if all(each is not matrix for matrix in self._matrices)]

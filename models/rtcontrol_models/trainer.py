@@ -1,7 +1,7 @@
 """The training loop for every network: seeded, resumable, and on a GPU where there is one."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -15,12 +15,11 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.outputs import replacing
 from rtcontrol_models.optimiser import Optimiser
+from rtcontrol_models.tasks import Report
 
 _CHECKPOINT_EVERY_S = 20.0
 _WARM_UP_STEPS = 100
 _STREAM = 0x7261696E  # part of every training seed, so that no small integer seeds a scene that training saw
-
-Report = Callable[[int, dict[str, float]], None]
 
 
 class Lessons(Protocol):

@@ -126,6 +126,7 @@ class TrueParticle(BaseModel):
     kind: str = Field(alias="class", examples=["ring"])
     x_um: float
     y_um: float
+    z_um: float | None = Field(None, description="Of a molecule that was on in the last frame")
 
 
 class Truth(BaseModel):

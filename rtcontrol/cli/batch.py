@@ -1,5 +1,6 @@
 """What the commands that take many files share: where the outputs go, and how the outcomes are told."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,11 +19,12 @@ Scheduler = Annotated[
 ]
 
 
-def outputs_for(sources: Sequence[Path], output: Path, suffix: str) -> list[Path]:
+def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     """The file itself for one source. For several, a file for each in that folder."""
     from rtcontrol.pipeline.batch import output_names
 
-    if len(sources) == 1 and not output.is_dir():
+    output = Path(given)
+    if len(sources) == 1 and not output.is_dir() and not given.endswith(("/", os.sep)):
         return [output]
     if output.suffix.lower() == suffix and not output.is_dir():
         raise InputError(f"{output} names a file. For several inputs, name a folder.")

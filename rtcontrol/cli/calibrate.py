@@ -43,7 +43,7 @@ def calibrate(
         raise InputError(
             f'{rig} needs a deflector, and a file for the result: calibration = "calibration.json" under [laser].'
         )
-    if parts.is_simulated:
+    if parts.camera.type == "simulated":
         parts = replace(parts, camera=replace(parts.camera, values=without_filter() | parts.camera.values))
 
     def locator(bench: "Bench") -> "Locate":
@@ -52,6 +52,7 @@ def calibrate(
     seconds = 300 if manual else 10
     if check:
         stored = read_calibration(path)
+        stored.check_wiring(parts.wiring)
 
         def verify(bench: "Bench") -> list[float]:
             stored.check_fits(bench.sensor, laser.objective)
@@ -71,7 +72,7 @@ def calibrate(
 
     check_writable(path)
     try:
-        result = _on_bench(parts, power_mw, seconds, measure)
+        result = msgspec.structs.replace(_on_bench(parts, power_mw, seconds, measure), wiring=parts.wiring)
     except InputError as error:
         raise InputError(f"{error} {path.name} is unchanged." if path.exists() else str(error)) from None
     with replacing(path) as partial:

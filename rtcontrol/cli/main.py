@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from rtcontrol.cli import calibrate, disarm, models, pattern, recordings, service, setup, track
+from rtcontrol.cli import calibrate, disarm, models, molecules, pattern, recordings, service, setup, track
 from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.transport.timers import sharpen_timers
 
 app = typer.Typer(
     help="Real-time microscope control.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -17,6 +18,8 @@ for command in (
     disarm.disarm,
     pattern.pattern,
     track.track,
+    molecules.localize,
+    molecules.beads,
     recordings.report,
     recordings.export,
     recordings.compare,
@@ -30,6 +33,7 @@ for command in (
 
 
 def main() -> None:
+    sharpen_timers()
     try:
         app(prog_name="rtcontrol")
     except (InputError, StateError) as error:

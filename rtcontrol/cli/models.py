@@ -1,4 +1,4 @@
-"""The commands that train and evaluate detectors."""
+"""The commands that train and evaluate models."""
 
 import sys
 from pathlib import Path
@@ -17,21 +17,20 @@ def train(
     preview: Annotated[bool, typer.Option("--preview", help="Only save the picture of the training scenes.")] = False,
     threads: Annotated[int | None, typer.Option(min=1, help="By default every core.")] = None,
 ) -> None:
-    """Train a detector for your own particles. Run it again to resume after an interruption."""
+    """Train a model for your own particles or optics. Run it again to resume after an interruption."""
     from rtcontrol.storage.outputs import check_writable
-    from rtcontrol_models.recipe import load_recipe
+    from rtcontrol_models.tasks import training_for
 
-    plan, folder = load_recipe(recipe)
     if output.suffix != ".onnx":
         raise InputError(f"{output} must end in .onnx.")
     check_writable(output)
     try:
-        from rtcontrol_models.particles.training import Training
         from rtcontrol_models.trainer import use_cores
     except ModuleNotFoundError as error:
         raise InputError(f"Training needs {error.name}. Install rtcontrol with its `train` extra.") from None
     device = use_cores(threads)
-    training = Training(plan, folder)
+    training = training_for(recipe)
+    plan = training.recipe
     picture = output.with_suffix(".preview.png")
     training.preview(picture)
     print(f"Scenes like those it will learn from: {picture}", flush=True)
@@ -57,36 +56,17 @@ def evaluate(
     ] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The picture of the plots.")] = Path("evaluation.png"),
     recipe: Annotated[str | None, typer.Option(help="Score on this recipe's crops or annotations instead.")] = None,
-    scenes: Annotated[int, typer.Option(min=1, max=1000, help="Frames for each row of the table.")] = 20,
+    scenes: Annotated[int, typer.Option(min=1, max=1000, help="Frames, or hundreds of molecules, for each row.")] = 20,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     provider: options.ProviderOption = Provider.auto,
 ) -> None:
-    """Score detectors on scenes that they have never seen, as a table and plots."""
-    from rtcontrol.analysis.particles.detector import Detector
+    """Score models on scenes that they have never seen, as a table and plots."""
     from rtcontrol.storage.outputs import check_writable, replacing
-    from rtcontrol_models.particles import evaluation, report
-    from rtcontrol_models.particles.sources import scenes_for
-    from rtcontrol_models.recipe import load_recipe
+    from rtcontrol_models.tasks import Examination, judge
 
     if output.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"{output} must end in .png, .pdf or .svg.")
     check_writable(output)
-    detectors = {name: Detector(name, provider=provider.value) for name in models or ["particles"]}
-    classes = next(iter(detectors.values())).spec.classes
-    own = scenes_for(*load_recipe(recipe)) if recipe else None
-    for name, detector in detectors.items():
-        if detector.classes != tuple(each.name for each in (own.classes if own else classes)):
-            raise InputError(
-                f"{name} has other classes than the {'recipe' if own else 'first model'}: "
-                + ", ".join(detector.classes)
-            )
-    cases = evaluation.recipe_cases(own) if own else evaluation.standard_cases(classes)
-    with progress_bar("Evaluating", len(cases) * len(detectors)) as update:
-        scores = {
-            name: evaluation.evaluate(detector, cases, classes, scenes, seed, lambda: update(advance=1))
-            for name, detector in detectors.items()
-        }
-    print(report.tables(scores, classes))
-    with replacing(output) as partial:
-        report.plot(scores, classes, partial)
-    print(f"Plots: {output}")
+    with progress_bar("Evaluating", None) as update, replacing(output) as picture:
+        tables = judge(Examination(models or ["particles"], recipe, scenes, seed, provider.value, picture, update))
+    print(f"{tables}\nPlots: {output}")

@@ -15,6 +15,13 @@ class Provider(StrEnum):
     cuda = "cuda"
 
 
+class Analysis(StrEnum):
+    particles = "particles"
+    molecules = "molecules"
+    speckle = "speckle"
+    diffusion = "diffusion"
+
+
 VIDEO_HELP = "A film, a TIFF, HDF5, Zarr, ND2, NumPy or TDMS file, a folder of images, or a recording."
 _WHICH = "Which {}, by number from 0 or by name, if the file has several."
 VideoArgument = Annotated[Path, typer.Argument(help=VIDEO_HELP)]

@@ -22,7 +22,7 @@ Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Record
 def report(
     recordings: Recordings,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option("--output", "-o", help="By default report.html in the recording; for several, a folder."),
     ] = None,
     scheduler: Scheduler = None,
@@ -82,7 +82,10 @@ def compare(
     rerun, remarks = vary(
         folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
     )
-    differences, rows = Differences(folder.sensor.pixel_size_um), list["Row"]()
+    differences, rows = (
+        Differences(folder.sensor.pixel_size_um, len(folder.stored) == len(folder.frames)),
+        list["Row"](),
+    )
     with progress_bar(recording.name, folder.count) as update:
         for pair in rerun:
             if (row := differences.add(pair)) and output:

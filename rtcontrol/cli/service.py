@@ -1,48 +1,44 @@
 """The commands that run the live service."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.options import Provider, given
+from rtcontrol.cli.options import Analysis, Provider, given
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free one.")]
 Record = Annotated[Path | None, typer.Option(metavar="DIR", help="Record from the first frame, into this new folder.")]
 Every = Annotated[int | None, typer.Option(min=0, help="Record the pixels of every Nth frame only, or with 0 of none.")]
+AnyModel = Annotated[str | None, typer.Option(help="A shipped model's name, or an ONNX file.")]
 PatternFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Start with this CSV or JSON pattern.")]
 
 
-class Demo(StrEnum):
-    particles = "particles"
-
-
 def demo(
-    kind: Annotated[Demo, typer.Argument()] = Demo.particles,
+    kind: Annotated[Analysis, typer.Argument()] = Analysis.particles,
     port: Port = 8000,
-    fps: Annotated[float | None, typer.Option(help="Frames a second; by default 200.")] = None,
+    fps: Annotated[float | None, typer.Option(help="Frames a second; each demo has its own default.")] = None,
     seconds: options.Seconds = None,
     record: Record = None,
     record_every: Every = None,
     pattern: PatternFile = None,
     seed: Annotated[int | None, typer.Option(help="For the same start each time.")] = None,
-    model: options.Model = "particles",
+    model: AnyModel = None,
     provider: options.ProviderOption = Provider.auto,
 ) -> None:
     """Run a simulated rig with its dashboard. It arms once, after warm-up."""
     from rtcontrol.cli.serving import listen, serve
 
     with listen("127.0.0.1", port) as listener:
-        from rtcontrol.pipeline.rig import make_rig
+        from rtcontrol.pipeline.rig import ANALYSES, make_rig
 
         camera, analyzer = (
-            given(type="simulated", fps=fps, seed=seed),
-            {"type": kind.value, "model": model, "provider": provider.value},
+            given(type=ANALYSES[kind][0], fps=fps, seed=seed),
+            given(model=model, provider=provider.value),
         )
         rig = make_rig({"camera": camera, "analyzer": analyzer, "recording": given(every=record_every)})
-        serve(rig, listener, seconds, record, pattern, arm=True)
+        serve(rig, listener, seconds, record, pattern, arm=True, regulation=rig.camera.load()[0].demo_regulation)
 
 
 def run(
@@ -64,6 +60,7 @@ def run(
 
 def replay(
     video: options.VideoArgument,
+    analysis: Annotated[Analysis, typer.Option(help="What to look for.")] = Analysis.particles,
     port: Port = 8000,
     fps: Annotated[float | None, typer.Option(help="By default the file's own pace, or 25.")] = None,
     every_frame: Annotated[
@@ -74,7 +71,7 @@ def replay(
     seconds: options.Seconds = None,
     record: Record = None,
     record_every: Every = None,
-    model: options.Model = "particles",
+    model: AnyModel = None,
     invert: options.Invert = False,
     scale: options.Scale = None,
     threshold: options.Threshold = None,
@@ -95,7 +92,7 @@ def replay(
         given(type="replay", path=video, fps=fps, every_frame=every_frame, loop=loop, pixel_size_um=pixel_size_um)
         | choice
     )
-    analyzer = given(model=model, invert=invert, scale=scale, provider=provider.value)
+    analyzer = given(type=analysis.value, model=model, invert=invert or None, scale=scale, provider=provider.value)
     tables = {
         "camera": camera,
         "analyzer": analyzer,

@@ -45,6 +45,7 @@ def serve(
     record: Path | None,
     pattern: Path | None = None,
     arm: bool = False,
+    regulation: dict[str, float] | None = None,
 ) -> None:
     from rtcontrol.pipeline.live.supervisor import Supervisor
     from rtcontrol.pipeline.outfit import calibration_for
@@ -62,6 +63,7 @@ def serve(
 
     def prepare() -> None:
         supervisor.instance.url_file.write_text(url)
+        supervisor.console.set_regulation(regulation)
         try:
             supervisor.console.set_pattern(targets, time.perf_counter())
         except InputError as error:
@@ -76,7 +78,7 @@ def serve(
             print(f"Requests need the token in {rig.api.token_file or supervisor.instance.token_file}")
             if sys.stdout.isatty():  # never into a log
                 print(f"Dashboard: {url}/#token={supervisor.instance.token}")
-        if arm and not targets:
+        if arm and not targets and not regulation:
             print(f"Open that address and click on the image, or try:  curl -X PUT {url}/pattern -d '{_EXAMPLE}'")
         sys.stdout.flush()
 
@@ -102,6 +104,8 @@ def _summary(status: dict[str, Any]) -> str:
     if (pattern := status["pattern"]) and pattern["rms_error_um"] is not None:
         state = "settled" if pattern["settled"] else "not settled"
         lines.append(f"Pattern:  {state}, {1000 * pattern['rms_error_um']:.0f} nm RMS in the last frame")
+    if found := status["stages"]["inference"].get("summary"):
+        lines.append(f"Found:    {found}")
     if status["recording"].get("frames"):
         lines.append(
             "Recorded: {folder}, {frames} frames with {stored} stored and {missing} missing, {gigabytes:.3g} GB".format(

@@ -13,13 +13,11 @@ from rtcontrol.cli.options import Provider, given, progress_bar
 
 def track(
     videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=options.VIDEO_HELP)],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")
-    ],
+    output: Annotated[str, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")],
     model: options.Model = "particles",
     invert: options.Invert = False,
     overlay: Annotated[
-        Path | None, typer.Option(help="Also write an MP4 that shows what was found; or a folder.")
+        str | None, typer.Option(help="Also write an MP4 that shows what was found; or a folder.")
     ] = None,
     scale: options.Scale = None,
     threshold: options.Threshold = None,

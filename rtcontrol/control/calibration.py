@@ -13,7 +13,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.physics.compiled import compiled
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TERMS = 10  # 1, x, y, x², xy, y², x³, x²y, xy², y³
 
 
@@ -28,6 +28,14 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     coefficients: list[tuple[float, float, float]]
     residual_px: float  # RMS, in unbinned pixels
     round_trip_ms: float | None  # from writing a table to the stamp of the first frame that can show it
+    wiring: str | None = None  # the deflector's settings that it depends on; format 1 has none
+
+    def check_wiring(self, wiring: str | None) -> None:
+        if self.wiring not in (None, wiring):
+            raise InputError(
+                f"The calibration was made for {self.wiring}, and the rig file has {wiring or 'another deflector'}. "
+                "Run `rtcontrol calibrate`."
+            )
 
     def check_fits(self, sensor: Sensor, objective: str) -> None:
         left, top, right, bottom = chip_region(sensor)

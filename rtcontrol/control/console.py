@@ -13,6 +13,7 @@ from rtcontrol.control.calibration import BeamMap, Calibration
 from rtcontrol.control.intent import Alignment, Intent
 from rtcontrol.control.laser import Laser, Lease
 from rtcontrol.control.pattern import Pattern
+from rtcontrol.control.regulation import RegulationRequest, patches
 from rtcontrol.control.requests import (
     AlignmentRequest,
     ArmRequest,
@@ -43,11 +44,12 @@ class Console:
         rules: Mapping[str, Rule] | None,
         calibration: Calibration | None,
         dry: bool,
+        regulates: bool = False,
     ) -> None:
         self.laser, self.goal, self.live, self.rules = Laser(), Goal(), live, rules
         self.alignment: Alignment | None = None
         self.lease: Lease | None = None
-        self.playback = Playback()
+        self.playback, self._regulates, self.clearings = Playback(), regulates, 0
         self._limits, self._calibration, self._dry = limits, calibration, dry
         # Known once the stages have started.
         self.sensor: Sensor | None = None
@@ -143,6 +145,8 @@ class Console:
             return
         if self.sensor is None:
             raise StateError("The camera has not started yet, so the field is unknown.")
+        if self._regulates:
+            raise StateError("This rig's policy regulates a value, and takes no pattern. Use PUT /regulation.")
         request = validated(PatternRequest, body)
         self._check_class(request)
         beam = self._calibration and BeamMap(self._calibration, self.sensor)
@@ -170,6 +174,15 @@ class Console:
     def set_velocities(self, body: Body, now_s: float) -> None:
         self._require_rules()
         self.goal = replace(self.goal, velocities=as_given(validated(VelocityRequest, body)), velocities_since_s=now_s)
+
+    def set_regulation(self, body: Body | None) -> None:
+        """None ends it."""
+        request = None if body is None else validated(RegulationRequest, body)
+        if request is not None:
+            if not self._regulates or self.sensor is None:
+                raise StateError("This rig's policy regulates nothing. Use the policy `regulate`.")
+            patches(request, self.sensor)
+        self.goal = replace(self.goal, regulation=request and as_given(request))
 
     def change_settings(self, body: Body) -> None:
         live = validated(Settings, body).applied(self._limits, self.live)

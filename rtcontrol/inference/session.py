@@ -29,10 +29,14 @@ _UNREADABLE = (
 )
 
 
+def task_of(name: str) -> str:
+    return Model(name, None, "cpu").card.task
+
+
 class Model:
     """A network with one input and one output. `provider` says where it really runs."""
 
-    def __init__(self, name: str, task: str, provider: Provider = "auto", threads: int = 1) -> None:
+    def __init__(self, name: str, task: str | None, provider: Provider = "auto", threads: int = 1) -> None:
         self.path = model_path(name)
         self._bytes, self._threads = self.path.read_bytes(), threads
         ort.set_default_logger_severity(_FATAL_ONLY)

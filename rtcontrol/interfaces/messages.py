@@ -30,6 +30,11 @@ class Sensor(msgspec.Struct, frozen=True):
     def field_um(self) -> tuple[float, float]:
         return self.width_px * self.pixel_size_um, self.height_px * self.pixel_size_um
 
+    @property
+    def known_corner_px(self) -> tuple[int, int] | None:
+        """Few files say where on the sensor their frames lay."""
+        return None if self.name == "replay" and not any(self.corner_px) else self.corner_px
+
     def contains(self, points_um: Array) -> Array:
         """Which of the points (…, 2) lie in the field. NaN does not."""
         width, height = self.field_um
@@ -73,7 +78,7 @@ class Spots(msgspec.Struct, frozen=True):
 
     positions_um: Array  # (n, 2)
     power_mw: Array  # (n,), at the sample
-    owners: Array  # (n,): the id of the particle that each spot is meant for, or -1
+    owners: Array  # (n,): the id of the particle that each spot is meant for; negative for none
     aims: Array  # (n, 2): the unit vector along which it should push that particle
 
     @classmethod
@@ -150,6 +155,7 @@ class Goal(msgspec.Struct, frozen=True):
     since_s: float = 0.0
     velocities: dict[str, Any] | None = None
     velocities_since_s: float = 0.0
+    regulation: dict[str, Any] | None = None
 
 
 class Playback(msgspec.Struct, frozen=True):
@@ -158,3 +164,13 @@ class Playback(msgspec.Struct, frozen=True):
     paused: bool = False
     frame: int = 0  # where the last seek went
     seeks: int = 0  # how many there have been, so that the same frame can be sought twice
+
+
+class Window(msgspec.Struct, frozen=True):
+    """A part of the field, and the size of a picture of it."""
+
+    x_um: float  # of its top left corner
+    y_um: float
+    width_um: float
+    width_px: int
+    height_px: int

@@ -21,7 +21,7 @@ class ModelCard:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, str], name: str, task: str) -> "ModelCard":
+    def from_metadata(cls, metadata: dict[str, str], name: str, task: str | None) -> "ModelCard":
         try:
             fields = json.loads(metadata[METADATA_KEY])
             if fields["format_version"] > FORMAT_VERSION:
@@ -32,6 +32,6 @@ class ModelCard:
             card = cls(**fields)
         except (KeyError, TypeError, json.JSONDecodeError):
             raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
-        if card.task != task:
+        if task not in (None, card.task):
             raise InputError(f"{name} is a model for {card.task}, not for {task}.")
         return card

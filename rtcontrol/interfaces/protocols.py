@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import (
     Command,
     Control,
@@ -20,6 +21,7 @@ from rtcontrol.interfaces.messages import (
     ScanTable,
     Sensor,
     Spots,
+    Window,
 )
 
 # The ZeroMQ addresses of the running instance. Only the simulator needs them, to join its two halves.
@@ -84,7 +86,8 @@ class Playable(Protocol):
 class Analyzer(Protocol):
     """Made in the inference process. The constructor also warms up, so that the first frame is not slow.
 
-    It may have `about`, a dict of plain values for `/status`, in which `view` names the dashboard's view for it.
+    It may have `about`, a dict of plain values for `/status`, in which `view` names the dashboard's view for it
+    and `summary` is printed at the end of a run.
     """
 
     Settings: ClassVar[type[Strict]]
@@ -96,6 +99,17 @@ class Analyzer(Protocol):
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
         """None means that there is nothing to say yet."""
+
+
+@runtime_checkable
+class Picturing(Protocol):
+    """An analyzer may build up a picture of its own, for `GET /picture`."""
+
+    def picture(self, window: Window) -> Array:
+        """BGR uint8. Called from another thread, while frames are analysed."""
+
+    def clear(self) -> None:
+        """Called between frames."""
 
 
 class Policy(Protocol):

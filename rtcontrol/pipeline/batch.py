@@ -4,8 +4,8 @@ import contextlib
 import multiprocessing
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import NamedTuple
@@ -49,22 +49,35 @@ def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outco
     """In the order in which they finish."""
     if scheduler is not None:
         with _cluster(scheduler) as executor:
-            yield from _on(executor, jobs, 1, [])
+            yield from _on(executor, jobs, len(jobs), 1, [])
         return
-    workers, broken = min(len(jobs), cores()), list[Job]()
-    with _processes(workers) as executor:
-        yield from _on(executor, jobs, cores() // workers, broken)
-    for job in broken:  # a decoder that crashes takes the whole pool with it, so each is tried alone
-        with _processes(1) as executor:
-            yield from _on(executor, [job], cores(), crashed := list[Job]())
-        if crashed:
-            yield Outcome(job.source, f"{job.source} crashed the process that was reading it.", True)
+    while jobs:
+        workers, broken = min(len(jobs), cores()), list[Job]()
+        with _processes(workers) as executor:
+            jobs = yield from _on(executor, jobs, workers, cores() // workers, broken)
+        for job in broken:  # a decoder that crashes takes the whole pool with it, so each is tried alone
+            with _processes(1) as executor:
+                yield from _on(executor, [job], 1, cores(), crashed := list[Job]())
+            if crashed:
+                yield Outcome(job.source, f"{job.source} crashed the process that was reading it.", True)
 
 
-def _on(executor: Executor, jobs: Sequence[Job], threads: int, broken: list[Job]) -> Iterator[Outcome]:
-    futures = {executor.submit(job.run, threads): job for job in jobs}
-    for future in as_completed(futures):
-        job, error = futures[future], future.exception()
+def _on(
+    executor: Executor, jobs: Sequence[Job], at_once: int, threads: int, broken: list[Job]
+) -> Generator[Outcome, None, list[Job]]:
+    """Returns those that were not begun. Ctrl-C reaches the workers too, and leaves them nothing queued to start."""
+    waiting, futures = list(jobs)[::-1], dict[Future[str], Job]()
+    while futures or (waiting and not broken):
+        while waiting and len(futures) < at_once and not broken:
+            try:
+                futures[executor.submit(waiting[-1].run, threads)] = waiting[-1]
+            except BrokenProcessPool:
+                broken.append(waiting[-1])
+            waiting.pop()
+        if not futures:
+            break
+        future = next(as_completed(futures))
+        job, error = futures.pop(future), future.exception()
         if isinstance(error, BrokenProcessPool):
             broken.append(job)
         elif error is None:
@@ -72,6 +85,7 @@ def _on(executor: Executor, jobs: Sequence[Job], threads: int, broken: list[Job]
         else:
             cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             yield Outcome(job.source, cause if job.source.name in cause else f"{job.source}: {cause}", True)
+    return waiting[::-1]
 
 
 @contextlib.contextmanager

@@ -20,8 +20,9 @@ from rtcontrol.interfaces.messages import Frame, Result, Stamps
 from rtcontrol.interfaces.protocols import Analyzer
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol.pipeline.outfit import calibration_for, console_for
-from rtcontrol.pipeline.rig import Table, make_rig, read_rig
-from rtcontrol_drivers.simulated.world import World
+from rtcontrol.pipeline.rig import SIMULATED_CAMERAS, Table, make_rig, read_rig
+from rtcontrol.storage.toml import read_toml
+from rtcontrol_drivers.simulated.world import LitWorld
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,13 @@ class Simulation:
         if not 0 <= latency_ms <= 1000 or (frame_ms is not None and not 0.2 <= frame_ms <= 1000):
             raise InputError("latency_ms must be from 0 to 1000, and frame_ms from 0.2 to 1000.")
         rate = {"fps": 1000 / frame_ms} if frame_ms else {}
-        tables["camera"] = {"type": "simulated", "seed": seed} | rate | tables.get("camera", {})
+        kind = read_toml(Path(rig)).get("camera", {}).get("type") if rig else None
+        tables["camera"] = (
+            {"type": kind if kind in SIMULATED_CAMERAS else "simulated", "seed": seed} | rate | tables.get("camera", {})
+        )
         parts = read_rig(Path(rig), tables) if rig else make_rig(tables)
         calibration = calibration_for(parts)
-        self.world = World(parts.camera.settings)
+        self.world: LitWorld = parts.camera.load()[0].World(parts.camera.settings)
         self.sensor = self.world.sensor
         if calibration:
             calibration.check_fits(self.sensor, parts.laser.objective)
@@ -101,6 +105,10 @@ class Simulation:
         body = _body(None, {"velocities_um_s": velocities_um_s, "expires_s": expires_s})
         self._change(self._console.set_velocities, body, self.time_s)
 
+    def set_regulation(self, body: Table | None = None, /, **fields: Any) -> None:
+        """As `PUT /regulation`. With nothing, it ends."""
+        self._change(self._console.set_regulation, _body(body, fields))
+
     def change_settings(self, **fields: Any) -> None:
         """As `PATCH /settings`."""
         self._change(self._console.change_settings, _body({}, fields) or {})
@@ -120,13 +128,13 @@ class Simulation:
         pattern = Pattern(PatternRequest.model_validate(goal.pattern or {"targets_um": []}), self.sensor)
         rows = []
         for _ in range(count):
-            self._step()
+            self.step()
             targets = pattern.targets(self.time_s - goal.since_s)
             rows.append((self.time_s, self.world.sample.positions_um.copy(), self.world.foci[:, 2].sum(), targets))
         time_s, positions, power, targets = map(np.array, zip(*rows, strict=True))
         return Trace(time_s, positions, np.array(PROFILES)[self.world.sample.kinds], power, targets)
 
-    def _step(self) -> None:
+    def step(self) -> None:
         """Everything that the controller does until the next exposure ends, and then that frame."""
         self._frames += 1
         until_s = self._frames / self.sensor.fps

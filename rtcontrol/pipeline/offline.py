@@ -3,15 +3,14 @@
 import csv
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import numpy as np
 
 from rtcontrol.analysis.particles import overlay
 from rtcontrol.analysis.particles.analyzer import ParticleSettings
@@ -19,13 +18,13 @@ from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.pipeline.threads import in_order
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.videos.opening import open_video
 from rtcontrol.storage.videos.video import Video
 
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
-_MOST_WORKERS = 8  # beyond that, reading and linking set the pace
 
 
 class Tracked(NamedTuple):
@@ -59,15 +58,14 @@ class Tracking:
         update(total=video.count)
         detector = self.settings.detector(self.threshold)
         linker = Linker(len(detector.classes), self.settings.max_step_px, self.memory)
-        totals = track_to_files(
-            video, detector, linker, table, film, min(cores, _MOST_WORKERS), lambda: update(advance=1)
-        )
+        totals = track_to_files(video, detector, linker, table, film, cores, lambda: update(advance=1))
         lines = [
             f"Saved {table}: {totals.detections} detections in {totals.tracks} tracks over {totals.frames} frames."
         ]
+        step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))  # the rate of the column `frame`
         said = [
             f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
-            f"{video.fps:.5g} fps" if video.fps else "",
+            f"{video.fps * step:.5g} fps" if video.fps else "",
         ]
         if any(said):
             lines.append(f"The file states {' and '.join(filter(None, said))}.")
@@ -84,21 +82,11 @@ def track(
 
     `numbers` are those of the frames, where some have been left out.
     """
-    waiting: deque[tuple[int, int, Array, Future[Detections]]] = deque()
-
-    def finish() -> Tracked:
-        number, passed, frame, future = waiting.popleft()
-        return Tracked(number, frame, future.result(), linker.link(future.result(), passed))
-
-    with ThreadPoolExecutor(workers) as pool:
-        before = -1
-        for number, frame in zip(itertools.count() if numbers is None else map(int, numbers), frames, strict=False):
-            waiting.append((number, number - before, frame, pool.submit(detector, frame)))
-            before = number
-            if len(waiting) > workers:
-                yield finish()
-        while waiting:
-            yield finish()
+    before = -1
+    counted = itertools.count() if numbers is None else map(int, numbers)
+    for (frame, found), number in zip(in_order(detector, frames, workers), counted, strict=False):
+        yield Tracked(number, frame, found, linker.link(found, number - before))
+        before = number
 
 
 def track_to_files(

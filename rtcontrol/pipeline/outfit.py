@@ -2,8 +2,11 @@
 
 from functools import cache
 
+from msgspec.structs import replace
+
 from rtcontrol.control.calibration import Calibration, read_calibration
 from rtcontrol.control.console import Console
+from rtcontrol.control.regulator import RegulatorSettings
 from rtcontrol.control.rulebook import rulebook
 from rtcontrol.control.steering import SteeringSettings
 from rtcontrol.pipeline.calibration.benches import SimulatedBench, without_filter
@@ -12,24 +15,36 @@ from rtcontrol.pipeline.rig import Rig
 from rtcontrol_drivers.simulated.optics import WHOLE_BEAM_MW
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
-_OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "exposure_ms", "beam"}
+_OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "beam"}
 
 
 def console_for(rig: Rig, calibration: Calibration | None) -> Console:
     policy = rig.policy.settings
     rules = rulebook(policy.rules) if isinstance(policy, SteeringSettings) else None
-    return Console(rig.laser, rig.live, rules, calibration, dry=rig.deflector.type == "none")
+    return Console(
+        rig.laser,
+        rig.live,
+        rules,
+        calibration,
+        dry=rig.deflector.type == "none",
+        regulates=isinstance(policy, RegulatorSettings),
+    )
 
 
 def calibration_for(rig: Rig) -> Calibration | None:
     """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
     if rig.laser.calibration is not None:
-        return read_calibration(rig.laser.calibration) if rig.laser.calibration.exists() else None
+        stored = read_calibration(rig.laser.calibration) if rig.laser.calibration.exists() else None
+        if stored and rig.deflector.type != "none":
+            stored.check_wiring(rig.wiring)
+        return stored
     if not rig.is_simulated:
         return None
     optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
     empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
-    return _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
+    found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
+    (left, top, right, bottom), (x, y) = found.region_px, getattr(rig.camera.settings, "corner_px", (0, 0))
+    return replace(found, region_px=(left + x, top + y, right + x, bottom + y))
 
 
 @cache

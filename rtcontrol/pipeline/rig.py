@@ -21,6 +21,14 @@ from rtcontrol.storage.toml import read_toml
 
 Table = dict[str, Any]
 
+# For each analysis: the camera that simulates its sample, its model there if not the default, and its usual policy.
+ANALYSES: dict[str, tuple[str, str | None, str]] = {
+    "particles": ("simulated", "particles", "steer"),
+    "molecules": ("simulated-molecules", "deeploc-astigmatic", "regulate"),
+    "speckle": ("simulated-speckle", None, "regulate"),
+    "diffusion": ("simulated-diffusion", None, "regulate"),
+}
+SIMULATED_CAMERAS = {camera: analysis for analysis, (camera, _, _) in ANALYSES.items()}
 _HARMLESS_DEFLECTORS = ("simulated", "none")
 
 
@@ -61,11 +69,16 @@ class Rig:
 
     @property
     def is_simulated(self) -> bool:
-        return self.camera.type == "simulated"
+        return self.camera.type in SIMULATED_CAMERAS
 
     @property
     def has_real_deflector(self) -> bool:
         return self.deflector.type not in _HARMLESS_DEFLECTORS
+
+    @property
+    def wiring(self) -> str | None:
+        """What a deflector's settings say that a calibration depends on."""
+        return getattr(self.deflector.settings, "wiring", None)
 
     @property
     def is_replay(self) -> bool:
@@ -83,10 +96,10 @@ class Rig:
 
 def check_pairing(camera: str, deflector: str, plays: bool = False) -> bool:
     """Returns whether the deflector is a real one. A camera that `plays` a file is a replay under any name."""
-    if deflector == "simulated" and camera != "simulated":
+    if deflector == "simulated" and camera not in SIMULATED_CAMERAS:
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
     real = deflector not in _HARMLESS_DEFLECTORS
-    if real and (plays or camera in ("simulated", "replay")):
+    if real and (plays or camera in (*SIMULATED_CAMERAS, "replay")):
         raise InputError(
             f"deflector.type: a {camera} camera does not see the sample, so it cannot drive a real deflector"
         )
@@ -115,14 +128,16 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         name = values.pop("type", usual)
         if not isinstance(name, str):
             raise InputError(f'{role}.type: a name is required, such as "{usual or "simulated"}"')
-        if (role, name) == ("camera", "simulated"):
+        if role == "camera" and name in SIMULATED_CAMERAS:
             values.setdefault("seed", secrets.randbits(32))  # drawn here, so that a recording can state it
+        if role == "analyzer" and SIMULATED_CAMERAS.get(file.camera["type"]) == name and ANALYSES[name][1]:
+            values.setdefault("model", ANALYSES[name][1])
         made = Part(role, name, values, folder.absolute())
         made.load()
         return made
 
     camera = part("camera", None)
-    simulated = camera.type == "simulated"
+    simulated = camera.type in SIMULATED_CAMERAS
     deflector = part("deflector", "simulated" if simulated else "none")
     laser = file.laser
     if check_pairing(camera.type, deflector.type, issubclass(camera.load()[0], Playable)):
@@ -141,6 +156,6 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         live = file.settings.applied(laser)
     except InputError as error:
         raise InputError(f"settings.{error}") from None
-    return Rig(
-        camera, part("analyzer", "particles"), part("policy", "steer"), deflector, laser, live, file.api, file.recording
-    )
+    analyzer = part("analyzer", SIMULATED_CAMERAS.get(camera.type, "particles"))
+    policy = part("policy", ANALYSES.get(analyzer.type, ANALYSES["particles"])[2])
+    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording)

@@ -12,7 +12,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS
 from rtcontrol.interfaces.plugins import load_plugin
 from rtcontrol.pipeline.recordings.requests import RecordingSettings
-from rtcontrol.pipeline.rig import ApiSettings, check_pairing
+from rtcontrol.pipeline.rig import ANALYSES, ApiSettings, check_pairing
 
 REQUIRED = "REQUIRED"
 _COMMENT_COLUMN = 38
@@ -23,13 +23,16 @@ version = 1
 """
 
 
-def rig_template(camera: str, deflector: str) -> str:
+def rig_template(analysis: str, camera: str, deflector: str) -> str:
     """Nothing that must be measured is filled in, so that no rig runs on an example's numbers."""
+    simulator, model_name, policy = ANALYSES[analysis]
+    camera = simulator if camera == "simulated" else camera
     real = check_pairing(camera, deflector)
-    parts = {"camera": camera, "analyzer": "particles", "policy": "steer", "deflector": deflector}
+    parts = {"camera": camera, "analyzer": analysis, "policy": policy, "deflector": deflector}
     lines = [_HEAD]
     for role, name in parts.items():
-        lines += [f"[{role}]", f"type = {_toml(name)}", *_keys(load_plugin(role, name).Settings), ""]
+        set_keys = {"model": model_name} if model_name and role == "analyzer" and camera == simulator else {}
+        lines += [f"[{role}]", f"type = {_toml(name)}", *_keys(load_plugin(role, name).Settings, set_keys), ""]
     laser = {"power_table": None, "calibration": "calibration.json"} if real else {}
     tables: dict[str, type[BaseModel]] = {
         "laser": LaserSettings,

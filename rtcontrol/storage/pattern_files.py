@@ -12,6 +12,7 @@ from rtcontrol.storage.units import in_um
 from rtcontrol.storage.unreadable import named_errors
 
 LARGEST_BYTES = 1 << 18
+_SPREADSHEET_ERROR = re.compile(r"#+|#[A-ZÀ-Ý/0¡¿]+[!?]?")
 _HEADING = re.compile(
     r"#?\s*(?:(?:pos|position|target)[\s_-]*)?([xy])(?![a-z])[\s_(\[/]*(?:in\s+)?([^)\]]*)[)\]]?", re.IGNORECASE
 )
@@ -60,12 +61,16 @@ def _table(lines: list[str]) -> list[list[float]]:
                     raise InputError(
                         f"line {line} has {len(filled)} numbers. Put a heading such as x_um,y_um above them"
                     )
-                if (
-                    at
-                    and len(above := [cell for cell in rows[at - 1][1] if cell]) == 2
-                    and any(_number(cell) is not None for cell in above)
+                above = [cell for cell in rows[at - 1][1] if cell] if at else []
+                if len(above) <= 2 and any(
+                    _number(cell) is not None or _SPREADSHEET_ERROR.fullmatch(cell) for cell in above
                 ):
                     at -= 1  # a damaged first row is no title
+                elif len(above) == 2 and not above[0].startswith("#"):
+                    raise InputError(
+                        f"line {rows[at - 1][0]}: the columns {above[0][:30]!r} and {above[1][:30]!r} "
+                        "must be named x_um and y_um"
+                    )
                 return _points(rows[at:], [(n, 1.0) for n in filled], filled[-1] + 1)
     raise InputError("it holds no targets. Give a column x_um and a column y_um")
 
@@ -89,7 +94,7 @@ def _um_per_unit(heading: re.Match[str]) -> float:
 def _points(rows: list[tuple[int, list[str]]], columns: list[tuple[int, float]], width: int) -> list[list[float]]:
     points = []
     for line, cells in rows:
-        if cells[0].startswith("#"):
+        if cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0]):
             continue
         if any(cells[width:]):
             raise InputError(

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import multiprocessing
 import os
+from pathlib import Path
 
 import psutil
 
@@ -35,10 +36,8 @@ def claim(device: str) -> None:
                 other.unlink()
 
 
-def release_all(pid: int) -> None:
-    for path in scratch_root().glob(f"{_PREFIX}-*-{pid}"):
-        with contextlib.suppress(OSError):
-            path.unlink()
+def claims_of(pid: int) -> list[Path]:
+    return list(scratch_root().glob(f"{_PREFIX}-*-{pid}"))
 
 
 def _describe(holder: psutil.Process) -> str:

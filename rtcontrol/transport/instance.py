@@ -9,7 +9,8 @@ import shutil
 import socket
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from functools import cached_property
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
@@ -17,12 +18,13 @@ from pathlib import Path
 import psutil
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.transport.claims import release_all
+from rtcontrol.transport.claims import claims_of
 from rtcontrol.transport.scratch import scratch_root
 
-LINKS = ("frames", "results", "orders", "reports", "requests", "journal", "views", "light", "truth")
+LINKS = ("frames", "results", "orders", "reports", "requests", "journal", "views", "pictures", "light", "truth")
 _FOLDER_NAME = re.compile(r"rtcontrol-(\d+)-\w{8}")
 _USUAL_URL = "http://127.0.0.1:8000"
+_TOUCH_EVERY_S = 3600
 _ADDRESSES = "addresses.json"
 
 
@@ -30,6 +32,7 @@ _ADDRESSES = "addresses.json"
 class Instance:
     folder: Path
     addresses: dict[str, str]
+    _touched_s: list[float] = field(default_factory=lambda: [time.time()])
 
     @property
     def pid(self) -> int:
@@ -77,13 +80,23 @@ class Instance:
                     found.append(cls(folder, json.loads((folder / _ADDRESSES).read_text())))
         return found
 
+    def keep_fresh(self) -> None:
+        """Call it often. Systems delete what has lain in their temporary folder for days."""
+        if time.time() - self._touched_s[0] > _TOUCH_EVERY_S:
+            self._touched_s[0] = time.time()
+            for path in (self.folder, *self.folder.glob("*"), *claims_of(self.pid)):
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+
     def remove(self) -> None:
         """Safe to call from several processes at once."""
         with contextlib.suppress(OSError):
             ring = SharedMemory(self.ring_name)
             ring.close()
             ring.unlink()
-        release_all(self.pid)
+        for claim in claims_of(self.pid):
+            with contextlib.suppress(OSError):
+                claim.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

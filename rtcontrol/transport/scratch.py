@@ -1,12 +1,13 @@
 """Where running services keep their sockets and claims."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
 
-_LONGEST_ROOT = 60  # a socket's whole path must fit in about a hundred bytes
-
 
 def scratch_root() -> Path:
-    root = Path(tempfile.gettempdir())
-    return Path("/tmp") if sys.platform != "win32" and len(bytes(root)) > _LONGEST_ROOT else root
+    """Not `TMPDIR`, which differs from shell to shell: `rtcontrol disarm` must find a service from any of them."""
+    return Path(
+        os.environ.get("RTCONTROL_RUNTIME_DIR") or (tempfile.gettempdir() if sys.platform == "win32" else "/tmp")
+    )

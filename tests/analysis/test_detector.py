@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from rtcontrol import Detector, InputError
 from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import evaluation, trials
-from rtcontrol_models.particles.evaluation import AUTHORS, ENCOUNTER, FAINT, SNR, UNEQUAL, Case
+from rtcontrol_models.particles import trials
+from rtcontrol_models.particles.cases import AUTHORS, ENCOUNTER, FAINT, SNR, UNEQUAL, Case, evaluate, standard_cases
 from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.scoring import score
 
@@ -16,8 +16,8 @@ from rtcontrol_models.particles.scoring import score
 @pytest.fixture(scope="module")
 def judge(detector):
     classes = detector.spec.classes
-    cases = evaluation.standard_cases(classes)
-    return lambda case, frames=40: evaluation.evaluate(detector, {case: cases[case]}, classes, frames, 7, list)[case]
+    cases = standard_cases(classes)
+    return lambda case, frames=40: evaluate(detector, {case: cases[case]}, classes, frames, 7, list)[case]
 
 
 @pytest.fixture(scope="module")

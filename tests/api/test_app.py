@@ -26,7 +26,7 @@ KEPT = {"shape": "line", "count": 2, "spacing_um": 4.5}
 @pytest.fixture(scope="module")
 def service():
     with tempfile.TemporaryDirectory() as folder:
-        running = Service(("demo", "--fps", 50, "--record-every", 0), {**os.environ, "TMPDIR": folder})
+        running = Service(("demo", "--fps", 50, "--record-every", 0), {**os.environ, "RTCONTROL_RUNTIME_DIR": folder})
         yield running
         assert running.stop() == 0
         assert "Traceback" not in running.errors

@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import mm_test_adapters
@@ -70,7 +71,7 @@ def test_frames_that_genicam_lost_leave_a_gap(viky):
         camera.start()
         ids = [65533, 65534, 3, 4, 7, None, None]
         numbers = [camera._stamps(each, None, False).frame for each in ids]
-        camera.emit()
+        camera._acquirer._emit_callbacks(camera._acquirer.Events.INCOMPLETE_BUFFER)
         assert [*numbers, camera._stamps(None, None, False).frame] == [0, 1, 2, 3, 6, 7, 8, 10]
 
 
@@ -214,3 +215,21 @@ def test_a_missing_library_names_its_extra(viky, demo_camera, daq, monkeypatch):
     rig = make_rig({"camera": viky, "deflector": daq.table(), "laser": {"power_table": [[0, 0], [1, 1]]}})
     with pytest.raises(InputError, match=re.escape('pip install ".[nidaq]"')):
         rig.deflector.build({})
+
+
+def test_a_stall_within_a_read_does_not_make_a_backlog_fresh(demo_camera, monkeypatch):
+    with opened(demo_camera) as camera:
+        camera.start()
+        until(lambda: camera.read(0) is None, pause=0)
+        sleep = time.sleep
+        monkeypatch.setattr(time, "sleep", lambda _: sleep(0.4))
+        stamps = until(lambda: camera.read(1)).stamps
+        assert time.perf_counter() - stamps.exposed_ns / 1e9 > 0.3
+
+
+def test_a_genicam_camera_that_waits_is_asked_whether_it_is_still_there(viky):
+    with opened(viky, fps=1) as camera:
+        camera.start()
+        camera._asked_s = 0
+        until(lambda: camera.read(0.01) is None)
+        assert camera._asked_s > 0

@@ -1,6 +1,8 @@
 """The real nidaqmx client, against a fake card."""
 
 import contextlib
+import gc
+import json
 import re
 import time
 
@@ -151,3 +153,51 @@ def test_an_undeflected_laser_gets_the_spots_power_steadily():
     np.testing.assert_allclose(samples, 0.6)
     with pytest.raises(InputError, match="cannot avoid"):
         samples_for(Spots.none(), NiDaqSettings(**WIRES))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:Task of name")
+@pytest.mark.parametrize(
+    "failing", [["ControlWatchdogTask"], ["ControlWatchdogTask", "WriteDigitalLines", "WriteAnalogF64"]]
+)
+def test_a_card_that_fails_under_light_ends_dark(daq, failing):
+    with opened(daq, x=None, y=None, beam_diameter_mm=None) as deflector:
+        feed(deflector, daq.is_lit)
+        daq.failing, failed_s = failing, time.perf_counter()
+        with pytest.raises(InputError):
+            feed(deflector, lambda: False)
+    time.sleep(0.2)
+    assert daq.last_lit_s() < failed_s + 0.1
+    del deflector
+    gc.collect()
+
+
+def test_a_stall_under_light_is_an_error_though_the_table_is_stale_by_then(daq, monkeypatch):
+    with opened(daq) as deflector:
+        feed(deflector, daq.is_lit)
+        with monkeypatch.context() as patch:
+            patch.setattr(deflector._news, "wait", lambda _: time.sleep(0.2))
+            time.sleep(0.1)
+        time.sleep(0.25)
+        with pytest.raises(InputError, match="stalled"):
+            feed(deflector, daq.is_lit)
+
+
+def test_light_that_was_called_off_does_not_come_back_with_the_gate(daq):
+    with opened(daq, x=None, y=None, beam_diameter_mm=None, lead_ms=50) as deflector:
+        feed(deflector, daq.is_lit, np.array([[0, 0, 1.0]]))
+        feed(deflector, lambda: not daq.gate, np.zeros((0, 3)))
+        feed(deflector, lambda: daq.gate and daq.is_lit(), np.array([[0, 0, 0.1]]))
+        assert daq.held.tolist() == [0.1]
+
+
+def test_a_calibration_holds_only_for_its_wiring(daq, viky, root, tmp_path):
+    def rig(**changes):
+        laser = {"power_table": [[0, 0], [1, 1]], "calibration": tmp_path / "a.json"}
+        return make_rig({"camera": viky, "deflector": daq.table(**changes), "laser": laser})
+
+    stored = json.loads((root / "tests/stored/calibration-1.json").read_text())
+    (tmp_path / "a.json").write_text(json.dumps(stored | {"format_version": 2, "wiring": rig().wiring}))
+    assert calibration_for(rig(interlock="port0/line1"))
+    for changes in ({"x": "ao1", "y": "ao0"}, {"center_v": [1, 0]}, {"lead_ms": 5}):
+        with pytest.raises(InputError, match="rtcontrol calibrate"):
+            calibration_for(rig(**changes))

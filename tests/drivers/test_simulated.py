@@ -55,7 +55,7 @@ def test_the_dead_man_timer_is_fed_only_by_fresh_tables():
     assert sum(dose[0, 2] for dose in rig.advance(1.0)) == pytest.approx(DEAD_MAN_S)
     rig.receive(table)
     assert rig.advance(1.01) == []
-    assert not rig.truth().beam_on
+    assert not rig.truth()["beam_on"]
 
 
 def test_frames_have_the_stated_snr_and_fresh_noise():

@@ -12,10 +12,10 @@ from rtcontrol import Detector
 from rtcontrol.analysis.particles.decode import decode
 from rtcontrol.inference.shipped import model_path
 from rtcontrol_models.exporter import read_weights
+from rtcontrol_models.particles.recipe import load_recipe
 from rtcontrol_models.particles.sources import scenes_for
 from rtcontrol_models.particles.training import Training
 from rtcontrol_models.particles.voc import read_voc
-from rtcontrol_models.recipe import load_recipe
 
 
 @pytest.fixture(autouse=True)

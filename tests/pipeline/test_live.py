@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import tempfile
 from pathlib import Path
 
 import cv2
@@ -205,7 +204,7 @@ def test_a_recording_that_turns_out_damaged_ends_the_replay(start, tmp_path):
 
 def test_the_disarm_command_works_while_the_api_is_frozen(start, cli, monkeypatch):
     service = lit(start)
-    monkeypatch.setattr(tempfile, "tempdir", str(service.temporary))
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(service.temporary))
     api = service.get("/status")["processes"]["api"]
     os.kill(api, signal.SIGSTOP)
     done = cli("disarm")

@@ -18,6 +18,9 @@ from pathlib import Path
 from rtcontrol_drivers.micromanager import MicroManagerCamera
 
 class Camera(MicroManagerCamera):
+    def adjust(self, name, value):
+        super().adjust(name, -50 if value == 7 else value)
+
     def read(self, timeout_s):
         return time.sleep(timeout_s) if Path(__file__).with_name("stall").exists() else super().read(timeout_s)
 """
@@ -127,10 +130,13 @@ def test_settings_that_the_devices_cannot_take_are_refused_and_so_is_a_second_se
     service = start("run", rig()).authorise()
     for body, cause in (({"dwell_us": 2}, "shortest dwell is 4.8 µs"), ({"gain": 9}, "range of -5 to 8")):
         assert cause in service.http.patch("/settings", json=body).json()["detail"]
+    service.send("PATCH", "/settings", {"gain": 7})  # which this camera offers, and then refuses
+    until(lambda: service.get("/settings")["gain"] == 0)
+    assert service.get("/status")["stages"]["camera"]["restarts"] == 0
     light(service, daq)
     second = start("run", rig(camera=viky, laser={"power_table": LASER["power_table"]}))
     assert second.wait() == 1
-    assert f"The card Dev1 at {daq.address} is in use by process {service.process.pid} of" in second.errors
+    assert f"The card Dev1 is in use by process {service.process.pid} of" in second.errors
     light(service, daq)
 
 

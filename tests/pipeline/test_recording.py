@@ -40,7 +40,7 @@ def takes(tmp_path_factory):
     (folder / "rules.py").write_text(RULE)
     rig = write_rig(folder, camera=CAMERA, policy={"rules": {"drift": "rules.py:drift"}}, recording={"reserve_gb": 0})
     with tempfile.TemporaryDirectory() as temporary:
-        service = Service(("run", rig), {**os.environ, "TMPDIR": temporary})
+        service = Service(("run", rig), {**os.environ, "RTCONTROL_RUNTIME_DIR": temporary})
         send = service.send
         try:
             assert "would be lost" in service.http.post("/marks", json={"text": "early"}).text

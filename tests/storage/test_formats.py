@@ -34,6 +34,12 @@ def hdf5(path):
         file["run/images"].attrs.update(element_size_um=[1, 0.2, 0.2], fps=25)
 
 
+def labelled_hdf5(path, data, labels):
+    with h5py.File(path, "w") as file:
+        for axis, label in zip(file.create_dataset("images", data=data).dims, labels, strict=True):
+            axis.label = label
+
+
 def ome_zarr(path, data=STACK, letters="tyx"):
     units = {"t": ("millisecond", 40), "c": (None, 1)}
     axes = [{"name": each, "unit": units.get(each, ("nanometer",))[0]} for each in letters]
@@ -88,6 +94,14 @@ def test_it_reads_exactly_from_any_frame_under_an_accented_path(tmp_path, name, 
         ("large.tif", lambda path: imagej(path, HYPER, "TZCYX", truncate=True), "1"),
         ("a.zarr", lambda path: ome_zarr(path, HYPER.swapaxes(1, 2), "tczyx"), "RFP"),
         ("a.npy", lambda path: np.save(path, HYPER.swapaxes(1, 2)), 1),
+        (
+            "planar.tif",
+            lambda path: tifffile.imwrite(
+                path, HYPER.swapaxes(1, 2), photometric="rgb", planarconfig="separate", metadata={"axes": "TCZYX"}
+            ),
+            1,
+        ),
+        ("a.h5", lambda path: labelled_hdf5(path, HYPER.transpose(4, 3, 0, 1, 2), "xytzc"), 1),
     ],
 )
 def test_channels_and_planes_are_named_and_asked_for(tmp_path, name, save, channel):
@@ -113,7 +127,13 @@ def test_positions_and_datasets_are_asked_for(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", ["img_channel{c:03}_position000_time{t:09}_z000.tif", "img_{t:09}_{c}_000.tif", "cell_t{t}c{c}.png"]
+    "form",
+    [
+        "img_channel{c:03}_position000_time{t:09}_z000.tif",
+        "img_{t:09}_{c}_000.tif",
+        "cell_t{t}c{c}.png",
+        "run_c0_t{t}_ch{c}.png",
+    ],
 )
 def test_a_folders_channels_are_not_mixed_and_its_strays_are_left_out(tmp_path, form):
     for t, c in np.ndindex(6, 2):
@@ -187,3 +207,41 @@ def test_the_public_samples_have_their_shapes_and_values(data):
     assert open_video(stack, position=0).fps == pytest.approx(0.2, rel=0.1)
     with pytest.raises(InputError, match=re.escape("10 planes (0 to 9) and 2 channels (0 '5-FAM/pH 9.0', 1 'FM")):
         open_video(folder / "cluster.nd2")
+
+
+@pytest.mark.parametrize(
+    ("names", "choice", "order"),
+    [
+        (["a_0_DAPI", "a_0_GFP", "a_1_DAPI", "a_1_GFP"], {"channel": "GFP"}, [1, 3]),
+        (["a_w1_t1", "a_w2_t1", "a_w1_t2", "a_w2_t2"], {"channel": 1}, [0, 2]),
+        (["t_0", "t_0.05", "t_0.1", "t_0.15"], {}, [0, 1, 2, 3]),
+        (["f_1", "f_2", "f_3", "f", "f_2 (1)"], {}, [0, 1, 2]),
+        (["c0_z0", "c0_z1", "c1_z0", "c1_z1"], {"channel": 1, "plane": "all"}, [2, 3]),
+        (["one", "two"], {}, [0, 1]),
+    ],
+)
+def test_a_folder_is_read_as_its_names_mean(tmp_path, names, choice, order):
+    for name, frame in zip(names, STACK, strict=False):
+        cv2.imwrite(tmp_path / f"{name}.png", frame)
+    np.testing.assert_array_equal(list(open_video(tmp_path, **choice)), STACK[order])
+    if choice:
+        with pytest.raises(InputError, match="Choose with"):
+            open_video(tmp_path)
+
+
+def test_a_folder_of_z_stacks_is_asked_about_and_a_gap_is_warned_of(tmp_path, caplog):
+    for time in (0, 1, 2, 5):
+        imagej(tmp_path / f"t{time}.tif", HYPER[time, :, 0], "ZYX")
+    with pytest.raises(InputError, match="--plane"):
+        open_video(tmp_path)
+    np.testing.assert_array_equal(list(open_video(tmp_path, plane=1)), HYPER[[0, 1, 2, 5], 1, 0])
+    assert "lacks 2" in caplog.text
+
+
+def test_chunks_of_any_size_are_counted_and_sought_in(tmp_path):
+    stack = HYPER.reshape(-1, 20, 30)[:12]
+    for chunk in np.split(stack, [5, 8]):
+        planar = {"photometric": "rgb", "planarconfig": "separate"} if len(chunk) < 5 else {}
+        tifffile.imwrite(tmp_path / "a.tif", chunk, append=True, **planar)
+    assert open_video(tmp_path / "a.tif").count == 12
+    np.testing.assert_array_equal(list(open_video(tmp_path / "a.tif").frames(6)), stack[6:])

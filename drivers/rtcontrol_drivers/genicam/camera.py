@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,6 +21,7 @@ from rtcontrol_drivers.genicam.pixels import unpack
 from rtcontrol_drivers.genicam.settings import GenICamSettings
 
 _BUFFERS = 16  # harvesters' three lose frames at 200 fps
+_ASK_EVERY_S = 1.0
 _SEARCH_PATH = "GENICAM_GENTL64_PATH"
 _LONGEST_GAP = 1 << 15  # GigE Vision 1 counts frames in 16 bits, and a larger step is that count starting again
 
@@ -92,22 +94,29 @@ class GenICamCamera:
 
     def start(self) -> None:
         """The stream keeps its oldest-first order, since the recorder wants every frame. A backlog is dated as such."""
-        self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, self)
+
+        def count(*_: object, **__: object) -> None:
+            self._incomplete += 1
+
+        counter = type("Counter", (library("harvesters.core", "genicam").Callback,), {"emit": count})()
+        self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, counter)
+        self._asked_s = time.perf_counter()
         self._arrivals = Arrivals()
         self._acquirer.start()
 
-    def emit(self, context: object = None) -> None:
-        """harvesters calls this for each incomplete buffer, which it discards."""
-        self._incomplete += 1
-
     def read(self, timeout_s: float) -> Frame | None:
-        was_waiting = self._acquirer.data_streams[0].num_awaiting_delivery > 0
+        stream = self._acquirer.data_streams[0]
+        was_waiting = bool(self._optional(stream, "num_awaiting_delivery"))
         if not was_waiting:
             self._arrivals.saw_none()
         # `fetch`, or a timeout of 0, can wait for ever.
         buffer = self._acquirer.try_fetch(timeout=max(timeout_s, 1e-3), is_raw=True)
         if buffer is None:
+            if time.perf_counter() - self._asked_s > _ASK_EVERY_S:  # waiting for a trigger looks like a pulled cable
+                self._features.require_an_answer()
+                self._asked_s = time.perf_counter()
             return None
+        was_waiting = was_waiting or bool(self._optional(stream, "num_awaiting_delivery"))  # it stalled meanwhile
         try:
             stamps = self._stamps(
                 self._optional(buffer, "frame_id"), self._optional(buffer, "timestamp_ns") or None, was_waiting
@@ -127,9 +136,9 @@ class GenICamCamera:
         since_s = (camera_ns - last_ns) / 1e9 if camera_ns and last_ns else passed / self.sensor.fps
         return Stamps(self._number, self._arrivals.stamp(was_waiting, since_s), camera_ns)
 
-    def _optional(self, buffer: Any, name: str) -> int | None:
+    def _optional(self, module: Any, name: str) -> int | None:
         try:
-            return int(getattr(buffer, name))
+            return int(getattr(module, name))
         except self._gentl.GenericException:
             return None
 

@@ -51,6 +51,12 @@ class Features:
         name = self.find(*_RESULTING_RATES, *_RATES)
         return float(self.get(name)) if name else None
 
+    def require_an_answer(self) -> None:
+        try:
+            self._node("Width").get_value(False, True)  # past the cache
+        except self._genapi.GenericException:
+            raise InputError("the camera no longer answers") from None
+
     def adjust(self, key: str, value: float) -> None:
         names, unit = _CONTROLS[key]
         self._set_if_there(_AUTOMATICS[key], "Off")
@@ -62,8 +68,12 @@ class Features:
             self._set_if_there(name, value)
         self._set("pixel_format", "PixelFormat", self._format(settings.pixel_format))
         self._frame(settings)
-        self._set_if_there("TriggerSelector", "FrameStart")
-        self._set_if_there("TriggerMode", "Off")
+        for trigger in (
+            *(self._node("TriggerSelector").symbolics if self.find("TriggerSelector") else ()),
+            "FrameStart",
+        ):
+            self._set_if_there("TriggerSelector", trigger)
+            self._set_if_there("TriggerMode", "Off")
         free_running = settings.fps is not None and settings.trigger is None
         self._set_if_there("AcquisitionFrameRateEnable", False)  # an old rate would limit the exposure
         for key in _CONTROLS:

@@ -25,7 +25,9 @@ class GenICamSettings(DeviceCameraSettings):
     )
 
     @model_validator(mode="after")
-    def _a_trigger_has_a_rate(self) -> Self:
+    def _is_sound(self) -> Self:
         if self.trigger is not None and self.fps is None:
             raise ValueError("a trigger needs fps, the rate at which it will fire")
+        if self.features.get("ReverseX") or self.features.get("ReverseY"):
+            raise ValueError("a mirrored image would send a calibrated beam to the wrong side")
         return self

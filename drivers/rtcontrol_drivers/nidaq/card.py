@@ -29,8 +29,9 @@ class Card:
     def __init__(self, settings: NiDaqSettings) -> None:
         self._settings, self._daq = settings, library("nidaqmx", "nidaq")
         self._constants = library("nidaqmx.constants", "nidaq")
-        self._written, self._fed_s, self.gate_is_open = 0, 0.0, False
-        claim(f"The card {settings.device}" + (f" at {settings.grpc}" if settings.grpc else ""))
+        self.written, self._fed_s, self.gate_is_open = 0, 0.0, False
+        self._may_release_watchdog = True
+        claim(f"The card {settings.device}")  # by name alone, since one server has many addresses
         with self._errors(), contextlib.ExitStack() as self._tasks:
             self._options = None
             if settings.grpc:
@@ -74,19 +75,35 @@ class Card:
         if self._options:  # a server keeps the tasks of a process that died, and with them the channels
             create().close()
         task = create()
-        self._tasks.callback(self._quietly, task.close)
+
+        def release() -> None:
+            if self._may_release_watchdog or not watchdog:
+                self._quietly(task.close)
+
+        self._tasks.callback(release)
         return task
 
     def _open_gate(self) -> None:
-        watchdog, line = library("nidaqmx.system.watchdog", "nidaq"), self._full(self._settings.gate)
-        self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
-        self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
-        self._watchdog.clear_expiration()
-        task = self._task("gate")
+        """The gate goes low before any watchdog that a dead process left is taken down."""
+        watchdog, line, task = (
+            library("nidaqmx.system.watchdog", "nidaq"),
+            self._full(self._settings.gate),
+            self._task("gate"),
+        )
         task.do_channels.add_do_chan(line)
         task.start()
         self._gate = library("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
+        self._quietly(lambda: self._gate.write_one_sample_one_line(False))  # an expired watchdog may refuse it
+        self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
+        self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
+        self._shut_gate()
+
+    def _shut_gate(self) -> None:
+        """Once before the watchdog is touched, in case that fails; and once after, when the line obeys again."""
+        self._quietly(lambda: self._gate.write_one_sample_one_line(False))
+        self._watchdog.clear_expiration()
         self._gate.write_one_sample_one_line(False)
+        self.gate_is_open = False
 
     def _open_outputs(self) -> None:
         settings, self._outputs = self._settings, self._task("outputs")
@@ -106,31 +123,27 @@ class Card:
     def start(self, first: Array) -> None:
         """Begin, or begin again, with these samples."""
         with self._errors():
-            self.halt()
-            self.write(first)
-            self._outputs.start()
+            self._shut_gate()
+            self._watchdog.stop()
+            self._restart_outputs(first)
             self._watchdog.start()
             self._fed_s = time.perf_counter()
 
-    def halt(self) -> None:
-        """The watchdog is stopped only once the gate is known to be low."""
-        with self._errors():
-            self._watchdog.clear_expiration()
-            self._gate.write_one_sample_one_line(False)
-            self.gate_is_open = False
-            self._watchdog.stop()
-            self._quietly(self._outputs.stop)  # it reports an underflow once more
-            self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # forgets what was not generated
-            self._written = 0
+    def _restart_outputs(self, first: Array) -> None:
+        self._quietly(self._outputs.stop)  # it reports an underflow once more
+        self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # forgets what was not generated
+        self.written = 0
+        self.write(first)
+        self._outputs.start()
 
     @property
-    def queued_s(self) -> float:
+    def generated(self) -> int:
         with self._errors():
-            return float(self._written - self._outputs.out_stream.total_samp_per_chan_generated) / self.rate
+            return int(self._outputs.out_stream.total_samp_per_chan_generated)
 
     def write(self, samples: Array) -> None:
         with self._errors():
-            self._written += self._writer.write_many_sample(samples, timeout=DEAD_MAN_S)
+            self.written += self._writer.write_many_sample(samples, timeout=DEAD_MAN_S)
 
     def set_gate(self, is_open: bool) -> None:
         if is_open != self.gate_is_open:
@@ -152,13 +165,19 @@ class Card:
             return self._interlock is None or bool(self._interlock.read_one_sample_one_line())
 
     def close(self, dark: Array | None) -> None:
-        """Outputs hold their last value, so the amplitude is driven to 0 V before they are released."""
-        with self._opened, contextlib.suppress(InputError):
-            self.halt()
+        """Outputs hold their last value, so the amplitude is driven to 0 V before they are released.
+
+        If the gate cannot be shut, the watchdog is left running, to shut it.
+        """
+        with self._opened:
+            self._may_release_watchdog = False
+            with contextlib.suppress(InputError), self._errors():
+                self._shut_gate()
+                self._may_release_watchdog = True
             if dark is not None:
-                self.write(dark)
-                self._quietly(self._outputs.start)
-                time.sleep(0.002)
+                with contextlib.suppress(InputError), self._errors():
+                    self._restart_outputs(dark)
+            time.sleep(0.002 if self._may_release_watchdog else 2 * DEAD_MAN_S)
 
     def _quietly(self, call: Any) -> None:
         with contextlib.suppress(self._daq.errors.Error):
@@ -175,5 +194,5 @@ class Card:
                     f"{device} ran out of samples (underflow {code}), because the host stalled. "
                     "Raise deflector.lead_ms; `rtcontrol doctor` proposes a value."
                 ) from None
-            advice = " Close the program that uses it." if code == _RESERVED else ""
+            advice = " Close the program that uses it, or restart the gRPC server." if code == _RESERVED else ""
             raise InputError(f"NI-DAQmx, {device}: {' '.join(str(error).split())}{advice}") from None

@@ -16,7 +16,7 @@ from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
 _DARK = ScanTable.dark(0)
 _LONGEST_NAP_S = 0.005
-_SWITCH_S = 0.0005
+_SWITCH_S = 0.001
 
 
 class NiDaqDeflector:
@@ -28,6 +28,7 @@ class NiDaqDeflector:
         self.lead_s = self._wanted_lead_s = settings.lead_ms / 1000
         self._table, self._queued = _DARK, _DARK
         self._cycle = self._dark = waveform.cycle(_DARK, settings, self.scanning, self._card.rate)
+        self._lit_until = self._cancelled_until = 0  # in samples
         self._error: Exception | None = None
         self._running, self._news = True, threading.Event()
         try:
@@ -63,11 +64,13 @@ class NiDaqDeflector:
         try:
             while self._running:
                 self._news.clear()
+                was_open = self._card.gate_is_open
                 try:
                     self._serve()
                 except FellBehindError:
-                    if self._card.gate_is_open:
+                    if was_open or self._card.gate_is_open:
                         raise
+                    self._lit_until = self._cancelled_until = 0
                     self._card.start(self._repeated(self._dark, self._wanted_lead_s))  # no light was lost
                 self._news.wait(min(self._wanted_lead_s / 5, _LONGEST_NAP_S))
         except Exception as error:
@@ -86,14 +89,17 @@ class NiDaqDeflector:
         lit = len(table.volts) > 0
         if not lit:  # at once, ahead of the samples that are still queued
             card.set_gate(False)
+            self._cancelled_until = self._lit_until
         card.feed_watchdog()  # so it is fed only under a fresh table or behind a closed gate
-        if (queued_s := card.queued_s) < self._wanted_lead_s:
+        generated = card.generated
+        if (queued_s := (card.written - generated) / card.rate) < self._wanted_lead_s:
             if table.volts is not self._queued.volts or table.dwell_s != self._queued.dwell_s:
                 self._cycle, self._queued = waveform.cycle(table, self._settings, self.scanning, card.rate), table
                 if lit:
                     self.lead_s = time.perf_counter() - table.written_ns / 1e9 + queued_s
             card.write(self._repeated(self._cycle, self._wanted_lead_s - queued_s))
-        card.set_gate(lit)
+            self._lit_until = card.written if lit else self._lit_until
+        card.set_gate(lit and generated >= self._cancelled_until)  # light that was called off never comes back
 
     def _repeated(self, cycle: Array, seconds: float) -> Array:
         """Whole cycles, so that every spot gets its share."""

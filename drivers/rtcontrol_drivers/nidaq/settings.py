@@ -30,7 +30,7 @@ class NiDaqSettings(Strict):
         None, pattern=_LINE, description="An input that must be high for any light", examples=["port0/line1"]
     )
     lead_ms: float = Field(
-        10.0, ge=1, le=100, description="Samples kept ahead: the latency added, and the stall survived"
+        10.0, ge=1, le=50, description="Samples kept ahead: the latency added, and the stall survived"
     )
     grpc: str | None = Field(None, description="host:port of an NI gRPC Device Server", examples=["localhost:31763"])
 
@@ -44,6 +44,11 @@ class NiDaqSettings(Strict):
         if not self.range_v[0] <= 0 < self.range_v[1]:
             raise ValueError("range_v must include 0 V, which is dark")
         return self
+
+    @property
+    def wiring(self) -> str:
+        channels = f"{self.device} with x on {self.x} and y on {self.y}"
+        return f"{channels}, about {list(self.center_v)} V, and a lead of {self.lead_ms:g} ms"
 
     def check_volts(self, deflection_v: float, amplitude_v: float) -> None:
         ends = [centre + side * deflection_v for centre in self.center_v for side in (-1, 1)] if self.x else []

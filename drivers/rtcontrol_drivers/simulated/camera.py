@@ -1,7 +1,8 @@
 """The simulated world on the wall clock, behind the camera interface."""
 
 import time
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 import zmq
@@ -11,17 +12,19 @@ from rtcontrol.interfaces.protocols import Addresses, Strict
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Receiver
 from rtcontrol_drivers.pacing import Pacer
-from rtcontrol_drivers.simulated.settings import SimulatedSettings
-from rtcontrol_drivers.simulated.world import World
+from rtcontrol_drivers.simulated.settings import RigSettings, SimulatedSettings
+from rtcontrol_drivers.simulated.world import LitWorld, World
 
 
 class SimulatedCamera:
     Settings: ClassVar[type[Strict]] = SimulatedSettings
+    World: ClassVar[Callable[..., LitWorld]] = World
+    demo_regulation: ClassVar[dict[str, Any] | None] = None  # what `rtcontrol demo` starts with
 
-    def __init__(self, settings: SimulatedSettings, addresses: Addresses) -> None:
+    def __init__(self, settings: RigSettings, addresses: Addresses) -> None:
         self._settings, self._count = settings, 0
         # A world to throw away, so that the physics is compiled before the first frame is due.
-        rehearsal = World(settings)
+        rehearsal = type(self).World(settings)
         rehearsal.receive(ScanTable(np.ones((1, 3)), 1e-5, 0))
         rehearsal.expose(1e-3)
         self._world, self.sensor = rehearsal, rehearsal.sensor
@@ -37,7 +40,7 @@ class SimulatedCamera:
 
     def start(self) -> None:
         exposure_ms = self.controls["exposure_ms"].value
-        self._world = World(self._settings, time.perf_counter())
+        self._world = type(self).World(self._settings, time.perf_counter())
         self._world.set_exposure(exposure_ms)
         self._pacer = Pacer(self.sensor.fps)
 

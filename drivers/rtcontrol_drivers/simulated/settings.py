@@ -1,6 +1,6 @@
 """The simulated rig's parameters: by default those of Fränzl and Cichos (2020), at eight times their frame rate."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,12 +22,19 @@ class BeamSettings(Strict):
     delay_ms: float = Field(0.0, ge=0, le=40, description="From a table's writing to its light")
 
 
-class SimulatedSettings(CameraSettings):
+class RigSettings(CameraSettings):
+    """What every simulated rig has."""
+
     width_px: int = Field(512, ge=64, le=4096)
     height_px: int = Field(512, ge=64, le=4096)
     pixel_size_um: float = Field(0.0533, ge=0.01, le=0.3)
     fps: float = Field(200.0, ge=1, le=5000)
     exposure_ms: float = Field(1.0, gt=0, description="Cut to the frame time if it is longer")
+    seed: int | None = Field(None, ge=0, description="Unset, every run differs")
+    beam: BeamSettings = BeamSettings()
+
+
+class SimulatedSettings(RigSettings):
     snr: float = Field(10.0, gt=0, le=1000, description="A particle's peak over the noise")
     leak_snr_per_mw: float = Field(0.0, ge=0, le=1e5, description="How bright the laser's focus is to the camera")
     swimmers: int = Field(9, ge=0, le=2000)
@@ -39,8 +46,6 @@ class SimulatedSettings(CameraSettings):
     speed_spread: float = Field(0.0, ge=0, le=1, description="Standard deviation of ln(speed) between particles")
     best_offset: float | None = Field(None, ge=0.2, le=1.2, description="In radii; the beam model gives 0.85")
     drift_um_s: tuple[float, float] = (0.0, 0.0)
-    seed: int | None = Field(None, ge=0, description="Unset, every run differs")
-    beam: BeamSettings = BeamSettings()
 
     @model_validator(mode="after")
     def _particles_fit(self) -> Self:
@@ -50,4 +55,34 @@ class SimulatedSettings(CameraSettings):
         width, height = (side * self.pixel_size_um - 2 * SWIMMER_RADIUS_UM for side in (self.width_px, self.height_px))
         if radii2 and (min(width, height) <= 0 or 3.1416 * radii2 > _DENSEST * width * height):
             raise ValueError("the particles do not fit in the field. Use fewer, or a larger field")
+        return self
+
+
+class PoreSettings(RigSettings):
+    width_px: int = Field(256, ge=64, le=2048)
+    height_px: int = Field(256, ge=64, le=2048)
+    pixel_size_um: float = Field(0.1, ge=0.1, le=0.1, description="That of its PSFs")
+    fps: float = Field(100.0, ge=1, le=5000)
+    exposure_ms: float = Field(10.0, gt=0, description="Cut to the frame time if it is longer")
+    corner_px: tuple[int, int] = Field((896, 896), description="Where the frames lie on its sensor of 2048²")
+    psf: Literal["astigmatic", "saddle-point", "ordinary"] = Field(
+        "astigmatic", description="Or saddle-point, or ordinary"
+    )
+    em_gain: float | None = Field(None, ge=2, description="Makes the sCMOS an EMCCD", examples=[100.0])
+    pores_per_um2: float = Field(4.0, ge=0, le=11)
+    labelling: float = Field(0.6, ge=0, le=1, description="The share of Nup96 that has a dye")
+    photons_per_ms: float = Field(500.0, gt=0, le=1e5, description="From a dye that is on")
+    background_per_ms: float = Field(5.0, ge=0, le=1e4, description="Photons in a pixel")
+    on_ms: float = Field(20.0, gt=0, description="The mean length of a blink")
+    blinks: float = Field(8.0, ge=1, description="Before a dye bleaches, on average")
+    spontaneous_per_s: float = Field(0.01, ge=0, le=10, description="How often a dye wakes without activation light")
+    drift_um_s: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @model_validator(mode="after")
+    def _lies_on_the_sensor(self) -> Self:
+        if not all(
+            0 <= first <= 2048 - size
+            for first, size in zip(self.corner_px, (self.width_px, self.height_px), strict=True)
+        ):
+            raise ValueError("corner_px: the frames must lie within the sensor of 2048² px")
         return self

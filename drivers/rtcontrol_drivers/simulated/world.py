@@ -1,9 +1,10 @@
 """The simulated microscope as a plain object: scan tables and times in, frames out."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import deque
+from typing import Any, Protocol
 
-import msgspec
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
@@ -13,7 +14,7 @@ from rtcontrol.physics.profiles import PROFILES
 from rtcontrol_drivers.simulated.darkfield import Darkfield
 from rtcontrol_drivers.simulated.optics import Optics
 from rtcontrol_drivers.simulated.sample import Sample
-from rtcontrol_drivers.simulated.settings import SimulatedSettings
+from rtcontrol_drivers.simulated.settings import RigSettings, SimulatedSettings
 
 _DARK = np.zeros((0, 3))
 _SHARP_S = 2e-3  # an exposure up to this long shows no motion blur
@@ -22,36 +23,27 @@ _LONGEST_GAP_S = 2.0
 _SHORTEST_EXPOSURE_MS = 0.01
 
 
-class TrueParticle(msgspec.Struct, frozen=True):
-    id: int
-    kind: str = msgspec.field(name="class")
-    x_um: float
-    y_um: float
+class Specimen(Protocol):
+    positions_um: Array  # (n, 2), of what swims or drifts
+    kinds: Array
+
+    def advance(self, seconds: float, foci: Array) -> None: ...
 
 
-class Truth(msgspec.Struct, frozen=True):
-    time_s: float
-    beam_on: bool
-    particles: list[TrueParticle]
-
-
-def sensor_for(settings: SimulatedSettings) -> Sensor:
+def sensor_for(settings: RigSettings) -> Sensor:
     exposure_s = min(settings.exposure_ms / 1000, 1 / settings.fps)
     return Sensor(
         "simulated", settings.width_px, settings.height_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s
     )
 
 
-class World:
-    """Times are in seconds on any clock that starts at `time_s` and that the tables' stamps share."""
+class LitWorld(ABC):
+    """A sample under the deflector's light. Times are on any clock that starts at `time_s` and stamps the tables."""
 
-    def __init__(self, settings: SimulatedSettings, time_s: float = 0.0) -> None:
-        self.sensor = sensor_for(settings)
+    def __init__(self, settings: RigSettings, sample: Specimen, time_s: float) -> None:
+        self.sensor, self.sample = sensor_for(settings), sample
         self.exposure_s = self.sensor.exposure_s
-        motion, noise = np.random.default_rng(settings.seed).spawn(2)
-        self.sample = Sample(settings, motion)
         self.optics = Optics(settings.beam, self.sensor.field_um)
-        self._camera = Darkfield(settings, self.sample, noise)
         self._delay_s = settings.beam.delay_ms / 1000
         self.time_s = self._start_s = time_s
         self._coming: deque[tuple[float, Array]] = deque()
@@ -87,8 +79,29 @@ class World:
             self.time_s = end_s
         return doses
 
+    @abstractmethod
     def expose(self, until_s: float) -> Array:
         """The frame whose exposure ends at this time. Valid until the next call."""
+
+    @abstractmethod
+    def particles(self) -> list[dict[str, Any]]: ...
+
+    def truth(self) -> dict[str, Any]:
+        beam_on = self.time_s - self._last_lit_s < 1 / self.sensor.fps
+        return {"time_s": self.time_s - self._start_s, "beam_on": beam_on, "particles": self.particles()}
+
+
+class World(LitWorld):
+    """Swimmers and tracers in darkfield."""
+
+    sample: Sample
+
+    def __init__(self, settings: SimulatedSettings, time_s: float = 0.0) -> None:
+        motion, noise = np.random.default_rng(settings.seed).spawn(2)
+        super().__init__(settings, Sample(settings, motion), time_s)
+        self._camera = Darkfield(settings, self.sample, noise)
+
+    def expose(self, until_s: float) -> Array:
         exposure_s = self.exposure_s
         self.advance(until_s - exposure_s)
         count = min(_MOST_GLIMPSES, math.ceil(exposure_s / _SHARP_S))
@@ -101,7 +114,6 @@ class World:
             glimpses, np.concatenate(doses) / (1, 1, exposure_s), exposure_s / self.sensor.exposure_s
         )
 
-    def truth(self) -> Truth:
+    def particles(self) -> list[dict[str, Any]]:
         rows = zip(self.sample.kinds.tolist(), self.sample.positions_um.tolist(), strict=True)
-        particles = [TrueParticle(n, PROFILES[kind], x, y) for n, (kind, (x, y)) in enumerate(rows)]
-        return Truth(self.time_s - self._start_s, self.time_s - self._last_lit_s < 1 / self.sensor.fps, particles)
+        return [{"id": n, "class": PROFILES[kind], "x_um": x, "y_um": y} for n, (kind, (x, y)) in enumerate(rows)]

@@ -1,75 +1,26 @@
-"""The cases on which a detector is judged."""
+"""Score detectors on the standard cases or on a recipe's own scenes."""
 
-import zlib
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
-
-import numpy as np
-
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analysis.particles.detector import Detector
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import trials
-from rtcontrol_models.particles.scenes import Scene, Scenes
-from rtcontrol_models.particles.scoring import Finder, Score, score
-
-SNR, AUTHORS, FAINT = "all classes, at SNR", "the paper's sizes, at SNR", "spots and rings, at SNR"
-ENCOUNTER, UNEQUAL = "pairs of {}s, diameters apart", "{}s beside a brighter one, by a factor"
-_SNRS = (1, 1.5, 2, 3, 5, 10, 30, 100)
+from rtcontrol_models.particles import cases, report
+from rtcontrol_models.particles.recipe import load_recipe
+from rtcontrol_models.particles.sources import scenes_for
+from rtcontrol_models.tasks import Examination
 
 
-class Case(NamedTuple):
-    series: str
-    value: float | None = None  # of whatever the series varies
-
-    @property
-    def title(self) -> str:
-        return self.series if self.value is None else f"{self.series} {self.value:g}"
-
-
-Cases = dict[Case, Callable[[np.random.Generator], Scene]]
-
-
-def standard_cases(classes: Sequence[ParticleClass]) -> Cases:
-    usual, authors = trials.usual_species(classes), trials.authors_species(classes)
-    if not usual:
-        raise InputError("The model's classes have no physical profile to draw. Give --recipe, with other images.")
-    cases: Cases = {Case(SNR, snr): partial(trials.scattered, species=usual, snr=snr) for snr in _SNRS}
-    if authors:
-        cases |= {Case(AUTHORS, snr): partial(trials.scattered, species=authors, snr=snr) for snr in (1, 2, 10)}
-    plain = [each for each in usual if each.kind in (p.SPOT, p.RING)]
-    if plain:
-        cases[Case(FAINT, 2)] = partial(trials.scattered, species=plain, snr=2)
-    for each in plain:
-        name = classes[each.label].name
-        for gap in (0.5, 0.75, 1, 1.25, 2):
-            cases[Case(ENCOUNTER.format(name), gap)] = partial(trials.pairs, species=each, snr=10, separation=gap)
-        for factor in (1, 3, 10, 20):
-            pairs = partial(trials.pairs, species=each, snr=5, separation=1.25, dimmer=factor)
-            cases[Case(UNEQUAL.format(name), factor)] = pairs
-        if each.kind == p.RING:
-            cases[Case(f"chains of touching {name}s")] = partial(trials.chains, species=each, snr=10)
-        elif each.radius_px[0] <= 4:
-            smallest = [each._replace(radius_px=(4, 4))]
-            cases[Case(f"{name}s of s = 2 px, at SNR", 2)] = partial(trials.scattered, species=smallest, snr=2)
-    cases[Case("empty")] = trials.empty
-    cases[Case("empty, with hot pixels")] = partial(trials.empty, hot_pixels=100)
-    cases[Case("empty, with saturated glare")] = partial(trials.empty, glare=True)
-    return cases
-
-
-def recipe_cases(scenes: Scenes) -> Cases:
-    return {Case("the recipe's scenes"): partial(scenes.draw, side=trials.SIDE_PX), Case("empty"): trials.empty}
-
-
-def evaluate(
-    find: Finder, cases: Cases, classes: Sequence[ParticleClass], frames: int, seed: int, on_case: Callable[[], None]
-) -> dict[Case, Score]:
-    """A case's frames depend only on its name and the seed, so every detector sees the same ones."""
-    scores = {}
-    for case, draw in cases.items():
-        rng = np.random.default_rng([seed, zlib.crc32(repr(tuple(case)).encode())])
-        scores[case] = score(find, (draw(rng) for _ in range(frames)), classes)
-        on_case()
-    return scores
+def judge(exam: Examination) -> str:
+    detectors = {name: Detector(name, provider=exam.provider) for name in exam.models}
+    classes = next(iter(detectors.values())).spec.classes
+    own = scenes_for(*load_recipe(exam.recipe)) if exam.recipe else None
+    for name, detector in detectors.items():
+        if detector.classes != tuple(each.name for each in (own.classes if own else classes)):
+            other = "recipe" if own else "first model"
+            raise InputError(f"{name} has other classes than the {other}: {', '.join(detector.classes)}")
+    trials = cases.recipe_cases(own) if own else cases.standard_cases(classes)
+    exam.progress(total=len(trials) * len(detectors))
+    scores = {
+        name: cases.evaluate(detector, trials, classes, exam.scenes, exam.seed, lambda: exam.progress(advance=1))
+        for name, detector in detectors.items()
+    }
+    report.plot(scores, classes, exam.picture)
+    return report.tables(scores, classes)

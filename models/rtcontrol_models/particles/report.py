@@ -10,21 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rtcontrol.analysis.particles.spec import ParticleClass
-from rtcontrol_models.particles.evaluation import ENCOUNTER, SNR, UNEQUAL, Case
+from rtcontrol_models.particles.cases import ENCOUNTER, SNR, UNEQUAL, Case
 from rtcontrol_models.particles.scoring import Score
+from rtcontrol_models.tables import markdown
 
 Scores = Mapping[str, Mapping[Case, Score]]  # by detector
 
 _SPOT_BOUND_PX = 2 / math.sqrt(math.pi)  # the Cramér–Rao bound at SNR 1, for a Gaussian of any width
 _DASHES = ("-", "--", ":", "-.")
-
-
-def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """With padded columns, so that it reads in a terminal too."""
-    cells = [[cell.replace("|", "\\|") for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
 
 
 def _figure(value: float, pattern: str) -> str:

@@ -9,10 +9,10 @@ from rtcontrol.analysis.particles.spec import ParticleClass
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles.crops import Crop, load_crop
+from rtcontrol_models.particles.recipe import ClassRecipe, Recipe
 from rtcontrol_models.particles.scenes import DrawnScenes, Scenes
 from rtcontrol_models.particles.shapes import RADIUS_PX
 from rtcontrol_models.particles.voc import AnnotatedScenes, read_voc
-from rtcontrol_models.recipe import ClassRecipe, Recipe
 
 _LARGEST_RADIUS_PX = 50
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,17 +20,16 @@ from rtcontrol_models.layers import fold_norms
 from rtcontrol_models.particles.finegrid import FineGrid
 from rtcontrol_models.particles.lessons import ParticleLessons
 from rtcontrol_models.particles.network import ParticleNetwork
+from rtcontrol_models.particles.recipe import Recipe, particle_recipe
 from rtcontrol_models.particles.sources import scenes_for
 from rtcontrol_models.particles.tinyyolo import TinyYolo
-from rtcontrol_models.recipe import Recipe
+from rtcontrol_models.tasks import Report
 
 _NETWORKS = {"finegrid": FineGrid, "tinyyolov2": TinyYolo}
 _RATE_FROM_SCRATCH, _RATE_FROM_A_MODEL = 5e-3, 1e-3
 
 
 class Training:
-    """Constructing it reads and checks everything that the recipe names; `run` does the work."""
-
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         if recipe.start_from is None:
             fits = recipe.network == "finegrid" and recipe.width == 1
@@ -75,8 +75,7 @@ class Training:
         sheet = np.vstack([np.hstack(tiles[start : start + 6]) for start in range(0, 24, 6)])
         write_png(path, overlay.with_legend(sheet, [each.name for each in self.scenes.classes]))
 
-    def run(self, output: Path, report: trainer.Report) -> float:
-        """Train, resuming if a checkpoint lies beside `output`. Returns the export's difference from torch."""
+    def run(self, output: Path, report: Report) -> float:
         recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
         trainer.fit(
             self.network,
@@ -98,3 +97,7 @@ class Training:
         frame = self.scenes.draw(np.random.default_rng(0), 416).frame[:352]
         sample = normalise(frame, layout.binning, layout.multiple).tensor[None, None]
         return exporter.export(self.network, ModelCard(spec.TASK, asdict(layout), asdict(self.recipe)), sample, output)
+
+
+def from_recipe(table: dict[str, Any], path: Path) -> Training:
+    return Training(*particle_recipe(table, path))

@@ -15,7 +15,7 @@ byId("login").onsubmit = (event) => {
   event.target.reset();
 };
 
-function send(method, path, body) {
+export function send(method, path, body) {
   return fetch(path, {
     method,
     body: body instanceof Blob || body === undefined ? body : JSON.stringify(body),

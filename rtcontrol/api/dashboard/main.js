@@ -4,7 +4,8 @@
 //   settings                          further rows for the settings panel
 //   update(overview)                  five times a second
 //   onScene(scene), draw(surface, scene)   for each picture
-//   onPointer(event, pointUm, reachUm)     returns a cursor
+//   onPointer(event, pointUm, reachUm)     returns a cursor if it takes the event
+//   zooms, hidesSpots()               whether the wheel zooms and a drag moves the image; whether the laser is not drawn
 
 import { watch } from "./connection.js";
 import { byId, write } from "./dom.js";

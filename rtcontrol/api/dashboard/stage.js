@@ -5,6 +5,7 @@ import { byId, roundDown, sharp, write } from "./dom.js";
 export const LASER = "#ff4d5e";
 const canvas = byId("image"), holder = byId("stage");
 let status, view, scene, bitmap, pointer, shownAt = performance.now(), pending = false;
+let zoom = 1, hiddenUm = [0, 0], grip = null; // what lies left of and above the view, and the place that is being dragged
 
 export function showStage(newStatus, newView) {
   [status, view] = [newStatus, newView];
@@ -38,24 +39,26 @@ function fit() {
 new ResizeObserver(() => (fit(), redraw())).observe(holder);
 
 // The sample's origin is the centre of the first pixel, not its corner.
-const perUm = () => canvas.clientWidth / status.field_um[0];
-const toScreen = (point) => point.map((um) => (um + status.pixel_size_um / 2) * perUm());
+const perUm = () => (zoom * canvas.clientWidth) / status.field_um[0];
+const cornerUm = () => hiddenUm.map((um) => um - status.pixel_size_um / 2);
+const toScreen = (point) => point.map((um, axis) => (um - cornerUm()[axis]) * perUm());
+const toSample = (event) => [event.offsetX, event.offsetY].map((px, axis) => px / perUm() + cornerUm()[axis]);
 const unit = () => (status.replay && status.pixel_size_um === 1 ? "px" : "µm");
 
 function draw() {
   pending = false;
   if (!status || !bitmap) return;
-  const surface = { ...sharp(canvas), toScreen, perUm: perUm() };
+  const surface = { ...sharp(canvas), toScreen, perUm: perUm(), cornerUm: cornerUm() };
   const { context, width, height, rem } = surface;
-  context.imageSmoothingEnabled = width < 3 * bitmap.width;
-  context.drawImage(bitmap, 0, 0, width, height);
-  status.keep_out.forEach((region) => drawKeepOut(surface, region));
+  context.imageSmoothingEnabled = zoom * width < 3 * bitmap.width;
+  context.drawImage(bitmap, ...hiddenUm.map((um) => -um * perUm()), zoom * width, zoom * height);
   view?.draw?.(surface, scene);
+  status.keep_out.forEach((region) => outline(surface, region, "#ffb224", "#ffb22424"));
   const strongest = status.limits.particle_power_mw[1];
   context.fillStyle = LASER;
   context.strokeStyle = "#300";
   context.lineWidth = 1;
-  scene.spots_um.forEach((spot, n) => {
+  (view?.hidesSpots?.() ? [] : scene.spots_um).forEach((spot, n) => {
     context.beginPath();
     context.arc(...toScreen(spot), rem * (0.16 + 0.3 * Math.sqrt(scene.power_mw[n] / strongest)), 0, 7);
     context.fill();
@@ -66,13 +69,13 @@ function draw() {
   write(byId("readout"), `${place}grey ${scene.levels.map((level) => +level.toPrecision(4)).join("–")} · frame ${scene.frame}`);
 }
 
-function drawKeepOut({ context, perUm }, { center_um: centre, radius_um: radius, corners_um: given }) {
+export function outline({ context, perUm }, { center_um: centre, radius_um: radius, corners_um: given }, strokeStyle, fillStyle) {
   const corners = given?.length === 2 ? [given[0], [given[1][0], given[0][1]], given[1], [given[0][0], given[1][1]]] : given;
   context.beginPath();
   if (corners) corners.forEach((corner) => context.lineTo(...toScreen(corner)));
   else context.arc(...toScreen(centre), radius * perUm, 0, 7);
   context.closePath();
-  Object.assign(context, { fillStyle: "#ffb22424", strokeStyle: "#ffb224", lineWidth: 1 });
+  Object.assign(context, { fillStyle, strokeStyle, lineWidth: 1.5 });
   context.setLineDash([5, 4]);
   context.fill();
   context.stroke();
@@ -80,21 +83,40 @@ function drawKeepOut({ context, perUm }, { center_um: centre, radius_um: radius,
 }
 
 function drawScaleBar({ context, height, rem, perUm }) {
-  const length = roundDown(status.field_um[0] / 5), [left, bottom] = [1.2 * rem, height - 1.2 * rem];
+  const length = roundDown(status.field_um[0] / zoom / 5), [left, bottom] = [1.2 * rem, height - 1.2 * rem];
   context.fillStyle = "#000a";
   context.fillRect(left - 0.5 * rem, bottom - 1.8 * rem, length * perUm + rem, 2.3 * rem);
   Object.assign(context, { fillStyle: "white", textAlign: "center", font: `${0.95 * rem}px system-ui, sans-serif` });
   context.fillRect(left, bottom - 0.25 * rem, length * perUm, 0.25 * rem);
-  context.fillText(`${length} ${unit()}`, left + (length * perUm) / 2, bottom - 0.65 * rem);
+  context.fillText(length < 1 && unit() === "µm" ? `${1000 * length} nm` : `${length} ${unit()}`, left + (length * perUm) / 2, bottom - 0.65 * rem);
 }
+
+// Moves the view so that this place in the sample lies under the pointer.
+function keepUnder(event, place) {
+  const now = toSample(event);
+  hiddenUm = hiddenUm.map((um, axis) => Math.min(Math.max(um + place[axis] - now[axis], 0), status.field_um[axis] * (1 - 1 / zoom)));
+}
+
+canvas.onwheel = (event) => {
+  if (!view?.zooms) return;
+  event.preventDefault();
+  const place = toSample(event);
+  zoom = Math.min(Math.max(zoom * Math.exp(-event.deltaY / 400), 1), status.field_um[0] / 0.5);
+  keepUnder(event, place);
+  redraw();
+};
 
 function relay(event) {
   if (!status) return;
   const inside = (um, side) => Math.min(Math.max(um, 0), side - status.pixel_size_um);
-  pointer = [event.offsetX, event.offsetY].map((px, axis) => inside(px / perUm() - status.pixel_size_um / 2, status.field_um[axis]));
+  pointer = toSample(event).map((um, axis) => inside(um, status.field_um[axis]));
   if (event.type === "pointerdown") canvas.setPointerCapture(event.pointerId);
   const reachUm = parseFloat(getComputedStyle(canvas).fontSize) / perUm();
-  canvas.style.cursor = view?.onPointer?.(event, pointer, reachUm) ?? "";
+  const cursor = view?.onPointer?.(event, pointer, reachUm);
+  if (cursor === undefined && view?.zooms && event.type === "pointerdown") grip = toSample(event);
+  else if (grip && event.type === "pointermove") keepUnder(event, grip);
+  else grip = null;
+  canvas.style.cursor = cursor ?? (view?.zooms && zoom > 1 ? "move" : "");
   if (event.type === "pointerleave") pointer = null;
   redraw();
 }

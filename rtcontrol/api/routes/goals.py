@@ -1,10 +1,11 @@
-"""Patterns, rules and velocities."""
+"""Patterns, rules, velocities and regulation."""
 
 from typing import Any
 
 from fastapi import APIRouter, Request
 
 from rtcontrol.api.service import Service
+from rtcontrol.control.regulation import RegulationRequest
 from rtcontrol.control.requests import PatternRequest, RuleRequest, VelocityRequest, as_given
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.storage.pattern_files import parse_pattern
@@ -60,5 +61,18 @@ def router(service: Service) -> APIRouter:
     def set_velocities(body: VelocityRequest) -> Any:
         """Drives the named tracks until it expires or is replaced, ahead of any pattern or rule."""
         return service.ask("set_velocities", as_given(body))
+
+    @routes.get("/regulation", response_model=RegulationRequest | None, **as_set)
+    def regulation() -> Any:
+        return service.ask("regulation")
+
+    @routes.put("/regulation", response_model=RegulationRequest, **as_set)
+    def set_regulation(body: RegulationRequest) -> Any:
+        """For the policy `regulate`. While the regions stay the same, they keep their power and their dose."""
+        return service.ask("set_regulation", as_given(body))
+
+    @routes.delete("/regulation")
+    def end_regulation() -> None:
+        service.ask("set_regulation")
 
     return routes

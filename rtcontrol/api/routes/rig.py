@@ -3,16 +3,18 @@
 import io
 import math
 import time
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
 from rtcontrol.api import answers
 from rtcontrol.api.service import Service
 from rtcontrol.control.requests import ReplayRequest, as_given
 from rtcontrol.control.settings import Settings
 from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.errors import StateError
+from rtcontrol.interfaces.messages import Window
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
@@ -30,8 +32,10 @@ def router(service: Service) -> APIRouter:
     async def particles() -> Any:
         """The newest tracks."""
         result = service.newest_result()
-        if result is None or particle_table.NAME not in result.tables:
+        if result is None:
             raise HTTPException(503, "No particles have been reported yet.")
+        if particle_table.NAME not in result.tables:
+            raise StateError("This rig's analyzer tracks no particles. Its results are in /stream.")
         table, exposed_s = result.tables[particle_table.NAME], result.stamps.exposed_ns / 1e9
         names = table.dtype.names or ()
         rows = [
@@ -66,7 +70,34 @@ def router(service: Service) -> APIRouter:
             )
         return Response(file.getvalue(), headers={"X-Frame": str(number)}, media_type=_FRAME_TYPES[format])
 
-    @routes.get("/sim/truth", response_model=answers.Truth, responses={404: {"model": answers.Problem}})
+    @routes.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
+    def picture(
+        x_um: Annotated[float, Query(ge=-1e6, le=1e6)] = 0,
+        y_um: Annotated[float, Query(ge=-1e6, le=1e6)] = 0,
+        width_um: Annotated[float | None, Query(ge=0.01, le=1e6)] = None,
+        width_px: Annotated[int, Query(ge=1, le=2048)] = 1024,
+        height_px: Annotated[int | None, Query(ge=1, le=2048)] = None,
+    ) -> Response:
+        """What the analyzer has built up, such as a reconstruction. By default, of the whole field."""
+        if not service.ask("status")["stages"]["inference"].get("has_picture"):
+            raise StateError("This rig's analyzer has no picture, or is being started again.")
+        width, height = service.sensor.field_um
+        window = Window(
+            x_um, y_um, width_um or width, width_px, height_px or int(np.clip(width_px * height / width, 1, 2048))
+        )
+        return Response(ask(service.instance.addresses["pictures"], window, bytes, 10.0), media_type="image/jpeg")
+
+    @routes.delete("/picture")
+    def clear_picture() -> None:
+        """Begin it anew."""
+        service.ask("clear_picture")
+
+    @routes.get(
+        "/sim/truth",
+        response_model=answers.Truth,
+        response_model_exclude_unset=True,
+        responses={404: {"model": answers.Problem}},
+    )
     def truth() -> Any:
         """Where the simulated particles really are. For scoring: the controller never sees it."""
         if not service.simulated:

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.pipeline.batch import cores
 from rtcontrol.pipeline.doctor.finding import Finding
 from rtcontrol.pipeline.recordings.requests import RecordingSettings
 
-_EXTRAS = {"genicam": "harvesters", "micromanager": "pymmcore_plus", "nidaq": "nidaqmx", "hdf5": "h5py", "zarr": "zarr"}
+_EXTRAS = {"genicam": "harvesters", "micromanager": "pymmcore_plus", "nidaq": "nidaqmx", "zarr": "zarr"}
 _EXTRAS |= {"nd2": "nd2", "tdms": "nptdms", "dask": "distributed", "train": "torch"}
 _NAP_S = 0.001
 _MARGIN, _SHORTEST_LEAD_MS, _LONGEST_LEAD_MS = 2.0, 3, 40  # beyond the longest, the card's watchdog expires first
@@ -106,7 +107,7 @@ def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None) ->
 
 
 def judge_stall(worst_ms: float, seconds: float, lead_ms: float | None) -> Finding:
-    proposal = max(_SHORTEST_LEAD_MS, math.ceil(_MARGIN * worst_ms))
+    proposal = min(max(_SHORTEST_LEAD_MS, math.ceil(_MARGIN * worst_ms)), round(1000 * DEAD_MAN_S))
     text = f"the longest in {seconds:g} s was {worst_ms:.1f} ms"
     if worst_ms > _LONGEST_LEAD_MS:
         return Finding(
@@ -118,6 +119,6 @@ def judge_stall(worst_ms: float, seconds: float, lead_ms: float | None) -> Findi
         return Finding(
             "FIX" if lead_ms < worst_ms else "note",
             "Stalls",
-            f"{text}. Raise deflector.lead_ms from {lead_ms:g} to {proposal}.",
+            f"{text}. Raise deflector.lead_ms from {lead_ms:g} to {proposal}, and calibrate.",
         )
     return Finding("ok", "Stalls", f"{text}, for which a DAQ needs deflector.lead_ms = {proposal}")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Adjustable, Camera, Playable
-from rtcontrol.pipeline.live.orders import Orders
+from rtcontrol.pipeline.live.orders import Orders, Refusal
 from rtcontrol.pipeline.live.stage import Stage
 from rtcontrol.pipeline.recordings.journal import Exposed, Journal
 from rtcontrol.pipeline.rig import Rig
@@ -26,7 +26,7 @@ def work(stage: Stage, rig: Rig) -> None:
     notices = Sender(zmq.XPUB, stage.addresses["frames"], bind=True)
     camera: Camera = rig.camera.build(stage.addresses)
     with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
-        knobs = _Knobs(camera)
+        knobs = _Knobs(camera, stage)
         # An XPUB socket becomes readable when a reader has subscribed.
         orders = stage.wait_for(
             lambda orders: orders.acquire and notices.socket.poll(0),
@@ -71,8 +71,8 @@ def work(stage: Stage, rig: Rig) -> None:
 class _Knobs:
     """What the user may change on a running camera."""
 
-    def __init__(self, camera: Camera) -> None:
-        self._sensor, self._playback = camera.sensor, Playback()
+    def __init__(self, camera: Camera, stage: Stage) -> None:
+        self._sensor, self._stage, self._playback = camera.sensor, stage, Playback()
         self._adjustable = camera if isinstance(camera, Adjustable) else None
         self._playable = camera if isinstance(camera, Playable) else None
         self.controls = self._adjustable.controls if self._adjustable else {}
@@ -92,7 +92,12 @@ class _Knobs:
         changed = False
         for name, asked in self._asked.items():
             if self._adjustable and (wanted := getattr(orders.live, name)) not in (None, asked):
-                self._adjustable.adjust(name, wanted)
+                self._stage.report(busy_s=self.patience_s)  # a camera may first finish its exposure
+                try:
+                    self._adjustable.adjust(name, wanted)
+                except InputError as error:
+                    self._adjustable.adjust(name, before := self.controls[name].value)
+                    self._stage.report(refusal=Refusal(name, wanted, before, str(error)))
                 self._asked[name], self.controls, changed = wanted, self._adjustable.controls, True
         return changed
 

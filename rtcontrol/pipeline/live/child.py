@@ -73,7 +73,7 @@ class Child:
             if code == 0 and now_s - self.heard_s < 0.3:  # its last report, with the cause, may be on its way
                 return None
             self.trouble = f"the {self.name} process ended with code {code}"
-        elif now_s - self.heard_s > (FROZEN_AFTER_S if self.report else _START_WITHIN_S):
+        elif now_s - self.heard_s > (FROZEN_AFTER_S + self.report.busy_s if self.report else _START_WITHIN_S):
             self.trouble = f"the {self.name} process froze"
         else:
             return None

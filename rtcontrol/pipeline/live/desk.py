@@ -26,6 +26,7 @@ class Desk:
             "rule": lambda: console.goal.rule,
             "rules": lambda: {name: rule.description for name, rule in (console.rules or {}).items()},
             "settings": lambda: msgspec.structs.asdict(console.live),
+            "regulation": lambda: console.goal.regulation,
             "velocities": lambda: console.goal.velocities,
         }
 
@@ -64,6 +65,9 @@ class Desk:
             case "set_velocities":
                 console.set_velocities(body or {}, now_s)
                 return "velocities"
+            case "set_regulation":
+                console.set_regulation(body)
+                return "regulation"
             case "change_settings":
                 console.change_settings(body or {})
                 return "settings"

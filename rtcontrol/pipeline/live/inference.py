@@ -2,15 +2,16 @@
 
 import gc
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import cv2
 import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.messages import Frame, Stamps
-from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.protocols import Analyzer, Picturing
 from rtcontrol.interfaces.state import capture
+from rtcontrol.pipeline.live.gallery import Gallery
 from rtcontrol.pipeline.live.stage import Stage
 from rtcontrol.pipeline.recordings.journal import Analysed, Journal, State
 from rtcontrol.pipeline.rig import Rig
@@ -28,10 +29,11 @@ def work(stage: Stage, rig: Rig) -> None:
     every_frame = analyzer.takes_every_frame or rig.drops_no_frame
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
-    detail |= getattr(analyzer, "about", {})
     gc.freeze()  # so that no collection has to walk through everything that was imported
     ring = Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)
-    with closing(ring), closing(Journal(stage.addresses)) as journal:
+    picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, orders.clearings
+    gallery = closing(Gallery(picturing, stage.addresses)) if picturing else nullcontext()
+    with closing(ring), closing(Journal(stage.addresses)) as journal, gallery:
         while stage.running:
             stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
@@ -48,5 +50,11 @@ def work(stage: Stage, rig: Rig) -> None:
                 journal.add(stamps.take, Analysed(stamps, orders.revision, result))
             journal.tick()
             orders = stage.orders.receive() or orders
+            if picturing and orders.clearings != clearings:
+                clearings = orders.clearings
+                picturing.clear()
             if stage.report_is_due:
-                stage.report(detail=detail, revision=orders.revision)
+                stage.report(
+                    detail=detail | getattr(analyzer, "about", {}) | {"has_picture": bool(picturing)},
+                    revision=orders.revision,
+                )

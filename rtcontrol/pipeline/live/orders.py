@@ -37,8 +37,18 @@ class Orders(msgspec.Struct, frozen=True):
     intent: bytes  # an encoded `Intent`, which a stage decodes only when the revision is new
     live: LiveSettings  # the part of it that the camera and the analyzer need
     playback: Playback
+    clearings: int  # how often the analyzer's picture has been begun anew
     take: Take | None  # the recording that should be open
     rolling: int  # its id once it is, for the camera to mark frames with; otherwise 0
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    """The camera did not take a value that was within its range."""
+
+    name: str
+    wanted: float
+    kept: float
+    cause: str
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -54,6 +64,8 @@ class Report(msgspec.Struct, frozen=True):
     timings: list[Timing] = []
     fault: str | None = None  # for the supervisor to latch
     hindrance: str | None = None  # why the laser may not be armed now
+    refusal: Refusal | None = None
+    busy_s: float = 0.0  # how much longer than usual the next report may take
     error: str | None = None  # why the stage is about to exit
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import zmq
+from msgspec.structs import replace
 
 from rtcontrol.control.calibration import Calibration
 from rtcontrol.interfaces.errors import InputError
@@ -120,6 +121,7 @@ class Supervisor:
             "overview": lambda _: {"status": self.status(), "settings": self.console.live, "goal": self.console.goal},
             "beam": lambda _: self._crew.detail("controller", self._revision).get("beam"),
             "play": self._play,
+            "clear_picture": self._clear_picture,
             "recording": lambda _: self._takes.status,
             "start_recording": lambda body: self._takes.start(body, self._crew["recorder"].is_ready),
             "stop_recording": lambda _: self._takes.stop(),
@@ -150,6 +152,9 @@ class Supervisor:
                 self.console.classes = report.detail["classes"]
             if report.stage == "recorder":
                 self._takes.hear(report.detail)
+            if (refusal := report.refusal) and getattr(self.console.live, refusal.name) == refusal.wanted:
+                self.console.live = replace(self.console.live, **{refusal.name: refusal.kept})
+                self._trouble(refusal.cause)
             if report.scanning:
                 self.console.scanning = report.scanning
             if report.fault and self.console.laser.state != "fault":
@@ -165,6 +170,7 @@ class Supervisor:
     def _watch(self) -> None:
         now_s = time.perf_counter()
         stall_s, self._listened_s = now_s - self._listened_s, now_s
+        self.instance.keep_fresh()
         if stall_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
             for child in self._crew.values():
                 child.heard_s = now_s
@@ -221,6 +227,7 @@ class Supervisor:
                     intent,
                     wanted.live,
                     console.playback,
+                    console.clearings,
                     takes.take,
                     takes.rolling,
                 )
@@ -230,9 +237,13 @@ class Supervisor:
     def _newest_frame(self) -> int:
         return self._ring.newest if self._ring else -1
 
+    def _clear_picture(self, _: object) -> None:
+        self.console.clearings += 1
+
     def _play(self, body: dict[str, Any]) -> Any:
         progress = self._crew.detail("camera").get("replay")
         self.console.play(body, progress)
+        self._takes.note("replay", {"value": body})
         return self.status()["replay"] | ({} if body.get("frame") is None else {"frame": body["frame"]})
 
     def status(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Tally:
     then: int = 0
     now: int = 0
     paired: int = 0
+    changed: int = 0  # in class, radius or angle
     squares_um2: float = 0.0
     largest_mw: float = 0.0
 
@@ -46,6 +47,7 @@ class Tally:
             )
         moved = f", {1000 * (self.squares_um2 / self.paired) ** 0.5:.1f} nm RMS apart" if self.paired else ""
         power = f", powers differ by up to {self.largest_mw:.3g} mW" if self.largest_mw else ""
+        power += f", {self.changed} with another class, radius or angle" if self.changed else ""
         return (
             f"{self.differing} of {self.compared} {steps} differ, first at frame {self.first_frame}. "
             f"{self.then} {things} then and {self.now} now; {self.paired} pair up{moved}{power}"
@@ -55,6 +57,7 @@ class Tally:
 @dataclass
 class Differences:
     pixel_size_um: float
+    same_tracks: bool  # every frame is there, so the tracks' classes can be had again
     detections: Tally = field(default_factory=Tally)
     commands: Tally = field(default_factory=Tally)
 
@@ -65,6 +68,8 @@ class Differences:
             then, now = _particles(pair.then), _particles(pair.now)
             old, new, shifts = _pairs(then["position_um"], now["position_um"], _PAIRED_WITHIN_PX * self.pixel_size_um)
             counts, differs = (len(then), len(now)), not _others_agree(pair.then, pair.now)
+            changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um, self.same_tracks)
+            tally.changed, differs = tally.changed + changed, differs or changed > 0
         else:
             tally, what = self.commands, "commands"
             lit = [
@@ -83,6 +88,13 @@ class Differences:
 
 def _particles(result: Result | None) -> Array:
     return (result.tables if result else {}).get(particle_table.NAME, np.zeros(0, particle_table.columns(["ring"])))
+
+
+def _changed_looks(then: Array, now: Array, within_um: float, with_classes: bool) -> int:
+    turned = np.abs(np.sin((then["angle_rad"] - now["angle_rad"]) / 2)) > 0.005
+    turned |= np.isnan(then["angle_rad"]) != np.isnan(now["angle_rad"])
+    resized = np.abs(then["radius_um"] - now["radius_um"]) > within_um
+    return int((turned | resized | (with_classes & (then["class"] != now["class"]))).sum())
 
 
 def _pairs(then_um: Array, now_um: Array, within_um: float) -> tuple[Array, Array, Array]:

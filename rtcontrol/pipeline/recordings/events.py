@@ -17,6 +17,8 @@ def changes(before: Intent | None, now: Intent, fault: str | None) -> Iterator[t
         value, since_s = getattr(goal, kind), getattr(goal, since)
         if old is None or value != getattr(old, kind) or (value is not None and since_s != getattr(old, since)):
             yield kind, {"value": value, "since_s": since_s}
+    if goal.regulation != (old and old.regulation):
+        yield "regulation", {"value": goal.regulation}
     if before is None or now.live != before.live:
         yield "settings", {"value": asdict(now.live)}
     if before is None or now.laser != before.laser or now.alignment is not before.alignment:
@@ -34,6 +36,8 @@ def intents(events: Iterable[dict[str, Any]]) -> dict[int, Intent]:
             case "velocities":
                 goal = replace(intent.goal, velocities=event["value"], velocities_since_s=event["since_s"])
                 intent = replace(intent, goal=goal)
+            case "regulation":
+                intent = replace(intent, goal=replace(intent.goal, regulation=event["value"]))
             case "settings":
                 intent = replace(intent, live=LiveSettings(**event["value"]))
             case "laser":

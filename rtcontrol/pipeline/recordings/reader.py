@@ -26,7 +26,7 @@ class Recording:
     def __init__(self, path: str | Path) -> None:
         self.folder = folder = RecordingFolder(path)
         self.path, self.sensor = folder.path, folder.sensor
-        self.pixel_size_um = folder.sensor.pixel_size_um
+        self.pixel_size_um, self.fps = folder.sensor.pixel_size_um, folder.fps
         self.info: dict[str, Any] = folder.manifest | {"end": folder.end}
 
     def __len__(self) -> int:
@@ -35,14 +35,6 @@ class Recording:
     def __repr__(self) -> str:
         counts = f"{len(self)} frames, {len(self.folder.stored)} stored, {len(self.missing)} missing"
         return f"<Recording {str(self.path)!r}: {counts}>"
-
-    @property
-    def fps(self) -> float:
-        """As measured."""
-        rows = self.folder.frames
-        if len(rows) < 2:
-            return self.sensor.fps
-        return float((rows["frame"][-1] - rows["frame"][0]) / (rows["exposed_ns"][-1] - rows["exposed_ns"][0]) * 1e9)
 
     @cached_property
     def missing(self) -> Array:
@@ -107,7 +99,7 @@ class Recording:
         commands["dark_because"] = steps["dark_because"][changed].astype(str)
         lit = {"command": spots["step"], "x_um": spots["position_um"][:, 0], "y_um": spots["position_um"][:, 1]}
         table = commands.merge(
-            pd.DataFrame(lit | {"power_mw": spots["power_mw"], "particle": spots["owner"]}), "left", "command"
+            pd.DataFrame(lit | {"power_mw": spots["power_mw"], "particle": spots["owner"].clip(-1)}), "left", "command"
         )
         return table.fillna({"power_mw": 0.0, "particle": -1}).astype({"particle": int})
 

@@ -69,6 +69,15 @@ class RecordingFolder:
         listed = int(self.frames["frame"][-1]) + 1 - self.first if len(self.frames) else 0
         return max(listed, self.end["frames"] if self.end else 0)
 
+    @cached_property
+    def fps(self) -> float:
+        """As measured, without any pause or restart of the camera. A replay has the rate that it stands for."""
+        frames, times_s = np.diff(self.frames["frame"]), np.diff(self.frames["exposed_ns"]) / 1e9
+        if not len(frames) or self.sensor.name == "replay":
+            return self.sensor.fps
+        steady = times_s / frames < 3 * np.median(times_s / frames)
+        return float(frames[steady].sum() / times_s[steady].sum())
+
     def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:
         """Of `stored[start:stop]`."""
         rows = self.stored[start:stop]

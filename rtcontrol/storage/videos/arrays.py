@@ -1,7 +1,6 @@
 """Arrays with any number of axes as videos: NumPy, HDF5 and Zarr."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,8 @@ def open_numpy(path: Path, choice: Choice) -> Video:
 
 
 def open_hdf5(path: Path, choice: Choice) -> Video:
-    h5py = library("h5py", "hdf5")
+    import h5py
+
     found: dict[str, Any] = {}
     with h5py.File(path, "r") as file:
         file.visititems(found.__setitem__)
@@ -86,7 +86,7 @@ def _ome_images(group: Any) -> Iterator[tuple[str, tuple[Any, Mapping[str, Any]]
 
 
 def _holds_images(array: Any) -> bool:
-    sides = array.shape[-3:-1] if _has_colours(array.shape) else array.shape[-2:]
+    sides = sorted(array.shape)[-2:]
     return bool(array.dtype.kind in "buif" and len(sides) == 2 and min(sides) >= _SMALLEST_SIDE_PX)
 
 
@@ -116,27 +116,39 @@ def _video(
 ) -> Video:
     with opener() as array:
         shape, dtype, chunks = tuple(array.shape), array.dtype, getattr(array, "chunks", None)
-    outer = len(shape) - 2 - _has_colours(shape)
-    if outer < 0 or dtype.kind not in "buif" or 0 in shape:
+    if len(shape) < 2 or dtype.kind not in "buif" or 0 in shape:
         raise InputError(f"{path} holds {dtype} of shape {shape}, which is not images.")
-    check_size(path, shape[outer + 1], shape[outer])
-    kinds = [kind_of(label) for label in labels[:outer]] or [""] * outer
+    names = [label.lower() for label in labels] or [""] * len(shape)
+    colours = _has_colours(shape) and names[-1] in ("", "s") and shape[-1] != 2
+    # Rows and columns are the last two, before any colours or few channels, unless the labels say otherwise.
+    first = len(shape) - 2 - _has_colours(shape)
+    plane = [names.index("y"), names.index("x")] if {"x", "y"} <= set(names) else [first, first + 1]
+    outer = [n for n in range(len(shape) - colours) if n not in plane]
+    check_size(path, shape[plane[1]], shape[plane[0]])
+    kinds = [CHANNEL if n > plane[1] and not names[n] else kind_of(names[n]) for n in outer]
     axes = [
         Axis(kind, size, channels if kind == CHANNEL and len(channels) == size and all(channels) else ())
-        for kind, size in zip(kinds, shape, strict=False)
+        for kind, size in zip(kinds, (shape[n] for n in outer), strict=True)
     ]
     index, time = select(path, axes, choice)
-    count, frame_bytes = 1 if time is None else shape[time], math.prod(shape[outer:]) * dtype.itemsize
+    time, chosen = None if time is None else outer[time], dict(zip(outer, index, strict=True))
+    count, frame_bytes = 1 if time is None else shape[time], shape[plane[0]] * shape[plane[1]] * dtype.itemsize
     # Whole chunks, so that none is decompressed twice.
     deep = chunks[time] if chunks and time is not None else 1
     block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _LARGEST_BLOCK_BYTES // frame_bytes))
 
     def read(start: int) -> Frames:
-        for first in range(start, count, block):
+        for begin in range(start, count, block):
+            cuts = [
+                slice(begin, begin + block)
+                if n == time
+                else slice(chosen[n], chosen[n] + 1)
+                if n in chosen
+                else slice(None)
+                for n in range(len(shape))
+            ]
             with opener() as array:  # anew for each block, or a mapped file would fill the memory
-                frames = np.array(
-                    array[(*(slice(first, first + block) if n == time else at for n, at in enumerate(index)), ...)]
-                )
-            yield from map(grey, [frames] if time is None else frames)
+                frames = np.moveaxis(np.array(array[tuple(cuts)]), outer + plane, range(len(outer) + 2))
+            yield from map(grey, frames.reshape(-1, *frames.shape[len(outer) :]))
 
     return Video(path, count, read, fps, pixel_size_um)

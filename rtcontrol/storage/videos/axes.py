@@ -50,9 +50,9 @@ def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int],
         wanted = getattr(choice, kind)
         if wanted == "all" and time is None and kind != DATASET:
             time = n
-        elif str(wanted) in axis.names and not (str(wanted).isdecimal() and int(wanted) < axis.size):
+        elif str(wanted) in axis.names:
             index[n] = axis.names.index(str(wanted))
-        elif str(wanted).isdecimal() and int(wanted) < axis.size:
+        elif str(wanted).isdecimal() and int(wanted) < axis.size and not _is_numbered(axis):
             index[n] = int(wanted)
         elif wanted is not None:
             raise InputError(f"{path} has no {kind} {wanted!r}. It has {_offer(kind, axis)}.")
@@ -67,8 +67,13 @@ def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int],
     return index, time
 
 
+def _is_numbered(axis: Axis) -> bool:
+    """By the file itself, perhaps from 1. Counting from 0 beside that would be ambiguous."""
+    return any(name.isdecimal() and int(name) < axis.size for name in axis.names)
+
+
 def _offer(kind: str, axis: Axis) -> str:
-    named = [f"{n} {name!r}" for n, name in enumerate(axis.names[:_MOST_NAMED])] + ["…"] * (
-        len(axis.names) > _MOST_NAMED
-    )
+    named = [name if _is_numbered(axis) else f"{n} {name!r}" for n, name in enumerate(axis.names[:_MOST_NAMED])] + [
+        "…"
+    ] * (len(axis.names) > _MOST_NAMED)
     return f"{axis.size} {kind}{'s' * (axis.size > 1)} ({', '.join(named) or f'0 to {axis.size - 1}'})"

@@ -1,6 +1,8 @@
 """A folder of images as a video, in natural order."""
 
 import itertools
+import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +14,10 @@ import natsort
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES
 from rtcontrol.storage.videos.axes import CHANNEL, PLANE, POSITION, TIME, Axis, Choice, select
-from rtcontrol.storage.videos.tiff import spans_files
+from rtcontrol.storage.videos.tiff import is_z_stack, spans_files
 from rtcontrol.storage.videos.video import Frames, Video
+
+OpenFile = Callable[[Path, Choice], Video]
 
 # As Micro-Manager 2 and 1.4, ZEN, NIS-Elements, LAS X and MetaMorph name single images.
 _TAGS = {
@@ -21,57 +25,121 @@ _TAGS = {
     POSITION: re.compile(r"(?<![a-z])(?:position|pos|xy|p|s)(\d+)", re.IGNORECASE),
     PLANE: re.compile(r"(?<![a-z])z(\d+)|^img_\d{9}_.+_(\d{3})$", re.IGNORECASE),
 }
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_SAME_KIND = {".tiff": ".tif", ".jpeg": ".jpg"}
+_warn = logging.getLogger(__name__).warning
 
 
-def open_folder(path: Path, choice: Choice, open_file: Callable[[Path, Choice], Video]) -> Video:
+def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
     files = _images(path)
-    if files[0].suffix.lower() in TIFF_SUFFIXES and spans_files(files[0]):
+    are_tiffs = files[0].suffix.lower() in TIFF_SUFFIXES
+    if are_tiffs and spans_files(files[0]):
         return replace(open_file(files[0], choice), path=path)
-    files, choice = _chosen(path, files, choice)
-    head = open_file(files[0], choice)
+    files, choice = _chosen(path, _series(path, files, lambda file: (open_file(file, choice).count or 0) > 1), choice)
+    if are_tiffs and len(files) > 1 and choice.plane is None and is_z_stack(files[0]):
+        raise InputError(f"{path} holds z stacks. Choose with --plane, or give `all` to take every plane as a frame.")
+    head, single_bytes = open_file(files[0], choice), files[0].stat().st_size
     # Each file may be a stack, since cameras split a long one over several.
-    counts = [1] * len(files) if head.count == 1 else [open_file(file, choice).count or 0 for file in files]
+    counts = [
+        open_file(file, choice).count or 0
+        if are_tiffs and (head.count != 1 or file.stat().st_size > 1.5 * single_bytes)
+        else 1
+        for file in files
+    ]
 
     def read(start: int) -> Frames:
         for file, count, end in zip(files, counts, itertools.accumulate(counts), strict=True):
             if end > start:
                 yield from open_file(file, choice).frames(max(0, start - end + count))
 
+    _warn_of_gaps(path, files)
     return Video(path, sum(counts), read, head.fps, head.pixel_size_um)
 
 
+def _stem(file: Path) -> str:
+    return file.stem.removesuffix(".ome")
+
+
+def _form(file: Path) -> str:
+    return _NUMBER.sub("#", _stem(file))
+
+
 def _images(path: Path) -> list[Path]:
-    """Those of the commonest kind and of its numbered series, so that a stray preview is no frame."""
-    images = [
-        each
-        for each in path.iterdir()
-        if each.suffix.lower() in IMAGE_SUFFIXES and each.name[0] != "." and each.is_file()
-    ]
-    kinds = Counter(each.suffix.lower() for each in images).most_common(2)
-    if not kinds:
+    """Those of the commonest kind, so that a stray preview is no frame."""
+    suffixes = {each: each.suffix.lower() for each in path.iterdir() if each.name[0] != "." and each.is_file()}
+    kinds = {each: _SAME_KIND.get(suffix, suffix) for each, suffix in suffixes.items() if suffix in IMAGE_SUFFIXES}
+    commonest = Counter(kinds.values()).most_common(2)
+    if not commonest:
         raise InputError(f"{path} holds no images ({' '.join(IMAGE_SUFFIXES)}).")
-    if len(kinds) > 1 and kinds[1][1] > kinds[0][1] / 2:
-        raise InputError(f"{path} holds both {kinds[0][0]} and {kinds[1][0]} images. Keep one kind in the folder.")
-    stems = {each: each.stem.removesuffix(".ome") for each in images if each.suffix.lower() == kinds[0][0]}
-    forms = {each: re.sub(r"[\d\W_]+", "", stem).lower() for each, stem in stems.items()}
-    usual, count = Counter(forms.values()).most_common(1)[0]
-    return natsort.natsorted(
-        (each for each in stems if forms[each] == usual or count <= 0.6 * len(stems)), key=stems.__getitem__
-    )
+    if len(commonest) > 1 and commonest[1][1] > commonest[0][1] / 2:
+        raise InputError(
+            f"{path} holds both {commonest[0][0]} and {commonest[1][0]} images. Keep one kind in the folder."
+        )
+    images = (each for each, kind in kinds.items() if kind == commonest[0][0])
+    return natsort.natsorted(images, key=_stem, alg=natsort.ns.FLOAT | natsort.ns.NOEXP)
+
+
+def _series(path: Path, files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
+    """Those whose names differ only in their numbers from many others. The first stack of a spool has no number."""
+    forms = Counter(map(_form, files))
+    usual, most = forms.most_common(1)[0]
+    series = {form for form, count in forms.items() if count > max(1, most / 2)}
+    if 2 * sum(forms[form] for form in series) <= len(files):  # the names follow no rule
+        return files
+    belongs = {each: _form(each) in series or (usual.startswith(_form(each)) and is_stack(each)) for each in files}
+    if strays := [each.name for each in files if not belongs[each]]:
+        _warn(
+            "Warning: %s has %d images that are not named like the rest, and are left out: %s",
+            path,
+            len(strays),
+            ", ".join(strays[:5]),
+        )
+    return [each for each in files if belongs[each]]
 
 
 def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], Choice]:
     """The files of one channel, position and plane; and what is left to choose within each file."""
-    tags, axes = [], []
-    for kind, tag in _TAGS.items():
-        found = [match[match.lastindex or 0] if (match := tag.search(file.stem)) else "" for file in files]
-        if all(found) and 1 < len(set(found)) < len(files):  # one that differs in every file is the frame's number
-            tags.append(found)
-            axes.append(Axis(kind, len(set(found)), natsort.natsorted(set(found))))
-    asked = Choice(**{axis.kind: getattr(choice, axis.kind) for axis in axes})
-    index = select(path, [Axis(TIME, len(files)), *axes], asked)[0][1:]
-    wanted = [axis.names[at] for axis, at in zip(axes, index, strict=True)]
-    kept = [file for file, *own in zip(files, *tags, strict=True) if own == wanted]
+    tags: dict[str, list[str]] = {}
+    forms = list(map(_form, files))
+    candidates = [
+        (kind, list(column))
+        for kind, tag in _TAGS.items()
+        for column in zip(
+            *([found[found.lastindex or 0] for found in tag.finditer(_stem(file))] for file in files), strict=False
+        )
+    ]
+    if min(Counter(forms).values()) > 1:  # series that differ in a word, such as the dye
+        start, end = (_shared_letters([form[::way] for form in set(forms)]) for way in (1, -1))
+        candidates.append((CHANNEL, [form[start : len(form) - end] for form in forms]))
+    for kind, found in candidates:
+        if 1 < len(set(found)) < len(files):  # one that differs in every file is the frame's number
+            tags.setdefault(kind, [str(int(each)) if each.isdecimal() else each for each in found])
+    axes = [Axis(kind, len(set(found)), natsort.natsorted(set(found))) for kind, found in tags.items()]
+    times = Axis(TIME, math.ceil(len(files) / math.prod(axis.size for axis in axes)))
+    index, time = select(path, [times, *axes], Choice(**{kind: getattr(choice, kind) for kind in tags}))
+    for n, axis in enumerate(axes, 1):
+        tags[axis.kind] = ["" if n == time or each == axis.names[index[n]] else "other" for each in tags[axis.kind]]
+    kept = [file for file, *others in zip(files, *tags.values(), strict=True) if not any(others)]
     if not kept:
         raise InputError(f"{path} has no images for that choice.")
-    return kept, choice._replace(**dict.fromkeys(axis.kind for axis in axes))
+    return kept, choice._replace(**dict.fromkeys(tags))
+
+
+def _shared_letters(words: list[str]) -> int:
+    return sum(1 for _ in itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*words, strict=False)))
+
+
+def _warn_of_gaps(path: Path, files: list[Path]) -> None:
+    varying = [
+        column
+        for column in zip(*(_NUMBER.findall(_stem(file)) for file in files), strict=False)
+        if len(set(column)) > 1
+    ]
+    if len(varying) == 1 and all(map(str.isdecimal, varying[0])):
+        steps = Counter(int(b) - int(a) for a, b in itertools.pairwise(varying[0]))
+        if steps.most_common(1)[0][0] == 1 and (
+            missing := sum((step - 1) * count for step, count in steps.items() if step > 1)
+        ):
+            _warn(
+                "Warning: %s lacks %d of its numbered images, so frames are not evenly spaced in time.", path, missing
+            )

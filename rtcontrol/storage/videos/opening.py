@@ -13,15 +13,17 @@ from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.film import FILM_SUFFIXES, open_film
 from rtcontrol.storage.videos.folder import open_folder
 from rtcontrol.storage.videos.nd2 import open_nd2
+from rtcontrol.storage.videos.picasso import open_raw
 from rtcontrol.storage.videos.tdms import open_tdms
 from rtcontrol.storage.videos.tiff import open_tiff
-from rtcontrol.storage.videos.video import Video, per_second
+from rtcontrol.storage.videos.video import Video
 
 _WITH_AXES = {
     **dict.fromkeys(TIFF_SUFFIXES, open_tiff),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
     ".npy": open_numpy,
     ".nd2": open_nd2,
+    ".raw": open_raw,
     ".tdms": open_tdms,
 }
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
@@ -67,6 +69,9 @@ def recorded_video(recording: RecordingFolder) -> Video:
     if not len(rows):
         raise InputError(f"{recording.path} holds results but no frames.")
     times_s = rows["exposed_ns"] / 1e9 - recording.origin_s
-    fps = per_second((times_s[-1] - times_s[0]) / max(len(rows) - 1, 1)) or recording.sensor.fps
+    fps = recording.fps / recording.every
+    corner_px = recording.sensor.known_corner_px
     numbers = rows["frame"] - recording.first
-    return Video(recording.path, len(rows), recording.pixels, fps, recording.sensor.pixel_size_um, times_s, numbers)
+    return Video(
+        recording.path, len(rows), recording.pixels, fps, recording.sensor.pixel_size_um, times_s, numbers, corner_px
+    )

@@ -47,6 +47,11 @@ def spans_files(path: Path) -> bool:
         )
 
 
+def is_z_stack(path: Path) -> bool:
+    with _opened(path) as file:
+        return any(axis.kind == PLANE for axis in _outer_axes(file, file.series[0], Choice(plane="all")))
+
+
 def open_tiff(path: Path, choice: Choice) -> Video:
     with _opened(path) as file:
         if not file.series:
@@ -67,6 +72,8 @@ def open_tiff(path: Path, choice: Choice) -> Video:
         index, time = select(path, axes, choice._replace(position=None) if positions else choice)
         numbers = np.arange(math.prod(axis.size for axis in axes)).reshape([axis.size for axis in axes])
         pages = np.ravel(numbers[tuple(slice(None) if n == time else at for n, at in enumerate(index))]).tolist()
+        if _planes_are_frames(stack.keyframe, file):
+            return Video(path, len(pages), _series_reader(path, series, pages, stack.keyframe.samplesperpixel))
         if stack.is_truncated:
             read = _block_reader(path, file, pages)
         else:
@@ -87,9 +94,10 @@ def _long(axes: list[Axis]) -> list[Axis]:
 
 
 def _outer_axes(file: tifffile.TiffFile, stack: tifffile.TiffPageSeries, choice: Choice) -> list[Axis]:
-    """Those that run over pages."""
+    """Those that run over pages, and over the planes of a page."""
     labelled = [(letter, size) for letter, size in zip(stack.axes, stack.shape, strict=True) if size > 1]
-    outer = labelled[: len(labelled) - sum(size > 1 for size in stack.keyframe.shape)]
+    within = stack.keyframe.shape[1:] if _planes_are_frames(stack.keyframe, file) else stack.keyframe.shape
+    outer = labelled[: len(labelled) - sum(size > 1 for size in within)]
     axes = [Axis(kind_of(letter), size, tiff_metadata.names(file, letter, size)) for letter, size in outer]
     # Programs that save a video as a TIFF stack have its one axis called slices, or even channels.
     match axes:
@@ -102,15 +110,20 @@ def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
     """A plain stack, perhaps written in chunks that each count as a series."""
     stack, pages = file.series[0], len(file.pages)
     count = stack.size // stack.keyframe.size
-    planes = stack.keyframe.samplesperpixel if _planes_are_frames(stack.keyframe, file) else 1
+    planes = np.ones(pages, int)
+    for each in file.series:
+        if _planes_are_frames(first := each.keyframe, file):
+            planes[first.index : first.index + len(each)] = first.samplesperpixel
+    ends = np.cumsum(planes)
 
     def read(start: int) -> Frames:
         with tifffile.TiffFile(path) as file:
-            for number in range(start // planes, pages):  # by number, because a slice would hold every page's tags
+            # By number, because a slice would hold every page's tags.
+            for number in range(np.searchsorted(ends, start, "right"), pages):
                 page = file.pages[number].aspage()
                 check_size(path, page.imagewidth, page.imagelength)
                 if _planes_are_frames(page, file):
-                    yield from map(grey, page.asarray()[max(0, start - number * planes) :])
+                    yield from map(grey, page.asarray()[max(0, start - ends[number] + planes[number]) :])
                 elif not page.is_reduced:  # a thumbnail is no frame
                     yield _pixels(page)
 
@@ -122,7 +135,7 @@ def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
     last = file.pages[-1]
     if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > file.filehandle.size:
         raise ValueError("it is truncated in its last frame")
-    return Video(path, pages * planes, read, *known)
+    return Video(path, int(ends[-1]), read, *known)
 
 
 def _block_reader(path: Path, file: tifffile.TiffFile, pages: list[int]) -> Callable[[int], Frames]:
@@ -144,14 +157,16 @@ def _block_reader(path: Path, file: tifffile.TiffFile, pages: list[int]) -> Call
     return read
 
 
-def _series_reader(path: Path, series: int, pages: list[int]) -> Callable[[int], Frames]:
+def _series_reader(path: Path, series: int, pages: list[int], planes: int = 1) -> Callable[[int], Frames]:
     def read(start: int) -> Frames:
         with _opened(path) as file:
             stack = file.series[series]
             for number in pages[start:]:
-                page = stack[number]
+                page = stack[number // planes]
                 assert page is not None
-                if page.parent.filehandle.closed:  # tifffile keeps only the first of several files open
+                if planes > 1:
+                    pixels = grey(page.asarray()[number % planes])
+                elif page.parent.filehandle.closed:  # tifffile keeps only the first of several files open
                     with contextlib.closing(page.parent.filehandle):
                         page.parent.filehandle.open()
                         pixels = _pixels(page)

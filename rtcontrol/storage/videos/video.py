@@ -24,6 +24,7 @@ class Video:
     pixel_size_um: float | None = None
     times_s: Array | None = None  # of each frame
     numbers: Array | None = None  # of each frame, where a recording left some out
+    corner_px: tuple[int, int] | None = None  # of the frames on the sensor
 
     def __iter__(self) -> Frames:
         return self.frames()

@@ -1,0 +1,1 @@
+"""Networks that localise single molecules, and their training."""

@@ -1,0 +1,97 @@
+"""Random frames of molecules for training, on the backgrounds and cameras that labs have."""
+
+import math
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.psf.kinds import Psf
+from rtcontrol.physics.psf.spline import Spline, draw
+from rtcontrol.physics.psf.vectorial import ZERNIKES
+from rtcontrol_models.molecules.recipe import MoleculeRecipe
+
+_PLACES = 300  # in the field, each with its own jitter
+_RIM_PX = 4  # molecules this far outside still shine in
+_STAYS_ON = 0.5
+_FAINTEST = 20.0  # photons over the noise of a pixel, for an ordinary PSF of σ = 1 px; about 5 σ of its total
+
+
+def _log_uniform(rng: np.random.Generator, ends: list[float] | tuple[float, float], count: int | None = None) -> Array:
+    return np.exp(rng.uniform(math.log(ends[0]), math.log(ends[1]), count))
+
+
+class MoleculeScenes:
+    def __init__(self, psf: Psf, recipe: MoleculeRecipe) -> None:
+        self._psf, self._recipe = psf, recipe
+
+    @cached_property
+    def _places(self) -> list[tuple[tuple[float, float], Spline]]:
+        psf, rng, window = self._psf, np.random.default_rng(self._recipe.seed), self._psf.window_px + 8
+        if psf.microscope is None:
+            return [((0.0, 0.0), psf.spline_at(0, 0, window))]
+        jitter_nm = self._recipe.jitter_waves * psf.microscope.wavelength_nm
+        places = (rng.uniform(-1, 1, (_PLACES, 2)) * psf.varies).tolist()
+        return [((u, v), psf.spline_at(u, v, window, rng.normal(0, jitter_nm, len(ZERNIKES)))) for u, v in places]
+
+    def draw(
+        self, rng: np.random.Generator, side: int, frames: int
+    ) -> tuple[tuple[float, float], Array, Array, list[Array]]:
+        """The place in the field; the frames in photons, with and without noise; and each frame's molecules."""
+        recipe, (place, spline) = self._recipe, self._places[rng.integers(len(self._places))]
+        level, area = float(_log_uniform(rng, recipe.background)), (side + 2 * _RIM_PX) ** 2
+        # More scenes are crowded than a log-uniform draw would give, since each molecule is a lesson.
+        count = rng.poisson(area * recipe.most_per_px2 * rng.uniform(0.05, 1) ** 2.5)
+        width = rng.uniform(*self._psf.z_range) * 0.8 + 0.2 * np.mean(self._psf.z_range) + rng.normal(0, 0.1)
+        typical = float(_log_uniform(rng, recipe.photons))
+        if not self._psf.has_depth:
+            count, typical = (
+                round(count / max(1, math.exp(2 * width) / 1.5)),
+                max(typical, 1.5 * _FAINTEST * math.exp(width) * math.sqrt(level)),
+            )
+        light, molecules, before = np.repeat(self._background(rng, side, level)[None], frames, axis=0), [], None
+        for frame in light:
+            now = self._molecules(rng, count, side, width, typical)
+            if before is not None:
+                stays = rng.random(count) < _STAYS_ON
+                now[stays, :3] = before[stays, :3]
+            draw(frame, spline, before := now)
+            molecules.append(now[((now[:, :2] > -0.5) & (now[:, :2] < side - 0.5)).all(axis=1)])
+        # As `prepare` gets them: with the read noise's variance added, and a gain that is only roughly known.
+        read, error = rng.uniform(0, min(3.0, math.sqrt(level))), float(_log_uniform(rng, (0.8, 1.25)))
+        noisy = (
+            rng.poisson(np.maximum(light - read**2, 0)) + read * rng.standard_normal(light.shape, np.float32) + read**2
+        )
+        for each in molecules:
+            each[:, 3] *= error
+        return place, (noisy * error).astype(np.float32), light * np.float32(error), molecules
+
+    def _molecules(self, rng: np.random.Generator, count: int, side: int, width: float, typical: float) -> Array:
+        places = rng.uniform(-0.5 - _RIM_PX, side - 0.5 + _RIM_PX, (count, 2))
+        if rng.random() < 0.15:  # along a filament
+            angle, along = rng.uniform(0, np.pi), rng.uniform(-side, side, (count // 3, 1)) * 0.6
+            places[: count // 3] = (
+                rng.uniform(0, side, 2)
+                + along * (math.cos(angle), math.sin(angle))
+                + rng.normal(0, 0.3, (count // 3, 2))
+            )
+        low, high = self._psf.z_range
+        z = (
+            rng.uniform(low, high, count)
+            if self._psf.has_depth
+            else np.clip(width + rng.normal(0, 0.1, count), low, high)
+        )
+        return np.column_stack([places, z, typical * rng.uniform(0.2, 1.8, count)])
+
+    def _background(self, rng: np.random.Generator, side: int, level: float) -> Array:
+        """Even, or with the haze of what is far out of focus."""
+        if rng.random() < 0.5:
+            return np.full((side, side), level, np.float32)
+        cells = int(rng.integers(2, 5))
+        haze = cv2.resize(
+            rng.normal(0, rng.uniform(0, 0.25), (cells, cells)).astype(np.float32),
+            (side, side),
+            interpolation=cv2.INTER_CUBIC,
+        )
+        return np.asarray(level * np.exp(haze), np.float32)

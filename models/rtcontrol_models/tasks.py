@@ -1,0 +1,55 @@
+"""What every task's folder offers: `training.from_recipe` and `evaluation.judge`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+from rtcontrol.inference.session import Provider, task_of
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol_models.recipe import read_recipe
+
+TASKS = ("particles", "molecules", "speckle", "diffusion")
+Report = Callable[[int, dict[str, float]], None]  # the steps done, and the terms of the last loss
+
+
+class Training(Protocol):
+    """Making one reads and checks everything that its recipe names; `run` does the work."""
+
+    recipe: Any  # a frozen dataclass with at least `steps`, `learning_rate` and `seed`
+
+    def preview(self, path: Path) -> None:
+        """Save a picture of some training scenes."""
+
+    def run(self, output: Path, report: Report) -> float:
+        """Train, resuming if a checkpoint lies beside `output`. Returns the export's difference from torch."""
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What `rtcontrol evaluate` asks for."""
+
+    models: list[str]
+    recipe: str | None
+    scenes: int
+    seed: int
+    provider: Provider
+    picture: Path  # to be written
+    progress: Callable[..., None]  # takes `total` and `advance`
+
+
+def training_for(name: str) -> Training:
+    """Imports torch."""
+    table, path = read_recipe(name)
+    if (task := table.get("task", TASKS[0])) not in TASKS:
+        raise InputError(f"{path}: task is {task!r}, and must be one of {', '.join(TASKS)}.")
+    training: Training = import_module(f"rtcontrol_models.{task}.training").from_recipe(table, path)
+    return training
+
+
+def judge(examination: Examination) -> str:
+    """The tables, for the task of the first model."""
+    if (task := task_of(examination.models[0])) not in TASKS:
+        raise InputError(f"{examination.models[0]} is for {task!r}, which this release does not know.")
+    return str(import_module(f"rtcontrol_models.{task}.evaluation").judge(examination))

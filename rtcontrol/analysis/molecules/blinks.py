@@ -1,0 +1,50 @@
+"""Merge the localisations of a molecule that stays on for several frames."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import cKDTree
+
+from rtcontrol.interfaces.arrays import Array
+
+_DARK_FRAMES = 1  # that a blink may skip
+_WITHIN_ERRORS = 3.7  # of two localisations' distance; in two dimensions, 1 in 1,000 is further
+_LEAST_ERROR_UM, _FURTHEST_UM = 0.005, 0.15
+
+
+def merge(table: Array) -> Array:
+    """Places are averaged by their precision, and photons added. Each row has its first frame."""
+    if not len(table):
+        return table
+    blink = _blinks(table)
+    first = np.unique(blink, return_index=True)[1]
+    merged = table[first]
+    merged["detections"], merged["photons"] = (np.bincount(blink, table[name]) for name in ("detections", "photons"))
+    for name in ("background", "width_um", "confidence"):
+        merged[name] = np.bincount(blink, table[name] * table["photons"]) / merged["photons"]
+    places, errors = (
+        np.column_stack([table[a], table[b]]) for a, b in (("position_um", "z_um"), ("error_um", "error_z_um"))
+    )
+    weights = np.array([np.bincount(blink, column) for column in errors.T**-2.0])
+    means = np.array([np.bincount(blink, column) for column in places.T * errors.T**-2.0]) / weights
+    merged["position_um"], merged["z_um"] = means[:2].T, means[2]
+    merged["error_um"], merged["error_z_um"] = weights[:2].T ** -0.5, weights[2] ** -0.5
+    return np.asarray(merged[np.argsort(first)])
+
+
+def _blinks(table: Array) -> Array:
+    """A number for each row. The table is in the order of its frames."""
+    scaled = np.column_stack([table["position_um"] / _FURTHEST_UM, table["frame"] / (_DARK_FRAMES + 1.5)])
+    earlier, later = cKDTree(scaled, balanced_tree=False).query_pairs(1, p=np.inf, output_type="ndarray").T
+    a, b = table[earlier], table[later]
+    surprise = (
+        (a["position_um"] - b["position_um"]) ** 2 / (a["error_um"] ** 2 + b["error_um"] ** 2 + _LEAST_ERROR_UM**2)
+    ).sum(axis=1)
+    apart_in_z = np.abs(a["z_um"] - b["z_um"]) > _WITHIN_ERRORS * np.hypot(a["error_z_um"], b["error_z_um"])
+    wait = b["frame"] - a["frame"]
+    links = np.flatnonzero((wait > 0) & (surprise < _WITHIN_ERRORS**2) & ~apart_in_z)
+    for end in (earlier, later):  # each has one successor and one predecessor: the soonest, and then the nearest
+        links = links[np.lexsort((surprise[links], wait[links]))]
+        links = links[np.unique(end[links], return_index=True)[1]]
+    graph = coo_array((np.ones(len(links), bool), (earlier[links], later[links])), (len(table), len(table)))
+    return np.asarray(connected_components(graph, directed=False)[1])

@@ -1,0 +1,74 @@
+"""From a camera's counts to photons. The noise is measured from the frames, so no camera setting need be known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+
+# A sixth difference along both axes. It passes noise, and nothing that came through an objective.
+_SHARP = np.array([1, -6, 15, -20, 15, -6, 1], np.float32) / np.sqrt(924, dtype=np.float32)
+_MEDIAN_OF_SQUARES = 0.4549  # of a unit normal
+_FEWEST_PIXELS = 40
+_AGREE_WITHIN = 1.35
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """(counts − `zero`) × `scale` has a variance equal to its mean, whatever the read noise or an EMCCD's excess."""
+
+    scale: float
+    zero: float
+    gain: float  # photons for a count, as the results state them
+    offset: float
+    is_certain: bool  # otherwise the frames had too little signal to show how the noise grows
+
+    def __call__(self, frame: Array) -> Array:
+        photons = frame.astype(np.float32)
+        photons -= self.zero
+        photons *= self.scale
+        return np.nan_to_num(photons, copy=False, posinf=0, neginf=0) if frame.dtype.kind == "f" else photons
+
+
+def measure(frames: Sequence[Array], offset: float | None = None, gain: float | None = None) -> Conversion:
+    """By photon transfer. `offset` and `gain` are what the user knows; that gain is used unless the noise belies it."""
+    images = [np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0) for frame in frames]
+    squares, means = (
+        np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[3:-3, 3:-3].ravel() for image in images])
+        for kernel in (_SHARP, _SHARP**2)
+    )
+    squares **= 2
+    level, ceiling = float(np.median(means)), max(float(image.max()) for image in images)
+    # The first bin is the background, wide enough that its noise is no signal. The brightest may be saturated.
+    edges = level + (np.sqrt(np.median(squares) / _MEDIAN_OF_SQUARES) + 1e-6) * 1.6 ** np.arange(1, 16)
+    bins = np.searchsorted(edges, means)
+    groups = [
+        inside
+        for number in range(len(edges))
+        if (inside := (bins == number) & ((means < (level + ceiling) / 2) | (number == 0))).sum() >= _FEWEST_PIXELS
+        or not number
+    ]
+    mean, variance, count = np.array(
+        [(means[each].mean(), np.median(squares[each]) / _MEDIAN_OF_SQUARES, each.sum()) for each in groups], float
+    ).T
+    # Neighbouring pixels share their noise, and a median wastes some, so about one in 25 counts.
+    rise, weights = mean[1:] - mean[0], count[1:] / 25 / (variance[1:] + 1e-12) ** 2
+    information = (weights * rise**2).sum()
+    slope = (weights * rise * (variance[1:] - variance[0])).sum() / (information + 1e-30)
+    measured = 1 / slope if slope * np.sqrt(information) > 5 else None
+    if gain and not (measured and abs(np.log(measured / gain)) > np.log(_AGREE_WITHIN)):
+        scale = gain
+    else:
+        scale = measured or (
+            max(mean[0] - offset, 1e-9) / variance[0] if offset is not None and variance[0] > 0 else 1.0
+        )
+    zero = mean[0] - variance[0] * scale
+    return Conversion(
+        float(scale),
+        float(zero),
+        gain or float(scale),
+        float(zero) if offset is None else offset,
+        bool(measured or gain),
+    )

@@ -1,0 +1,63 @@
+"""The resolution of a reconstruction, by Fourier ring correlation between two halves of its frames."""
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import gaussian_filter1d
+
+from rtcontrol.interfaces.arrays import Array
+
+_THRESHOLD = 1 / 7
+_FEWEST = 200  # localisations in each half
+
+
+def folded(positions_um: Array, bin_um: float, side: int, image: Array | None = None) -> Array:
+    """A histogram on a torus, which keeps the correlations of a field of any size. It is added to `image`."""
+    image = np.zeros((side, side), np.float32) if image is None else image
+    columns, rows = (np.floor(positions_um / bin_um).astype(int) % side).T
+    np.add.at(image, (rows, columns), np.float32(1))
+    return image
+
+
+class RingCorrelation:
+    """The halves take turns by blocks of frames, so that one blink does not confirm itself."""
+
+    def __init__(self, bin_um: float, side: int, block_frames: int) -> None:
+        self._bin_um, self._side, self._block_frames = bin_um, side, block_frames
+        self.halves = np.zeros((2, side, side), np.float32)
+        self._rings = np.rint(side * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))).astype(int).ravel()
+
+    def add(self, table: Array) -> None:
+        halves = table["frame"] // self._block_frames % 2
+        for half in np.unique(halves):
+            folded(table["position_um"][halves == half], self._bin_um, self._side, self.halves[half])
+
+    def resolution_nm(self) -> float | None:
+        """Where the correlation falls below 1/7 for good. None while the halves have nothing in common."""
+        a, b = fft.rfft2(self.halves)
+        if min(a[0, 0].real, b[0, 0].real) < _FEWEST:
+            return None
+        cross, first, second = (
+            np.bincount(self._rings, (p * q.conj()).real.ravel())[1 : self._side // 2]
+            for p, q in ((a, b), (a, a), (b, b))
+        )
+        # The rings weigh by their length, so the few points of the first ones cannot decide.
+        curve = gaussian_filter1d(
+            cross / np.sqrt(first * second) * (rings := np.arange(1, self._side // 2)), self._side / 200
+        )
+        curve /= gaussian_filter1d(rings.astype(float), self._side / 200)
+        above = np.flatnonzero((curve > _THRESHOLD) & (curve > 4 / np.sqrt(np.pi * rings * self._side / 50)))
+        if not len(above):
+            return None
+        last = min(above[-1], len(curve) - 2)
+        ring = rings[last] + np.clip((curve[last] - _THRESHOLD) / (curve[last] - curve[last + 1]), 0, 1)
+        return float(1000 * self._side * self._bin_um / ring)
+
+
+def resolution_nm(table: Array) -> float | None:
+    """Of a whole movie."""
+    if not len(table):
+        return None
+    bin_um = float(np.clip(np.median(table["error_um"]) / 2, 0.001, 0.01))
+    correlation = RingCorrelation(bin_um, 1024, int(np.clip(np.ptp(table["frame"]) // 10, 1, 500)))
+    correlation.add(table)
+    return correlation.resolution_nm()

@@ -1,0 +1,86 @@
+"""What `PUT /regulation` asks for, and how a named value is measured in a region."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field, StrictFloat
+
+from rtcontrol.control.regions import Region
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Result, Sensor
+from rtcontrol.interfaces.protocols import Strict
+
+_SAMPLES = 200  # along each side of a region's box
+
+
+class RegulationRequest(Strict):
+    """Hold a measured value at a set point, in each region by itself."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"set_point": 0.08, "regions": [{"center_um": [12, 12], "radius_um": 6}]}]}
+    )
+
+    value: str = Field(
+        "density", max_length=100, description="Rows of the result for each µm², or a column's or an image's name"
+    )
+    set_point: StrictFloat = Field(gt=0, le=1e12)
+    regions: list[Region] = Field([], max_length=16, description="None means the whole field")
+    light: Literal["raises", "lowers"] = Field("raises", description="What light does to the value")
+    response_s: StrictFloat = Field(0.5, ge=0.02, le=1e4, description="About how long a correction takes")
+    max_power_mw: StrictFloat | None = Field(None, gt=0, description="For each region; `power_mw` limits all together")
+    max_dose_mj: StrictFloat = Field(300.0, gt=0, description="A region that has had this much stays dark")
+
+
+class Patch:
+    """The part of a region that lies in the field."""
+
+    def __init__(self, region: Region, sensor: Sensor) -> None:
+        self._region, self._sensor = region, sensor
+        centre, radius = np.array(region.center_um or (0, 0)), region.radius_um or 0
+        corners = np.array(region.corners_um or [centre - radius, centre + radius], float).clip(0, sensor.field_um)
+        self._low, self._high = corners.min(axis=0), corners.max(axis=0)
+        self._samples = self._grid(np.full(2, _SAMPLES))
+        self.area_um2 = float(np.prod(self._high - self._low)) * len(self._samples) / _SAMPLES**2
+
+    def spots_um(self, spacing_um: float) -> Array:
+        """An even grid, or for a small region its innermost place."""
+        spots = self._grid(np.ceil((self._high - self._low) / spacing_um).astype(int))
+        return (
+            spots if len(spots) else self._samples[[np.hypot(*(self._samples - self._samples.mean(axis=0)).T).argmin()]]
+        )
+
+    def measure(self, result: Result, value: str) -> float:
+        """NaN if the result does not have it."""
+        if value in result.images:
+            image = result.images[value]
+            columns, rows = (self._samples / self._sensor.field_um * image.shape[1::-1]).astype(int).T
+            return _mean(image[rows, columns])
+        for table in result.tables.values():
+            names = table.dtype.names or ()
+            if "position_um" in names and (value == "density" or value in names):
+                inside = self._region.contains(table["position_um"])
+                return float(inside.sum()) / self.area_um2 if value == "density" else _mean(table[value][inside])
+        return math.nan
+
+    def _grid(self, counts: Array) -> Array:
+        axes = (
+            low + (high - low) * (np.arange(count) + 0.5) / count
+            for low, high, count in zip(self._low, self._high, counts, strict=True)
+        )
+        points = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        return np.asarray(points[self._region.contains(points)])
+
+
+def patches(request: RegulationRequest, sensor: Sensor) -> list[Patch]:
+    found = [Patch(region, sensor) for region in request.regions or [Region(corners_um=[(0.0, 0.0), sensor.field_um])]]
+    for number, patch in enumerate(found):
+        if patch.area_um2 < sensor.pixel_size_um**2:
+            raise InputError(f"regions[{number}] does not cover a pixel of the field")
+    return found
+
+
+def _mean(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(finite.mean()) if finite.size else math.nan

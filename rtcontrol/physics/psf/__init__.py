@@ -1,0 +1,1 @@
+"""Point spread functions: how one molecule appears on the camera."""

@@ -1,0 +1,22 @@
+"""Work on several frames at once, and give the results in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+MOST_WORKERS = 8  # beyond that, reading sets the pace
+
+
+def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Outcome]]:
+    """It reads only as far ahead as there are workers. The work must release the interpreter's lock to gain."""
+    waiting, workers = deque[tuple[Item, Future[Outcome]]](), min(workers, MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            waiting.append((item, pool.submit(work, item)))
+            if len(waiting) > workers:
+                yield waiting[0][0], waiting.popleft()[1].result()
+        yield from ((item, future.result()) for item, future in waiting)

@@ -1,0 +1,24 @@
+"""A measured PSF as a JSON file."""
+
+import json
+from pathlib import Path
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.physics.psf.kinds import Psf
+from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.unreadable import named_errors
+
+FORMAT_VERSION = 1
+
+
+def write_psf(path: Path, psf: Psf) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"format_version": FORMAT_VERSION} | psf.to_dict(), indent=1))
+
+
+def read_psf(path: Path) -> Psf:
+    with named_errors(path, KeyError, TypeError, AttributeError):
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(f"{path} has PSF format {version}, and this release reads up to {FORMAT_VERSION}.")
+        return Psf.from_dict(fields)

@@ -1,0 +1,38 @@
+"""Picasso's movies: raw pixels, with a YAML file of the same name."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.images import check_size, grey
+from rtcontrol.storage.units import in_s, in_um
+from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.videos.axes import Choice, select
+from rtcontrol.storage.videos.video import Frames, Video, per_second
+
+
+def open_raw(path: Path, choice: Choice) -> Video:
+    import yaml
+
+    select(path, [], choice)
+    if not (beside := path.with_suffix(".yaml")).is_file():
+        raise InputError(f"{path} needs {beside.name} beside it, with its Width, Height, Frames and Data Type.")
+    with named_errors(beside, yaml.YAMLError, KeyError, TypeError, StopIteration):
+        said = next(yaml.safe_load_all(beside.read_bytes()))
+        width, height, count = (int(said[name]) for name in ("Width", "Height", "Frames"))
+        dtype = np.dtype(said["Data Type"]).newbyteorder(said.get("Byte Order", "<"))
+    check_size(path, width, height)
+    if path.stat().st_size < count * width * height * dtype.itemsize:
+        raise InputError(f"{path} is truncated: it is too small for the {count} frames of {beside.name}.")
+
+    def read(start: int) -> Frames:
+        for number in range(start, count):
+            yield grey(
+                np.fromfile(path, dtype, width * height, offset=number * width * height * dtype.itemsize).reshape(
+                    height, width
+                )
+            )
+
+    fps = per_second(in_s(said.get("Camera.Integration Time"), "ms"))
+    return Video(path, count, read, fps, in_um(said.get("Pixelsize", said.get("Camera.Pixelsize")), "nm"))
