@@ -1,6 +1,7 @@
 """Fixtures: the public data, the detector, small simulations, and the command line."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from fake_daq import FakeDaq
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from running_service import Service
 
 from rtcontrol import Detector, Simulation
@@ -21,6 +23,7 @@ settings.load_profile("seeded")
 os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the user's folder
 
 ROOT = Path(__file__).parents[1]
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -92,6 +95,24 @@ def start():
         for service in services:
             service.stop()
         assert [left for service in services for left in service.leftovers()] == []
+
+
+@pytest.fixture
+def page():
+    """Fails the test on anything in the console, and on any request to another host."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if chromium is None:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        opened = browser.new_page(viewport={"width": 1366, "height": 768})
+        opened.problems, opened.excused = [], ()
+        opened.on("console", lambda message: opened.problems.append(message.text))
+        opened.on("pageerror", lambda error: opened.problems.append(str(error)))
+        opened.on("request", lambda request: "//127.0.0.1:" in request.url or opened.problems.append(request.url))
+        yield opened
+        browser.close()
+    assert [each for each in opened.problems if not any(excuse in each for excuse in opened.excused)] == []
 
 
 @pytest.fixture

@@ -153,8 +153,9 @@ def beads(
             _RECIPE.format(name=output.stem, psf=json.dumps(psf_file.name), steps=steps or 6000, crowding=crowding),
             "utf-8",
         )
+    beads_used = f"{len(found.crops)} beads" if len(found.crops) > 1 else "one bead"
     left_out = ", ".join(f"{count} {why}" for why, count in found.rejected.items() if count)
-    print(f"Saved {psf_file}, from {len(found.crops)} beads" + (f" (left out: {left_out})." if left_out else "."))
-    print(f"It gives their depths to {error_nm:.0f} nm RMS. Look at {picture}.", flush=True)
+    print(f"Saved {psf_file}, from {beads_used}" + (f" (left out: {left_out})." if left_out else "."))
+    print(f"It gives the planes' depths to {error_nm:.0f} nm RMS. Look at {picture}.", flush=True)
     if steps:
         train(str(recipe), output, False, threads)

@@ -95,7 +95,8 @@ def compare(
         update(completed=folder.count)
     if not differences.detections.compared and not differences.commands.compared:
         raise InputError(f"{recording} holds no results to compare.")
-    print(f"Detections: {differences.detections.describe('frames', 'particles')}.")
+    things = next(iter(folder.results), "things")
+    print(f"Detections: {differences.detections.describe('frames', things)}.")
     print(f"Commands:   {differences.commands.describe('steps', 'spots')}.", *remarks, sep="\n")
     if output:
         with replacing(output) as partial_file, partial_file.open("w", encoding="utf-8", newline="") as file:

@@ -45,7 +45,7 @@ def serve(
     record: Path | None,
     pattern: Path | None = None,
     arm: bool = False,
-    regulation: dict[str, float] | None = None,
+    regulation: dict[str, Any] | None = None,
 ) -> None:
     from rtcontrol.pipeline.live.supervisor import Supervisor
     from rtcontrol.pipeline.outfit import calibration_for

@@ -16,6 +16,7 @@ from rtcontrol_drivers.simulated.optics import WHOLE_BEAM_MW
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
 _OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "beam"}
+_CALIBRATED_PIXEL_UM = 0.1
 
 
 def console_for(rig: Rig, calibration: Calibration | None) -> Console:
@@ -41,10 +42,12 @@ def calibration_for(rig: Rig) -> Calibration | None:
     if not rig.is_simulated:
         return None
     optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
+    # The optics scale with the field, so a rig with large pixels is calibrated at a scale where the focus shows.
+    pixel_um, optics["pixel_size_um"] = optics["pixel_size_um"], min(optics["pixel_size_um"], _CALIBRATED_PIXEL_UM)
     empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
     found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
     (left, top, right, bottom), (x, y) = found.region_px, getattr(rig.camera.settings, "corner_px", (0, 0))
-    return replace(found, region_px=(left + x, top + y, right + x, bottom + y))
+    return replace(found, chip_pixel_um=pixel_um, region_px=(left + x, top + y, right + x, bottom + y))
 
 
 @cache

@@ -1,35 +1,14 @@
 """The dashboard, in a real Chromium."""
 
 import os
-import shutil
 import signal
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from running_service import until, write_rig
 
 MARKUP = "<img src=x onerror=alert(1)>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    """Fails the test on anything in the console, and on any request to another host."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        opened = browser.new_page(viewport={"width": 1366, "height": 768})
-        opened.problems, opened.excused = [], ()
-        opened.on("console", lambda message: opened.problems.append(message.text))
-        opened.on("pageerror", lambda error: opened.problems.append(str(error)))
-        opened.on("request", lambda request: "//127.0.0.1:" in request.url or opened.problems.append(request.url))
-        yield opened
-        browser.close()
-    assert [each for each in opened.problems if not any(excuse in each for excuse in opened.excused)] == []
 
 
 def place(page, x_um, y_um, field_um=27.29):

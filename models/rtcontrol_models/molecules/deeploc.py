@@ -42,14 +42,13 @@ class _UNet(nn.Module):
         self.joined = nn.ModuleList(_convs(2 * n, n, n) for n in (2 * f, f))
 
     def forward(self, x: Tensor, place: Tensor) -> Tensor:
-        x = self.second(self.first(x, place))
-        skips: list[Tensor] = []
+        levels: list[Tensor] = [self.second(self.first(x, place))]
         for down in self.down:
-            skips.append(x)
-            x = down(x)
+            levels.append(down(levels[-1]))
         for up, joined in zip(self.up, self.joined, strict=True):
-            x = joined(torch.cat([up(x), skips.pop()], dim=1))
-        return x
+            deeper = up(levels.pop())
+            levels[-1] = joined(torch.cat([deeper, levels[-1]], dim=1))
+        return levels[0]
 
 
 class DeepLoc(nn.Module):

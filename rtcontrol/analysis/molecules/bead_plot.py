@@ -47,7 +47,7 @@ def plot(beads: Beads, path: Path) -> float:
     """Returns the RMS error of the fitted depths, in nm."""
     psf, (depths, fitted) = beads.psf, fitted_depths(beads)
     figure = Figure((12, 7.5), layout="constrained")
-    top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=(1, 1.2)))
+    top, bottom = np.ravel(np.asarray(figure.subfigures(2, height_ratios=(1, 1.2))))
     spline, side = psf.spline_at(0, 0), beads.crops.shape[2]
     for (measured, model), z in zip(top.subplots(2, _SHOWN).T, np.linspace(*psf.z_range, _SHOWN), strict=True):
         plane, image = round(z / (psf.step_nm or 1)), np.zeros((side, side), np.float32)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import comb
 
 import cv2
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-# A sixth difference along both axes. It passes noise, and nothing that came through an objective.
-_SHARP = np.array([1, -6, 15, -20, 15, -6, 1], np.float32) / np.sqrt(924, dtype=np.float32)
+# A difference of high order along both axes. It passes noise, and next to nothing that came through an objective.
+_ORDER = 16
+_SHARP = np.array([(-1) ** n * comb(_ORDER, n) / comb(2 * _ORDER, _ORDER) ** 0.5 for n in range(_ORDER + 1)], "f4")
 _MEDIAN_OF_SQUARES = 0.4549  # of a unit normal
 _FEWEST_PIXELS = 40
 _AGREE_WITHIN = 1.35
@@ -36,7 +38,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     """By photon transfer. `offset` and `gain` are what the user knows; that gain is used unless the noise belies it."""
     images = [np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0) for frame in frames]
     squares, means = (
-        np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[3:-3, 3:-3].ravel() for image in images])
+        np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[4:-4, 4:-4].ravel() for image in images])
         for kernel in (_SHARP, _SHARP**2)
     )
     squares **= 2

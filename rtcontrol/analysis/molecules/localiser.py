@@ -19,7 +19,7 @@ SMALLEST_SIDE_PX = 12
 _LIKELY, _WORTH_A_FIT = 0.5, 0.03
 _BEYOND_THE_RANGE = 0.06  # of it, up to where the spline holds
 _SAME_PIXEL_WITHIN = 0.03
-_JUDGED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.04, 10.0
+_JUDGED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
 
 
 class Proposal(NamedTuple):

@@ -125,7 +125,8 @@ class Psf:
             -1, stack["side"], stack["side"]
         )
         parsed: dict[str, Any] = {"microscope": microscope and Microscope(**microscope), "stack": samples}
-        return cls(**fields | parsed | {"z_range": tuple(fields["z_range"])})
+        parsed["z_range"] = tuple(fields["z_range"])
+        return cls(**fields | parsed)
 
 
 def usual_window_px(pixel_size_nm: float, width_nm: float = _USUAL_WINDOW_NM) -> int:

@@ -13,7 +13,7 @@ from rtcontrol.pipeline.recordings.rerun import Commanded, Detected
 
 # Another processor rounds the network's sums differently, by far less than this.
 SAME_WITHIN_PX, SAME_WITHIN_MW = 0.01, 1e-4
-_PAIRED_WITHIN_PX = 3.0
+_PAIRED_WITHIN_PX, _ROUNDING = 3.0, 1e-4
 COLUMNS = ("frame", "what", "then", "now", "unpaired", "largest_shift_um", "largest_change_mw")
 
 Row = tuple[int, str, int, int, int, float, float]
@@ -40,18 +40,15 @@ class Tally:
 
     def describe(self, steps: str, things: str) -> str:
         if not self.differing:
-            return (
-                f"the same in all {self.compared} {steps} ({self.then} {things})"
-                if self.compared
-                else f"no {steps} to compare"
-            )
+            count = f" ({self.then} {things})" if self.then else ""
+            return f"the same in all {self.compared} {steps}{count}" if self.compared else f"no {steps} to compare"
         moved = f", {1000 * (self.squares_um2 / self.paired) ** 0.5:.1f} nm RMS apart" if self.paired else ""
         power = f", powers differ by up to {self.largest_mw:.3g} mW" if self.largest_mw else ""
         power += f", {self.changed} with another class, radius or angle" if self.changed else ""
-        return (
-            f"{self.differing} of {self.compared} {steps} differ, first at frame {self.first_frame}. "
-            f"{self.then} {things} then and {self.now} now; {self.paired} pair up{moved}{power}"
-        )
+        found = f". {self.then} {things} then and {self.now} now; {self.paired} pair up"
+        counts = found if self.then + self.now else ""
+        differ = f"{self.differing} of {self.compared} {steps} differ, first at frame {self.first_frame}"
+        return f"{differ}{counts}{moved}{power}"
 
 
 @dataclass
@@ -65,7 +62,7 @@ class Differences:
         """Returns the row of `COLUMNS`, if the two differ."""
         if isinstance(pair, Detected):
             tally, what, change_mw = self.detections, "detections", 0.0
-            then, now = _particles(pair.then), _particles(pair.now)
+            then, now = _placed(pair.then), _placed(pair.now)
             old, new, shifts = _pairs(then["position_um"], now["position_um"], _PAIRED_WITHIN_PX * self.pixel_size_um)
             counts, differs = (len(then), len(now)), not _others_agree(pair.then, pair.now)
             changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um, self.same_tracks)
@@ -86,11 +83,15 @@ class Differences:
         return (pair.frame, what, *counts, unpaired, largest_um, change_mw) if differs else None
 
 
-def _particles(result: Result | None) -> Array:
-    return (result.tables if result else {}).get(particle_table.NAME, np.zeros(0, particle_table.columns(["ring"])))
+def _placed(result: Result | None) -> Array:
+    """The first table of things that have a place."""
+    tables = (each for each in (result.tables if result else {}).values() if "position_um" in (each.dtype.names or ()))
+    return next(tables, np.zeros(0, particle_table.columns(["ring"])))
 
 
 def _changed_looks(then: Array, now: Array, within_um: float, with_classes: bool) -> int:
+    if not all("angle_rad" in (each.dtype.names or ()) for each in (then, now)):
+        return 0
     turned = np.abs(np.sin((then["angle_rad"] - now["angle_rad"]) / 2)) > 0.005
     turned |= np.isnan(then["angle_rad"]) != np.isnan(now["angle_rad"])
     resized = np.abs(then["radius_um"] - now["radius_um"]) > within_um
@@ -107,9 +108,13 @@ def _pairs(then_um: Array, now_um: Array, within_um: float) -> tuple[Array, Arra
 def _others_agree(then: Result | None, now: Result | None) -> bool:
     """Whatever else an analyzer gives is compared number by number."""
     old, new = (_numbers(each) for each in (then, now))
-    return old.keys() == new.keys() and all(
-        old[key].shape == new[key].shape and np.allclose(old[key], new[key], rtol=1e-4, equal_nan=True) for key in old
-    )
+    return old.keys() == new.keys() and all(_alike(old[key], new[key]) for key in old)
+
+
+def _alike(then: Array, now: Array) -> bool:
+    """Rounding goes with the largest value, also for one that happens to lie near zero."""
+    within = _ROUNDING * np.abs(then[np.isfinite(then)].astype(float)).max(initial=0)
+    return then.shape == now.shape and np.allclose(then, now, rtol=0, atol=within, equal_nan=True)
 
 
 def _numbers(result: Result | None) -> dict[tuple[str, str], Array]:

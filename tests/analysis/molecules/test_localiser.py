@@ -98,7 +98,7 @@ def test_other_optics_are_refused_rather_than_given_depths(psf):
     ("shape", "options", "cause"),
     [
         ((64, 64), {"pixel_nm": 130}, "pixels of 100 nm, not 130"),
-        ((64, 64), {"corner_px": (2000, 0)}, "beyond the sensor"),
+        ((64, 64), {"corner_px": (2000, 0)}, "beyond the 2048 px sensor"),
         ((8, 64), {}, "too small"),
     ],
 )
