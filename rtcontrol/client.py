@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
@@ -116,6 +116,10 @@ class Client:
         """As `PUT /regulation`. With nothing, it ends."""
         body = None if set_point is None else {"set_point": set_point} | fields
         self.call("PUT" if body else "DELETE", "/regulation", body)
+
+    def measure(self, value: str, regions: Sequence[Json] = ()) -> Array:
+        """As `POST /measure`: one number for each region, or for the whole field. NaN where there is none."""
+        return np.array(self.call("POST", "/measure", {"value": value, "regions": list(regions)})["values"], float)
 
     def wait_until_settled(self, timeout_s: float = 60.0) -> Json:
         """Returns the status's `pattern`. Raises `StateError` at once if it cannot settle, or else `TimeoutError`."""

@@ -114,11 +114,18 @@ class Particle(BaseModel):
     age: int = Field(description="Frames in which the track has been seen", examples=[1200])
 
 
-class Particles(BaseModel):
+class _Timed(BaseModel):
     frame: int = Field(examples=[2003])
     time_s: float = Field(description="The end of the exposure on the host's clock; only differences mean anything")
     age_s: float = Field(description="How long ago that was", examples=[0.006])
+
+
+class Particles(_Timed):
     particles: list[Particle]
+
+
+class Measured(_Timed):
+    values: list[float | None]
 
 
 class TrueParticle(BaseModel):

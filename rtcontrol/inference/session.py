@@ -19,7 +19,7 @@ from rtcontrol.interfaces.model_card import ModelCard
 Provider = Literal["auto", "cpu", "cuda"]
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_FATAL_ONLY = 4
+_FATAL_ONLY, _MOST_PLANS = 4, 4
 _UNREADABLE = (
     ort_errors.Fail,
     ort_errors.InvalidArgument,
@@ -60,15 +60,15 @@ class Model:
         self._input_name, self._axes = session.get_inputs()[0].name, session.get_inputs()[0].shape
         self._providers = session.get_providers()
         self.uses_cuda_graph = False
-        self._shape: tuple[int, ...] = ()
+        self._plans: dict[tuple[int, ...], Callable[[Array], Array]] = {}
         self._lock = threading.Lock()
 
     def run(self, tensor: Array) -> Array:
         """May be called from several threads. The first call with a new shape is slower."""
         with self._lock:
-            if tensor.shape != self._shape:
-                self._run, self._shape = self._plan(tensor), tensor.shape
-            run = self._run
+            if tensor.shape not in self._plans:
+                self._plans = dict(list(self._plans.items())[1 - _MOST_PLANS :]) | {tensor.shape: self._plan(tensor)}
+            run = self._plans[tensor.shape]
         return run(tensor)
 
     def _plan(self, example: Array) -> Callable[[Array], Array]:

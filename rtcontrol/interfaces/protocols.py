@@ -102,6 +102,22 @@ class Analyzer(Protocol):
 
 
 @runtime_checkable
+class Hurrying(Protocol):
+    """An analyzer may put work off until its result is on its way. Its pixels are lent, and it keeps none."""
+
+    def afterwards(self, frame: Frame) -> None:
+        """Called after each `analyse`, with the same frame."""
+
+
+def analyse_fully(analyzer: Analyzer, frame: Frame, live: LiveSettings) -> Result | None:
+    """Where nobody waits for the result."""
+    result = analyzer.analyse(frame, live)
+    if isinstance(analyzer, Hurrying):
+        analyzer.afterwards(frame)
+    return result
+
+
+@runtime_checkable
 class Picturing(Protocol):
     """An analyzer may build up a picture of its own, for `GET /picture`."""
 

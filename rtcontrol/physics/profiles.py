@@ -104,15 +104,21 @@ def reach(kind: int, shape: Float32s, sigmas: float) -> float:
 
 
 @compiled
+def box(kind: int, shape: Float32s, width: int, height: int) -> tuple[int, int, int, int]:
+    """Left, right, top and bottom of the pixels that `draw` lights."""
+    far = reach(kind, shape, 4.5)
+    left, right = max(0, int(shape[X] - far)), min(width, int(shape[X] + far) + 2)
+    return left, right, max(0, int(shape[Y] - far)), min(height, int(shape[Y] + far) + 2)
+
+
+@compiled
 def draw(image: Float32s, kinds: NDArray[np.int64], shapes: Float32s, peaks: Float32s) -> Float32s:
     """Add the particles to `image`. Returns each one's sum of squares, its energy for a matched filter."""
     height, width = image.shape
     energies = np.zeros(len(kinds), np.float32)
     for n in range(len(kinds)):
         shape = shapes[n]
-        far = reach(kinds[n], shape, 4.5)
-        left, right = max(0, int(shape[X] - far)), min(width, int(shape[X] + far) + 2)
-        top, bottom = max(0, int(shape[Y] - far)), min(height, int(shape[Y] + far) + 2)
+        left, right, top, bottom = box(kinds[n], shape, width, height)
         if left >= right or top >= bottom:
             continue
         columns, count = right - left, (right - left) * (bottom - top)

@@ -17,7 +17,7 @@ from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Result, Stamps
-from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol.pipeline.outfit import calibration_for, console_for
 from rtcontrol.pipeline.rig import SIMULATED_CAMERAS, Table, make_rig, read_rig
@@ -147,9 +147,8 @@ class Simulation:
                 self.controller.decide(self._on_the_way.popleft(), now_s)
             self._write(now_s)
         self.time_s, self.frame = until_s, self.world.expose(until_s).copy()
-        result = self.analyzer.analyse(
-            Frame(self.frame, Stamps(self._frames - 1, round(until_s * 1e9))), self._console.live
-        )
+        frame = Frame(self.frame, Stamps(self._frames - 1, round(until_s * 1e9)))
+        result = analyse_fully(self.analyzer, frame, self._console.live)
         if result is not None:
             # The latency was chosen, so it must not count against the result's freshness.
             self.result = msgspec.structs.replace(result, stale_after_s=result.stale_after_s + self._latency_s)

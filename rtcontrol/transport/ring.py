@@ -64,11 +64,16 @@ class Ring:
 
     def read(self, frame: int) -> Array | None:
         """A copy of the frame, or None if it has been overwritten."""
-        slot = frame % len(self._sequence)
-        if self._sequence[slot] != frame:
-            return None
-        pixels: Array = self._frames[slot].copy()
-        return pixels if self._sequence[slot] == frame else None
+        lent = self.lend(frame)
+        pixels = None if lent is None else lent.copy()
+        return pixels if self.holds(frame) else None
+
+    def lend(self, frame: int) -> Array | None:
+        """The slot itself. What was made of it counts only if the ring still `holds` the frame afterwards."""
+        return self._frames[frame % len(self._sequence)] if self.holds(frame) else None
+
+    def holds(self, frame: int) -> bool:
+        return bool(self._sequence[frame % len(self._sequence)] == frame)
 
     def close(self) -> None:
         del self._sequence, self._analysed, self._frames

@@ -24,6 +24,7 @@ class Darkfield:
         self._light, self._pixels = np.zeros(size_px, np.float32), np.zeros(size_px, np.uint16)
         # Fresh Gaussian noise would cost as much as detection, so each frame takes a random stretch of a pool.
         self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
+        self._unlit = _counts(self._noise).astype(np.uint16)
         radii_um = np.where(sample.kinds == p.SPOT, 2 * _TRACER_SIGMA_UM, sample.radii_um)
         self._shapes = p.round_shapes(
             sample.positions_um, radii_um / settings.pixel_size_um, _RIM_UM / settings.pixel_size_um
@@ -36,25 +37,37 @@ class Darkfield:
         """
         settings = self._settings
         peaks = np.full(len(self._kinds), brightness * settings.snr / len(glimpses), np.float32)
+        drawn = []
         for positions_um, angles in glimpses:
             self._shapes[:, :2], self._shapes[:, p.ANGLE] = positions_um / settings.pixel_size_um, angles
-            p.draw(self._light, self._kinds, self._shapes, peaks)
+            drawn.append((self._kinds, self._shapes.copy(), peaks))
         if settings.leak_snr_per_mw and len(foci):
             spots = p.round_shapes(foci[:, :2] / settings.pixel_size_um, 2 * BEAM_WIDTH_UM / settings.pixel_size_um)
-            p.draw(
-                self._light,
-                np.full(len(foci), p.SPOT),
-                spots,
-                (brightness * settings.leak_snr_per_mw * foci[:, 2]).astype(np.float32),
-            )
-        _read_out(self._light.ravel(), self._noise[self._rng.integers(_SPARE_NOISE) :], self._pixels.ravel())
+            leaks = (brightness * settings.leak_snr_per_mw * foci[:, 2]).astype(np.float32)
+            drawn.append((np.full(len(foci), p.SPOT), spots, leaks))
+        for each in drawn:
+            p.draw(self._light, *each)
+        start = self._rng.integers(_SPARE_NOISE)
+        self._pixels.ravel()[:] = self._unlit[start : start + self._pixels.size]
+        for kinds, shapes, _ in drawn:
+            _read_out(kinds, shapes, self._light, self._noise[start:], self._pixels)
         return self._pixels
 
 
 @compiled
-def _read_out(light: Array, noise: Array, pixels: Array) -> None:
-    """Digitise, and clear `light` for the next frame."""
-    for i in range(len(light)):
-        counts = np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * (light[i] + noise[i])
-        pixels[i] = np.int32(counts if counts < np.float32(65535) else np.float32(65535))
-        light[i] = 0
+def _counts(level: Array) -> Array:
+    """From units of the noise. Takes an array or a number."""
+    return np.minimum(np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * level, np.float32(65535))
+
+
+@compiled
+def _read_out(kinds: Array, shapes: Array, light: Array, noise: Array, pixels: Array) -> None:
+    """Digitise the pixels that have light, and clear it for the next frame."""
+    height, width = light.shape
+    for n in range(len(kinds)):
+        left, right, top, bottom = p.box(kinds[n], shapes[n], width, height)
+        for y in range(top, bottom if left < right else top):
+            lit, grain, out = light[y, left:right], noise[y * width + left :], pixels[y, left:right]
+            for x in range(len(lit)):
+                out[x] = np.int32(_counts(lit[x] + grain[x])) if lit[x] != 0 else out[x]
+                lit[x] = 0

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from rtcontrol.analysis.particles.detector import Detections, Detector
+from rtcontrol.analysis.particles.follower import follower_for
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces import particle_table
@@ -27,6 +28,7 @@ class ParticleSettings(Strict):
     invert: bool = Field(False, description="For dark particles on a bright background")
     scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames for the network")
     max_step_px: float | None = Field(None, gt=0, description="Furthest move in a frame; learnt if unset")
+    follow: bool = Field(True, description="With a fast camera, fit known particles and search the rest in turns")
     stale_after_ms: float | None = Field(
         None, gt=0, le=5000, description="No light rests on an older frame; by default a frame time and 50"
     )
@@ -45,7 +47,7 @@ class ParticleSettings(Strict):
 class ParticleAnalyzer:
     Settings: ClassVar[type[Strict]] = ParticleSettings
     takes_every_frame = False
-    remembers = ("_linker", "_last_frame")
+    remembers = ("_linker", "_last_frame", "_follower")
 
     def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:
         self._detector = settings.detector()
@@ -57,6 +59,8 @@ class ParticleAnalyzer:
         self._stale_after_ms, self._frame_ms = settings.stale_after_ms, 1000 / sensor.fps
         self._linker = Linker(len(self._classes), settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps)))
         self._last_frame = -1
+        shape = (sensor.height_px, sensor.width_px)
+        self._follower = follower_for(self._detector, shape, sensor.fps) if settings.follow else None
         self._warm_up(sensor)
         model = self._detector.model
         self.about = {"view": "particles", "model": model.path.stem, "cuda_graph": model.uses_cuda_graph}
@@ -69,14 +73,20 @@ class ParticleAnalyzer:
         linker = Linker(len(self._classes), max_step_px=20)
         for each in (linker, linker, Linker(len(self._classes))):
             each.link(self._detector(frame.astype(sensor.dtype)))
+        if self._follower:
+            self._follower.warm_up(frame.astype(sensor.dtype))
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
         self._detector.threshold = live.threshold
-        found = self._detector(frame.pixels)
+        found = self._follower(frame.pixels, frame.stamps.frame) if self._follower else self._detector(frame.pixels)
         links = self._linker.link(found, max(1, frame.stamps.frame - self._last_frame))
         self._last_frame = frame.stamps.frame
         stale_ms = self._stale_after_ms or max(self._frame_ms, live.exposure_ms or 0) + _OVERDUE_MS
         return Result(frame.stamps, stale_ms / 1000, {particle_table.NAME: self._table(found, links)})
+
+    def afterwards(self, frame: Frame) -> None:
+        if self._follower:
+            self._follower.sweep(frame.pixels, frame.stamps.frame)
 
     def _table(self, found: Detections, links: Links) -> Array:
         table = np.empty(len(links.ids), self._columns)

@@ -30,6 +30,17 @@ class Detections(NamedTuple):
     errors: Array  # standard error of x and of y
 
 
+class Sightings(NamedTuple):
+    """The same, with all that the search has learnt."""
+
+    shapes: Array
+    labels: Array
+    logits: Array
+    errors: Array
+    report: Array  # of the fits
+    frame: Normalised
+
+
 class Detector:
     """`scale` resizes frames for the network: below 1 for larger particles than it knows, above for smaller."""
 
@@ -47,26 +58,40 @@ class Detector:
         self.spec = spec.DetectorSpec.of(self.model.card, model)
         self.classes = tuple(each.name for each in self.spec.classes)
         self.threshold = threshold
-        self._invert, self._scale = invert, scale
+        self.invert, self._scale = invert, scale
         self._symmetry = np.array([each.symmetry for each in self.spec.classes])
         self._periods = 2 * np.pi / np.where(self._symmetry > 0, self._symmetry, np.nan)
-        self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in self.spec.classes])
+        self.kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in self.spec.classes])
+
+    @property
+    def fits_every_class(self) -> bool:
+        """In the frame's own pixels."""
+        return self.spec.refine and bool((self.kinds >= 0).all()) and self._scale is None and not self.spec.input_px
 
     def __call__(self, frame: Array) -> Detections:
         """`frame` is (rows, columns) of any real type."""
+        found = self.search(frame)
+        return self.describe(found.shapes, found.labels, found.logits, found.errors, frame.shape)
+
+    def search(self, frame: Array) -> Sightings:
         layout, scale = self.spec, self._scale_for(frame)
-        prepared = normalise(frame, layout.binning, layout.multiple, self._invert)
+        prepared = normalise(frame, layout.binning, layout.multiple, self.invert)
         threshold = self.threshold or layout.threshold
         least = math.log(threshold / (1 - threshold))
         found = self._propose(prepared, scale, min(least, evidence.WEAKEST) if layout.refine else least)
-        labels = rivals.first_labels(found, self._kinds) if layout.refine else found.class_odds.argmax(axis=1)
+        labels = rivals.first_labels(found, self.kinds) if layout.refine else found.class_odds.argmax(axis=1)
         found.shapes[:, p.ANGLE] = np.where(self._symmetry[labels] == 1, found.headings[:, 0], found.headings[:, 1])
         unrefined_px = _UNREFINED_ERROR_PX / scale
         shapes, logits, errors = found.shapes, found.logits, np.full(len(labels), unrefined_px)
+        report = np.zeros((len(labels), refine.REPORT_COLUMNS))
         if layout.refine and len(labels):
             shapes, labels, logits, report = self._fit(prepared, found, labels, least)
             errors = np.where(report[:, refine.PEAK] > 0, report[:, refine.ERROR], unrefined_px)
-        half = np.array(frame.shape[::-1]) / 2
+        return Sightings(shapes, labels, logits, errors, report, prepared)
+
+    def describe(self, shapes: Array, labels: Array, logits: Array, errors: Array, size: tuple[int, ...]) -> Detections:
+        """Those that lie in a frame of this many rows and columns."""
+        half = np.array(size[::-1]) / 2
         inside = (np.abs(shapes[:, :2] + 0.5 - half) <= half).all(axis=1)
         shapes, labels, errors = shapes[inside].astype(float), labels[inside], errors[inside]
         period = self._periods[labels]
@@ -75,10 +100,10 @@ class Detector:
 
     def _fit(self, frame: Normalised, found: Candidates, labels: Array, least: float) -> list[Array]:
         """The shapes, labels, logits and fit reports of the candidates that the fits bear out."""
-        report, logits = evidence.examine(frame, self._kinds[labels], found.shapes, found.logits, least)
+        report, logits = evidence.examine(frame, self.kinds[labels], found.shapes, found.logits, least)
         kept = logits > least
-        rivals.reconsider(frame, self._kinds, labels, found, report, kept)
-        kinds, spots, halves = self._kinds[labels], self._kinds == p.SPOT, []
+        rivals.reconsider(frame, self.kinds, labels, found, report, kept)
+        kinds, spots, halves = self.kinds[labels], self.kinds == p.SPOT, []
         for n in np.flatnonzero(kept & ((kinds == p.ELLIPSE) | (kinds == p.ROD)) & (report[:, refine.NEIGHBOURS] <= 1)):
             if spots.any() and (pair := as_two_spots(frame, int(kinds[n]), found.shapes[n])):
                 kept[n] = False

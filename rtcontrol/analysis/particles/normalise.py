@@ -12,6 +12,7 @@ from rtcontrol.physics.compiled import compiled
 _BACKGROUND_BLOCK_PX = 64  # wider than the largest particle that the shipped models know
 _BLOCK_SAMPLES = 16  # along each side of a block
 _NOISE_SAMPLES = 4000
+_DEFECT_SIGMAS, _SLACK_PX = 4.5, 2
 _TRIMMED_MEAN = 0.5149  # mean of the smallest three quarters of |z|, for a unit normal z
 
 
@@ -102,8 +103,7 @@ def _suspects(binned: Array, levels: Array, row: int, noise: f32, suspect: Array
 @compiled
 def _repair(image: Array, binned: Array, background: Array, noise: f32, binning: int) -> None:
     """Replace hot and dead pixels: those far sharper than anything that came through the optics."""
-    height, width = image.shape
-    floor = f32(4.5 * binning) * noise
+    floor = f32(_DEFECT_SIGMAS * binning) * noise
     rows, columns = binned.shape
     suspect = np.empty(columns, np.bool_)
     for row in range(rows):
@@ -115,16 +115,50 @@ def _repair(image: Array, binned: Array, background: Array, noise: f32, binning:
             level = background[row, column]
             for y in range(row * binning, (row + 1) * binning):
                 for x in range(column * binning, (column + 1) * binning):
-                    excess = abs(image[y, x] - level)
-                    if excess < floor:
-                        continue
-                    a, b = abs(image[y, abs(x - 1)] - level), abs(image[abs(y - 1), x] - level)
-                    c = abs(image[y, x + 1 if x + 1 < width else x - 1] - level)
-                    d = abs(image[y + 1 if y + 1 < height else y - 1, x] - level)
-                    # The largest neighbour is left out, because it may be defective too.
-                    if a + b + c + d - max(a, b, c, d) < f32(0.5) * excess + f32(0.3) * floor:
+                    if abs(image[y, x] - level) >= floor and _is_defect(image, y, x, level, floor):
                         binned[row, column] -= (image[y, x] - level) / (binning * binning)
                         image[y, x] = level
+
+
+@compiled
+def _is_defect(image: Array, y: int, x: int, level: f32, floor: f32) -> bool:
+    height, width = image.shape
+    a, b = abs(image[y, abs(x - 1)] - level), abs(image[abs(y - 1), x] - level)
+    c = abs(image[y, x + 1 if x + 1 < width else x - 1] - level)
+    d = abs(image[y + 1 if y + 1 < height else y - 1, x] - level)
+    # The largest neighbour is left out, because it may be defective too.
+    return bool(a + b + c + d - max(a, b, c, d) < f32(0.5) * abs(image[y, x] - level) + f32(0.3) * floor)
+
+
+def copy_around(frame: Array, discs: Array, invert: bool, into: Normalised) -> None:
+    """Bring only the pixels of the discs (x, y, radius) up to date in `into.image`, as `normalise` would leave them."""
+    sign, floor = f32(-1 if invert else 1), f32(_DEFECT_SIGMAS * into.noise)
+    _copy_around(frame, discs, sign, into.image, into.background, into.binning, floor)
+
+
+@compiled
+def _copy_around(frame: Array, discs: Array, sign: f32, image: Array, levels: Array, binning: int, floor: f32) -> None:
+    for n in range(len(discs)):
+        x0, y0, reach = int(discs[n, 0]), int(discs[n, 1]), int(discs[n, 2]) + _SLACK_PX
+        left, right = max(0, x0 - reach), min(image.shape[1], x0 + reach + 1)
+        top, bottom = max(0, y0 - reach), min(image.shape[0], y0 + reach + 1)
+        if discs[n, 2] == 0 or left >= right or top >= bottom:
+            continue
+        level = levels[min(max(y0, 0) // binning, len(levels) - 1), min(max(x0, 0) // binning, levels.shape[1] - 1)]
+        for y in range(top, bottom):
+            source, target = frame[y, left:right], image[y, left:right]
+            for x in range(len(source)):
+                value = sign * f32(source[x])
+                target[x] = value if abs(value) < f32(np.inf) else level
+        for y in range(top + 1, bottom - 1):
+            before, here, after = image[y, left:], image[y, left + 1 :], image[y, left + 2 :]
+            sharp = 0  # counting vectorises, and nearly every row has nothing to repair
+            for x in range(right - left - 2):
+                excess = abs(here[x] - level)
+                sharp += (excess >= floor) & (abs(before[x] - level) + abs(after[x] - level) < excess)
+            for x in range(left + 1, right - 1 if sharp else 0):
+                if abs(image[y, x] - level) >= floor and _is_defect(image, y, x, level, floor):
+                    image[y, x] = level
 
 
 @compiled

@@ -21,7 +21,7 @@ ERROR = 2  # standard error of x and of y, in pixels
 MISFIT = 3  # mean squared residual, in units of the noise
 NEIGHBOURS = 4  # how many other windows overlap its own
 PIXELS = 5  # in its window
-_REPORT_COLUMNS = 6
+REPORT_COLUMNS = 6
 EXPLAINED = 1.3  # a misfit below this is noise
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
@@ -48,8 +48,8 @@ def refine(frame: Normalised, kinds: Array, shapes: Array, move: bool = True) ->
 
     Without `move`, only brightness is fitted, in order, which is far quicker.
     """
-    windows = _windows(kinds, shapes)
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, True, move)
+    discs = windows(kinds, shapes)
+    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, discs, True, move)
 
 
 def fit_in_discs(
@@ -61,19 +61,19 @@ def fit_in_discs(
 
 
 @compiled
-def _windows(kinds: Array, shapes: Array) -> Array:
+def windows(kinds: Array, shapes: Array) -> Array:
     """The pixels that each particle lights, as x, y, outer and inner radius: a disc, or for a ring an annulus."""
-    windows = np.zeros((len(kinds), 4), np.float64)
+    discs = np.zeros((len(kinds), 4), np.float64)
     for n in range(len(kinds)):
         if kinds[n] >= 0:
             hollow = kinds[n] == p.RING or kinds[n] == p.JANUS
             outer = p.reach(kinds[n], shapes[n], _SIGMAS) + 1
             if hollow:  # a broad rim has pixels to spare
                 outer = min(outer, max(p.reach(kinds[n], shapes[n], _SIGMAS_OF_A_RIM) + 1, shapes[n, p.RADIUS] + 6.0))
-            windows[n, 0], windows[n, 1], windows[n, 2] = shapes[n, p.X], shapes[n, p.Y], outer
+            discs[n, 0], discs[n, 1], discs[n, 2] = shapes[n, p.X], shapes[n, p.Y], outer
             if hollow:
-                windows[n, 3] = max(0.0, 2 * shapes[n, p.RADIUS] - outer)
-    return windows
+                discs[n, 3] = max(0.0, 2 * shapes[n, p.RADIUS] - outer)
+    return discs
 
 
 @compiled
@@ -89,7 +89,7 @@ def _fit(
     move: bool,
 ) -> Array:
     count = len(kinds)
-    report = np.zeros((count, _REPORT_COLUMNS), np.float64)
+    report = np.zeros((count, REPORT_COLUMNS), np.float64)
     start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)
     capacity, largest = 0, 1
     for n in range(count):

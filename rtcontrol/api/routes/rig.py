@@ -7,17 +7,24 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Response
+from starlette.concurrency import run_in_threadpool
 
 from rtcontrol.api import answers
 from rtcontrol.api.service import Service
+from rtcontrol.control.regulation import MeasureRequest, patches
 from rtcontrol.control.requests import ReplayRequest, as_given
 from rtcontrol.control.settings import Settings
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.errors import StateError
-from rtcontrol.interfaces.messages import Window
+from rtcontrol.interfaces.messages import Result, Window
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
+
+
+def _when(result: Result) -> dict[str, Any]:
+    exposed_s = result.stamps.exposed_ns / 1e9
+    return {"frame": result.stamps.frame, "time_s": exposed_s, "age_s": time.perf_counter() - exposed_s}
 
 
 def router(service: Service) -> APIRouter:
@@ -36,7 +43,7 @@ def router(service: Service) -> APIRouter:
             raise HTTPException(503, "No particles have been reported yet.")
         if particle_table.NAME not in result.tables:
             raise StateError("This rig's analyzer tracks no particles. Its results are in /stream.")
-        table, exposed_s = result.tables[particle_table.NAME], result.stamps.exposed_ns / 1e9
+        table = result.tables[particle_table.NAME]
         names = table.dtype.names or ()
         rows = [
             dict(zip(names, row, strict=True)) for row in zip(*(table[name].tolist() for name in names), strict=True)
@@ -44,12 +51,16 @@ def router(service: Service) -> APIRouter:
         for row in rows:
             row["x_um"], row["y_um"] = row.pop("position_um")
             row["angle_rad"] = None if math.isnan(row["angle_rad"]) else row["angle_rad"]
-        return {
-            "frame": result.stamps.frame,
-            "time_s": exposed_s,
-            "age_s": time.perf_counter() - exposed_s,
-            "particles": rows,
-        }
+        return _when(result) | {"particles": rows}
+
+    @routes.post("/measure", response_model=answers.Measured)
+    async def measure(body: MeasureRequest) -> Any:
+        """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
+        regions = await run_in_threadpool(patches, body, service.sensor)
+        if (result := service.newest_result()) is None:
+            raise StateError("The analyzer has had nothing to say yet.")
+        values = [region.measure(result, body.value) for region in regions]
+        return _when(result) | {"values": [value if math.isfinite(value) else None for value in values]}
 
     @routes.get(
         "/frame", response_class=Response, responses={200: {"content": {kind: {} for kind in _FRAME_TYPES.values()}}}

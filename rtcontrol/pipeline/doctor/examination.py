@@ -1,5 +1,6 @@
 """The doctor's round. A check that fails is reported, and those that do not depend on it still run."""
 
+import itertools
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
@@ -10,8 +11,8 @@ import cv2
 import numpy as np
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import Frame, Sensor, Stamps
-from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.messages import Frame, Result, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
 from rtcontrol.pipeline.doctor import devices, host
 from rtcontrol.pipeline.doctor.finding import Finding
 from rtcontrol.pipeline.rig import Rig, make_rig, read_rig
@@ -57,11 +58,15 @@ def _analysis(rig: Rig, sensor: Sensor, frame: Frame | None) -> Generator[Findin
     cv2.setNumThreads(1)
     analyzer: Analyzer = rig.analyzer.build(sensor)
     yield host.provider(analyzer.provider)
-    frame = frame or Frame(np.zeros((sensor.height_px, sensor.width_px), sensor.dtype), Stamps(0, 0))
-    times_ms = []
+    pixels = frame.pixels if frame else np.zeros((sensor.height_px, sensor.width_px), sensor.dtype)
+    numbers, times_ms = itertools.count(), []
+
+    def analyse() -> Result | None:
+        return analyse_fully(analyzer, Frame(pixels, Stamps(next(numbers), 0)), rig.live)
+
     for _ in range(9):
         began_s = time.perf_counter()
-        result = analyzer.analyse(frame, rig.live)
+        result = analyse()
         times_ms.append(1000 * (time.perf_counter() - began_s))
     took_ms, frame_ms = float(np.median(times_ms)), 1000 / sensor.fps
     text = f"{took_ms:.1f} ms for a frame, and one comes every {frame_ms:.1f} ms"
@@ -77,4 +82,4 @@ def _analysis(rig: Rig, sensor: Sensor, frame: Frame | None) -> Generator[Findin
         yield Finding("note", "Analyzer", f"{text}, so some will be skipped. Use a smaller region or a lower rate.")
     else:
         yield Finding("ok", "Analyzer", text)
-    return lambda: analyzer.analyse(frame, rig.live)
+    return analyse

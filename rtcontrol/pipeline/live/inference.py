@@ -9,7 +9,7 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.messages import Frame, Stamps
-from rtcontrol.interfaces.protocols import Analyzer, Picturing
+from rtcontrol.interfaces.protocols import Analyzer, Hurrying, Picturing
 from rtcontrol.interfaces.state import capture
 from rtcontrol.pipeline.live.gallery import Gallery
 from rtcontrol.pipeline.live.stage import Stage
@@ -33,19 +33,26 @@ def work(stage: Stage, rig: Rig) -> None:
     ring = Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)
     picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, orders.clearings
     gallery = closing(Gallery(picturing, stage.addresses)) if picturing else nullcontext()
+    hurrying = analyzer if isinstance(analyzer, Hurrying) else None
+    fetch = ring.lend if hurrying else ring.read
     with closing(ring), closing(Journal(stage.addresses)) as journal, gallery:
         while stage.running:
             stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
             if stamps is None:
                 ring.analysed = ring.newest  # nothing is waiting, whatever a restart has missed
-            elif (pixels := ring.read(stamps.frame)) is not None:
+            elif (pixels := fetch(stamps.frame)) is not None:
                 if journal.begins(stamps.take):
                     journal.add(stamps.take, State("analyzer", stamps.frame, capture(analyzer)))
                 result = analyzer.analyse(Frame(pixels, stamps), orders.live)
                 stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns())
+                if hurrying and not ring.holds(stamps.frame):
+                    result = None
                 if result is not None:
                     results.send(result := replace(result, stamps=stamps))
+                if hurrying:
+                    hurrying.afterwards(Frame(pixels, stamps))
+                del pixels  # shared memory cannot be closed while it is in view
                 ring.analysed = stamps.frame
                 journal.add(stamps.take, Analysed(stamps, orders.revision, result))
             journal.tick()

@@ -14,7 +14,7 @@ from rtcontrol.control.controller import Controller
 from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
-from rtcontrol.interfaces.protocols import Analyzer
+from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
 from rtcontrol.interfaces.state import restore
 from rtcontrol.pipeline.recordings.events import intents
 from rtcontrol.pipeline.rig import Rig
@@ -117,7 +117,7 @@ class Rerun:
             if at != frame or pixels is None:
                 yield frame, then, None
                 continue
-            now = self.analyzer.analyse(Frame(pixels, stamps), self._intent(row["revision"]).live)
+            now = analyse_fully(self.analyzer, Frame(pixels, stamps), self._intent(row["revision"]).live)
             yield frame, now if whole else then, Detected(frame - recording.first, then, now)
 
     def _results(self, frame: int) -> tuple[dict[str, Array], dict[str, Any]]:
