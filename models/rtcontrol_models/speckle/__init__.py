@@ -1,0 +1,1 @@
+"""Networks that turn speckle contrast into flow, and their training and scoring."""

@@ -1,0 +1,70 @@
+"""A lab's own phantoms as training examples: TIFF stacks, with the flow that a flowmeter gave."""
+
+import contextlib
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from rtcontrol.analysis.speckle.contrast import measure
+from rtcontrol.analysis.speckle.exposures import Schedule
+from rtcontrol.analysis.speckle.masks import unusable
+from rtcontrol.analysis.speckle.meter import FIT, FlowMeter, Method
+from rtcontrol.analysis.speckle.spec import FlowSpec
+from rtcontrol.analysis.speckle.stacks import sets_of
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.physics.speckle import vessels
+from rtcontrol.physics.speckle.model import RATE_PER_MM_S
+from rtcontrol.storage.images import read_image
+from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.videos.axes import Choice
+from rtcontrol.storage.videos.tiff import open_tiff
+from rtcontrol_models.speckle.lessons import example
+from rtcontrol_models.speckle.recipe import MeasuredPhantom
+
+_MOST_SETS = 8  # of each stack
+_MOST_MASKED = 0.05
+
+
+def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: int) -> list[Array]:
+    """Each stack is calibrated as `rtcontrol flow` would calibrate it."""
+    with named_errors(path := folder / str(phantom.stack)):
+        video = open_tiff(path, Choice())
+    shape, frame_ms = video.first().shape, phantom.frame_ms
+    try:
+        if min(shape) < patch_px:
+            raise InputError(f"Its frames are smaller than the recipe's patch_px of {patch_px}.")
+        rates = RATE_PER_MM_S * _speeds_mm_s(phantom, folder, shape)
+        method = Method(FIT, calibration=folder / phantom.calibration if phantom.calibration else None)
+        meter = FlowMeter(method, shape, spec.exposures_ms, frame_ms)
+        if frame_ms:
+            meter.schedule = Schedule.summing(frame_ms, None, spec.exposures_ms)
+        if not spec.was_trained_for(meter.schedule):
+            raise InputError(f"Frames of {frame_ms:g} ms do not add up to the recipe's exposures_ms.")
+        with contextlib.closing(iter(video)) as frames:
+            sets = list(itertools.islice(sets_of(frames, video.numbers, meter.schedule), _MOST_SETS))
+        calibration, found = meter.calibrate(sets), []
+        for each in sets:
+            with np.errstate(all="ignore"):
+                contrast = measure(each, meter.schedule, calibration.noise)
+                if unusable(each, contrast, calibration.noise).mean() > _MOST_MASKED:
+                    raise InputError("Too much of it is saturated or dark to learn from. Crop it.")
+                found.append(example(spec.tensor(each, contrast, calibration.noise, calibration.beta), rates))
+    except InputError as error:
+        raise InputError(f"{video.path}: {error}") from None
+    return found
+
+
+def _speeds_mm_s(phantom: MeasuredPhantom, folder: Path, shape: tuple[int, ...]) -> Array:
+    if phantom.speeds_mm_s:
+        speeds = read_image(folder / phantom.speeds_mm_s).astype(np.float32)
+        if speeds.shape != shape or not ((speeds >= 0) & (speeds < 1000)).all():
+            raise InputError(f"{phantom.speeds_mm_s} must have the frames' size, and speeds from 0 to 1000 mm/s.")
+        return speeds
+    assert phantom.axis_px and phantom.width_um and phantom.pixel_size_um and phantom.flow_ul_min is not None
+    x, y, to_x, to_y = phantom.axis_px
+    profile = vessels.channel(shape, (x, y), np.arctan2(to_y - y, to_x - x), phantom.width_um / phantom.pixel_size_um)
+    if (x, y) == (to_x, to_y) or not profile.any():
+        raise InputError("axis_px must be two different points on a channel that crosses the frames.")
+    return profile * vessels.mean_speed_mm_s(phantom.flow_ul_min, phantom.width_um, phantom.depth_um)

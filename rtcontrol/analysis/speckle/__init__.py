@@ -1,0 +1,1 @@
+"""Blood-flow maps from multi-exposure speckle."""

@@ -1,0 +1,43 @@
+"""Flow maps as pictures."""
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+
+_MASKED = (110, 110, 110)
+_WIDEST_SPAN, _BAR_PX, _LEAST_WIDTH_PX = 100.0, 36, 384
+
+
+def colour_range(flow: Array) -> tuple[float, float]:
+    """For a logarithmic scale, since tissue and vessels differ by decades."""
+    values = flow[:: 1 + len(flow) // 256, :: 1 + len(flow) // 256]
+    values = values[values > 0]
+    low, high = np.percentile(values, (1, 99.8)).tolist() if values.size else (1.0, 10.0)
+    return min(max(low, high / _WIDEST_SPAN), high / 2), high
+
+
+def coloured(flow: Array, low: float, high: float) -> Array:
+    """BGR, and grey where the map is masked."""
+    shares = np.log(np.fmax(flow, low) / low) / np.log(high / low)
+    picture = cv2.applyColorMap((255 * shares.clip(0, 1)).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    picture[np.isnan(flow)] = _MASKED
+    return np.asarray(picture)
+
+
+def with_scale(flow: Array, unit: str) -> Array:
+    """The picture over its colour bar. A small one is enlarged."""
+    low, high = colour_range(flow)
+    zoom = -(-_LEAST_WIDTH_PX // flow.shape[1])
+    picture = cv2.resize(coloured(flow, low, high), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
+    enlarged = max(1, picture.shape[1] // _LEAST_WIDTH_PX - 1)
+    width = picture.shape[1] // enlarged
+    bar = np.zeros((_BAR_PX, width, 3), np.uint8)
+    bar[4:14] = coloured(np.geomspace(low, high, width)[None], low, high)
+    for share in (0, 0.5, 1):
+        text = f"{float(f'{low * (high / low) ** share:.3g}'):g} {unit.removeprefix('1')}"
+        room = width - 8 - cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)[0][0]
+        cv2.putText(
+            bar, text, (4 + round(share * room), 30), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255,) * 3, 1, cv2.LINE_AA
+        )
+    return np.vstack([picture, cv2.resize(bar, (picture.shape[1], enlarged * _BAR_PX))])
