@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from peers import machine, median_ms
-from service import running
 
+from rtcontrol.cli.launch import running
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
 from rtcontrol_models.tables import markdown

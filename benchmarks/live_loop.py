@@ -1,23 +1,27 @@
-"""The real processes at 200 fps: rate, latency beside the paper's network alone, and how tightly patterns are held."""
+"""The real processes: rate, latency beside the paper's network alone, and how tightly patterns are held."""
 
 import time
 from pathlib import Path
 
 import numpy as np
 from peers import machine, median_ms, papers_network
-from service import GRID, running
+from service import GRID
 
+from rtcontrol.cli.launch import running
 from rtcontrol_models.tables import markdown
 
+RIGS = Path(__file__).parents[1] / "deploy/rigs"
 RUNS = (
     ("Demo, nine", ["demo"], GRID),
     ("Demo, one", ["demo"], GRID[4:5]),
-    ("Harder, nine", ["run", Path(__file__).parents[1] / "deploy/rigs/harder.toml"], GRID),
+    ("Demo at 500 fps, nine", ["demo", "--fps", 500], GRID),
+    ("2048² at 100 fps, nine", ["run", RIGS / "large.toml"], np.add(GRID, 41).tolist()),
+    ("Harder, nine", ["run", RIGS / "harder.toml"], GRID),
 )
 HOLD_S = 20
 
 
-def floor_nm(latency_ms, frame_s=0.005, exposure_s=0.001, diffusion=0.08):
+def floor_nm(latency_ms, frame_s, exposure_s=0.001, diffusion=0.08):
     """σ² = 4D(L + τ/2), with L from the middle of the exposure. Localisation noise would add under 1 nm."""
     return 1000 * np.sqrt(4 * diffusion * (latency_ms / 1000 + exposure_s / 2 + frame_s / 2))
 
@@ -51,7 +55,7 @@ def main():
                 *(f"{latency[key]:.1f} ({latency[key] / paper_ms:.2f})" for key in ("p50", "p99")),
                 f"{settled_s:.1f}",
                 f"{error_nm:.0f}",
-                f"{floor_nm(latency['p50']):.0f}",
+                f"{floor_nm(latency['p50'], 1 / status['fps']):.0f}",
             ]
         )
     print(markdown(["Rig", "fps", "Skipped", "Median ms", "p99 ms", "Settled s", "RMS nm", "Floor nm"], rows))

@@ -7,9 +7,10 @@ import time
 from pathlib import Path
 
 import psutil
-from service import memory_mb, running
+from service import memory_mb
 
 from rtcontrol import Recording
+from rtcontrol.cli.launch import running
 from rtcontrol_models.tables import markdown
 
 FRAMES, EARLY = 100_000, 10_000

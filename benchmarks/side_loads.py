@@ -11,10 +11,11 @@ import time
 
 import numpy as np
 from peers import machine
-from service import GRID, memory_mb, running
+from service import GRID, memory_mb
 from websockets.sync.client import connect
 
 from rtcontrol import Recording
+from rtcontrol.cli.launch import running
 from rtcontrol_models.tables import markdown
 
 ROUNDS, SECONDS = 5, 12

@@ -85,6 +85,12 @@ class Client:
         """The newest, as the camera gave it."""
         return np.asarray(np.load(io.BytesIO(self._send("GET", "/frame").content)))
 
+    def picture(self, **window: float) -> Array:
+        """As `GET /picture`, in RGB."""
+        from PIL import Image
+
+        return np.asarray(Image.open(io.BytesIO(self._send("GET", f"/picture?{httpx.QueryParams(window)}").content)))
+
     def particles(self) -> Array:
         """The newest tracks, as a structured array."""
         rows = [

@@ -48,19 +48,21 @@ class ReplayCamera:
         self._pending: Array | None = first
         self._next, self._shown, self._count = 0, 0, 0  # places in the file, and frames delivered
         self._playback, self._owes_a_frame = Playback(), False
-        fps, pixel_size_um = (
-            settings.fps or self._video.fps or _USUAL_FPS,
-            settings.pixel_size_um or self._video.pixel_size_um,
-        )
+        known = {
+            "pixel_size_um": settings.pixel_size_um or self._video.pixel_size_um,
+            "fps": settings.fps or self._video.fps,
+        }
         self.sensor = Sensor(
             "replay",
             first.shape[1],
             first.shape[0],
             first.dtype.name,
-            pixel_size_um or 1.0,
-            fps,
+            known["pixel_size_um"] or 1.0,
+            known["fps"] or _USUAL_FPS,
             0.0,
             self._video.corner_px or (0, 0),
+            assumed=tuple(name for name, value in known.items() if value is None),
+            filmed_fps=self._video.fps,
         )
 
     def start(self) -> None:

@@ -31,14 +31,14 @@ def demo(
     from rtcontrol.cli.serving import listen, serve
 
     with listen("127.0.0.1", port) as listener:
+        from rtcontrol.interfaces.plugins import load_plugin
         from rtcontrol.pipeline.rig import ANALYSES, make_rig
 
-        camera, analyzer = (
-            given(type=ANALYSES[kind][0], fps=fps, seed=seed),
-            given(model=model, provider=provider.value),
-        )
+        camera = given(type=ANALYSES[kind][0], fps=fps, seed=seed)
+        simulator = load_plugin("camera", camera["type"])
+        analyzer = simulator.demo_analyzer | given(model=model, provider=provider.value)
         rig = make_rig({"camera": camera, "analyzer": analyzer, "recording": given(every=record_every)})
-        serve(rig, listener, seconds, record, pattern, arm=True, regulation=rig.camera.load()[0].demo_regulation)
+        serve(rig, listener, seconds, record, pattern, arm=True, regulation=simulator.demo_regulation)
 
 
 def run(

@@ -25,6 +25,8 @@ class Sensor(msgspec.Struct, frozen=True):
     corner_px: tuple[int, int] = (0, 0)  # the region of interest's first column and row, in unbinned pixels
     binning: int = 1
     triggered: bool = False  # frames come when something outside asks, so silence is no failure
+    assumed: tuple[str, ...] = ()  # which of "pixel_size_um" and "fps" a replay had to make up
+    filmed_fps: float | None = None  # the rate that a replayed file states, at whatever pace it is played
 
     @property
     def field_um(self) -> tuple[float, float]:
@@ -59,6 +61,7 @@ class Stamps(msgspec.Struct, frozen=True):
     taken_ns: int = 0  # inference took it from the ring
     analysed_ns: int = 0
     take: int = 0  # the recording that it belongs to, if any
+    covers: int = 1  # the frames that its result stands for: itself, and those before that gave none
 
 
 class Frame(msgspec.Struct, frozen=True):

@@ -20,6 +20,7 @@ class SimulatedCamera:
     Settings: ClassVar[type[Strict]] = SimulatedSettings
     World: ClassVar[Callable[..., LitWorld]] = World
     demo_regulation: ClassVar[dict[str, Any] | None] = None  # what `rtcontrol demo` starts with
+    demo_analyzer: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, settings: RigSettings, addresses: Addresses) -> None:
         self._settings, self._count = settings, 0

@@ -117,7 +117,8 @@ class _Loop:
         if result is not None:
             at = result.stamps
             waiting_ms, analysis_ms = (at.taken_ns - at.exposed_ns) / 1e6, (at.analysed_ns - at.taken_ns) / 1e6
-            self._timings.append((at.frame, waiting_ms, analysis_ms, (done_ns - at.analysed_ns) / 1e6, 1000 * lead_s))
+            control_ms = (done_ns - at.analysed_ns) / 1e6
+            self._timings.append((at.frame, at.covers, waiting_ms, analysis_ms, control_ms, 1000 * lead_s))
         if self._take:
             step = Step(
                 result.stamps.frame if result else -1,

@@ -34,7 +34,7 @@ def work(stage: Stage, rig: Rig) -> None:
     picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, orders.clearings
     gallery = closing(Gallery(picturing, stage.addresses)) if picturing else nullcontext()
     hurrying = analyzer if isinstance(analyzer, Hurrying) else None
-    fetch = ring.lend if hurrying else ring.read
+    fetch, unanswered = ring.lend if hurrying else ring.read, 0
     with closing(ring), closing(Journal(stage.addresses)) as journal, gallery:
         while stage.running:
             stamps = notices.receive() if notices.socket.poll(20) else None
@@ -45,7 +45,8 @@ def work(stage: Stage, rig: Rig) -> None:
                 if journal.begins(stamps.take):
                     journal.add(stamps.take, State("analyzer", stamps.frame, capture(analyzer)))
                 result = analyzer.analyse(Frame(pixels, stamps), orders.live)
-                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns())
+                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=unanswered + 1)
+                unanswered = stamps.covers if result is None else 0
                 if hurrying and not ring.holds(stamps.frame):
                     result = None
                 if result is not None:

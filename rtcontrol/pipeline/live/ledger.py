@@ -22,8 +22,9 @@ class Ledger:
 
     def add_timings(self, timings: list[Timing], now_s: float) -> None:
         if timings:
-            self.processed, self.newest_processed = self.processed + len(timings), timings[-1][0]
-            self._timings.append((now_s, np.array(timings)[:, 1:]))
+            self.processed += sum(timing[1] for timing in timings)
+            self.newest_processed = timings[-1][0]
+            self._timings.append((now_s, np.array(timings)[:, 2:]))
             while self._timings[0][0] < now_s - _LATENCY_WINDOW_S:
                 self._timings.popleft()
 

@@ -17,8 +17,8 @@ LEASE_S = 0.08
 REPORT_EVERY_S = 0.1
 _ANSWER_WITHIN_S = 3.0
 
-# A frame whose result reached the controller, and ms spent waiting, in analysis, in control and in the deflector.
-Timing = tuple[int, float, float, float, float]
+# A result's frame, how many it covers, and the ms spent waiting, in analysis, in control and in the deflector.
+Timing = tuple[int, int, float, float, float, float]
 
 
 class RingLayout(msgspec.Struct, frozen=True):

@@ -69,9 +69,10 @@ def recorded_video(recording: RecordingFolder) -> Video:
     if not len(rows):
         raise InputError(f"{recording.path} holds results but no frames.")
     times_s = rows["exposed_ns"] / 1e9 - recording.origin_s
-    fps = recording.fps / recording.every
-    corner_px = recording.sensor.known_corner_px
+    sensor = recording.sensor  # if it was a replay, what that only assumed stays unknown
+    fps = None if "fps" in sensor.assumed else (sensor.filmed_fps or recording.fps) / recording.every
+    pixel_size_um = None if "pixel_size_um" in sensor.assumed else sensor.pixel_size_um
     numbers = rows["frame"] - recording.first
     return Video(
-        recording.path, len(rows), recording.pixels, fps, recording.sensor.pixel_size_um, times_s, numbers, corner_px
+        recording.path, len(rows), recording.pixels, fps, pixel_size_um, times_s, numbers, sensor.known_corner_px
     )

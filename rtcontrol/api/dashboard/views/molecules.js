@@ -5,7 +5,7 @@ import { byId, element, swatch, write } from "../dom.js";
 import { plot } from "../plots.js";
 import { regulationPanel } from "../regulation.js";
 import { redraw } from "../stage.js";
-import { reconstruction } from "./molecules/reconstruction.js";
+import { reconstruction } from "../picture.js";
 
 const MOLECULE = "#f0e442";
 

@@ -1,11 +1,11 @@
-// The analyzer's picture of the part of the field that is in view, fetched about once a second.
+// The analyzer's picture of the part of the field that is in view, fetched at most every `everyMs`.
 
-import { send } from "../../connection.js";
-import { redraw } from "../../stage.js";
+import { send } from "./connection.js";
+import { redraw } from "./stage.js";
 
-const EVERY_MS = 1000, LONGEST_SIDE_PX = 1200;
+const LONGEST_SIDE_PX = 1200;
 
-export function reconstruction() {
+export function reconstruction(everyMs = 1000) {
   let wanted, held, busy = false, askedAt = -Infinity;
 
   function draw({ context, width, height, toScreen, perUm, cornerUm }) {
@@ -22,7 +22,7 @@ export function reconstruction() {
 
   async function refresh() {
     const moved = JSON.stringify(wanted) !== JSON.stringify(held?.window);
-    if (!wanted || busy || document.hidden || (!moved && performance.now() - askedAt < EVERY_MS)) return;
+    if (!wanted || busy || document.hidden || (!moved && performance.now() - askedAt < everyMs)) return;
     const window = wanted;
     [busy, askedAt] = [true, performance.now()];
     const answer = await send("GET", `/picture?${new URLSearchParams(window)}`).catch(() => null);

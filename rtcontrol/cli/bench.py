@@ -1,0 +1,85 @@
+"""The command that measures what this machine can do."""
+
+from typing import Annotated, Any
+
+import typer
+
+from rtcontrol.cli import options
+from rtcontrol.cli.options import Analysis, Provider, given
+
+# Beside each demo: the side of the frame and the rate that ask the most of the particle loop.
+_HARDER = {Analysis.particles: [(512, 500), (2048, 100)]}
+_KEEPS_UP_WITHIN, _SETTLING_S = 0.02, 1.0
+_ROW = "{:<10} {:>11} {:>7} {:>9} {:>10} {:>8}  {}"
+
+
+def bench(
+    analysis: Annotated[Analysis | None, typer.Argument(help="By default all four.")] = None,
+    size: Annotated[int | None, typer.Option(help="The side of the frames; by default the demo's.")] = None,
+    fps: Annotated[float | None, typer.Option(help="By default the demo's.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="For each row.")] = 10,
+    provider: options.ProviderOption = Provider.auto,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a list of objects.")] = False,
+) -> None:
+    """Measure the live loop on this machine, with simulated cameras. No device is opened."""
+    import json
+
+    if not as_json:
+        print(_ROW.format("Analysis", "Frame", "fps", "Analysed", "Median ms", "p99 ms", "").rstrip(), flush=True)
+    rows = []
+    for kind in [analysis] if analysis else Analysis:
+        for side, rate in [(size, fps), *([] if size or fps else _HARDER.get(kind, []))]:
+            rows.append(row := _measure(kind, given(width_px=side, height_px=side, fps=rate), provider, seconds))
+            if not as_json:
+                print(_line(row), flush=True)
+    if as_json:
+        print(json.dumps(rows))
+    else:
+        print(f"On {rows[0]['provider']}. Latency is from exposure to laser. The simulator shares the cores.")
+
+
+def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:
+    """With the laser armed and at work, as in the demo."""
+    import tempfile
+    import time
+    from pathlib import Path
+
+    import tomlkit
+
+    from rtcontrol.cli.launch import running
+    from rtcontrol.pipeline.rig import ANALYSES, make_rig
+
+    tables = {"camera": {"type": ANALYSES[kind][0], **camera}, "analyzer": {"provider": provider.value}}
+    simulator, settings = make_rig(tables).camera.load()
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "rig.toml").write_text(tomlkit.dumps(tables))
+        with running("run", path, "--seconds", seconds + 60) as rig, rig.armed():
+            if simulator.demo_regulation:
+                rig.set_regulation(**simulator.demo_regulation)
+            else:
+                rig.set_pattern(shape="grid", count=9, spacing_um=min(5, min(rig.status()["field_um"]) / 4))
+            time.sleep(_SETTLING_S)
+            before, began_s = rig.status()["frames"], time.perf_counter()
+            time.sleep(seconds)
+            status, took_s = rig.status(), time.perf_counter() - began_s
+    counts = {name: count - before[name] for name, count in status["frames"].items()}
+    camera_fps = counts["acquired"] / took_s
+    analysed_fps = camera_fps * counts["processed"] / max(1, counts["processed"] + counts["skipped"])
+    return {
+        "analysis": kind.value,
+        "frame_px": [settings.width_px, settings.height_px],
+        "fps": settings.fps,
+        "camera_fps": camera_fps,
+        "analysed_fps": analysed_fps,
+        "latency_ms": status["latency_ms"],
+        "keeps_up": analysed_fps >= (1 - _KEEPS_UP_WITHIN) * settings.fps - 1 / took_s,
+        "provider": status["provider"],
+    }
+
+
+def _line(row: dict[str, Any]) -> str:
+    p50, p99 = ("–" if ms is None else f"{ms:.1f}" for ms in row["latency_ms"].values())
+    slow_simulator = row["analysed_fps"] >= (1 - _KEEPS_UP_WITHIN) * row["camera_fps"]
+    verdict = "keeps up" if row["keeps_up"] else "the simulator falls behind" if slow_simulator else "skips frames"
+    frame = "{} × {}".format(*row["frame_px"])
+    return _ROW.format(row["analysis"], frame, f"{row['fps']:g}", f"{row['analysed_fps']:.1f}", p50, p99, verdict)
