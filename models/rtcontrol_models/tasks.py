@@ -11,6 +11,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol_models.recipe import read_recipe
 
 TASKS = ("particles", "molecules", "speckle", "diffusion")
+VALIDATION_SEED = 0x76616C69  # of the scenes that a search is judged on, which training and `evaluate` never see
 Report = Callable[[int, dict[str, float]], None]  # the steps done, and the terms of the last loss
 
 

@@ -1,0 +1,69 @@
+"""From a recipe to a DPD model in an ONNX file."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rtcontrol.analysis.diffusion.crops import average, read_crops
+from rtcontrol.analysis.diffusion.spec import TASK
+from rtcontrol.inference.session import Model
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.model_card import ModelCard
+from rtcontrol.physics.diffusion_clips import FIELD_PX, PX2_PER_UM2_S
+from rtcontrol.storage.images import write_png
+from rtcontrol_models import exporter, trainer
+from rtcontrol_models.diffusion.lessons import DiffusionLessons, random_clip
+from rtcontrol_models.diffusion.network import Dpd
+from rtcontrol_models.diffusion.recipe import DiffusionRecipe, diffusion_recipe
+from rtcontrol_models.tasks import VALIDATION_SEED, Report
+
+_VALIDATION_FRAMES = 20
+
+
+class DiffusionTraining:
+    def __init__(self, recipe: DiffusionRecipe) -> None:
+        self.recipe, self.spec, self.lessons = recipe, recipe.spec(), DiffusionLessons(recipe)
+        torch.manual_seed(recipe.seed)
+        channels, typical = 1 if self.spec.averaged else recipe.stack, sum(recipe.diffusion_px2) / 2
+        self.network = Dpd(channels, recipe.blocks, recipe.width, recipe.kernel, recipe.stride, typical)
+
+    def preview(self, path: Path) -> None:
+        """Save 12 stacks, each with its first, middle and last frame in blue, green and red."""
+        rng = np.random.default_rng(self.recipe.seed)
+        stacks = [self.lessons.stack(rng)[1][[0, self.recipe.stack // 2, -1], :384, :384] for _ in range(12)]
+        tiles = [(255 * np.sqrt(np.dstack(list(stack)) / 255)).astype(np.uint8) for stack in stacks]
+        write_png(path, np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 12, 4)]))
+
+    def run(self, output: Path, report: Report) -> float:
+        recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
+        trainer.fit(
+            self.network,
+            self.lessons,
+            steps=recipe.steps,
+            rate=recipe.learning_rate,
+            seed=recipe.seed,
+            checkpoint=checkpoint,
+            identity=json.dumps(asdict(recipe)),
+            report=report,
+        )
+        sample = self.lessons.batch(np.random.default_rng(0), 0)[0][:1]
+        difference = exporter.export(self.network, ModelCard(TASK, self.spec.to_dict(), asdict(recipe)), sample, output)
+        checkpoint.unlink()
+        return difference
+
+    def errors(self, model: Path) -> Array:
+        """On whole fields, in µm²/s at the scale of the paper's data sets."""
+        run, errors = Model(str(model), TASK, "cpu").run, []
+        for number in range(self.recipe.validation_clips):
+            rng = np.random.default_rng([VALIDATION_SEED, number])
+            clip = random_clip(self.recipe, rng, FIELD_PX, max(_VALIDATION_FRAMES, self.recipe.stack))
+            errors.append(average(*read_crops(run, self.spec, list(clip.film(rng))))[0] - clip.diffusion_px2)
+        return np.array(errors) / PX2_PER_UM2_S
+
+
+def from_recipe(table: dict[str, Any], path: Path) -> DiffusionTraining:
+    return DiffusionTraining(diffusion_recipe(table, path))

@@ -1,0 +1,1 @@
+"""Particle diffusometry: the diffusion coefficient of beads, from a short clip of them."""

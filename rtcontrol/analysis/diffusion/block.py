@@ -1,0 +1,93 @@
+"""Measure one block of consecutive frames: the flow, then D by both fits, with their errors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rtcontrol.analysis.diffusion import decay
+from rtcontrol.analysis.diffusion.flow import find_flow
+from rtcontrol.analysis.diffusion.levels import Levels
+from rtcontrol.analysis.diffusion.reasons import FAR_APART, NO_BEADS, UnmeasurableError
+from rtcontrol.analysis.diffusion.spectra import Rings, Spectra
+from rtcontrol.interfaces.arrays import Array
+
+FEWEST_FRAMES, NARROWEST_PX = 5, 48
+
+_FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
+_MOST_PX = 1_200_000  # at a level
+_MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level holds all that is useful
+_COARSEST_PX = 32
+_SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
+
+
+@dataclass(frozen=True)
+class Reading:
+    """In the camera's pixels and frames."""
+
+    diffusions: Array  # by the direct and by the guarded fit
+    covariance: Array
+    flow: Array  # (NODES, NODES, 2)
+    kept: float  # the share of the beads' pattern that could be told from the fixed background
+    q2: Array  # of each ring
+    rates: Array  # (2, rings): each ring's own q²D, by both fits
+    weights: Array  # (2, rings)
+
+
+def measure(frames: Sequence[Array], exposure: float) -> Reading:
+    """`exposure` is a share of the frame time."""
+    levels = Levels(frames)
+    area, narrower = math.prod(levels.shape), min(levels.shape)
+    coarsest = int(math.log2(narrower / _COARSEST_PX))
+    finest = min(coarsest, max(int(narrower >= 4 * _COARSEST_PX), math.ceil(math.log(area / _MOST_PX, 4))))
+    level = int(np.clip(math.log2(math.sqrt(area) / _FLOW_SIDE_PX), 0, coarsest))
+    flow = find_flow(levels.detail(level), level, levels.shape)
+    tried = set[int]()
+    while True:
+        spectra = Spectra(levels, level, flow)
+        rings = spectra.rings
+        if not tried:
+            _require_correlation(rings)
+        tried.add(level)
+        guarded = decay.fit(rings, decay.first_guess(rings), exposure, guarded=True)
+        wanted = int(np.clip(level + math.ceil(math.log(guarded.diffusion / _MOST_DIFFUSION, 4)), finest, coarsest))
+        if wanted in tried:
+            break
+        level = min(wanted, level + 1)
+    direct = decay.fit(rings, guarded.diffusion, exposure, guarded=False)
+    fits, scale = (direct, guarded), 4**level
+    return Reading(
+        scale * np.array([each.diffusion for each in fits]),
+        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])),
+        flow.field,
+        guarded.kept,
+        rings.q2 / scale,
+        np.stack([each.rates for each in fits]),
+        np.stack([each.weights for each in fits]),
+    )
+
+
+def _require_correlation(rings: Rings) -> None:
+    if len(rings.q2) < 4:
+        raise UnmeasurableError(NO_BEADS)
+    if 2 * rings.modes @ np.maximum(decay.lasting(rings), 0) ** 2 < _SIGMAS**2:
+        # Beads raise the middle wave numbers far above the camera's noise, even if no two frames are alike.
+        stands_out = np.median(rings.sums[:, 0] - 1.5 * rings.white) > 0
+        raise UnmeasurableError(FAR_APART if stands_out else NO_BEADS)
+
+
+def _covariance(spectra: Spectra, factors: Array) -> Array:
+    """From how much the parts of the clip disagree, so it holds for any number, brightness and mix of beads."""
+    shares = spectra.shares(factors)
+    from_noise = shares.sum(axis=(1, 2, 3))
+    shares -= from_noise[:, None, None, None] * spectra.noises / (spectra.noises.sum() + 1e-100)
+    for axis in (2, 3):  # patches much wider than a bead, which are nearly independent
+        shares = np.add.reduceat(shares, np.arange(0, shares.shape[axis], 2), axis=axis)
+    # Patches alone see beads that differ for good. Patches at each time also work for a handful of beads.
+    parts = max((shares.reshape(2, -1), shares.sum(axis=1).reshape(2, -1)), key=lambda each: np.sum(each[0] ** 2))
+    squares = shares[0].ravel() ** 2
+    freedom = max(2.0, 1.5 * squares.sum() ** 2 / (squares @ squares + 1e-100))
+    from_noise *= decay.NOISE_DOUBT / 2
+    return np.asarray(parts @ parts.T * (stdtrit(freedom, 0.975) / 1.96) ** 2 + np.outer(from_noise, from_noise))

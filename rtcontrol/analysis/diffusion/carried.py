@@ -1,0 +1,133 @@
+"""Look at a few frames as one who is carried by the flow, so that only diffusion moves the beads."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+
+NODES = 65  # of a flow field, along each side of the frame from its first pixel to its last
+CELL_PX = 16  # at a level
+
+_TRIPLES = 4  # of consecutive frames in a group; more would let shear stretch the steps
+_TAPER_PX = 4.0
+_EVEN_PX = (12.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
+_EVEN_FLOOR = 0.3  # of the mean power; what is fainter is not raised further
+
+
+@dataclass(frozen=True)
+class Flow:
+    """In the camera's pixels and frames, x first. Step t moves a bead by `gains[t]` × the field + `shifts[t]`."""
+
+    field: Array  # (NODES, NODES, 2)
+    gains: Array  # (steps,)
+    shifts: Array  # (steps, 2)
+    # Fitting a flow takes up some of the diffusion: this variance along each axis, times τ² or τ in τ frames.
+    steady_loss: float = 0.0
+    unsteady_loss: float = 0.0
+
+    @classmethod
+    def steady(cls, field: Array, steps: int) -> "Flow":
+        return cls(field, np.ones(steps), np.zeros((steps, 2)))
+
+    def travel(self) -> tuple[Array, Array]:
+        """The sums of the gains and of the shifts, up to each frame."""
+        return np.cumsum([0, *self.gains]), np.cumsum([np.zeros(2), *self.shifts], axis=0)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Consecutive groups share two frames, so that every three consecutive frames lie in exactly one."""
+
+    first: int
+    frames: Array  # (frames, rows, columns), each warped to the group's middle and multiplied by `weight`
+    weight: Array  # falls to nothing where any frame leaves the field, and lets dim beads count like bright ones
+
+
+def groups(detail: Array, level: int, flow: Flow, shape: tuple[int, ...]) -> Iterator[Group]:
+    """`shape` is that of the camera's frames."""
+    spacing = (np.array(shape) - 1) / (NODES - 1)
+    down, across = np.gradient(flow.field, *spacing, axis=(0, 1))
+    bending = flow.field[..., :1] * across + flow.field[..., 1:] * down
+    (times, shifts), triples = flow.travel(), len(detail) - 2
+    for starts in np.array_split(np.arange(triples), math.ceil(triples / _TRIPLES)):
+        numbers = np.arange(starts[0], starts[-1] + 3)
+        frames = np.empty((len(numbers), *detail.shape[1:]), np.float32)
+        inside = np.full(detail.shape[1:], _TAPER_PX, np.float32)
+        for out, number in zip(frames, numbers, strict=True):
+            time, shift = times[number] - times[numbers].mean(), shifts[number] - shifts[numbers].mean(axis=0)
+            moved = (time * flow.field + time**2 / 2 * bending + shift) / 2**level
+            _warp(detail[number], moved.astype(np.float32), *(2**level / spacing), out, inside)
+        edge = np.maximum(inside, 0) * np.float32(1 / _TAPER_PX)
+        weight = edge * edge * (3 - 2 * edge)
+        weight *= _evenness(frames, weight, _EVEN_PX[min(level, 2)])
+        frames *= weight
+        yield Group(int(numbers[0]), frames, weight)
+
+
+def _evenness(frames: Array, inside: Array, width_px: float) -> Array:
+    """The error falls with the number of beads that count, and a few sharp ones would otherwise outweigh the rest."""
+    power = np.zeros_like(inside)
+    for frame in frames:
+        cv2.accumulateSquare(cv2.Laplacian(frame, -1), power)
+    half = cv2.pyrDown(power * inside)
+    smooth = cv2.GaussianBlur(cv2.pyrDown(half), (0, 0), width_px / 4)
+    evenness = (smooth / np.float32(smooth.mean() + 1e-30) + np.float32(_EVEN_FLOOR)) ** np.float32(-0.5)
+    return np.asarray(cv2.pyrUp(cv2.pyrUp(evenness, dstsize=half.shape[::-1]), dstsize=power.shape[::-1]))
+
+
+def cell_sums(image: Array) -> Array:
+    rows, columns = (np.arange(0, side, CELL_PX) for side in image.shape)
+    return np.add.reduceat(np.add.reduceat(image, columns, axis=1), rows, axis=0, dtype=float)
+
+
+@compiled
+def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Array, inside: Array) -> None:
+    """A cubic B-spline, since it blurs by the same amount at every fraction of a pixel, and interpolation does not.
+
+    `inside` is lowered to each sample's distance from the edge.
+    """
+    rows, columns = image.shape
+    one, two, three, sixth = np.float32(1), np.float32(2), np.float32(3), np.float32(1 / 6)
+    flat, stride = image.ravel(), np.uint64(columns)
+    at = np.minimum(np.arange(columns) * per_column, NODES - 1.001)
+    nodes, shares = at.astype(np.uint64), (at % 1).astype(np.float32)
+    xs, ys = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    taps, corners = np.empty((8, columns), np.float32), np.empty(columns, np.uint32)
+    last_x, last_y = np.float32(columns - 2.01), np.float32(rows - 2.01)
+    for row in range(rows):
+        place = min(row * per_row, NODES - 1.001)
+        line = moved[int(place)] + np.float32(place % 1) * (moved[int(place) + 1] - moved[int(place)])
+        for c in range(columns):
+            left, right = nodes[c], nodes[c] + np.uint64(1)
+            xs[c] = np.float32(c) + line[left, 0] + shares[c] * (line[right, 0] - line[left, 0])
+            ys[c] = np.float32(row) + line[left, 1] + shares[c] * (line[right, 1] - line[left, 1])
+        for c in range(columns):
+            x, y = min(max(xs[c], one), last_x), min(max(ys[c], one), last_y)
+            inside[row, c] = min(inside[row, c], min(x - one, last_x - x), min(y - one, last_y - y))
+            column, line_number = np.int32(x), np.int32(y)
+            corners[c] = (line_number - 1) * np.int32(columns) + column - 1
+            xs[c], ys[c] = x - np.float32(column), y - np.float32(line_number)
+        for axis in range(2):
+            fractions = ys if axis else xs
+            for c in range(columns):
+                t = fractions[c]
+                u = one - t
+                taps[4 * axis, c], taps[4 * axis + 3, c] = u * u * u * sixth, t * t * t * sixth
+                taps[4 * axis + 1, c] = two / three - t * t * (one - t / two)
+                taps[4 * axis + 2, c] = two / three - u * u * (one - u / two)
+        for c in range(columns):
+            corner, total = np.uint64(corners[c]), np.float32(0)
+            for k in range(4):
+                total += taps[4 + k, c] * (
+                    taps[0, c] * flat[corner]
+                    + taps[1, c] * flat[corner + np.uint64(1)]
+                    + taps[2, c] * flat[corner + np.uint64(2)]
+                    + taps[3, c] * flat[corner + np.uint64(3)]
+                )
+                corner += stride
+            out[row, c] = total

@@ -1,0 +1,155 @@
+"""Take frames one at a time, measure them in blocks, and give the estimate so far."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtcontrol.analysis.diffusion import block, pooling
+from rtcontrol.analysis.diffusion.carried import NODES
+from rtcontrol.analysis.diffusion.reasons import NO_BEADS, TOO_STILL, UnmeasurableError
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+if TYPE_CHECKING:
+    from rtcontrol.analysis.diffusion.dpd import Network
+
+_WIDEST_PX = 4096
+_SHARED = 2  # frames, between one block and the next
+_LEAST_KEPT, _MOST_KEPT, _LONGEST_SPAN = 0.3, 0.85, 64
+_MOST_PLOTTED = 200
+_DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), slice(6, 8), 8
+
+
+@dataclass(frozen=True)
+class Scale:
+    pixel_size_um: float
+    fps: float
+    exposure_s: float = 0.0  # 0 if it is short or not known
+
+    @property
+    def um2_s(self) -> float:
+        """Of 1 px² a frame."""
+        return self.pixel_size_um**2 * self.fps
+
+
+@dataclass(frozen=True)
+class Estimate:
+    diffusion_um2_s: float
+    stderr_um2_s: float
+    frames: int  # that it rests on
+    guarded: bool  # it rests on lags 1 and 2, since lag 0 held blur or noise that is not white
+    flow_um_s: Array  # (NODES, NODES, 2): x and y, on an even grid from the first pixel to the last
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if min(shape) < block.NARROWEST_PX or max(shape) > _WIDEST_PX:
+        raise InputError(
+            f"Frames of {shape[1]}×{shape[0]} px cannot be measured. "
+            f"Each side must be from {block.NARROWEST_PX} to {_WIDEST_PX} px."
+        )
+
+
+class Diffusometer:
+    """Beads that hardly move in a block look like background. Then frames are averaged in twos, as often as needed.
+
+    With `blocks`, only that many of the newest count.
+    """
+
+    remembers = ("_frames", "_sum", "_summed", "_span", "_rows", "_flow", "_reason", "_known")
+
+    def __init__(
+        self, scale: Scale, block_frames: int, network: "Network | None" = None, blocks: int | None = None
+    ) -> None:
+        self.scale, self._network, self._blocks = scale, network, blocks
+        self._block_frames = max(block_frames, network.spec.stack if network else 0)
+        self._frames: list[Array] = []
+        self._known = 0  # of those, how many an earlier block has counted
+        self._sum, self._summed, self._span = np.zeros(0, np.float32), 0, 1
+        self._rows: list[Array] = []
+        self._flow = np.zeros((NODES, NODES, 2))
+        self._reason = (
+            "Waiting for enough frames." if blocks else f"At least {block.FEWEST_FRAMES} consecutive frames are needed."
+        )
+        self.rings: list[Array] = []  # (5, rings) for the first blocks: q², and both fits' rates and weights
+
+    def add(self, frame: Array, spare: int = 0) -> bool:
+        """Whether it ended a block. The last `spare` frames wait, so that the end of a clip is no tiny block."""
+        if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+            raise InputError("A frame holds values that are not finite.")
+        if self._span > 1:
+            self._sum, self._summed = self._sum + frame if self._summed else frame.astype(np.float32), self._summed + 1
+            if self._summed < self._span:
+                return False
+            frame, self._summed = (self._sum / self._span).astype(np.float32), 0
+        self._frames.append(frame.copy())
+        if len(self._frames) < self._block_frames + spare:
+            return False
+        self._measure(self._block_frames, may_wait=True)
+        return True
+
+    def end(self) -> None:
+        """Measure what is left, at the end of a clip or before a gap in it."""
+        if len(self._frames) >= block.FEWEST_FRAMES:
+            self._measure(len(self._frames), may_wait=False)
+        self.drop()
+
+    def drop(self) -> None:
+        self._frames, self._summed, self._known = [], 0, 0
+
+    def estimate(self) -> Estimate:
+        """Raises `UnmeasurableError` with the reason if there is none."""
+        if not (good := [row for row in self._rows if len(row)]):
+            raise UnmeasurableError(self._reason)
+        rows = np.array(good)
+        pooled = pooling.pool(rows[:, _DIFFUSIONS], rows[:, _COVARIANCE].reshape(-1, 2, 2), rows[:, _FRAMES])
+        if self._network:
+            fastest_px = float(np.percentile(np.linalg.norm(self._flow, axis=2), 90))
+            pooled = self._network.pool(rows[:, _NETWORK], pooled, fastest_px)
+        return Estimate(
+            pooled.diffusion * self.scale.um2_s,
+            pooled.stderr * self.scale.um2_s,
+            int(rows[:, _FRAMES].sum()),
+            pooled.guarded,
+            self._flow * self.scale.pixel_size_um * self.scale.fps,
+        )
+
+    def _measure(self, count: int, may_wait: bool) -> None:
+        frames, span = self._frames[:count], self._span
+        exposure = (span - 1 + min(1.0, self.scale.exposure_s * self.scale.fps)) / span
+        try:
+            reading = block.measure(frames, exposure)
+        except UnmeasurableError as error:
+            reading, self._reason = None, str(error)
+        too_slow = reading.kept < _LEAST_KEPT if reading else self._reason == NO_BEADS and not self._blocks
+        if too_slow and may_wait and span < _LONGEST_SPAN and not self._network and not self._has_rows():
+            self._reason = TOO_STILL if reading else self._reason
+            self._halve()
+            return
+        self._rows.append(np.zeros(0) if reading is None else self._row(reading, frames))
+        self._rows = self._rows[-(self._blocks or 0) :]
+        self._frames, self._known = self._frames[count - _SHARED :], _SHARED
+        if span > 1 and (reading is None or reading.kept > _MOST_KEPT):
+            self._span = 1
+            self.drop()
+
+    def _has_rows(self) -> bool:
+        return self._blocks is None and any(map(len, self._rows))
+
+    def _halve(self) -> None:
+        pairs = zip(self._frames[::2], self._frames[1::2], strict=False)
+        odd = self._frames[-1] if len(self._frames) % 2 else None
+        self._frames = [(first.astype(np.float32) + second.astype(np.float32)) / 2 for first, second in pairs]
+        if odd is not None:
+            self._sum, self._summed = odd.astype(np.float32) * self._span, self._span
+        self._span, self._known = 2 * self._span, 0
+
+    def _row(self, reading: block.Reading, frames: list[Array]) -> Array:
+        span, good = self._span, sum(len(row) > 0 for row in self._rows)
+        self._flow = self._flow + (reading.flow / span - self._flow) / (good + 1)
+        if len(self.rings) < _MOST_PLOTTED:
+            self.rings.append(np.vstack([reading.q2, reading.rates / span, reading.weights]))
+        by_network = self._network.read(frames) if self._network else (math.nan, math.nan)
+        counted = (len(frames) - self._known) * span
+        return np.array([*reading.diffusions / span, *reading.covariance.ravel() / span**2, *by_network, counted])

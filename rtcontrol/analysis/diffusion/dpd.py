@@ -1,0 +1,59 @@
+"""A DPD network, kept to the clips that it can read."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rtcontrol.analysis.diffusion.crops import average, read_crops
+from rtcontrol.analysis.diffusion.pooling import Pooled
+from rtcontrol.analysis.diffusion.reasons import UnmeasurableError
+from rtcontrol.analysis.diffusion.spec import TASK, DpdSpec
+from rtcontrol.inference.session import Model, Provider
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+_INSTEAD = "The default estimator can measure this clip."
+_MOST_GAP, _GAP_SIGMAS = 0.15, 3.0
+
+
+class Network:
+    """Outside its range a network still answers, with a number from inside it. The spectral estimate guards it."""
+
+    def __init__(self, name: str, provider: Provider, shape: tuple[int, ...]) -> None:
+        self.model = Model(name, TASK, provider)
+        self.spec, self._name = DpdSpec.of(self.model.card, name), self.model.path.stem
+        if min(shape) < self.spec.crop_px:
+            raise InputError(f"{self._name} needs frames of at least {self.spec.crop_px} px on each side.")
+
+    def read(self, frames: Sequence[Array]) -> tuple[float, float]:
+        """D in px² a frame and its variance, or NaN."""
+        if len(frames) < self.spec.stack:
+            return math.nan, math.nan
+        answers, weights = read_crops(self.model.run, self.spec, frames)
+        return average(answers, weights) if len(answers) > 1 else (math.nan, math.nan)
+
+    def pool(self, readings: Array, spectral: Pooled, fastest_px: float) -> Pooled:
+        """Of (blocks, 2), as `read` gives them."""
+        (low, high), readings = self.spec.diffusion_px2, readings[np.isfinite(readings[:, 0])]
+        if not low <= spectral.diffusion <= high:
+            raise UnmeasurableError(
+                f"The particles diffuse by {spectral.diffusion:.2g} px² a frame, outside the range of {low:g} to "
+                f"{high:g} that {self._name} was trained on. {_INSTEAD}"
+            )
+        if fastest_px > self.spec.fastest_px:
+            raise UnmeasurableError(
+                f"The flow reaches {fastest_px:.1f} px a frame, outside the range of up to {self.spec.fastest_px:g} "
+                f"that {self._name} was trained on. {_INSTEAD}"
+            )
+        if not len(readings):
+            raise UnmeasurableError(f"{self._name} needs {self.spec.stack} frames with bright beads. {_INSTEAD}")
+        diffusion, variance = float(readings[:, 0].mean()), float(readings[:, 1].mean()) / len(readings)
+        gap = abs(diffusion - spectral.diffusion)
+        if gap > max(_MOST_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
+            raise UnmeasurableError(
+                f"These images are outside the range that {self._name} was trained on: it is "
+                f"{gap / spectral.diffusion:.0%} away from what their spectra say. {_INSTEAD}"
+            )
+        # The scatter of the crops cannot show the network's own bias. The gap to an unbiased estimate does.
+        return Pooled(diffusion, math.sqrt(max(variance, spectral.stderr**2) + gap**2 / 2), False)

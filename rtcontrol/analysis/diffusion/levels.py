@@ -1,0 +1,71 @@
+"""Frames at the scale of the beads' steps, without their haze and their fixed background."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+
+_HAZE_PX = 3.0  # at the level; what is wider is uneven light, or far out of focus
+_FINEST = np.array([1, -6, 15, -20, 15, -6, 1]) / np.sqrt(924)  # the sixth difference, which keeps white noise's power
+
+
+class Levels:
+    """Level n has pixels 2ⁿ wide. Every filter here only changes the beads' shape, which the estimator never uses."""
+
+    def __init__(self, frames: Sequence[Array]) -> None:
+        self.count, self.shape = len(frames), frames[0].shape
+        self._frames, self._gains = frames, _lamp(frames)
+        self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Array](), dict[int, Array]()
+
+    def detail(self, level: int) -> Array:
+        """(frames, rows, columns) float32, less their mean."""
+        if level not in self._detail:
+            detail = np.stack([each - cv2.GaussianBlur(each, (19, 19), _HAZE_PX) for each in self._bin(level)])
+            detail /= self._gains[:, None, None]
+            detail -= detail.mean(axis=0)
+            self._detail[level] = detail
+        return self._detail[level]
+
+    def noise(self, level: int, frame: int) -> Array:
+        """Each place's variance, from how the finest chequer pattern changes to the next frame. No lens resolves it."""
+        if frame not in self._noise:
+            before, after = (np.asarray(each, np.float32) for each in self._frames[frame : frame + 2])
+            chequer = cv2.sepFilter2D(after - before, -1, _FINEST, _FINEST)
+            self._noise[frame] = cv2.pyrDown(chequer * chequer) * (0.5 / self._gains[frame] ** 2)
+        variance = self._noise[frame]
+        for _ in range(level - 1):
+            variance = cv2.pyrDown(variance)
+        return variance if level else cv2.pyrUp(variance, dstsize=self.shape[::-1])
+
+    def _bin(self, level: int) -> list[Array]:
+        if level == 0:
+            return [np.asarray(frame, np.float32) for frame in self._frames]
+        if level not in self._binned:
+            finer = self._bin(level - 1) if level > 1 else (np.asarray(each, np.float32) for each in self._frames)
+            self._binned[level] = [cv2.pyrDown(frame) for frame in finer]
+        return self._binned[level]
+
+
+def _lamp(frames: Sequence[Array]) -> Array:
+    """Each frame's brightness, where the background sets it. Otherwise flicker would make the background move."""
+    down, across = (1 + side // 128 for side in frames[0].shape)
+    samples = np.array([frame[::down, ::across] for frame in frames], np.float32)
+    means = samples.mean(axis=(1, 2))
+    if means.min() <= 0 or np.median(samples[0]) < 2 * samples[0].std():
+        return np.ones(len(frames), np.float32)
+    return np.asarray(means / means.mean())
+
+
+def noise_spectrum(level: int, down: Array, across: Array) -> Array:
+    """What white noise becomes at a level, after the warp's cubic B-spline, on a grid of wave numbers in rad/px."""
+
+    def binned(q: Array, level: int) -> Array:
+        if level == 0:
+            return np.ones_like(q)
+        return np.asarray(sum(np.cos(half / 2) ** 8 * binned(half, level - 1) / 2 for half in (q / 2, q / 2 + np.pi)))
+
+    rows, columns = (binned(q, level) * np.sinc(q / (2 * np.pi)) ** 8 for q in (down, across))
+    haze = np.outer(*(np.exp(-((q * _HAZE_PX) ** 2) / 2) for q in (down, across)))
+    return np.asarray(np.outer(rows, columns) * (1 - haze) ** 2)

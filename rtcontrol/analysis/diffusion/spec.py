@@ -1,0 +1,66 @@
+"""What a DPD model's card says, and how frames become its input, in training and in use."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.model_card import ModelCard
+
+TASK = "diffusion"
+BINNING = 2
+
+_HAZE_PX = 2.5  # binned; what is wider than this is background
+_NOISE_SIGMAS, _FAINTEST = 3.0, 0.02  # what is dimmer, against the noise or against the brightest, is cut away
+_MEAN_INPUT = 0.1
+_EMPTY = 0.1  # of the mean crop's light
+
+
+@dataclass(frozen=True)
+class DpdSpec:
+    crop_px: int
+    stack: int  # frames
+    averaged: bool  # DPD-v1: the network sees only the stack's mean
+    diffusion_px2: tuple[float, float]  # the range that it was trained on, in a frame
+    fastest_px: float  # flow in a frame
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def of(cls, card: ModelCard, name: str) -> "DpdSpec":
+        try:
+            return cls(**card.spec)
+        except TypeError:
+            raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
+
+    def crops(self, stack: Sequence[Array]) -> tuple[Array, Array]:
+        """A stack of frames as inputs (crops, channels, side, side), and how much each one counts.
+
+        Every crop is scaled to the same sum. The network's average over a crop is then an average over its beads,
+        however many and bright they are. A crop without beads counts for nothing.
+        """
+        side = self.crop_px // BINNING
+        beads = np.stack([_beads(frame) for frame in stack])
+        beads = beads.mean(axis=0, keepdims=True) if self.averaged else beads
+        down, across = (size // side for size in beads.shape[1:])
+        top, left = (size % side // 2 for size in beads.shape[1:])
+        tiles = beads[:, top : top + down * side, left : left + across * side].reshape(-1, down, side, across, side)
+        crops = tiles.transpose(1, 3, 0, 2, 4).reshape(down * across, -1, side, side)
+        light = crops.mean(axis=(1, 2, 3))
+        weights = np.where(light > _EMPTY * light.mean(), light, 0)
+        scales = np.divide(_MEAN_INPUT, light, out=np.zeros_like(light), where=weights > 0)
+        return crops * scales[:, None, None, None], weights
+
+
+def _beads(frame: Array) -> Array:
+    """What stands out of the haze and the noise. The root lets dim beads count nearly as much as bright ones."""
+    binned = cv2.pyrDown(np.asarray(frame, np.float32))
+    detail = binned - cv2.GaussianBlur(binned, (0, 0), _HAZE_PX)
+    noise = 1.48 * float(np.median(np.abs(detail[::3, ::3])))
+    cut = max(_NOISE_SIGMAS * noise, _FAINTEST * float(detail.max()))
+    return np.asarray(np.sqrt(np.maximum(detail, cut)) - np.sqrt(np.float32(cut)), np.float32)

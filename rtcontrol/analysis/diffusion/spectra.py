@@ -1,0 +1,178 @@
+"""How much of the beads' pattern changes in one frame and in two, at each wave number."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+from scipy.special import j0
+
+from rtcontrol.analysis.diffusion.carried import Flow, Group, cell_sums, groups
+from rtcontrol.analysis.diffusion.levels import Levels, noise_spectrum
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+
+_LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning and the warp let aliases in
+_SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
+
+# Of three consecutive frames: their power, and half the squared differences of those one and two frames apart.
+FORMS = np.array([np.diag([1, 2, 1]), [[1, -1, 0], [-1, 2, -1], [0, -1, 1]], [[2, 0, -2], [0, 0, 0], [-2, 0, 2]]]) / 4
+
+
+@dataclass(frozen=True)
+class Rings:
+    """Sums over rings of wave vectors. Lengths are the level's pixels."""
+
+    sums: Array  # (rings, 3): the three `FORMS`, over all triples of frames
+    q2: Array  # the mean squared wave number
+    modes: Array  # how many independent values each sum has
+    white: Array  # the power of the noise, if it is white
+    mixing: Array  # (rings, 3, lags): what the pattern's correlation at each lag adds to each form
+    steady_loss: float
+    unsteady_loss: float
+
+
+class Spectra:
+    def __init__(self, levels: Levels, level: int, flow: Flow) -> None:
+        detail, scale = levels.detail(level), 2**level
+        self._size = detail.shape[1:]
+        self._shape = (fft.next_fast_len(self._size[0], True), fft.next_fast_len(self._size[1], True))
+        self._ring, self._waves, modes, white = _grid(self._shape, level)
+        self._spectra, noises = list[Array](), []
+        sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
+        for group in groups(detail, level, flow, levels.shape):
+            self._spectra.append(spectra := self._transform(group.frames))
+            _add_up(spectra, self._ring, sums)
+            self._add_slopes(group, spectra, slopes)
+            variance = levels.noise(level, group.first + len(spectra) // 2 - 1)
+            noises.append((len(spectra) - 2) * cell_sums(variance * group.weight**2))
+        self.noises = np.array(noises)  # (groups, rows, columns) of cells
+        self._used = used = (sums[:, 0] > 0) & (slopes[:, 0] > 0)
+        q2 = slopes[used, 1] / slopes[used, 0]
+        self.rings = Rings(
+            sums[used],
+            q2,
+            modes[used] * (levels.count - 2),
+            white[used] * self.noises.sum(),
+            _mixing(np.sqrt(q2) / scale, flow),
+            flow.steady_loss / scale**2,
+            flow.unsteady_loss / scale**2,
+        )
+
+    def shares(self, factors: Array) -> Array:
+        """Split sums of `factors` (sums, rings, 3) × `rings.sums` by when and where they arose, like `noises`."""
+        forms = np.zeros((len(factors), RINGS, 3, 3), np.float32)
+        forms[:, self._used] = np.tensordot(factors, FORMS, 1)
+        (rows, columns), parts = self._size, np.zeros((len(factors), *self.noises.shape))
+        for number, spectra in enumerate(self._spectra):
+            frames = fft.irfft2(spectra, self._shape)
+            for part, form in zip(parts, forms, strict=True):
+                filtered = np.zeros_like(spectra)
+                _filter(spectra, self._ring, form, filtered)
+                product = np.einsum("tij,tij->ij", frames, fft.irfft2(filtered, self._shape))
+                part[number] = cell_sums(product[:rows, :columns])
+        return np.asarray(parts * np.prod(self._shape) / 2)
+
+    def _transform(self, images: Array) -> Array:
+        rows = fft.rfft(images, self._shape[1])[..., : self._ring.shape[1]]
+        return np.asarray(fft.fft(rows, self._shape[0], axis=-2))
+
+    def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
+        """A step changes the weighted frame by w∇y and not by ∇(wy). The power of that is a ring's true q²."""
+        some = slice(1, None, 3)
+        plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
+        down, across = (self._transform(plain * slope) for slope in np.gradient(group.weight))
+        _add_slopes(spectra[some], down, across, *self._waves, self._ring, slopes)
+
+
+@lru_cache(8)
+def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array], Array, Array]:
+    """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's count and its white noise."""
+    down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
+    across = across[across < _LOWEST + RINGS * _RING]
+    q2 = down[:, None] ** 2 + across**2
+    ring = np.floor((np.sqrt(q2) - _LOWEST) / _RING).astype(int)
+    ring[(ring < 0) | (ring > RINGS) | (q2 > (_SHARPEST * 2**level) ** 2)] = RINGS
+    once = np.broadcast_to(np.where(across == 0, 0.5, 1), q2.shape)  # the first column holds each wave vector twice
+    modes, white = (
+        np.bincount(ring.ravel(), each.ravel(), RINGS + 1)[:RINGS]
+        for each in (once, once * noise_spectrum(level, down, across))
+    )
+    return ring.astype(np.uint8), (down, across), modes, white
+
+
+def _mixing(q: Array, flow: Flow) -> Array:
+    """Taking away the mean frame also takes away some of the beads, and more of them the slower they are carried.
+
+    The mean stands still while the beads travel. So a pair of frames τ apart meets the correlation at every other
+    lag n as well, shifted by the travel in τ − n frames. Over a ring, the phase of a shift r averages to J₀(qr).
+    """
+    times, shifts = flow.travel()
+    count, field = len(times), flow.field[4::8, 4::8].reshape(-1, 2)
+    phases = np.ones((len(q), count + 2))
+    for apart in range(1, count):
+        starts = np.linspace(0, count - 1 - apart, 4).astype(int)
+        ends = starts + apart
+        moved = (times[ends] - times[starts])[:, None, None] * field + (shifts[ends] - shifts[starts])[:, None]
+        phases[:, apart:] = j0(q[:, None] * np.linalg.norm(moved, axis=2).ravel()).mean(axis=1, keepdims=True)
+    return np.asarray(np.tensordot(phases, _lag_weights(count), 1))
+
+
+@lru_cache(8)
+def _lag_weights(count: int) -> Array:
+    """(|τ − n|, 3, |n|)."""
+    kept, lags = np.eye(count) - 1 / count, np.arange(1 - count, count)
+    weights = np.zeros((count + 2, 3, count))
+    for a, b in np.ndindex(3, 3):
+        meetings = np.mean([np.correlate(kept[t + a], kept[t + b], "full") for t in range(count - 2)], axis=0)
+        np.add.at(weights, (np.abs(a - b - lags), slice(None), np.abs(lags)), np.outer(meetings, FORMS[:, a, b]))
+    return weights
+
+
+@compiled
+def _add_up(spectra: Array, ring: Array, sums: Array) -> None:
+    for row in range(ring.shape[0]):
+        for column in range(ring.shape[1]):
+            k = ring[row, column]
+            if k == RINGS:
+                continue
+            power = near = far = 0.0
+            for t in range(len(spectra) - 2):
+                a, b, c = spectra[t, row, column], spectra[t + 1, row, column], spectra[t + 2, row, column]
+                power += _square(a) + 2 * _square(b) + _square(c)
+                near += _square(a - b) + _square(b - c)
+                far += 2 * _square(a - c)
+            share = 0.25 if column else 0.125
+            sums[k, 0] += share * power
+            sums[k, 1] += share * near
+            sums[k, 2] += share * far
+
+
+@compiled
+def _add_slopes(spectra: Array, down: Array, across: Array, qy: Array, qx: Array, ring: Array, sums: Array) -> None:
+    for t in range(len(spectra)):
+        for row in range(ring.shape[0]):
+            for column in range(ring.shape[1]):
+                k, value = ring[row, column], spectra[t, row, column]
+                if k < RINGS:
+                    sums[k, 0] += _square(value)
+                    sums[k, 1] += _square(1j * qy[row] * value - down[t, row, column])
+                    sums[k, 1] += _square(1j * qx[column] * value - across[t, row, column])
+
+
+@compiled
+def _square(value: complex) -> float:
+    return value.real * value.real + value.imag * value.imag
+
+
+@compiled
+def _filter(spectra: Array, ring: Array, forms: Array, out: Array) -> None:
+    for row in range(ring.shape[0]):
+        for column in range(ring.shape[1]):
+            k = ring[row, column]
+            if k == RINGS:
+                continue
+            for t in range(len(spectra) - 2):
+                a, b, c = spectra[t, row, column], spectra[t + 1, row, column], spectra[t + 2, row, column]
+                for n in range(3):
+                    out[t + n, row, column] += forms[k, n, 0] * a + forms[k, n, 1] * b + forms[k, n, 2] * c
