@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from rtcontrol.control.laser import LaserState
 
@@ -129,6 +129,10 @@ class Measured(_Timed):
 
 
 class TrueParticle(BaseModel):
+    """A simulator may add fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
     id: int = Field(description="The simulator's own; not a track id")
     kind: str = Field(alias="class", examples=["ring"])
     x_um: float
