@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 from scipy.spatial import cKDTree
 
 from rtcontrol import InputError, Simulation, StateError
+from rtcontrol.control.regulation import RegulationRequest
 from rtcontrol.control.regulator import Regulator, RegulatorSettings
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Spots, Stamps
 
@@ -40,6 +41,46 @@ def test_the_dose_is_bounded_and_a_missing_measurement_is_dark(sensor):
 def test_light_that_lowers_a_value_brings_it_down_to_its_set_point(sensor):
     powers, _ = drive(sensor, {"set_point": 0.5, "light": "lowers"}, lambda t, power: 1 / (1 + 5 * power), 15)
     assert powers[-1] == pytest.approx(0.2, rel=0.02)
+
+
+REACH = {"value": "level", "set_point": 0.5, "relative": True, "mode": "reach", "light": "lowers", "baseline_s": 1}
+LEFT, RIGHT = {"corners_um": [[0, 0], [5, 5]]}, {"corners_um": [[20, 0], [25, 5]]}
+
+
+def test_a_fraction_of_the_baseline_is_reached_once_and_the_light_stays_off(sensor):
+    dose = [0.0]
+
+    def clot(t, power):
+        dose[0] += 0.01 * power
+        return 80 * np.exp(-dose[0] / 2) if t < 7 else 80  # and then it dissolves
+
+    powers, region = drive(sensor, REACH | {"regions": [LEFT]}, clot, 9)
+    assert (powers[:100].max(), powers[110], powers[650:].max()) == (0, pytest.approx(1, abs=0.1), 0)
+    assert (region["state"], region["baseline"]) == ("reached", pytest.approx(80))
+    assert np.exp(-dose[0] / 2) == pytest.approx(0.5, abs=0.02)
+
+
+def test_adding_a_region_does_not_light_one_that_is_done(sensor):
+    policy, clock = Regulator(RegulatorSettings(), sensor), iter(np.arange(1, 1000) * 0.05)
+
+    def run(regions, left):
+        policy.aim(Goal(regulation=REACH | {"regions": regions}))
+        result = Result(Stamps(0, 0), 0.1, images={"level": np.array([[left, 10.0]])})
+        for _ in range(40):
+            spots = policy.step(result, next(clock), [], LIVE)
+        return spots.positions_um[spots.power_mw > 0, 0]
+
+    assert (len(run([LEFT], 10)) > 0, len(run([LEFT], 4))) == (True, 0)
+    assert run([RIGHT, LEFT], 4).min() > 20
+    assert [each["baseline"] for each in policy.status()["regions"]] == pytest.approx([10, 10])
+
+
+def test_no_light_without_a_baseline_a_region_or_a_direction(sensor):
+    powers, region = drive(sensor, REACH | {"regions": [LEFT]}, lambda t, power: 0, 3)
+    assert (powers.max(), region["state"]) == (0, "no baseline")
+    for request, cause in ((REACH, "must be aimed"), ({"value": "flow", "set_point": 0.5}, "lowers")):
+        with pytest.raises(ValueError, match=cause):
+            RegulationRequest.model_validate(request)
 
 
 def pores(**camera):

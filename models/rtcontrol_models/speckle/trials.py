@@ -134,3 +134,16 @@ def ssim(one: Array, other: Array) -> float:
     a, b = local(one), local(other)
     covariance, variances = local(one * other) - a * b, local(one**2 + other**2) - a**2 - b**2
     return float(np.mean((2 * a * b + 1e-4) * (2 * covariance + 9e-4) / ((a**2 + b**2 + 1e-4) * (variances + 9e-4))))
+
+
+def two_percent(
+    speeds: Estimator, phantom: Phantom, imaging: Imaging, schedule: Schedule, maps: int, rng: np.random.Generator
+) -> Array:
+    """(2, maps): the channel's mean speed in each map, before and after its flow rises by 2%."""
+    recorder, means = Recorder(phantom, imaging, schedule, rng), []
+    calibration = Calibration(recorder.noise, imaging.window_beta, WINDOW_PX)
+    for factor in (1.0, 1.02):
+        recorder.speckle.set_rates(np.arange(phantom.rates.size), factor * phantom.rates.ravel())
+        shots = (Shot(phantom, recorder.take(), schedule, calibration) for _ in range(maps))
+        means.append([channel_mean(speeds(shot), phantom) for shot in shots])
+    return np.array(means)

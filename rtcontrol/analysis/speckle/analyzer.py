@@ -1,5 +1,6 @@
 """The speckle analyzer: every set of frames becomes a flow map."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -79,9 +80,13 @@ class SpeckleAnalyzer:
         settings, method = self._settings, self._settings.method()
         if settings.exposures_ms is not None:
             return FlowMeter(method, self._shape, settings.exposures_ms)
-        frame_ms = settings.frame_ms or exposure_ms
-        is_timed = not self._sensor.triggered and (self._sensor.name != "replay" or settings.frame_ms is None)
-        return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, is_timed * 1000 / self._sensor.fps))
+        sensor = self._sensor
+        if sensor.name == "replay":  # it knows no exposure, and its pace may not be the camera's
+            period_ms = 1000 / (sensor.filmed_fps or (math.inf if settings.frame_ms else sensor.fps))
+            frame_ms = settings.frame_ms or period_ms
+        else:
+            frame_ms, period_ms = settings.frame_ms or exposure_ms, 0 if sensor.triggered else 1000 / sensor.fps
+        return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
 
     def _warm_up(self) -> None:
         count = self._meter.schedule.frames
@@ -139,11 +144,8 @@ class SpeckleAnalyzer:
         if live.gain != self._camera_gain:
             self._camera_gain, self._estimate, self._waiting = live.gain, (), []
             self._gatherer = Gatherer(self._meter.schedule)
-        if (
-            live.exposure_ms
-            and abs(live.exposure_ms / self._exposure_ms - 1) > 1e-3
-            and not self._settings.exposures_ms
-        ):
+        follows = not (self._settings.exposures_ms or self._settings.frame_ms)
+        if follows and live.exposure_ms and not math.isclose(live.exposure_ms, self._exposure_ms, rel_tol=1e-3):
             self._exposure_ms, self._waiting = live.exposure_ms, []
             try:
                 self._meter, self._refused = self._meter_for(live.exposure_ms), False

@@ -7,7 +7,7 @@ from rtcontrol.analysis.speckle.fit import blur_table
 from rtcontrol.analysis.speckle.noise import tiles
 from rtcontrol.interfaces.arrays import Array
 
-_TILE_PX = 16
+_TILE_PX, _MOST_SKEW = 16, 2.0
 _SLOWEST, _NEAR = 98, 0.45  # a percentile of the tiles' K², and the share of it that counts as alike
 _FAST_NODES = 60  # the table's last, in which the shortest exposure lasts over a hundred correlation times
 _TOLERANCE, _CLEAR = 0.0025, 0.03  # of the misfit in ln K²
@@ -21,7 +21,10 @@ def curves(contrast: Contrast, mask: Array) -> Array:
     own K² would be too high.
     """
     masked = tiles(mask, _TILE_PX)
-    sound, moments = masked.mean(axis=(1, 2)) < 0.1, []
+    # An edge in the image, as of a glint or a shadow, has a contrast that lasts too, but in few of a tile's windows.
+    first = tiles(contrast.squared[0] + contrast.noise[0], _TILE_PX)[:, ::2, ::2]
+    even = np.mean(first, axis=(1, 2)) < _MOST_SKEW * np.median(first, axis=(1, 2))
+    sound, moments = even & (masked.mean(axis=(1, 2)) < 0.1), []
     for squared, mean in zip(contrast.squared, contrast.mean, strict=True):
         variance, level = (
             tiles(each, _TILE_PX)[sound].mean((1, 2), float, where=~masked[sound]) for each in (squared * mean**2, mean)
@@ -34,9 +37,10 @@ def estimate_beta(tile_curves: Array, like: Contrast, power: float) -> float | N
     """From the slowest parts of the field, by a fit with β free. None where they are too fast to show it."""
     squared = tile_curves[:, 0] / tile_curves[:, 1]
     slowest = squared[:, 0] >= _NEAR * np.percentile(squared[:, 0], _SLOWEST)
-    # Among those, the ones whose contrast lasts best: a choice that the scatter of the contrast itself does not sway.
+    # If those are still, the ones whose contrast falls at all reach into a flow.
     lasting = squared[:, -1] / np.maximum(squared[:, 0], 1e-12)
-    chosen = slowest & (lasting >= 0.97 * np.median(lasting[slowest]))
+    usual = np.median(lasting[slowest]) if slowest.any() else 0
+    chosen = slowest & (lasting >= 0.97 * usual * (usual > 0.9))
     variance, level = tile_curves[chosen].mean(axis=0) if chosen.any() else np.zeros((2, 1))
     if not (variance > 0).all():
         return None

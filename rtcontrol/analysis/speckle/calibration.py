@@ -20,7 +20,7 @@ from rtcontrol.interfaces.errors import InputError
 FORMAT_VERSION = 1
 USUAL_BETA = 0.5
 _ENOUGH_PX, _MOST_SETS = 2_000_000, 40
-_LEAST_SPECKLE = 0.002  # of K², where it may be all noise
+_LEAST_SPECKLE = 0.01  # of K², where it may be all noise
 _NO_SPECKLE = "There is no speckle to measure: the frames are dark, saturated or smooth."
 
 
@@ -82,7 +82,11 @@ def sets_needed(schedule: Schedule, shape: tuple[int, ...]) -> int:
 def estimate(sets: Sequence[FrameSet], schedule: Schedule, window_px: int, power: float, noise: Noise) -> Calibration:
     """β from the slowest parts of the stack itself."""
     curves, like = _curves(sets, schedule, noise, window_px)
-    if not noise.counts_per_electron and is_white(sets[0]) and np.max(curves[:, 0] / curves[:, 1]) < _LEAST_SPECKLE:
+    if (
+        not noise.counts_per_electron
+        and is_white(sets[0])
+        and np.percentile(curves[:, 0] / curves[:, 1], 90) < _LEAST_SPECKLE
+    ):
         raise InputError(_NO_SPECKLE)
     if (beta := betas.estimate_beta(curves, like, power)) is None:
         return Calibration(
@@ -142,8 +146,9 @@ def _gain(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise) -> Noise:
 def _curves(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise, window_px: int) -> tuple[Array, Contrast]:
     found = []
     for frames in sets:
-        contrast = measure(frames, schedule, noise, window_px)
-        found.append(betas.curves(contrast, unusable(frames, contrast, noise)))
+        with np.errstate(all="ignore"):  # in dark or broken pixels, which are masked
+            contrast = measure(frames, schedule, noise, window_px)
+            found.append(betas.curves(contrast, unusable(frames, contrast, noise)))
     if not sum(map(len, found)):
         raise InputError(_NO_SPECKLE)
     return np.concatenate(found), contrast

@@ -19,8 +19,7 @@ TILE_PX = 32
 _MOST_TILES, _FEWEST_TILES = 8000, 6
 _BANDS = ((0.52, 1.0), (0.44, 0.52), (0.08, 0.35))  # fine, nearly as fine and coarse, in cycles a pixel
 _MOST_LEAK = 0.6  # beyond which the speckle is as fine as the noise
-# Of the leak, the gain, the pixels' uneven response (a variance: up to 2%) and the floor.
-_BOUNDS = np.array([[0, 0, 0, -np.inf], [np.inf, np.inf, 0.02**2, np.inf]])
+_MOST_UNEVEN = 0.02  # between the responses of pixels
 _SCATTER, _LEAK_SCATTER = 0.15, 0.03  # of a tile's fine power; and as a share of its coarse power
 _OUTLIER, _SIGNIFICANT = 3.5, 25.0  # in standard errors; in χ²
 
@@ -38,14 +37,14 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
     level = 0.0 if known is None else known
     table = np.concatenate([_survey(frames, schedule, level, _MOST_TILES // len(sets)) for frames in sets])
     fine, near, coarse, mean = table[(table[:, 0] > 1e-9 * table[:, -1] ** 2) & (table[:, -1] > 0)].T
-    if len(fine) < _FEWEST_TILES or not _floor_shows(fine, near, coarse, mean):
+    if len(fine) < _FEWEST_TILES or (most_leak := _most_leak(fine, near, coarse, mean)) is None:
         return Noise(level)
     # With what is still taken out, the pixels' uneven response is gone, and the coarse power that is left lies mostly
     # along the edges of vessels, where more of it leaks.
     uneven, doubt = (0 * mean, _LEAK_SCATTER * coarse) if schedule.frame_ms else (mean**2, 0 * coarse)
     terms = np.column_stack([coarse, mean, uneven, np.ones_like(mean)])
-    factors, misfit = _robust_fit(terms, fine, doubt)
-    plain, plain_misfit = _robust_fit(terms[:, :3], fine, doubt)
+    factors, misfit = _robust_fit(terms, fine, doubt, most_leak)
+    plain, plain_misfit = _robust_fit(terms[:, :3], fine, doubt, most_leak)
     if plain_misfit < misfit + _SIGNIFICANT:  # under even light, gain and floor cannot be told apart and need not be
         factors = np.append(plain, 0)
     leak = factors[0]
@@ -63,16 +62,22 @@ def is_white(frames: FrameSet) -> bool:
     """Whether nothing in the frames has a grain."""
     patches = np.concatenate([tiles(frames.frames[n])[:_MOST_TILES] for n in (0, -1)]).astype(np.float32)
     fine, _, coarse, _ = _powers(np.nan_to_num(patches, posinf=0, neginf=0)).T
-    return bool(np.mean(coarse > 1.8 * fine) < 0.03)
+    return bool(coarse.mean() <= 1.2 * fine.mean())
 
 
-def _floor_shows(fine: Array, near: Array, coarse: Array, mean: Array) -> bool:
-    """Whether the tiles with the least speckle level off at the finest scales, or have another spectrum than those
-    with the most. If neither, the finest scales may hold nothing but speckle."""
+def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | None:
+    """How much of the coarse power can reach the finest scales. None if those may hold nothing but speckle: the
+    tiles with the least speckle neither level off there, nor have another spectrum than the tiles with the most."""
     order, count = np.argsort(coarse / mean), max(_FEWEST_TILES, len(mean) // 10)
     quiet, loud = order[:count], order[-count:]
     ratios = fine / coarse
-    return bool(np.median(near[quiet] / fine[quiet]) < 1.15 or ratios[quiet].mean() > 2 * ratios[loud].mean())
+    distinct = ratios[quiet].mean() > 2 * ratios[loud].mean()
+    if not (distinct or np.median(near[quiet] / fine[quiet]) < 1.15):
+        return None
+    if distinct and ratios[loud].mean() > 0.15:  # aliased, so its spectrum is level too
+        return 1.0
+    # Speckle's spectrum falls, so where little falls there is little speckle.
+    return 0.001 + 3 * max(0.0, float(np.median((near - fine)[loud] / coarse[loud])))
 
 
 def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
@@ -99,9 +104,10 @@ def _powers(patches: Array) -> Array:
     return np.column_stack([*(power[:, band].mean(axis=1) for band in bands), mean]).astype(float)
 
 
-def _robust_fit(terms: Array, power: Array, doubt: Array) -> tuple[Array, float]:
+def _robust_fit(terms: Array, power: Array, doubt: Array, most_leak: float) -> tuple[Array, float]:
     """The factors and χ². `doubt` adds to each tile's scatter, and outliers are left out."""
-    expected, kept, (low, high) = power, np.ones(len(power), bool), _BOUNDS[:, : terms.shape[1]]
+    expected, kept = power, np.ones(len(power), bool)
+    low, high = np.array([[0, 0, 0, -np.inf], [most_leak, np.inf, _MOST_UNEVEN**2, np.inf]])[:, : terms.shape[1]]
     for _ in range(6):
         scatter = np.hypot(_SCATTER * expected, doubt)
         scaled = terms[kept] / scatter[kept, None]

@@ -77,7 +77,8 @@ def _halved(image: Array) -> Array:
 
 def _squashed(times_ms: Array) -> Array:
     """Bounded, so that a dark or broken pixel cannot reach far."""
-    size = np.fmin(np.abs(times_ms), np.float32(200))
+    size = np.abs(times_ms)
+    np.fmin(size, np.float32(200), out=size)
     size *= np.float32(1 / _FINEST_MS)
     size += 1
     np.copysign(np.log(size, out=size), times_ms, out=size)

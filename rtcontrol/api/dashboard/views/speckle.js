@@ -13,7 +13,7 @@ const INFERNO = "linear-gradient(90deg, #000004, #420a68, #932667, #dd513a, #fca
 const rounded = (value) => (+value.toPrecision(3)).toLocaleString("en");
 
 export default function (first) {
-  const picture = reconstruction(0), beta = element("span", { id: "flow-beta" });
+  const picture = reconstruction(90), beta = element("span", { id: "flow-beta" });
   const tabs = ["Flow", "Camera"].map((name) => element("button", { role: "tab", onclick: () => choose(name) }, name));
   const trouble = element("p", { className: "hint troubled", id: "flow-trouble" });
   const recolour = element("button", { onclick: () => call("DELETE", "/picture") }, "Fit the colours");
