@@ -1,7 +1,8 @@
 """An X-series card behind NI's gRPC interface, on loopback. It consumes samples on a clock, and can underflow.
 
 It holds what NI documents: outputs keep their last value, channels are reserved by one task, tasks outlive
-their client, and an expired watchdog forces its line and ignores writes until it is cleared.
+their client, and an expired watchdog forces its line and ignores writes until it is cleared. Until then it also
+refuses a reset, and a task that would set a line's direction.
 """
 
 import functools
@@ -222,7 +223,9 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
     def ControlWatchdogTask(self, task, request):
         if request.action_raw == WDTTaskAction.CLEAR_EXPIRATION.value:
             self.expired = False
-        elif task.running and not self.expired:
+        elif self.expired:
+            raise DaqError(-200644)
+        elif task.running:
             self.expires_s = self._now_s + task.timeout
 
     @rpc
@@ -233,6 +236,8 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
     def StartTask(self, task, request):
         if task is self._outputs and not task.queue:
             raise DaqError(-200462)
+        if self.expired and task.channels in ([GATE], [INTERLOCK]):
+            raise DaqError(-201434)
         task.running, task.started_s = True, self._now_s
         if task.timeout:
             self.expires_s = self._now_s + task.timeout

@@ -34,6 +34,8 @@ def work(stage: Stage, listener: socket.socket, settings: ApiSettings, simulated
     )
     config = uvicorn.Config(
         app,
+        # Windows' default loop ties the listener to one process for good, so a restarted API could accept nobody.
+        loop="asyncio:SelectorEventLoop",
         log_level="error",
         lifespan="off",
         timeout_graceful_shutdown=1,

@@ -27,6 +27,7 @@ _UNREADABLE = (
     ort_errors.InvalidProtobuf,
     ort_errors.NotImplemented,
 )
+_FAILURES = (*_UNREADABLE, ort_errors.RuntimeException, ort_errors.EPFail, RuntimeError)
 
 
 def task_of(name: str) -> str:
@@ -74,25 +75,41 @@ class Model:
     def _plan(self, example: Array) -> Callable[[Array], Array]:
         """A graph that knows its sizes can plan its memory, and on a GPU be launched as a whole."""
         sizes = {axis: size for axis, size in zip(self._axes, example.shape, strict=True) if isinstance(axis, str)}
+        if self.provider == _CUDA:
+            return self._plan_on_cuda(example, sizes)
         session = self._open(self._providers, sizes)
 
         def run(tensor: Array) -> Array:
             output: Array = session.run(None, {self._input_name: tensor})[0]
             return output
 
-        if self.provider != _CUDA:
-            return run
-        expected = run(example)
+        return run
+
+    def _plan_on_cuda(self, example: Array, sizes: dict[str, int]) -> Callable[[Array], Array]:
+        try:
+            session = self._open_on_cuda({}, sizes)
+            expected = session.run(None, {self._input_name: example})[0]  # cuDNN is first missed here
+        except _FAILURES as error:
+            raise InputError(
+                f"CUDA cannot run {self.path.name}. Install the `gpu` extra, or use the provider `cpu`. ({error})"
+            ) from None
         # Capture is refused if any node runs on the CPU.
-        with contextlib.suppress(*_UNREADABLE, ort_errors.RuntimeException, ort_errors.EPFail, RuntimeError):
-            graph = self._open([(_CUDA, {"enable_cuda_graph": "1"})], sizes)
-            graph.disable_fallback()
+        with contextlib.suppress(*_FAILURES):
+            graph = self._open_on_cuda({"enable_cuda_graph": "1"}, sizes)
             captured = BoundRun(graph, np.zeros_like(example), expected.shape, "cuda")
             if np.allclose(captured(example), expected, rtol=1e-2, atol=1e-2):
                 self.uses_cuda_graph = True
                 return captured
         self.uses_cuda_graph = False
         return BoundRun(session, example, expected.shape, "cuda")
+
+    def _open_on_cuda(self, options: dict[str, str], sizes: dict[str, int]) -> Any:
+        """Any session may move to the CPU when it opens or runs, and `provider` would then be untrue."""
+        session = self._open([(_CUDA, options)], sizes)
+        if session.get_providers()[0] != _CUDA:
+            raise RuntimeError("the session fell back to the CPU")
+        session.disable_fallback()
+        return session
 
     def _open(self, providers: list[Any], sizes: dict[str, int]) -> Any:
         options = ort.SessionOptions()

@@ -15,6 +15,8 @@ def check_writable(path: Path) -> None:
     try:
         _partial(path).touch()
         _partial(path).unlink()
+        if path.is_file():  # Windows replaces no file that is read-only, or that a spreadsheet holds open
+            path.open("r+b").close()
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from None
 

@@ -119,7 +119,16 @@ def find_service(url: str | None) -> tuple[str, str | None]:
 def _folders() -> list[tuple[Path, bool]]:
     """Every instance's folder, and whether its supervisor is alive."""
     owners = ((folder, _FOLDER_NAME.fullmatch(folder.name)) for folder in scratch_root().glob("rtcontrol-*"))
-    return [(folder, psutil.pid_exists(int(owner[1]))) for folder, owner in owners if owner]
+    return [(folder, _is_owner(int(owner[1]), folder)) for folder, owner in owners if owner]
+
+
+def _is_owner(pid: int, folder: Path) -> bool:
+    """Windows soon gives a dead process's id to another. Linux's start times move when the clock is set."""
+    try:
+        process = psutil.Process(pid)
+        return sys.platform != "win32" or process.create_time() < folder.stat().st_mtime + 2
+    except (psutil.NoSuchProcess, FileNotFoundError):
+        return False
 
 
 def _tcp_addresses() -> dict[str, str]:

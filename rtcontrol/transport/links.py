@@ -10,6 +10,8 @@ from rtcontrol.transport.codec import Decoder, encode
 Message = TypeVar("Message")
 Socket = zmq.Socket[bytes]
 
+_idle: dict[str, list[Socket]] = {}  # connections that `ask` may use again, by address
+
 
 def open_socket(kind: int, address: str, *, bind: bool = False, newest: bool = False) -> Socket:
     """With `newest`, the socket holds one message and replaces it, so that no backlog can form."""
@@ -17,6 +19,8 @@ def open_socket(kind: int, address: str, *, bind: bool = False, newest: bool = F
     socket.linger = 0
     socket.reconnect_ivl = 10
     socket.conflate = newest
+    # Without a domain, libzmq reads any bytes as its first protocol, such as a web page's request to a loopback port.
+    socket.zap_domain = b"rtcontrol"
     if kind == zmq.SUB:
         socket.subscribe(b"")
     (socket.bind if bind else socket.connect)(address)
@@ -71,8 +75,18 @@ class Receiver(Generic[Message]):
 
 def ask(address: str, question: object, answer: type[Message], timeout_s: float) -> Message:
     """One request on a socket of its own, so that any thread may call it. Raises `TimeoutError`."""
-    with open_socket(zmq.REQ, address) as socket:
+    try:
+        socket = _idle[address].pop()
+    except LookupError:
+        socket = open_socket(zmq.REQ, address)
+    with contextlib.ExitStack() as closing:
+        closing.enter_context(socket)
         socket.send(encode(question))
         if not socket.poll(round(1000 * timeout_s)):
             raise TimeoutError
-        return Decoder(answer)(socket.recv())
+        reply = socket.recv()
+        # Windows has 16,384 ports, and each rests for two minutes after use, so a busy client would use them all up.
+        if address.startswith("tcp:"):
+            closing.pop_all()
+            _idle.setdefault(address, []).append(socket)
+    return Decoder(answer)(reply)

@@ -1,6 +1,7 @@
 """GenICam on the simulated producer, and Micro-Manager on its demo camera."""
 
 import contextlib
+import os
 import re
 import signal
 import sys
@@ -64,6 +65,13 @@ def test_genicam_frames_are_the_producers_and_outlive_their_buffer(viky, monkeyp
     assert first.dtype == dtype
     assert first.std() > 0
     assert not np.array_equal(first, later[-1].pixels)  # its ball has moved
+
+
+def test_another_vendors_broken_producer_is_passed_over(viky, monkeypatch, tmp_path):
+    (tmp_path / "broken.cti").write_text("no library")
+    monkeypatch.setenv("GENICAM_GENTL64_PATH", os.pathsep.join([str(tmp_path), str(Path(viky["producer"]).parent)]))
+    with opened(viky, producer=None) as camera:
+        assert camera.sensor.name == "Viky 1"
 
 
 def test_frames_that_genicam_lost_leave_a_gap(viky):

@@ -77,6 +77,14 @@ def test_an_underflow_under_light_is_an_error_and_closes_the_gate(daq):
         until(lambda: not daq.gate)
 
 
+def test_an_expired_watchdog_is_cleared_when_opening_and_in_the_dark(daq):
+    daq.expired = True  # as a killed controller leaves it
+    with opened(daq, interlock="port0/line1") as deflector:
+        daq.expired = True  # between the driver's look at it and its reset
+        until(lambda: not daq.expired)
+        feed(deflector, daq.is_lit)
+
+
 def test_a_brief_opening_of_the_interlock_is_dark_until_it_has_been_noticed(daq):
     with opened(daq, interlock="port0/line1") as deflector:
         feed(deflector, daq.is_lit)
@@ -131,6 +139,7 @@ def test_no_policy_output_puts_a_sample_out_of_range_or_light_where_it_is_kept_o
     rows = np.array(rows * repeats).reshape(-1, 3)
     settings = NiDaqSettings(**WIRES, x="ao0", y="ao1", beam_diameter_mm=2, center_v=(5, 5))
     samples, _ = samples_for(Spots.at(rows[:, :2], rows[:, 2]), settings)
+    assert (samples.dtype, samples.flags.c_contiguous) == (np.float64, True)  # the local driver takes nothing else
     assert (np.abs(samples[:2] - 5) <= 1).all()
     assert ((samples[2] >= 0) & (samples[2] <= 1)).all()
     foci = Optics(RIG.camera.settings.beam, SENSOR.field_um).foci(samples.T - (5, 5, 0))

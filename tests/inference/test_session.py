@@ -71,3 +71,12 @@ def test_cuda_finds_what_the_cpu_does(small, detector):
     for _ in range(5):
         simulation.run(0.1)
         np.testing.assert_allclose(on_gpu(simulation.frame).centres, detector(simulation.frame).centres, atol=0.02)
+
+
+def test_a_session_that_leaves_cuda_later_is_an_error_rather_than_a_false_provider(monkeypatch):
+    model = Model("particles", "particles", "cpu")
+    on_cpu = model._open(["CPUExecutionProvider"], {})
+    model.provider = "CUDAExecutionProvider"
+    monkeypatch.setattr(model, "_open", lambda *_: on_cpu)
+    with pytest.raises(InputError, match=r"CUDA cannot run particles\.onnx.*fell back"):
+        model.run(np.zeros((1, 1, 64, 96), np.float32))

@@ -1,6 +1,10 @@
-"""The ring and the codec."""
+"""The ring, the codec, the links and the instances."""
 
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -10,9 +14,10 @@ from running_service import until
 
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.messages import Result, Stamps
+from rtcontrol.transport import links
 from rtcontrol.transport.codec import Decoder, encode
 from rtcontrol.transport.instance import Instance
-from rtcontrol.transport.links import Receiver, Sender
+from rtcontrol.transport.links import Receiver, Sender, ask
 from rtcontrol.transport.ring import Ring, slots_for
 
 
@@ -63,3 +68,45 @@ def test_a_newest_only_reader_never_sees_a_backlog(instance):
         seen = []
         until(lambda: seen.append(reader.receive()) or seen[-1] == 499)
         assert len(seen) < 50
+
+
+def test_requests_over_tcp_share_a_connection_until_one_times_out():
+    with closing(Receiver(int, zmq.REP, "tcp://127.0.0.1:*", bind=True)) as desk, ThreadPoolExecutor(1) as pool:
+        address = desk.socket.last_endpoint.decode()
+
+        def answer():
+            desk.socket.send(encode(-until(desk.receive)))
+
+        def exchange(number):
+            answering = pool.submit(answer)
+            assert ask(address, number, int, 10) == -number
+            answering.result()
+            [kept] = links._idle[address]
+            return kept
+
+        first = exchange(1)
+        assert exchange(2) is first
+        with pytest.raises(TimeoutError):
+            ask(address, 3, int, 0.2)
+        assert first.closed
+        answer()  # too late, and not to be taken for the next one's
+        exchange(4)
+        links._idle.pop(address)[0].close()
+
+
+def test_an_http_request_to_a_tcp_link_is_not_taken_for_a_message():
+    with closing(Receiver(int, zmq.PULL, "tcp://127.0.0.1:*", bind=True)) as reader:
+        address = reader.socket.last_endpoint.decode()
+        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stray:
+            stray.sendall(b"POST / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n" + b"body" * 500)
+            assert not reader.socket.poll(500)
+        with closing(Sender(zmq.PUSH, address)) as sender:
+            sender.send(7)
+            assert until(reader.receive) == 7
+
+
+def test_on_windows_a_younger_process_with_its_id_does_not_keep_an_instance_alive(instance, monkeypatch):
+    monkeypatch.setattr("rtcontrol.transport.instance.sys", SimpleNamespace(platform="win32"))
+    assert instance.folder in [each.folder for each in Instance.running()]
+    os.utime(instance.folder, (1e9, 1e9))
+    assert instance.folder not in [each.folder for each in Instance.running()]

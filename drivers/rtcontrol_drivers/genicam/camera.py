@@ -59,14 +59,13 @@ class GenICamCamera:
     def _open(self, harvester: Any, settings: GenICamSettings) -> tuple[str, Any]:
         producers = _producers(settings.producer)
         for path in producers:
-            try:
-                harvester.add_file(str(path), check_validity=True)
-            except OSError as error:
-                raise InputError(f"camera.producer: {path} cannot be loaded: {error}") from None
+            harvester.add_file(str(path))
         harvester.update()
-        cameras = {str(each.serial_number): each for each in harvester.device_info_list}
+        # A producer need not know serial numbers, and asking it directly then raises.
+        cameras = {each.property_dict["serial_number"] or each.id_: each for each in harvester.device_info_list}
         serial = settings.serial or (next(iter(cameras)) if len(cameras) == 1 else None)
         if not cameras:
+            _require_loadable(harvester, producers)
             raise InputError(f"No camera answers through {', '.join(map(str, producers))}. Check its cable and power.")
         if serial not in cameras:
             found = ", ".join(f'"{number}" ({each.model})' for number, each in cameras.items())
@@ -82,6 +81,8 @@ class GenICamCamera:
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGINT, interrupt)  # harvesters has put in its own
+        if (streams := len(acquirer.data_streams)) != 1:  # harvesters would hand over a list of buffers
+            raise InputError(f"The camera {name} has {streams} data streams, and rtcontrol reads cameras with one.")
         acquirer.num_buffers = _BUFFERS
         return name, acquirer
 
@@ -144,6 +145,15 @@ class GenICamCamera:
 
     def close(self) -> None:
         self._opened.close()
+
+
+def _require_loadable(harvester: Any, producers: list[Path]) -> None:
+    """Only to explain a failure, since ctypes on Windows also refuses a producer whose libraries are on the PATH."""
+    for path in producers:
+        try:
+            harvester.add_file(str(path), check_validity=True)
+        except OSError as error:
+            raise InputError(f"No camera answers, and camera.producer {path} cannot be loaded: {error}") from None
 
 
 def _producers(named: Path | None) -> list[Path]:

@@ -15,6 +15,7 @@ from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 from rtcontrol_drivers.nidaq.waveform import wanted_rate
 
 _UNDERFLOWS = (-200290, -200621, -200018, -200016)
+_EXPIRED = (-200644, -200678, -201433, -201434)  # what an expired watchdog refuses: a reset, a write or a set-up
 _RESERVED = -50103
 _BUFFER_S = 1.0  # room for the lead and the longest cycle. It adds no latency, because it is never filled
 
@@ -91,12 +92,15 @@ class Card:
             self._task("gate"),
         )
         task.do_channels.add_do_chan(line)
-        task.start()
+        with contextlib.suppress(FellBehindError), self._errors():
+            task.start()
         self._gate = library("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
         self._quietly(lambda: self._gate.write_one_sample_one_line(False))  # an expired watchdog may refuse it
         self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
         self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
         self._shut_gate()
+        task.stop()
+        task.start()  # an expired watchdog may have refused the first start
 
     def _shut_gate(self) -> None:
         """Once before the watchdog is touched, in case that fails; and once after, when the line obeys again."""
@@ -155,7 +159,7 @@ class Card:
         with self._errors():
             # Once expired, the card ignores the gate without saying so.
             if time.perf_counter() - self._fed_s > 0.8 * DEAD_MAN_S and self._watchdog.expired:
-                raise FellBehindError(f"The watchdog of {self._settings.device} expired, because the host stalled.")
+                raise self._expiry()
             self._fed_s = time.perf_counter()
             self._watchdog.reset_timer()
 
@@ -179,6 +183,9 @@ class Card:
                     self._restart_outputs(dark)
             time.sleep(0.002 if self._may_release_watchdog else 2 * DEAD_MAN_S)
 
+    def _expiry(self) -> FellBehindError:
+        return FellBehindError(f"The watchdog of {self._settings.device} expired, because the host stalled.")
+
     def _quietly(self, call: Any) -> None:
         with contextlib.suppress(self._daq.errors.Error):
             call()
@@ -189,6 +196,8 @@ class Card:
             yield
         except self._daq.errors.Error as error:
             code, device = getattr(error, "error_code", None), self._settings.device
+            if code in _EXPIRED:
+                raise self._expiry() from None
             if code in _UNDERFLOWS:
                 raise FellBehindError(
                     f"{device} ran out of samples (underflow {code}), because the host stalled. "

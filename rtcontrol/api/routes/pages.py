@@ -12,6 +12,8 @@ from starlette.types import Scope
 _FOLDER = Path(__file__).parents[1] / "dashboard"
 # Nothing comes from elsewhere, and no other page may frame this one and borrow a click on Arm.
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'", "Cache-Control": "no-cache"}
+# The Windows registry may say otherwise, and browsers then refuse the file.
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 
 
 class _Files(StaticFiles):
@@ -22,7 +24,8 @@ class _Files(StaticFiles):
 
 
 def add_to(app: FastAPI) -> None:
-    mimetypes.add_type("text/javascript", ".js")  # the Windows registry often says otherwise, and modules then fail
+    for suffix, kind in _TYPES.items():
+        mimetypes.add_type(kind, suffix)
     app.mount("/dashboard", _Files(directory=_FOLDER))
 
     @app.get("/", include_in_schema=False)

@@ -8,6 +8,7 @@ import time
 from rtcontrol.pipeline.live import stage
 from rtcontrol.pipeline.live.orders import Report
 from rtcontrol.transport.instance import Instance
+from rtcontrol.transport.priority import put_first
 
 FROZEN_AFTER_S = 2.0
 _START_WITHIN_S = 300.0  # a first start compiles, and loading CUDA is slow too
@@ -17,9 +18,9 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 
 class Child:
-    def __init__(self, name: str, work: str, instance: Instance, *arguments: object) -> None:
+    def __init__(self, name: str, work: str, instance: Instance, *arguments: object, urgent: bool = False) -> None:
         self.name, self._work, self._instance, self._arguments = name, work, instance, arguments
-        self.restarts = 0
+        self._urgent, self.restarts = urgent, 0
         self.trouble: str | None = None  # why it last went down
         self._pause_s = _FIRST_PAUSE_S
         self._pulse = _SPAWN.RawValue("d")
@@ -36,6 +37,8 @@ class Child:
         finally:
             signal.signal(signal.SIGINT, handler)
         theirs.close()
+        if self._urgent:
+            put_first(self._process.pid)
         self.report: Report | None = None
         self.heard_s = self._started_s = time.perf_counter()
         self._restart_at_s: float | None = None
@@ -77,7 +80,7 @@ class Child:
             self.trouble = f"the {self.name} process froze"
         else:
             return None
-        self._process.kill()
+        self._kill()
         self._pause_s = _FIRST_PAUSE_S if now_s - self._started_s > 60 else min(2 * self._pause_s, _LONGEST_PAUSE_S)
         self._restart_at_s, self.report = now_s + self._pause_s, None
         return self.trouble
@@ -88,6 +91,10 @@ class Child:
 
     def finish(self, until_s: float) -> None:
         self._process.join(max(0.0, until_s - time.perf_counter()))
-        self._process.kill()
+        self._kill()
         self._process.join()
         self._leash.close()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(PermissionError):  # Windows' answer for a process that is already on its way out
+            self._process.kill()

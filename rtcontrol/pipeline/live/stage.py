@@ -83,7 +83,10 @@ def main(
         leave()
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and the supervisor sets the order
+    # Ctrl-C, Ctrl-Break and a terminal's hang-up reach every process, and the supervisor sets the order.
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGBREAK", "SIGHUP"):
+            signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -29,6 +29,7 @@ from rtcontrol.storage.token_file import kept_token
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
+from rtcontrol.transport.priority import put_first
 from rtcontrol.transport.ring import Ring, slots_for
 
 _SERVE_AT_THE_LATEST_S = 2.0
@@ -112,8 +113,12 @@ class Supervisor:
         }
         if self._api or self._record:
             stages["recorder"] = (provenance_of(rig, self._calibration),)
+        # A simulation or a replay may fill the cores, and would then starve the API and the desktop.
+        if urgent := not (rig.is_simulated or rig.is_replay):
+            put_first(os.getpid())
         for name, arguments in stages.items():
-            self._crew[name] = Child(name, f"rtcontrol.pipeline.live.{name}:work", instance, *arguments)
+            work = f"rtcontrol.pipeline.live.{name}:work"
+            self._crew[name] = Child(name, work, instance, *arguments, urgent=urgent and name in LOOP)
         if self._api:
             self._crew["api"] = Child("api", self._api[0], instance, *self._api[1:])
         actions: dict[str, Action] = {
