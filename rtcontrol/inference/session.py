@@ -34,6 +34,16 @@ def task_of(name: str) -> str:
     return Model(name, None, "cpu").card.task
 
 
+def _runs(session: Any) -> bool:
+    """CUDA without cuDNN opens a model, and fails at its first convolution."""
+    (given,) = session.get_inputs()
+    session.disable_fallback()
+    with contextlib.suppress(*_FAILURES):
+        session.run(None, {given.name: np.zeros([n if isinstance(n, int) else 64 for n in given.shape], np.float32)})
+        return True
+    return False
+
+
 class Model:
     """A network with one input and one output. `provider` says where it really runs."""
 
@@ -52,14 +62,13 @@ class Model:
             raise InputError(f"{name} is not an ONNX model that ONNX Runtime {ort.__version__} can read.") from None
         self.card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map, name, task)
         # The GPU build lists CUDA on any machine and quietly falls back, so only the session can tell.
-        self.provider: str = session.get_providers()[0]
+        self.provider: str = _CUDA if session.get_providers()[0] == _CUDA and _runs(session) else _CPU
         if provider == "cuda" and self.provider != _CUDA:
             raise InputError(
                 "CUDA was asked for, but ONNX Runtime cannot use it here. It needs an NVIDIA GPU, its driver and "
                 "the `gpu` extra. Use the provider `auto` or `cpu` to run without."
             )
         self._input_name, self._axes = session.get_inputs()[0].name, session.get_inputs()[0].shape
-        self._providers = session.get_providers()
         self.uses_cuda_graph = False
         self._plans: dict[tuple[int, ...], Callable[[Array], Array]] = {}
         self._lock = threading.Lock()
@@ -77,7 +86,7 @@ class Model:
         sizes = {axis: size for axis, size in zip(self._axes, example.shape, strict=True) if isinstance(axis, str)}
         if self.provider == _CUDA:
             return self._plan_on_cuda(example, sizes)
-        session = self._open(self._providers, sizes)
+        session = self._open([_CPU], sizes)
 
         def run(tensor: Array) -> Array:
             output: Array = session.run(None, {self._input_name: tensor})[0]
@@ -88,7 +97,7 @@ class Model:
     def _plan_on_cuda(self, example: Array, sizes: dict[str, int]) -> Callable[[Array], Array]:
         try:
             session = self._open_on_cuda({}, sizes)
-            expected = session.run(None, {self._input_name: example})[0]  # cuDNN is first missed here
+            expected = session.run(None, {self._input_name: example})[0]
         except _FAILURES as error:
             raise InputError(
                 f"CUDA cannot run {self.path.name}. Install the `gpu` extra, or use the provider `cpu`. ({error})"

@@ -57,7 +57,8 @@ class Darkfield:
 @compiled
 def _counts(level: Array) -> Array:
     """From units of the noise. Takes an array or a number."""
-    return np.minimum(np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * level, np.float32(65535))
+    counts: Array = np.minimum(np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * level, np.float32(65535))
+    return counts
 
 
 @compiled
