@@ -18,6 +18,7 @@ from rtcontrol.interfaces.errors import InputError
 SMALLEST_SIDE_PX = 12
 _LIKELY, _WORTH_A_FIT = 0.5, 0.03
 _BEYOND_THE_RANGE = 0.06  # of it, up to where the spline holds
+_WINGS_PX = 8  # a computed PSF is known far enough out to fit the wings of a defocused molecule
 _SAME_PIXEL_WITHIN = 0.03
 _JUDGED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
 
@@ -60,7 +61,8 @@ class Localiser:
                 raise InputError(
                     f"The frames reach beyond the {psf.microscope.sensor_px} px sensor that {self._name} was made for."
                 )
-        self.spline, self._refines = psf.spline(self.corner_px, shape), refine
+        window_px = psf.window_px + _WINGS_PX * (psf.microscope is not None)
+        self.spline, self._refines = psf.spline(self.corner_px, shape, window_px), refine
         self.threshold: float | None = None
         self._carried: Array | None = None
         self._before: Prepared | None = None

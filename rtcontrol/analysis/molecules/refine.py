@@ -5,6 +5,7 @@ because the network allows for neighbours that it could not tell apart, and the 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -23,7 +24,24 @@ _LIKELY = 0.4
 _REPEATS = 0.55  # the share of its light that those before it already explain
 _TRUST_ALONE, _TRUST_IN_A_CROWD, _HALF_CROWDED = 0.2, 2.0, 0.3  # the prior's weight, against the network's own errors
 _NEEDED_IF_LIKELY, _NEEDED_IF_DOUBTFUL, _NEEDED_IN_A_CROWD = 2.0, 4.5, 3.0  # photons, in standard errors
+_HALVES_WITHIN_PX, _HALVES_ALONE, _PRICE_OF_A_SECOND = 5.0, 0.03, 12.0  # the last in χ²
+_PRICE_A_PHOTON = 1e-3  # a second also makes up for the small errors of the PSF, which show in a bright one
 _UNEVENNESS = 0.01  # of a background that looks even
+
+
+class _Bench(NamedTuple):
+    """A frame, the light of the molecules as fitted so far, and room to work."""
+
+    photons: Array
+    light: Array
+    out: Array  # the PSF and its slopes
+    seen: Array  # a window's data, the others' light, its mask and its residual
+    normal: Array
+    slope: Array
+    shapes: Array  # what each molecule has added to the light
+    stamped: Array  # where, and how brightly
+    low_z: float
+    high_z: float
 
 
 @compiled
@@ -34,6 +52,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
     light, prior = np.zeros(photons.shape, f32), found.copy()
     shapes, stamped = np.empty((len(found), size), f32), np.empty((len(found), 3))
     normal, slope, likely = np.empty((5, 5)), np.empty(5), np.zeros(len(found), np.bool_)
+    bench = _Bench(photons, light, out, seen, normal, slope, shapes, stamped, low_z, high_z)
     for n, each in enumerate(found):
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
         _cut(photons, light, window, left, top, seen)
@@ -46,30 +65,8 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
         for n, each in enumerate(found):
             if sweep and (each[CROWDING] < ALONE or each[PHOTONS] == 0):
                 continue
-            left, top = int(stamped[n, 0]), int(stamped[n, 1])
-            level, doubt = _surroundings(photons, light, window, left, top, each[BACKGROUND])
-            stamp(light, shapes[n], window, left, top, -stamped[n, 2])
-            each[BACKGROUND], place, crowded = level, (-(1 << 30), 0), 0.0
-            for step in range(_MOST_STEPS):
-                left, top = evaluate(spline, each[X], each[Y], each[Z], True, out)
-                if place != (left, top):
-                    place = left, top
-                    _cut(photons, light, window, left, top, seen)
-                crowding = _normal_equations(out, seen, window, each[PHOTONS], each[BACKGROUND], normal, slope)
-                if step == 0:
-                    each[CROWDING], crowded = crowding, crowding / (crowding + _HALF_CROWDED)
-                normal[4, 4] += 1 / doubt
-                slope[4] += (level - each[BACKGROUND]) / doubt
-                for k in range(4 if likely[n] else 3):
-                    weight = (_TRUST_ALONE + _TRUST_IN_A_CROWD * crowded) / prior[n, ERROR + k] ** 2
-                    normal[k, k] += weight
-                    slope[k] += weight * (prior[n, k] - each[k])
-                if (
-                    _step(normal, slope, each, low_z, high_z) < _CLOSE_ENOUGH
-                    or each[PHOTONS] ** 2 < normal[PHOTONS, PHOTONS]
-                ):
-                    break
-            each[MISFIT] = _misfit(out[VALUE], seen, window, each[PHOTONS])
+            each[BACKGROUND], doubt = _lift(bench, window, n, each[BACKGROUND])
+            left, top = _fit(bench, spline, each, prior[n], 4 if likely[n] else 3, doubt)
             needed = (
                 _NEEDED_IF_LIKELY if likely[n] else _NEEDED_IF_DOUBTFUL + _NEEDED_IN_A_CROWD * min(each[CROWDING], 1.0)
             )
@@ -77,8 +74,95 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
             if not (each[PHOTONS] ** 2 > needed**2 * normal[PHOTONS, PHOTONS] and low_z < each[Z] < high_z):
                 each[PHOTONS] = 0
             _shine(light, out[VALUE], window, left, top, each[PHOTONS], shapes[n], stamped[n])
-            for k in range(4):  # the fit takes the neighbours as known, so in a crowd it is too sure
-                each[ERROR + k] = math.sqrt(normal[k, k] + crowded * max(prior[n, ERROR + k] ** 2 - normal[k, k], 0.0))
+    _join_halves(bench, spline, found)
+
+
+@compiled
+def _lift(bench: _Bench, window: int, n: int, guess: float) -> tuple[float, float]:
+    """Take a molecule out of the light. Returns the background around it, and its variance."""
+    left, top = int(bench.stamped[n, 0]), int(bench.stamped[n, 1])
+    around = _surroundings(bench.photons, bench.light, window, left, top, guess)
+    stamp(bench.light, bench.shapes[n], window, left, top, -bench.stamped[n, 2])
+    return around
+
+
+@compiled
+def _fit(bench: _Bench, spline: Spline, each: Array, prior: Array, trusted: int, doubt: float) -> tuple[int, int]:
+    """With a prior on the first `trusted` columns. Returns the corner of its window."""
+    out, seen, normal, slope, window = bench.out, bench.seen, bench.normal, bench.slope, spline.window
+    level, left, top, crowded = each[BACKGROUND], -(1 << 30), 0, 0.0
+    for step in range(_MOST_STEPS):
+        place = evaluate(spline, each[X], each[Y], each[Z], True, out)
+        if place != (left, top):
+            left, top = place
+            _cut(bench.photons, bench.light, window, left, top, seen)
+        crowding = _normal_equations(out, seen, window, each[PHOTONS], each[BACKGROUND], normal, slope)
+        if step == 0:
+            each[CROWDING], crowded = crowding, crowding / (crowding + _HALF_CROWDED)
+        normal[4, 4] += 1 / doubt
+        slope[4] += (level - each[BACKGROUND]) / doubt
+        for k in range(trusted):
+            weight = (_TRUST_ALONE + _TRUST_IN_A_CROWD * crowded) / prior[ERROR + k] ** 2
+            normal[k, k] += weight
+            slope[k] += weight * (prior[k] - each[k])
+        moved = _step(normal, slope, each, bench.low_z, bench.high_z)
+        if moved < _CLOSE_ENOUGH or each[PHOTONS] ** 2 < normal[PHOTONS, PHOTONS]:
+            break
+    each[MISFIT] = _misfit(out[VALUE], seen, window, each[PHOTONS])
+    for k in range(4):  # the fit takes the neighbours as known, so in a crowd it is too sure
+        each[ERROR + k] = math.sqrt(normal[k, k] + crowded * max(prior[ERROR + k] ** 2 - normal[k, k], 0.0))
+    return left, top
+
+
+@compiled
+def _join_halves(bench: _Bench, spline: Spline, found: Array) -> None:
+    """The network may take a broad or a bright molecule for two. Keep one where that explains the photons as well."""
+    order = np.argsort(found[:, Y])
+    for place, n in enumerate(order):
+        for m in order[place + 1 :] if found[n, CROWDING] > ALONE else order[:0]:
+            if found[m, Y] - found[n, Y] > _HALVES_WITHIN_PX:
+                break
+            if abs(found[m, X] - found[n, X]) < _HALVES_WITHIN_PX and min(found[n, PHOTONS], found[m, PHOTONS]) > 0:
+                brighter = found[n, PHOTONS] > found[m, PHOTONS]
+                _try_as_one(bench, spline, found, n if brighter else m, m if brighter else n)
+
+
+@compiled
+def _try_as_one(bench: _Bench, spline: Spline, found: Array, n: int, m: int) -> None:
+    window, light, stamped, one = spline.window, bench.light, bench.stamped, found[n].copy()
+    left, top = int(stamped[n, 0]), int(stamped[n, 1])
+    one[BACKGROUND], doubt = _surroundings(bench.photons, light, window, left, top, one[BACKGROUND])
+    as_two = _chi_square(bench, window, left, top, found[n, BACKGROUND])
+    one[PHOTONS] += found[m, PHOTONS]
+    for k in (n, m):
+        stamp(light, bench.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), -stamped[k, 2])
+    _cut(bench.photons, light, window, left, top, bench.seen)
+    others = (bench.seen[_OTHERS] * bench.shapes[n]).sum() / (one[PHOTONS] * (bench.shapes[n] ** 2).sum())
+    if others < _HALVES_ALONE:  # in a crowd the network is the better judge
+        x, y = _fit(bench, spline, one, found[n], 0, doubt)
+        stamp(light, bench.out[VALUE], window, x, y, one[PHOTONS])
+        as_one = _chi_square(bench, window, left, top, one[BACKGROUND])
+        stamp(light, bench.out[VALUE], window, x, y, -one[PHOTONS])
+        price = _PRICE_OF_A_SECOND + _PRICE_A_PHOTON * one[PHOTONS]
+        if as_one < as_two + price and bench.low_z < one[Z] < bench.high_z:
+            _shine(light, bench.out[VALUE], window, x, y, one[PHOTONS], bench.shapes[n], stamped[n])
+            for k in range(len(one)):
+                found[n, k] = one[k]
+            found[m, PHOTONS] = stamped[m, 2] = 0
+            return
+    for k in (n, m):
+        stamp(light, bench.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), stamped[k, 2])
+
+
+@compiled
+def _chi_square(bench: _Bench, window: int, left: int, top: int, level: float) -> float:
+    """Of a window, against all the light."""
+    _cut(bench.photons, bench.light, window, left, top, bench.seen)
+    data, known, mask, total = bench.seen[_DATA], bench.seen[_OTHERS], bench.seen[_MASK], f32(0)
+    for i in range(len(data)):
+        model = max(f32(level) + known[i], f32(0.5))
+        total += mask[i] * (data[i] - model) ** 2 / model
+    return float(total)
 
 
 @compiled
