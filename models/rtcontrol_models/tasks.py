@@ -11,6 +11,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol_models.recipe import read_recipe
 
 TASKS = ("particles", "molecules", "speckle", "diffusion")
+SEARCH = "search"  # the table of any recipe that only a search reads
 VALIDATION_SEED = 0x76616C69  # of the scenes that a search is judged on, which training and `evaluate` never see
 Report = Callable[[int, dict[str, float]], None]  # the steps done, and the terms of the last loss
 
@@ -40,9 +41,10 @@ class Examination:
     progress: Callable[..., None]  # takes `total` and `advance`
 
 
-def training_for(name: str) -> Training:
-    """Imports torch."""
+def training_for(name: str, changes: dict[str, Any] | None = None) -> Training:
+    """Imports torch. `changes` take the place of the recipe's own values."""
     table, path = read_recipe(name)
+    table = {key: value for key, value in table.items() if key != SEARCH} | (changes or {})
     if (task := table.get("task", TASKS[0])) not in TASKS:
         raise InputError(f"{path}: task is {task!r}, and must be one of {', '.join(TASKS)}.")
     training: Training = import_module(f"rtcontrol_models.{task}.training").from_recipe(table, path)

@@ -1,8 +1,9 @@
 """The commands that train and evaluate models."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +17,13 @@ def train(
     output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
     preview: Annotated[bool, typer.Option("--preview", help="Only save the picture of the training scenes.")] = False,
     threads: Annotated[int | None, typer.Option(min=1, help="By default every core.")] = None,
+    search: Annotated[
+        int | None,
+        typer.Option(metavar="TRIALS", min=1, help="First search the recipe's ranges, and train with the best values."),
+    ] = None,
+    trial_steps: Annotated[
+        int | None, typer.Option(min=1, help="Of each trial in the search; by default the recipe's own.")
+    ] = None,
 ) -> None:
     """Train a model for your own particles or optics. Run it again to resume after an interruption."""
     from rtcontrol.storage.outputs import check_writable
@@ -23,6 +31,8 @@ def train(
 
     if output.suffix != ".onnx":
         raise InputError(f"{output} must end in .onnx.")
+    if trial_steps and not search:
+        raise InputError("--trial-steps goes with --search.")
     check_writable(output)
     try:
         from rtcontrol_models.trainer import use_cores
@@ -30,12 +40,14 @@ def train(
         raise InputError(f"Training needs {error.name}. Install rtcontrol with its `train` extra.") from None
     device = use_cores(threads)
     training = training_for(recipe)
-    plan = training.recipe
     picture = output.with_suffix(".preview.png")
     training.preview(picture)
     print(f"Scenes like those it will learn from: {picture}", flush=True)
     if preview:
         return
+    if search:
+        training = training_for(recipe, _best_values(recipe, output.with_suffix(".search"), search, trial_steps))
+    plan = training.recipe
     with progress_bar(f"Training on {device}", plan.steps) as update:
         recent: list[float] = []
 
@@ -50,13 +62,37 @@ def train(
     print(f"Saved {output}. It agrees with torch to {difference:.1e}.")
 
 
+def _best_values(recipe: str, journal: Path, trials: int, trial_steps: int | None) -> dict[str, Any]:
+    from rtcontrol.interfaces.extras import library
+
+    library("optuna", "train")
+    from rtcontrol_models.search import Search
+
+    def words(values: dict[str, Any]) -> str:
+        return ", ".join(f"{key} = {json.dumps(value)}" for key, value in values.items())
+
+    search = Search(recipe, journal, trial_steps)
+    with progress_bar("Searching", trials) as update:
+
+        def tell(number: int, values: dict[str, Any], error: float | None) -> None:
+            print(f"Trial {number}: {'failed' if error is None else f'{error:.4f}'} with {words(values)}", flush=True)
+            update(completed=number)
+
+        update(completed=search.done)
+        best, error = search.run(trials, tell)
+    print(f"The least mean root absolute error is {error:.4f}, with {words(best)}", flush=True)
+    return best
+
+
 def evaluate(
     models: Annotated[
         list[str] | None, typer.Argument(help="Names or ONNX files; by default the shipped detector.")
     ] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The picture of the plots.")] = Path("evaluation.png"),
     recipe: Annotated[str | None, typer.Option(help="Score on this recipe's crops or annotations instead.")] = None,
-    scenes: Annotated[int, typer.Option(min=1, max=1000, help="Frames, or hundreds of molecules, for each row.")] = 20,
+    scenes: Annotated[
+        int, typer.Option(min=1, max=1000, help="Frames, clips or hundreds of molecules, for a row.")
+    ] = 20,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     provider: options.ProviderOption = Provider.auto,
 ) -> None:

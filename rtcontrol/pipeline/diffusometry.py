@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from rtcontrol.analysis.diffusion.cells import Cells
-from rtcontrol.analysis.diffusion.diffusometer import Diffusometer, Estimate, Scale
+from rtcontrol.analysis.diffusion.diffusometer import BLOCK_FRAMES, SPARE_FRAMES, Diffusometer, Estimate, Scale
 from rtcontrol.analysis.diffusion.settings import DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -20,7 +20,6 @@ from rtcontrol.storage.videos.opening import open_video
 from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
-BLOCK_FRAMES, SPARE_FRAMES = 32, 12
 
 _LATE = 0.5  # of the usual interval; a frame that far from it begins a new block
 _FLOW_NODES = slice(None, None, 4)

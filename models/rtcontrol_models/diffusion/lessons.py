@@ -17,7 +17,7 @@ def random_clip(recipe: DiffusionRecipe, rng: np.random.Generator, side_px: int,
     # The root puts many clips near the strongest noise, which is the hardest to learn.
     noise = (_BRIGHTEST_FLOOR * rng.random() ** 2, recipe.noise * rng.random() ** 0.5) if noisy else (0.0, 0.0)
     return Clip(
-        rng.uniform(*recipe.diffusion_px2),
+        rng.uniform(recipe.diffusion_px2[0], recipe.diffusion_px2[1]),
         str(rng.choice(recipe.shapes)),
         str(rng.choice(recipe.flows)),
         rng.uniform(0, recipe.fastest_px),
@@ -27,7 +27,7 @@ def random_clip(recipe: DiffusionRecipe, rng: np.random.Generator, side_px: int,
         frames,
         noise,
         rng.uniform(150, 280),
-        round(4 * rng.uniform(*recipe.diameter_px)) / 4,
+        round(4 * rng.uniform(recipe.diameter_px[0], recipe.diameter_px[1])) / 4,
     )
 
 
@@ -52,7 +52,7 @@ class DiffusionLessons:
         for _ in range(self._recipe.batch):
             clip, frames = self.stack(rng)
             crops, weights = self._spec.crops(list(frames))
-            inputs += [np.rot90(crop[..., :: rng.choice([1, -1])], rng.integers(4), (1, 2)) for crop in crops]
+            inputs += [np.rot90(crop[..., :: rng.choice([1, -1])], int(rng.integers(4)), (1, 2)) for crop in crops]
             shares = weights / max(weights.sum(), 1e-30)
             targets.append(np.column_stack(np.broadcast_arrays(clip.diffusion_px2, shares, alone)))
         return np.stack(inputs), np.stack(targets).astype(np.float32)

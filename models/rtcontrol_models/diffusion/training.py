@@ -62,7 +62,7 @@ class DiffusionTraining:
             rng = np.random.default_rng([VALIDATION_SEED, number])
             clip = random_clip(self.recipe, rng, FIELD_PX, max(_VALIDATION_FRAMES, self.recipe.stack))
             errors.append(average(*read_crops(run, self.spec, list(clip.film(rng))))[0] - clip.diffusion_px2)
-        return np.array(errors) / PX2_PER_UM2_S
+        return np.asarray(np.divide(errors, PX2_PER_UM2_S))
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> DiffusionTraining:

@@ -47,7 +47,7 @@ class DiffusionAnalyzer:
         self._model = network.model.path.stem if network else SPECTRAL
         self._meter = Diffusometer(scale, settings.block_frames, network, settings.blocks)
         self._cells = Cells(settings.map_cells, shape, scale, settings.block_frames, settings.blocks)
-        self._expected = self._spoilt = 0
+        self._expected, self._spoilt, self._is_told = 0, 0, False
         self._controls: tuple[float | None, ...] = ()
         rehearsal = Diffusometer(scale, 8, network)
         for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):

@@ -8,10 +8,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from rtcontrol.analysis.diffusion import decay
+from rtcontrol.analysis.diffusion.carried import Flow
 from rtcontrol.analysis.diffusion.flow import find_flow
 from rtcontrol.analysis.diffusion.levels import Levels
 from rtcontrol.analysis.diffusion.reasons import FAR_APART, NO_BEADS, UnmeasurableError
 from rtcontrol.analysis.diffusion.spectra import Rings, Spectra
+from rtcontrol.analysis.diffusion.trails import without_trails
 from rtcontrol.interfaces.arrays import Array
 
 FEWEST_FRAMES, NARROWEST_PX = 5, 48
@@ -20,6 +22,9 @@ _FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
 _MOST_PX = 1_200_000  # at a level
 _MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level holds all that is useful
 _COARSEST_PX = 32
+_WARP_DOUBT_PX2 = 0.0015  # a pattern that only flows seems to diffuse by up to this much
+_MEAN_DOUBT = 0.02  # of D, where the mean frame takes half of the pattern with it
+_MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the square of the flow's last change, over D
 _SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
 
 
@@ -35,6 +40,11 @@ class Reading:
     rates: Array  # (2, rings): each ring's own q²D, by both fits
     weights: Array  # (2, rings)
 
+    @property
+    def rate(self) -> float:
+        """q²D of the rings that count."""
+        return float(self.weights[1] @ self.q2 * self.diffusions[1])
+
 
 def measure(frames: Sequence[Array], exposure: float) -> Reading:
     """`exposure` is a share of the frame time."""
@@ -43,30 +53,48 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
     coarsest = int(math.log2(narrower / _COARSEST_PX))
     finest = min(coarsest, max(int(narrower >= 4 * _COARSEST_PX), math.ceil(math.log(area / _MOST_PX, 4))))
     level = int(np.clip(math.log2(math.sqrt(area) / _FLOW_SIDE_PX), 0, coarsest))
-    flow = find_flow(levels.detail(level), level, levels.shape)
-    tried = set[int]()
+    flow_level, tried = level, {level}
+    flow, spectra, guarded = _with_flow(levels, level, exposure)
     while True:
-        spectra = Spectra(levels, level, flow)
-        rings = spectra.rings
-        if not tried:
-            _require_correlation(rings)
-        tried.add(level)
-        guarded = decay.fit(rings, decay.first_guess(rings), exposure, guarded=True)
         wanted = int(np.clip(level + math.ceil(math.log(guarded.diffusion / _MOST_DIFFUSION, 4)), finest, coarsest))
         if wanted in tried:
             break
-        level = min(wanted, level + 1)
+        tried.add(level := min(wanted, level + 1))
+        if level > flow_level + 1:  # the steps were too long for the flow to be seen well
+            flow_level, (flow, spectra, guarded) = level, _with_flow(levels, level, exposure)
+        else:
+            spectra, guarded = _fitted(levels, level, flow, exposure)
+    rings = spectra.rings
     direct = decay.fit(rings, guarded.diffusion, exposure, guarded=False)
     fits, scale = (direct, guarded), 4**level
+    diffusions = scale * np.array([each.diffusion for each in fits])
+    doubt = diffusions[1] * _MEAN_DOUBT * (1 / max(guarded.kept, 0.01) - 1) ** 2
+    doubt += _WARP_DOUBT_PX2 * min(1.0, float(np.abs(flow.field).max()))
     return Reading(
-        scale * np.array([each.diffusion for each in fits]),
-        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])),
+        diffusions,
+        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + doubt**2,
         flow.field,
         guarded.kept,
         rings.q2 / scale,
         np.stack([each.rates for each in fits]),
         np.stack([each.weights for each in fits]),
     )
+
+
+def _with_flow(levels: Levels, level: int, exposure: float) -> tuple[Flow, Spectra, decay.Decay]:
+    flow = seen = find_flow(levels.detail(level))
+    for _ in range(_MOST_CORRECTIONS):
+        spectra, guarded = _fitted(levels, level, flow, exposure)
+        before, flow = flow, without_trails(seen, spectra.rings, guarded, level)
+        if 2 * np.mean((flow.field - before.field) ** 2) < _SETTLED * guarded.diffusion * 4**level:
+            break
+    return flow, spectra, guarded
+
+
+def _fitted(levels: Levels, level: int, flow: Flow, exposure: float) -> tuple[Spectra, decay.Decay]:
+    spectra = Spectra(levels, level, flow)
+    _require_correlation(spectra.rings)
+    return spectra, decay.fit(spectra.rings, decay.first_guess(spectra.rings), exposure, guarded=True)
 
 
 def _require_correlation(rings: Rings) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from rtcontrol.analysis.diffusion.levels import Detail
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
@@ -17,6 +18,7 @@ _TRIPLES = 4  # of consecutive frames in a group; more would let shear stretch t
 _TAPER_PX = 4.0
 _EVEN_PX = (12.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
 _EVEN_FLOOR = 0.3  # of the mean power; what is fainter is not raised further
+_EMPTY = 0.02  # what a place with only noise still counts
 
 
 @dataclass(frozen=True)
@@ -48,36 +50,49 @@ class Group:
     weight: Array  # falls to nothing where any frame leaves the field, and lets dim beads count like bright ones
 
 
-def groups(detail: Array, level: int, flow: Flow, shape: tuple[int, ...]) -> Iterator[Group]:
-    """`shape` is that of the camera's frames."""
-    spacing = (np.array(shape) - 1) / (NODES - 1)
+def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
+    moving, fixed, level, shape = detail
+    spacing, fixed = (np.array(shape) - 1) / (NODES - 1), cv2.Laplacian(fixed, -1)
     down, across = np.gradient(flow.field, *spacing, axis=(0, 1))
     bending = flow.field[..., :1] * across + flow.field[..., 1:] * down
-    (times, shifts), triples = flow.travel(), len(detail) - 2
+    (times, shifts), triples = flow.travel(), len(moving) - 2
     for starts in np.array_split(np.arange(triples), math.ceil(triples / _TRIPLES)):
         numbers = np.arange(starts[0], starts[-1] + 3)
-        frames = np.empty((len(numbers), *detail.shape[1:]), np.float32)
-        inside = np.full(detail.shape[1:], _TAPER_PX, np.float32)
+        frames = np.empty((len(numbers), *moving.shape[1:]), np.float32)
+        inside = np.full(moving.shape[1:], _TAPER_PX, np.float32)
         for out, number in zip(frames, numbers, strict=True):
             time, shift = times[number] - times[numbers].mean(), shifts[number] - shifts[numbers].mean(axis=0)
             moved = (time * flow.field + time**2 / 2 * bending + shift) / 2**level
-            _warp(detail[number], moved.astype(np.float32), *(2**level / spacing), out, inside)
+            _warp(moving[number], moved.astype(np.float32), 2**level / spacing[0], 2**level / spacing[1], out, inside)
         edge = np.maximum(inside, 0) * np.float32(1 / _TAPER_PX)
         weight = edge * edge * (3 - 2 * edge)
-        weight *= _evenness(frames, weight, _EVEN_PX[min(level, 2)])
+        weight *= _evenness(frames, fixed, weight, _EVEN_PX[min(level, 2)])
         frames *= weight
         yield Group(int(numbers[0]), frames, weight)
 
 
-def _evenness(frames: Array, inside: Array, width_px: float) -> Array:
-    """The error falls with the number of beads that count, and a few sharp ones would otherwise outweigh the rest."""
-    power = np.zeros_like(inside)
+def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Array:
+    """The error falls with the number of beads that count, and a few sharp ones would otherwise outweigh the rest.
+
+    Brightness is judged with the mean frame put back, since what is left without it depends on a bead's steps.
+    """
+    sums, before = np.zeros((3, *inside.shape), np.float32), None
     for frame in frames:
-        cv2.accumulateSquare(cv2.Laplacian(frame, -1), power)
-    half = cv2.pyrDown(power * inside)
-    smooth = cv2.GaussianBlur(cv2.pyrDown(half), (0, 0), width_px / 4)
-    evenness = (smooth / np.float32(smooth.mean() + 1e-30) + np.float32(_EVEN_FLOOR)) ** np.float32(-0.5)
-    return np.asarray(cv2.pyrUp(cv2.pyrUp(evenness, dstsize=half.shape[::-1]), dstsize=power.shape[::-1]))
+        fine = cv2.Laplacian(frame, -1)
+        cv2.accumulateSquare(fine + fixed, sums[0])
+        if before is not None:
+            cv2.accumulateSquare(fine, sums[1])
+            cv2.accumulateProduct(fine, before, sums[2])
+        before = fine
+    halves = [cv2.pyrDown(each) for each in (inside, *sums * inside)]
+    area, *rest = (cv2.GaussianBlur(cv2.pyrDown(each), (0, 0), width_px / 4) + np.float32(1e-20) for each in halves)
+    whole, power, lasting = (each / area for each in rest)
+    # The dimmest places show the noise, unless something lasts from frame to frame even there.
+    dim = power <= np.percentile(power[area > area.max() / 2], 30)
+    noise = np.average(power[dim], weights=area[dim]) - 4 * max(0, np.average(lasting[dim], weights=area[dim]))
+    signal = np.maximum(1 - np.float32(max(noise, 0)) / power, 0) ** 2 + np.float32(_EMPTY)
+    evenness = np.sqrt(signal / (whole / np.float32(whole.mean()) + np.float32(_EVEN_FLOOR)))
+    return np.asarray(cv2.pyrUp(cv2.pyrUp(evenness, dstsize=halves[0].shape[::-1]), dstsize=inside.shape[::-1]))
 
 
 def cell_sums(image: Array) -> Array:

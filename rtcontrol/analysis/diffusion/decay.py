@@ -27,6 +27,8 @@ class Decay:
     factors: Array  # (rings, 3): by how much each of the rings' sums moves it
     rates: Array  # each ring's own q²D
     weights: Array  # each ring's share in the fit
+    power: Array  # of the pattern, in each ring
+    floor: Array  # of the noise
     kept: float  # the share of the beads' pattern that is left without the mean frame
 
 
@@ -48,7 +50,7 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
     for _ in range(30):
         rates = np.clip(diffusion * rings.q2, 1e-6, 12)
         pattern = _pattern(rings, rates, exposure)
-        factors = np.cross(pattern, noise if guarded else (0, 0, 1))
+        factors: Array = np.cross(pattern, noise if guarded else (0, 0, 1))
         factors /= np.linalg.norm(factors, axis=1, keepdims=True) + _TINY
         power, weights = _weigh(rings, rates, pattern, factors)
         slopes = power * (factors * (_pattern(rings, 1.001 * rates, exposure) - pattern)).sum(axis=1) / (0.001 * rates)
@@ -64,15 +66,16 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
     own = rates + np.divide(residuals - more_noise * white, slopes, out=np.full(len(rates), np.nan), where=slopes != 0)
     shares = weights * design[:, 0] ** 2
     shares /= shares.sum() + _TINY
-    return Decay(float(diffusion), solver[0][:, None] * factors, own, shares, float(shares @ pattern[:, 0]))
+    floor, kept = (rings.sums[:, 0] - power * pattern[:, 0]) / noise[:, 0], float(shares @ pattern[:, 0])
+    return Decay(float(diffusion), solver[0][:, None] * factors, own, shares, power, floor, kept)
 
 
 def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:
     """(…, rings, 3): the sums that a pattern of unit power gives, if it decays at those rates."""
     lags = np.arange(rings.mixing.shape[2])
-    near = np.minimum(lags, 2)
-    decay = np.exp(rings.q2[:, None] * near * (near * rings.steady_loss + rings.unsteady_loss) / 2)
-    decay = decay * np.exp(-np.minimum(rates, 12)[..., None] * lags)
+    fallen = np.minimum(rates, 12)[..., None] * lags
+    lost = rings.q2[:, None] * lags * (lags * rings.steady_loss + rings.unsteady_loss) / 2
+    decay = np.exp(np.minimum(lost, 0.9 * fallen) - fallen)
     if exposure:  # each frame averages over its exposure, which takes most from its likeness to itself
         x = np.maximum(rates * exposure, 1e-4)
         decay[..., 0] *= (x + np.expm1(-x)) / (np.cosh(x) - 1)

@@ -1,6 +1,7 @@
 """Take frames one at a time, measure them in blocks, and give the estimate so far."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,13 @@ from rtcontrol.interfaces.errors import InputError
 if TYPE_CHECKING:
     from rtcontrol.analysis.diffusion.dpd import Network
 
+BLOCK_FRAMES, SPARE_FRAMES = 32, 12  # for a file
+
 _WIDEST_PX = 4096
 _SHARED = 2  # frames, between one block and the next
-_LEAST_KEPT, _MOST_KEPT, _LONGEST_SPAN = 0.3, 0.85, 64
+_HOPELESS_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean frame is gone
+_LEAST_RATE, _MOST_RATE = 0.3, 1.6
+_LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
 _MOST_PLOTTED = 200
 _DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), slice(6, 8), 8
 
@@ -52,7 +57,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 class Diffusometer:
-    """Beads that hardly move in a block look like background. Then frames are averaged in twos, as often as needed.
+    """Where steps are short, frames are averaged in twos, as often as needed: beads that hardly move in a block look
+    like background, and a codec or a camera's noise filter smears short steps over several frames.
 
     With `blocks`, only that many of the newest count.
     """
@@ -76,6 +82,7 @@ class Diffusometer:
 
     def add(self, frame: Array, spare: int = 0) -> bool:
         """Whether it ended a block. The last `spare` frames wait, so that the end of a clip is no tiny block."""
+        check_shape(frame.shape)
         if frame.dtype.kind == "f" and not np.isfinite(frame).all():
             raise InputError("A frame holds values that are not finite.")
         if self._span > 1:
@@ -86,13 +93,13 @@ class Diffusometer:
         self._frames.append(frame.copy())
         if len(self._frames) < self._block_frames + spare:
             return False
-        self._measure(self._block_frames, may_wait=True)
+        self._measure(self._block_frames, more_come=True)
         return True
 
     def end(self) -> None:
         """Measure what is left, at the end of a clip or before a gap in it."""
-        if len(self._frames) >= block.FEWEST_FRAMES:
-            self._measure(len(self._frames), may_wait=False)
+        while len(self._frames) >= block.FEWEST_FRAMES:
+            self._measure(len(self._frames), more_come=False)
         self.drop()
 
     def drop(self) -> None:
@@ -115,27 +122,39 @@ class Diffusometer:
             self._flow * self.scale.pixel_size_um * self.scale.fps,
         )
 
-    def _measure(self, count: int, may_wait: bool) -> None:
+    def _measure(self, count: int, more_come: bool) -> None:
         frames, span = self._frames[:count], self._span
-        exposure = (span - 1 + min(1.0, self.scale.exposure_s * self.scale.fps)) / span
+        exposure = 1 - (1 - min(1.0, self.scale.exposure_s * self.scale.fps)) / span**2  # one that blurs as much
         try:
             reading = block.measure(frames, exposure)
         except UnmeasurableError as error:
             reading, self._reason = None, str(error)
-        too_slow = reading.kept < _LEAST_KEPT if reading else self._reason == NO_BEADS and not self._blocks
-        if too_slow and may_wait and span < _LONGEST_SPAN and not self._network and not self._has_rows():
-            self._reason = TOO_STILL if reading else self._reason
+        if span < _LONGEST_SPAN and not self._network and self._is_too_slow(reading, more_come):
             self._halve()
             return
+        if reading and reading.kept < _HOPELESS_KEPT:
+            reading, self._reason = None, TOO_STILL
         self._rows.append(np.zeros(0) if reading is None else self._row(reading, frames))
         self._rows = self._rows[-(self._blocks or 0) :]
         self._frames, self._known = self._frames[count - _SHARED :], _SHARED
-        if span > 1 and (reading is None or reading.kept > _MOST_KEPT):
+        if span > 1 and (reading is None or reading.rate > _MOST_RATE):
             self._span = 1
             self.drop()
 
-    def _has_rows(self) -> bool:
-        return self._blocks is None and any(map(len, self._rows))
+    def _is_too_slow(self, reading: block.Reading | None, more_come: bool) -> bool:
+        if self._blocks is None and any(map(len, self._rows)):
+            return False  # the blocks of a file are all measured alike
+        if reading is None:
+            return more_come and self._reason == NO_BEADS and self._blocks is None
+        if reading.kept < _LEAST_KEPT and more_come:
+            return True
+        return bool(
+            (more_come or len(self._frames) >= 2 * _FEWEST_HALVED)
+            and reading.rate < _LEAST_RATE
+            and np.abs(reading.flow).max() < _MOST_SMEAR_PX
+            and reading.diffusions[0] < reading.diffusions[1]
+            and pooling.disagree(reading.diffusions, reading.covariance)
+        )
 
     def _halve(self) -> None:
         pairs = zip(self._frames[::2], self._frames[1::2], strict=False)
@@ -153,3 +172,12 @@ class Diffusometer:
         by_network = self._network.read(frames) if self._network else (math.nan, math.nan)
         counted = (len(frames) - self._known) * span
         return np.array([*reading.diffusions / span, *reading.covariance.ravel() / span**2, *by_network, counted])
+
+
+def measure_clip(frames: Iterable[Array], scale: Scale, network: "Network | None" = None) -> Estimate:
+    """Of consecutive frames."""
+    meter = Diffusometer(scale, BLOCK_FRAMES, network)
+    for frame in frames:
+        meter.add(frame, SPARE_FRAMES)
+    meter.end()
+    return meter.estimate()

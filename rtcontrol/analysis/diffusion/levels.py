@@ -1,6 +1,7 @@
 """Frames at the scale of the beads' steps, without their haze and their fixed background."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,21 +12,30 @@ _HAZE_PX = 3.0  # at the level; what is wider is uneven light, or far out of foc
 _FINEST = np.array([1, -6, 15, -20, 15, -6, 1]) / np.sqrt(924)  # the sixth difference, which keeps white noise's power
 
 
+class Detail(NamedTuple):
+    moving: Array  # (frames, rows, columns) float32, less `fixed`
+    fixed: Array
+    level: int
+    shape: tuple[int, ...]  # of the camera's frames
+
+
 class Levels:
     """Level n has pixels 2ⁿ wide. Every filter here only changes the beads' shape, which the estimator never uses."""
 
     def __init__(self, frames: Sequence[Array]) -> None:
         self.count, self.shape = len(frames), frames[0].shape
         self._frames, self._gains = frames, _lamp(frames)
-        self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Array](), dict[int, Array]()
+        self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Detail](), dict[int, Array]()
 
-    def detail(self, level: int) -> Array:
-        """(frames, rows, columns) float32, less their mean."""
+    def detail(self, level: int) -> Detail:
+        """The mean frame stands for what is fixed."""
         if level not in self._detail:
-            detail = np.stack([each - cv2.GaussianBlur(each, (19, 19), _HAZE_PX) for each in self._bin(level)])
-            detail /= self._gains[:, None, None]
-            detail -= detail.mean(axis=0)
-            self._detail[level] = detail
+            binned = self._bin(level)
+            detail = np.empty((self.count, *binned[0].shape), np.float32)
+            for out, frame, gain in zip(detail, binned, self._gains.tolist(), strict=True):
+                cv2.addWeighted(frame, 1 / gain, cv2.GaussianBlur(frame, (19, 19), _HAZE_PX), -1 / gain, 0, out)
+            detail -= (mean := detail.mean(axis=0))
+            self._detail[level] = Detail(detail, mean, level, self.shape)
         return self._detail[level]
 
     def noise(self, level: int, frame: int) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 from rtcontrol.analysis.diffusion.reasons import TOO_STILL, UnmeasurableError
 from rtcontrol.interfaces.arrays import Array
 
-_DISAGREE_SIGMAS = 3.0
+_SURE_SIGMAS, _LIKELY_SIGMAS, _WIDE_GAP = 4.0, 2.5, 0.15  # blur and codecs usually make a wide gap, and chance does not
 _ODDS_UNBIASED, _USUAL_BIAS = 4.0, 0.2  # of the direct fit, before the clip is seen
 _LEAST_ERROR = 0.01  # relative. Defocus and the fit of the flow leave about this much, however long the clip
-_MOST_ERROR = 0.25
+_MOST_ERROR = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
     shares = frames / np.maximum(doubts, 2 * np.median(doubts))
     shares /= shares.sum()
     both, covariance = shares @ diffusions, np.tensordot(shares**2, covariances, 1)
-    gap, gap_variance = both[0] - both[1], covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1] + 1e-100
-    chosen = int(gap**2 > _DISAGREE_SIGMAS**2 * gap_variance)
+    gap, gap_variance = _gap(both, covariance)
+    chosen = int(disagree(both, covariance))
     variance = covariance[chosen, chosen]
     if len(shares) > 3:  # D may also wander between blocks, as with the temperature
         scatter = shares**2 @ (diffusions[:, chosen] - both[chosen]) ** 2 / (1 - shares @ shares + 1e-12)
@@ -42,6 +42,15 @@ def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
     if not stderr < _MOST_ERROR * diffusion:
         raise UnmeasurableError(TOO_STILL if diffusion < 0.1 else _too_few(stderr / diffusion))
     return Pooled(diffusion, max(stderr, _LEAST_ERROR * diffusion), bool(chosen))
+
+
+def disagree(both: Array, covariance: Array) -> bool:
+    gap, variance = _gap(both, covariance)
+    return bool(gap**2 > (_LIKELY_SIGMAS if abs(gap) > _WIDE_GAP * both[1] else _SURE_SIGMAS) ** 2 * variance)
+
+
+def _gap(both: Array, covariance: Array) -> tuple[float, float]:
+    return both[0] - both[1], max(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 1e-100)
 
 
 def _too_few(error: float) -> str:

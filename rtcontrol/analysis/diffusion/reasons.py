@@ -4,7 +4,7 @@ from rtcontrol.interfaces.errors import InputError
 
 NO_BEADS = "No moving particles stand out of the noise. Check the focus, the light and the concentration."
 FAR_APART = (
-    "The frames are too far apart to correlate: nothing in one is found again in the next. "
+    "The frames are too far apart to correlate, or hold no particles: nothing in one is found again in the next. "
     "Film faster, or slow the flow."
 )
 TOO_STILL = (

@@ -1,5 +1,6 @@
 """How much of the beads' pattern changes in one frame and in two, at each wave number."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +15,8 @@ from rtcontrol.physics.compiled import compiled
 
 _LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning and the warp let aliases in
 _SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
+_FAINTEST = 3e-3
+_SHIFTS, _PATHS = 256, 10
 
 # Of three consecutive frames: their power, and half the squared differences of those one and two frames apart.
 FORMS = np.array([np.diag([1, 2, 1]), [[1, -1, 0], [-1, 2, -1], [0, -1, 1]], [[2, 0, -2], [0, 0, 0], [-2, 0, 2]]]) / 4
@@ -35,19 +38,21 @@ class Rings:
 class Spectra:
     def __init__(self, levels: Levels, level: int, flow: Flow) -> None:
         detail, scale = levels.detail(level), 2**level
-        self._size = detail.shape[1:]
+        self._size = detail.fixed.shape
         self._shape = (fft.next_fast_len(self._size[0], True), fft.next_fast_len(self._size[1], True))
         self._ring, self._waves, modes, white = _grid(self._shape, level)
         self._spectra, noises = list[Array](), []
         sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
-        for group in groups(detail, level, flow, levels.shape):
+        for group in groups(detail, flow):
             self._spectra.append(spectra := self._transform(group.frames))
             _add_up(spectra, self._ring, sums)
             self._add_slopes(group, spectra, slopes)
             variance = levels.noise(level, group.first + len(spectra) // 2 - 1)
             noises.append((len(spectra) - 2) * cell_sums(variance * group.weight**2))
         self.noises = np.array(noises)  # (groups, rows, columns) of cells
-        self._used = used = (sums[:, 0] > 0) & (slopes[:, 0] > 0)
+        # A ring that is far fainter than a lower one holds mostly what leaks from that.
+        lasting = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
+        self._used = used = (slopes[:, 0] > 0) & (np.abs(lasting) > _FAINTEST * np.maximum.accumulate(lasting))
         q2 = slopes[used, 1] / slopes[used, 0]
         self.rings = Rings(
             sums[used],
@@ -65,17 +70,22 @@ class Spectra:
         forms[:, self._used] = np.tensordot(factors, FORMS, 1)
         (rows, columns), parts = self._size, np.zeros((len(factors), *self.noises.shape))
         for number, spectra in enumerate(self._spectra):
-            frames = fft.irfft2(spectra, self._shape)
+            frames = self._restore(spectra)
             for part, form in zip(parts, forms, strict=True):
                 filtered = np.zeros_like(spectra)
                 _filter(spectra, self._ring, form, filtered)
-                product = np.einsum("tij,tij->ij", frames, fft.irfft2(filtered, self._shape))
+                product = np.einsum("tij,tij->ij", frames, self._restore(filtered))
                 part[number] = cell_sums(product[:rows, :columns])
         return np.asarray(parts * np.prod(self._shape) / 2)
 
     def _transform(self, images: Array) -> Array:
         rows = fft.rfft(images, self._shape[1])[..., : self._ring.shape[1]]
         return np.asarray(fft.fft(rows, self._shape[0], axis=-2))
+
+    def _restore(self, spectra: Array) -> Array:
+        rows = np.zeros((*spectra.shape[:2], self._shape[1] // 2 + 1), np.complex64)
+        rows[..., : spectra.shape[2]] = fft.ifft(spectra, axis=-2)
+        return np.asarray(fft.irfft(rows, self._shape[1], overwrite_x=True))
 
     def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
         """A step changes the weighted frame by w∇y and not by ∇(wy). The power of that is a ring's true q²."""
@@ -104,29 +114,40 @@ def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array
 def _mixing(q: Array, flow: Flow) -> Array:
     """Taking away the mean frame also takes away some of the beads, and more of them the slower they are carried.
 
-    The mean stands still while the beads travel. So a pair of frames τ apart meets the correlation at every other
-    lag n as well, shifted by the travel in τ − n frames. Over a ring, the phase of a shift r averages to J₀(qr).
+    The mean stands still while the beads travel. So a pair of frames meets the correlation of every other pair as
+    well, shifted by the difference of their travels. Over a ring, the phase of a shift r averages to J₀(qr).
     """
     times, shifts = flow.travel()
-    count, field = len(times), flow.field[4::8, 4::8].reshape(-1, 2)
-    phases = np.ones((len(q), count + 2))
-    for apart in range(1, count):
-        starts = np.linspace(0, count - 1 - apart, 4).astype(int)
-        ends = starts + apart
-        moved = (times[ends] - times[starts])[:, None, None] * field + (shifts[ends] - shifts[starts])[:, None]
-        phases[:, apart:] = j0(q[:, None] * np.linalg.norm(moved, axis=2).ravel()).mean(axis=1, keepdims=True)
-    return np.asarray(np.tensordot(phases, _lag_weights(count), 1))
+    forms = np.zeros((len(times), len(times), 3))
+    for first in range(len(times) - 2):
+        forms[first : first + 3, first : first + 3] += FORMS.transpose(1, 2, 0) / (len(times) - 2)
+    field = flow.field[1::2, 1::2].reshape(-1, 2)
+    typical = np.linalg.norm(field, axis=1).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]
+    paths = field[typical, None] * times[:, None] + shifts
+    farthest = 2 * float(np.linalg.norm(np.ptp(paths, axis=1), axis=1).max()) + 1e-6
+    meetings = np.zeros((_SHIFTS + 2, len(times), 3))
+    _meet(forms, paths, farthest, meetings)
+    phases = j0(np.outer(q, farthest * (np.arange(_SHIFTS + 2) / _SHIFTS) ** 2))
+    return np.tensordot(phases, meetings, 1).transpose(0, 2, 1)
 
 
-@lru_cache(8)
-def _lag_weights(count: int) -> Array:
-    """(|τ − n|, 3, |n|)."""
-    kept, lags = np.eye(count) - 1 / count, np.arange(1 - count, count)
-    weights = np.zeros((count + 2, 3, count))
-    for a, b in np.ndindex(3, 3):
-        meetings = np.mean([np.correlate(kept[t + a], kept[t + b], "full") for t in range(count - 2)], axis=0)
-        np.add.at(weights, (np.abs(a - b - lags), slice(None), np.abs(lags)), np.outer(meetings, FORMS[:, a, b]))
-    return weights
+@compiled
+def _meet(forms: Array, paths: Array, farthest: float, meetings: Array) -> None:
+    """Tally the pairs of pairs by their shift, on a scale of roots, and by their lag."""
+    count = len(forms)
+    for t in range(count):
+        for s in range(max(0, t - 2), t + 1):
+            form = forms[t, s] * (1 if s == t else 2) / len(paths)
+            for path in paths:
+                for u in range(count):
+                    for w in range(count):
+                        x = path[t, 0] - path[s, 0] - path[u, 0] + path[w, 0]
+                        y = path[t, 1] - path[s, 1] - path[u, 1] + path[w, 1]
+                        at = _SHIFTS * math.sqrt(math.sqrt(x * x + y * y) / farthest)
+                        share, below = ((u == t) - 1 / count) * ((w == s) - 1 / count), int(at)
+                        for n in range(3):
+                            meetings[below, abs(u - w), n] += form[n] * share * (below + 1 - at)
+                            meetings[below + 1, abs(u - w), n] += form[n] * share * (at - below)
 
 
 @compiled

@@ -1,0 +1,40 @@
+"""`rtcontrol evaluate` for DPD models: the paper's table, with the spectral estimator beside them."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.physics.diffusion_optics import SHAPES
+from rtcontrol_models.diffusion import trials
+from rtcontrol_models.tables import markdown
+from rtcontrol_models.tasks import Examination
+
+
+def judge(exam: Examination) -> str:
+    if exam.recipe:
+        raise InputError("Diffusion models are scored on the paper's clips, and take no --recipe.")
+    methods = {name: trials.estimator(name, exam.provider) for name in exam.models}
+    methods["spectral"] = trials.estimator(None)
+    exam.progress(total=len(SHAPES) * exam.scenes)
+    scores = defaultdict[tuple[str, str], dict[str, trials.Score]](lambda: defaultdict(trials.Score))
+    for shape in SHAPES:
+        for clip, frames in trials.clips(shape, exam.scenes, exam.seed):
+            for name, method in methods.items():
+                found = method(frames)
+                scores[shape, "all"][name].add(clip, found)
+                scores[shape, clip.flow][name].add(clip, found)
+            exam.progress(advance=1)
+    titles = [Path(name).stem for name in methods]
+    figure = Figure((10, 4.6), layout="constrained")
+    for axes, shape in zip(figure.subplots(1, len(SHAPES)), SHAPES, strict=True):
+        for title, score in zip(titles, scores[shape, "all"].values(), strict=True):
+            truths, estimates, errors = score.answered()
+            axes.errorbar(truths, estimates - truths, 1.96 * errors, fmt=".", lw=0.7, label=title.replace("$", r"\$"))
+        axes.axhline(0, color="k", linewidth=0.5)
+        axes.set(title=shape, xlabel="true D (µm²/s)", ylabel="error, with its 95% interval (µm²/s)")
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(exam.picture, dpi=100)
+    table = markdown(["Beads", "Flow", *titles], [[*case, *map(str, row.values())] for case, row in scores.items()])
+    return f"{table}\n\nMean absolute error in µm²/s / share of 95% intervals that hold the truth."
