@@ -25,6 +25,7 @@ from rtcontrol.storage.outputs import check_writable, replacing
 from rtcontrol.storage.videos.opening import open_video
 
 _BASELINE_SHARE = 0.1  # of the stack
+_MOST_PX_AT_ONCE = 100_000_000  # of all exposures; each takes about 20 bytes while it is worked on
 
 
 class Stack:
@@ -156,7 +157,7 @@ def _pages(stack: Stack, calibration: Calibration, with_contrast: bool, cores: i
             return scale * found.rates, blank
         return scale * found.rates, np.where(found.unusable, np.nan, np.sqrt(found.contrast.squared.clip(0)))
 
-    for frames, pages in in_order(work, stack.sets(), cores):
+    for frames, pages in in_order(work, stack.sets(), max(1, min(cores, _MOST_PX_AT_ONCE // blank.size))):
         yield from [(blank[0], blank)] * (frames.index - due)
         yield pages
         due = frames.index + 1

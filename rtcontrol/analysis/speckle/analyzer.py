@@ -19,6 +19,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath, RigPath
+from rtcontrol.interfaces.state import capture, restore
 from rtcontrol.physics.speckle.model import Motion
 
 IMAGE = "flow"
@@ -59,11 +60,11 @@ class SpeckleAnalyzer:
     Settings: ClassVar[type[Strict]] = SpeckleSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
-    remembers = ("_gatherer", "_estimate", "_waiting", "_camera_gain")
+    remembers = ("_gatherer", "_gathered_ms", "_estimate", "_waiting", "_camera_gain")
 
     def __init__(self, settings: SpeckleSettings, sensor: Sensor) -> None:
         self._settings, self._sensor, self._shape = settings, sensor, (sensor.height_px, sensor.width_px)
-        self._exposure_ms = 1000 * sensor.exposure_s
+        self._exposure_ms = self._gathered_ms = 1000 * sensor.exposure_s
         self._meter = self._meter_for(self._exposure_ms)
         self._gatherer = Gatherer(self._meter.schedule)
         self.provider = self._meter.network.model.provider if self._meter.network else "CPUExecutionProvider"
@@ -146,12 +147,16 @@ class SpeckleAnalyzer:
             self._gatherer = Gatherer(self._meter.schedule)
         follows = not (self._settings.exposures_ms or self._settings.frame_ms)
         if follows and live.exposure_ms and not math.isclose(live.exposure_ms, self._exposure_ms, rel_tol=1e-3):
-            self._exposure_ms, self._waiting = live.exposure_ms, []
+            self._exposure_ms = live.exposure_ms
             try:
                 self._meter, self._refused = self._meter_for(live.exposure_ms), False
             except InputError as error:
                 self._trouble, self._refused = str(error), True
-            self._gatherer = Gatherer(self._meter.schedule)
+            before, self._gatherer = self._gatherer, Gatherer(self._meter.schedule)
+            if self._gathered_ms == live.exposure_ms:  # a recording is being taken up where it began
+                restore(capture(before), self._gatherer)
+            else:
+                self._gathered_ms, self._waiting = live.exposure_ms, []
 
     @property
     def _calibration(self) -> Calibration | None:

@@ -16,11 +16,13 @@ from rtcontrol.analysis.speckle.masks import clipped
 from rtcontrol.interfaces.arrays import Array
 
 TILE_PX = 32
-_MOST_TILES, _FEWEST_TILES = 8000, 6
+_MOST_TILES, _FEWEST_TILES = 10_000, 4
 _BANDS = ((0.52, 1.0), (0.44, 0.52), (0.08, 0.35))  # fine, nearly as fine and coarse, in cycles a pixel
 _MOST_LEAK = 0.6  # beyond which the speckle is as fine as the noise
 _MOST_UNEVEN = 0.02  # between the responses of pixels
-_SCATTER, _LEAK_SCATTER = 0.15, 0.03  # of a tile's fine power; and as a share of its coarse power
+_SCATTER = 0.15  # of one tile's fine power
+_UNEVEN_LIGHT = 1.25  # from the dimmest tile to the brightest
+_MOST_EDGE = 4.0  # an edge's fine power, over its fall from the band before
 _OUTLIER, _SIGNIFICANT = 3.5, 25.0  # in standard errors; in χ²
 
 
@@ -39,13 +41,19 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
     fine, near, coarse, mean = table[(table[:, 0] > 1e-9 * table[:, -1] ** 2) & (table[:, -1] > 0)].T
     if len(fine) < _FEWEST_TILES or (most_leak := _most_leak(fine, near, coarse, mean)) is None:
         return Noise(level)
-    # With what is still taken out, the pixels' uneven response is gone, and the coarse power that is left lies mostly
-    # along the edges of vessels, where more of it leaks.
-    uneven, doubt = (0 * mean, _LEAK_SCATTER * coarse) if schedule.frame_ms else (mean**2, 0 * coarse)
-    terms = np.column_stack([coarse, mean, uneven, np.ones_like(mean)])
-    factors, misfit = _robust_fit(terms, fine, doubt, most_leak)
-    plain, plain_misfit = _robust_fit(terms[:, :3], fine, doubt, most_leak)
-    if plain_misfit < misfit + _SIGNIFICANT:  # under even light, gain and floor cannot be told apart and need not be
+    if schedule.frame_ms:
+        # The edge of a vessel leaks far more than speckle does. Averaged over frames, a tile's slope shows it.
+        scatter = 1.5 * _SCATTER / schedule.frames**0.5
+        doubt = np.maximum(near - (1 + 2 * scatter) * fine, 0)
+        other, most_other = doubt, _MOST_EDGE
+    else:
+        scatter, doubt, other, most_other = _SCATTER, 0 * fine, mean**2, _MOST_UNEVEN**2
+    terms = np.column_stack([coarse, mean, other, np.ones_like(mean)])
+    bounds = np.array([[0, 0, 0, -np.inf], [most_leak, np.inf, most_other, np.inf]])
+    factors, misfit = _robust_fit(terms, bounds, fine, scatter, doubt)
+    plain, plain_misfit = _robust_fit(terms[:, :3], bounds[:, :3], fine, scatter, doubt)
+    # Under even light, gain and floor cannot be told apart, and need not be.
+    if mean.max() < _UNEVEN_LIGHT * mean.min() or plain_misfit < misfit + _SIGNIFICANT:
         factors = np.append(plain, 0)
     leak = factors[0]
     slope, floor = factors[1] / max(1 - leak, 0.01), factors[3] / max(1 - leak, 0.01)
@@ -81,7 +89,8 @@ def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | 
 
 
 def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
-    """`_powers` of tiles all over the set. Where frames are alike, what is still in them is taken out first."""
+    """`_powers` of tiles all over the set. Where frames are alike, what is still in them is taken out first, and
+    each place's powers are averaged."""
     sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))
     sound = sound[:: -(-len(sound) * schedule.frames // most) or 1]
     patches = np.array([tiles(np.subtract(frame, dark, dtype=np.float32))[sound] for frame in frames.frames])
@@ -89,6 +98,7 @@ def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int
     if schedule.frame_ms:
         moving = (patches - patches.mean(axis=0)).reshape(-1, TILE_PX, TILE_PX)
         table[:, :-1] = _powers(moving)[:, :-1] * len(patches) / (len(patches) - 1)
+        table = table.reshape(len(patches), len(sound), table.shape[1]).mean(axis=0)
     return table
 
 
@@ -104,12 +114,11 @@ def _powers(patches: Array) -> Array:
     return np.column_stack([*(power[:, band].mean(axis=1) for band in bands), mean]).astype(float)
 
 
-def _robust_fit(terms: Array, power: Array, doubt: Array, most_leak: float) -> tuple[Array, float]:
-    """The factors and χ². `doubt` adds to each tile's scatter, and outliers are left out."""
-    expected, kept = power, np.ones(len(power), bool)
-    low, high = np.array([[0, 0, 0, -np.inf], [most_leak, np.inf, _MOST_UNEVEN**2, np.inf]])[:, : terms.shape[1]]
+def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, doubt: Array) -> tuple[Array, float]:
+    """The factors and χ². A tile scatters by a share of its power and by its doubt, and outliers are left out."""
+    expected, kept, (low, high) = power, np.ones(len(power), bool), bounds
     for _ in range(6):
-        scatter = np.hypot(_SCATTER * expected, doubt)
+        scatter = np.hypot(share * expected, doubt)
         scaled = terms[kept] / scatter[kept, None]
         sizes = np.linalg.norm(scaled, axis=0) + 1e-30
         factors = lsq_linear(scaled / sizes, power[kept] / scatter[kept], (low * sizes, high * sizes), "bvls").x / sizes
