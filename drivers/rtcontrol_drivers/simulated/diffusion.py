@@ -20,11 +20,13 @@ _GLIMPSES_A_FRAME = 16  # if the exposure fills it
 
 
 class BeadSettings(RigSettings):
+    width_px: int = Field(384, ge=64, le=4096)
+    height_px: int = Field(384, ge=64, le=4096)
     pixel_size_um: float = Field(PIXEL_UM, ge=PIXEL_UM, le=PIXEL_UM, description="That of its lens")
-    fps: float = Field(30.0, ge=1, le=1000)
+    fps: float = Field(20.0, ge=1, le=1000)
     exposure_ms: float = Field(0.5, gt=0, description="Cut to the frame time if it is longer")
     shape: Literal["gaussian", "defocused"] = Field("gaussian", description="Or defocused, through 100 µm of depth")
-    beads: int = Field(400, ge=0, le=20_000, description="In the field, on average")
+    beads: int = Field(300, ge=0, le=20_000, description="In the field, on average")
     diameter_um: float = Field(0.4, ge=0.01, le=10)
     flow: Literal["none", "uniform", "couette", "poiseuille"] = Field("poiseuille", description="Along x")
     speed_um_s: float = Field(15.0, ge=-1000, le=1000, description="Where the flow is fastest")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analysis.diffusion.crops import average, read_crops
+from rtcontrol.analysis.diffusion.crops import read_crops
 from rtcontrol.analysis.diffusion.spec import TASK
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
@@ -61,7 +61,7 @@ class DiffusionTraining:
         for number in range(self.recipe.validation_clips):
             rng = np.random.default_rng([VALIDATION_SEED, number])
             clip = random_clip(self.recipe, rng, FIELD_PX, max(_VALIDATION_FRAMES, self.recipe.stack))
-            errors.append(average(*read_crops(run, self.spec, list(clip.film(rng))))[0] - clip.diffusion_px2)
+            errors.append(read_crops(run, self.spec, list(clip.film(rng))) - clip.diffusion_px2)
         return np.asarray(np.divide(errors, PX2_PER_UM2_S))
 
 

@@ -1,27 +1,18 @@
 """Average a DPD network's answers over the crops and stacks of a clip."""
 
+import math
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from rtcontrol.analysis.diffusion.spec import DpdSpec
 from rtcontrol.interfaces.arrays import Array
 
 
-def read_crops(run: Callable[[Array], Array], spec: DpdSpec, frames: Sequence[Array]) -> tuple[Array, Array]:
-    """Each crop's D in px² a frame, and its weight. The last stack overlaps the one before, and counts for less."""
-    answers, weights, done = [], [], 0
-    while done < len(frames):
-        end = min(done + spec.stack, len(frames))
-        crops, light = spec.crops(frames[end - spec.stack : end])
-        answers += [run(crop[None]).item() for crop in crops[light > 0]]
-        weights.append(light[light > 0] * (end - done) / spec.stack)
-        done = end
-    return np.array(answers), np.concatenate(weights).astype(float)
-
-
-def average(answers: Array, weights: Array) -> tuple[float, float]:
-    """The weighted mean, and its variance from the scatter of the crops."""
-    shares = weights / weights.sum()
-    mean = float(shares @ answers)
-    return mean, float(np.sum((shares * (answers - mean)) ** 2) / max(1 - shares @ shares, 1e-9))
+def read_crops(run: Callable[[Array], Array], spec: DpdSpec, frames: Sequence[Array]) -> float:
+    """D in px² a frame, or NaN without a stack of beads. The last stack overlaps another, and counts for less."""
+    total = weights = 0.0
+    for start in range(0, len(frames) if len(frames) >= spec.stack else 0, spec.stack):
+        end = min(start + spec.stack, len(frames))
+        for crop, light in zip(*spec.crops(frames[end - spec.stack : end]), strict=True):
+            if weight := float(light) * (end - start):
+                total, weights = total + weight * run(crop[None]).item(), weights + weight
+    return total / weights if weights else math.nan

@@ -77,8 +77,9 @@ def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:
     lost = rings.q2[:, None] * lags * (lags * rings.steady_loss + rings.unsteady_loss) / 2
     decay = np.exp(np.minimum(lost, 0.9 * fallen) - fallen)
     if exposure:  # each frame averages over its exposure, which takes most from its likeness to itself
-        x = np.maximum(rates * exposure, 1e-4)
-        decay[..., 0] *= (x + np.expm1(-x)) / (np.cosh(x) - 1)
+        z = np.maximum(rates * exposure, 1e-3)[..., None] + 1j * exposure * np.outer(np.sqrt(rings.q2), rings.drifts)
+        itself, others = (z + np.expm1(-z)) / z**2, (np.cosh(z) - 1) / z**2
+        decay[..., 0] *= itself.real.mean(axis=-1) / np.maximum(others.real.mean(axis=-1), 0.01)
     return np.asarray((rings.mixing @ decay[..., None])[..., 0])
 
 

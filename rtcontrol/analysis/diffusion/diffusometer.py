@@ -24,7 +24,7 @@ _HOPELESS_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean
 _LEAST_RATE, _MOST_RATE = 0.3, 1.6
 _LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
 _MOST_PLOTTED = 200
-_DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), slice(6, 8), 8
+_DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), 6, 7
 
 
 @dataclass(frozen=True)
@@ -109,17 +109,18 @@ class Diffusometer:
         """Raises `UnmeasurableError` with the reason if there is none."""
         if not (good := [row for row in self._rows if len(row)]):
             raise UnmeasurableError(self._reason)
-        rows = np.array(good)
-        pooled = pooling.pool(rows[:, _DIFFUSIONS], rows[:, _COVARIANCE].reshape(-1, 2, 2), rows[:, _FRAMES])
+        rows, fps = np.array(good), self.scale.fps
+        covariances = rows[:, _COVARIANCE].reshape(-1, 2, 2) / fps**2
+        pooled = pooling.pool(rows[:, _DIFFUSIONS] / fps, covariances, rows[:, _FRAMES])
         if self._network:
-            fastest_px = float(np.percentile(np.linalg.norm(self._flow, axis=2), 90))
-            pooled = self._network.pool(rows[:, _NETWORK], pooled, fastest_px)
+            fastest_px = float(np.percentile(np.linalg.norm(self._flow, axis=2), 90)) / fps
+            pooled = self._network.pool(rows[:, _NETWORK] / fps, pooled, fastest_px)
         return Estimate(
             pooled.diffusion * self.scale.um2_s,
             pooled.stderr * self.scale.um2_s,
             int(rows[:, _FRAMES].sum()),
             pooled.guarded,
-            self._flow * self.scale.pixel_size_um * self.scale.fps,
+            self._flow * self.scale.pixel_size_um,
         )
 
     def _measure(self, count: int, more_come: bool) -> None:
@@ -165,13 +166,15 @@ class Diffusometer:
         self._span, self._known = 2 * self._span, 0
 
     def _row(self, reading: block.Reading, frames: list[Array]) -> Array:
+        """In px² a second, since the frame rate may change between blocks."""
         span, good = self._span, sum(len(row) > 0 for row in self._rows)
-        self._flow = self._flow + (reading.flow / span - self._flow) / (good + 1)
+        rate = self.scale.fps / span
+        self._flow = self._flow + (reading.flow * rate - self._flow) / (good + 1)
         if len(self.rings) < _MOST_PLOTTED:
             self.rings.append(np.vstack([reading.q2, reading.rates / span, reading.weights]))
-        by_network = self._network.read(frames) if self._network else (math.nan, math.nan)
+        by_network = self._network.read(frames) if self._network else math.nan
         counted = (len(frames) - self._known) * span
-        return np.array([*reading.diffusions / span, *reading.covariance.ravel() / span**2, *by_network, counted])
+        return np.array([*reading.diffusions * rate, *reading.covariance.ravel() * rate**2, by_network * rate, counted])
 
 
 def measure_clip(frames: Iterable[Array], scale: Scale, network: "Network | None" = None) -> Estimate:

@@ -1,11 +1,10 @@
 """A DPD network, kept to the clips that it can read."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from rtcontrol.analysis.diffusion.crops import average, read_crops
+from rtcontrol.analysis.diffusion.crops import read_crops
 from rtcontrol.analysis.diffusion.pooling import Pooled
 from rtcontrol.analysis.diffusion.reasons import UnmeasurableError
 from rtcontrol.analysis.diffusion.spec import TASK, DpdSpec
@@ -26,16 +25,12 @@ class Network:
         if min(shape) < self.spec.crop_px:
             raise InputError(f"{self._name} needs frames of at least {self.spec.crop_px} px on each side.")
 
-    def read(self, frames: Sequence[Array]) -> tuple[float, float]:
-        """D in px² a frame and its variance, or NaN."""
-        if len(frames) < self.spec.stack:
-            return math.nan, math.nan
-        answers, weights = read_crops(self.model.run, self.spec, frames)
-        return average(answers, weights) if len(answers) > 1 else (math.nan, math.nan)
+    def read(self, frames: Sequence[Array]) -> float:
+        return read_crops(self.model.run, self.spec, frames)
 
     def pool(self, readings: Array, spectral: Pooled, fastest_px: float) -> Pooled:
-        """Of (blocks, 2), as `read` gives them."""
-        (low, high), readings = self.spec.diffusion_px2, readings[np.isfinite(readings[:, 0])]
+        """Of what `read` gave for each block."""
+        (low, high), readings = self.spec.diffusion_px2, readings[np.isfinite(readings)]
         if not low <= spectral.diffusion <= high:
             raise UnmeasurableError(
                 f"The particles diffuse by {spectral.diffusion:.2g} px² a frame, outside the range of {low:g} to "
@@ -48,12 +43,13 @@ class Network:
             )
         if not len(readings):
             raise UnmeasurableError(f"{self._name} needs {self.spec.stack} frames with bright beads. {_INSTEAD}")
-        diffusion, variance = float(readings[:, 0].mean()), float(readings[:, 1].mean()) / len(readings)
+        diffusion = float(readings.mean())
         gap = abs(diffusion - spectral.diffusion)
         if gap > max(_MOST_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
             raise UnmeasurableError(
                 f"These images are outside the range that {self._name} was trained on: it is "
                 f"{gap / spectral.diffusion:.0%} away from what their spectra say. {_INSTEAD}"
             )
-        # The scatter of the crops cannot show the network's own bias. The gap to an unbiased estimate does.
-        return Pooled(diffusion, math.sqrt(max(variance, spectral.stderr**2) + gap**2 / 2), False)
+        # The scatter of the crops cannot show the network's own bias. The gap to an unbiased estimate does, and the
+        # interval must reach so far past that estimate that 5% of its distribution lies beyond.
+        return Pooled(diffusion, max(spectral.stderr, (gap + 1.645 * spectral.stderr) / 1.96), False)

@@ -17,6 +17,7 @@ _LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning a
 _SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
 _FAINTEST = 3e-3
 _SHIFTS, _PATHS = 256, 10
+_COSINES = np.cos((np.arange(8) + 0.5) * np.pi / 16)
 
 # Of three consecutive frames: their power, and half the squared differences of those one and two frames apart.
 FORMS = np.array([np.diag([1, 2, 1]), [[1, -1, 0], [-1, 2, -1], [0, -1, 1]], [[2, 0, -2], [0, 0, 0], [-2, 0, 2]]]) / 4
@@ -31,6 +32,7 @@ class Rings:
     modes: Array  # how many independent values each sum has
     white: Array  # the power of the noise, if it is white
     mixing: Array  # (rings, 3, lags): what the pattern's correlation at each lag adds to each form
+    drifts: Array  # a sample of the flow's components along any direction
     steady_loss: float
     unsteady_loss: float
 
@@ -60,6 +62,7 @@ class Spectra:
             modes[used] * (levels.count - 2),
             white[used] * self.noises.sum(),
             _mixing(np.sqrt(q2) / scale, flow),
+            np.outer(np.linalg.norm(_typical(flow), axis=1) / scale, _COSINES).ravel(),
             flow.steady_loss / scale**2,
             flow.unsteady_loss / scale**2,
         )
@@ -111,6 +114,12 @@ def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array
     return ring.astype(np.uint8), (down, across), modes, white
 
 
+def _typical(flow: Flow) -> Array:
+    """Velocities at even steps from the slowest to the fastest."""
+    field = flow.field[1::2, 1::2].reshape(-1, 2)
+    return np.asarray(field[np.hypot(*field.T).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]])
+
+
 def _mixing(q: Array, flow: Flow) -> Array:
     """Taking away the mean frame also takes away some of the beads, and more of them the slower they are carried.
 
@@ -121,9 +130,7 @@ def _mixing(q: Array, flow: Flow) -> Array:
     forms = np.zeros((len(times), len(times), 3))
     for first in range(len(times) - 2):
         forms[first : first + 3, first : first + 3] += FORMS.transpose(1, 2, 0) / (len(times) - 2)
-    field = flow.field[1::2, 1::2].reshape(-1, 2)
-    typical = np.linalg.norm(field, axis=1).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]
-    paths = field[typical, None] * times[:, None] + shifts
+    paths = _typical(flow)[:, None] * times[:, None] + shifts
     farthest = 2 * float(np.linalg.norm(np.ptp(paths, axis=1), axis=1).max()) + 1e-6
     meetings = np.zeros((_SHIFTS + 2, len(times), 3))
     _meet(forms, paths, farthest, meetings)
