@@ -17,12 +17,12 @@ _SEARCH_PX = 15
 
 
 def tracking(frames):
-    """trackpy on one core, with drift removed, from the mean squared step."""
+    """trackpy on one core with its default options, with drift removed, from the mean squared step."""
     trackpy.quiet()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         noise = np.median(np.abs(np.diff(frames[0].astype(float)))) / 0.954
-        found = trackpy.batch(frames, 9, minmass=max(50, 12 * noise), characterize=False, processes=1)
+        found = trackpy.batch(frames, 9, minmass=max(50, 12 * noise), processes=1)
         if len(found) < 2 * len(frames):
             return math.nan, math.nan
         tracks = trackpy.link(found, _SEARCH_PX, adaptive_stop=4, adaptive_step=0.9)

@@ -14,9 +14,9 @@ from rtcontrol.physics.compiled import compiled
 NODES = 65  # of a flow field, along each side of the frame from its first pixel to its last
 CELL_PX = 16  # at a level
 
-_TRIPLES = 4  # of consecutive frames in a group; more would let shear stretch the steps
+_TRIPLES = 6  # of consecutive frames in a group; more would let shear stretch the steps
 _TAPER_PX = 4.0
-_EVEN_PX = (12.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
+_EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
 _EVEN_FLOOR = 0.3  # of the mean power; what is fainter is not raised further
 _EMPTY = 0.02  # what a place with only noise still counts
 
@@ -51,8 +51,8 @@ class Group:
 
 
 def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
-    moving, fixed, level, shape = detail
-    spacing, fixed = (np.array(shape) - 1) / (NODES - 1), cv2.Laplacian(fixed, -1)
+    moving, fixed, level, shape, evenness = detail
+    spacing = (np.array(shape) - 1) / (NODES - 1)
     down, across = np.gradient(flow.field, *spacing, axis=(0, 1))
     bending = flow.field[..., :1] * across + flow.field[..., 1:] * down
     (times, shifts), triples = flow.travel(), len(moving) - 2
@@ -66,9 +66,15 @@ def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
             _warp(moving[number], moved.astype(np.float32), 2**level / spacing[0], 2**level / spacing[1], out, inside)
         edge = np.maximum(inside, 0) * np.float32(1 / _TAPER_PX)
         weight = edge * edge * (3 - 2 * edge)
-        weight *= _evenness(frames, fixed, weight, _EVEN_PX[min(level, 2)])
+        first = int(numbers[0])
+        if (level, first) not in evenness:  # a group's middle hardly moves with the flow, so once is enough
+            if level < 2 and (level + 1, first) in evenness:
+                evenness[level, first] = cv2.pyrUp(evenness[level + 1, first], dstsize=weight.shape[::-1])
+            else:
+                evenness[level, first] = _evenness(frames, cv2.Laplacian(fixed, -1), weight, _EVEN_PX[min(level, 2)])
+        weight *= evenness[level, first]
         frames *= weight
-        yield Group(int(numbers[0]), frames, weight)
+        yield Group(first, frames, weight)
 
 
 def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Array:
@@ -108,19 +114,24 @@ def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Ar
     """
     rows, columns = image.shape
     one, two, three, sixth = np.float32(1), np.float32(2), np.float32(3), np.float32(1 / 6)
-    flat, stride = image.ravel(), np.uint64(columns)
-    at = np.minimum(np.arange(columns) * per_column, NODES - 1.001)
-    nodes, shares = at.astype(np.uint64), (at % 1).astype(np.float32)
+    flat, stride, step = image.ravel(), np.uint64(columns), np.float32(per_column)
+    firsts = np.minimum(np.ceil(np.arange(NODES) / per_column), columns).astype(np.uint64)
+    firsts[-1] = columns
     xs, ys = np.empty(columns, np.float32), np.empty(columns, np.float32)
     taps, corners = np.empty((8, columns), np.float32), np.empty(columns, np.uint32)
+    line = np.empty((NODES, 2), np.float32)
     last_x, last_y = np.float32(columns - 2.01), np.float32(rows - 2.01)
     for row in range(rows):
         place = min(row * per_row, NODES - 1.001)
-        line = moved[int(place)] + np.float32(place % 1) * (moved[int(place) + 1] - moved[int(place)])
-        for c in range(columns):
-            left, right = nodes[c], nodes[c] + np.uint64(1)
-            xs[c] = np.float32(c) + line[left, 0] + shares[c] * (line[right, 0] - line[left, 0])
-            ys[c] = np.float32(row) + line[left, 1] + shares[c] * (line[right, 1] - line[left, 1])
+        above, share = int(place), np.float32(place % 1)
+        for node in range(NODES):
+            for axis in range(2):
+                line[node, axis] = (one - share) * moved[above, node, axis] + share * moved[above + 1, node, axis]
+        for node in range(NODES - 1):
+            dx, dy = (line[node + 1, 0] - line[node, 0]) * step, (line[node + 1, 1] - line[node, 1]) * step
+            x0, y0 = line[node, 0] - dx * np.float32(node) / step, line[node, 1] - dy * np.float32(node) / step
+            for c in range(firsts[node], firsts[node + 1]):
+                xs[c], ys[c] = x0 + (one + dx) * np.float32(c), np.float32(row) + y0 + dy * np.float32(c)
         for c in range(columns):
             x, y = min(max(xs[c], one), last_x), min(max(ys[c], one), last_y)
             inside[row, c] = min(inside[row, c], min(x - one, last_x - x), min(y - one, last_y - y))
@@ -135,14 +146,21 @@ def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Ar
                 taps[4 * axis, c], taps[4 * axis + 3, c] = u * u * u * sixth, t * t * t * sixth
                 taps[4 * axis + 1, c] = two / three - t * t * (one - t / two)
                 taps[4 * axis + 2, c] = two / three - u * u * (one - u / two)
-        for c in range(columns):
-            corner, total = np.uint64(corners[c]), np.float32(0)
-            for k in range(4):
-                total += taps[4 + k, c] * (
-                    taps[0, c] * flat[corner]
-                    + taps[1, c] * flat[corner + np.uint64(1)]
-                    + taps[2, c] * flat[corner + np.uint64(2)]
-                    + taps[3, c] * flat[corner + np.uint64(3)]
-                )
-                corner += stride
-            out[row, c] = total
+        start = 0
+        while start < columns:  # where the whole-pixel shift stays the same, neighbours are worked on at once
+            end = start + 1
+            while end < columns and corners[end] == corners[end - 1] + 1:
+                end += 1
+            first, corner = np.uint64(start), np.uint64(corners[start])
+            for n in range(np.uint64(end - start)):
+                c, total = first + np.uint64(n), np.float32(0)
+                for k in range(4):
+                    at_row = corner + np.uint64(n) + np.uint64(k) * stride
+                    total += taps[4 + k, c] * (
+                        taps[0, c] * flat[at_row]
+                        + taps[1, c] * flat[at_row + np.uint64(1)]
+                        + taps[2, c] * flat[at_row + np.uint64(2)]
+                        + taps[3, c] * flat[at_row + np.uint64(3)]
+                    )
+                out[row, c] = total
+            start = end

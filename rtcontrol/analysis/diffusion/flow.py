@@ -12,7 +12,7 @@ from rtcontrol.analysis.diffusion.levels import Detail
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_TILE_PX, _FIRST_FRAMES, _PEAK_SIGMAS, _STRAY_PX = 48, 12, 5.0, 3.0
+_TILE_PX, _FIRST_FRAMES, _PEAK_SIGMAS, _STRAY_PX = 48, 9, 5.0, 3.0
 _FEWEST_TILES = 0.15  # with a clear peak; otherwise all are taken together
 _HIGHEST_DEGREE = 14
 _TOLL = 3.0  # a further term must explain this many times what noise would
@@ -35,7 +35,9 @@ def find_flow(detail: Detail) -> Flow:
 def _from_peaks(detail: Array, level: int, shape: tuple[int, ...]) -> Array:
     """A first field, from the highest cross-correlation in each tile, where the odd and the even steps agree on it."""
     side = min(_TILE_PX, *detail.shape[1:])
-    rows, columns = (np.linspace(0, size - side, max(1, 2 * size // side - 1)).astype(int) for size in detail.shape[1:])
+    rows, columns = (
+        np.linspace(0, size - side, max(1, round(1.5 * size / side - 0.5))).astype(int) for size in detail.shape[1:]
+    )
     taper = np.sin(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side)
     tiles = sliding_window_view(detail, (side, side), (1, 2))[:, rows[:, None], columns]
     spectra = fft.rfft2(tiles * np.outer(taper, taper))

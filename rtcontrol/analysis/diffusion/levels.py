@@ -17,6 +17,7 @@ class Detail(NamedTuple):
     fixed: Array
     level: int
     shape: tuple[int, ...]  # of the camera's frames
+    evenness: dict[tuple[int, int], Array]  # by level and first frame, as `groups` has worked it out so far
 
 
 class Levels:
@@ -25,6 +26,7 @@ class Levels:
     def __init__(self, frames: Sequence[Array]) -> None:
         self.count, self.shape = len(frames), frames[0].shape
         self._frames, self._gains = frames, _lamp(frames)
+        self._evenness: dict[tuple[int, int], Array] = {}
         self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Detail](), dict[int, Array]()
 
     def detail(self, level: int) -> Detail:
@@ -33,9 +35,9 @@ class Levels:
             binned = self._bin(level)
             detail = np.empty((self.count, *binned[0].shape), np.float32)
             for out, frame, gain in zip(detail, binned, self._gains.tolist(), strict=True):
-                cv2.addWeighted(frame, 1 / gain, cv2.GaussianBlur(frame, (19, 19), _HAZE_PX), -1 / gain, 0, out)
+                cv2.addWeighted(frame, 1 / gain, cv2.GaussianBlur(frame, (17, 17), _HAZE_PX), -1 / gain, 0, out)
             detail -= (mean := detail.mean(axis=0))
-            self._detail[level] = Detail(detail, mean, level, self.shape)
+            self._detail[level] = Detail(detail, mean, level, self.shape, self._evenness)
         return self._detail[level]
 
     def noise(self, level: int, frame: int) -> Array:

@@ -4,16 +4,18 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+import cv2
 import numpy as np
 from scipy import fft
 from scipy.special import j0
 
-from rtcontrol.analysis.diffusion.carried import Flow, Group, cell_sums, groups
+from rtcontrol.analysis.diffusion.carried import CELL_PX, Flow, Group, cell_sums, groups
 from rtcontrol.analysis.diffusion.levels import Levels, noise_spectrum
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 _LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning and the warp let aliases in
+_TOP = _LOWEST + RINGS * _RING
 _SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
 _FAINTEST = 3e-3
 _SHIFTS, _PATHS = 256, 10
@@ -40,8 +42,8 @@ class Rings:
 class Spectra:
     def __init__(self, levels: Levels, level: int, flow: Flow) -> None:
         detail, scale = levels.detail(level), 2**level
-        self._size = detail.fixed.shape
-        self._shape = (fft.next_fast_len(self._size[0], True), fft.next_fast_len(self._size[1], True))
+        rows, columns = detail.fixed.shape
+        self._shape = (fft.next_fast_len(rows, True), fft.next_fast_len(columns, True))
         self._ring, self._waves, modes, white = _grid(self._shape, level)
         self._spectra, noises = list[Array](), []
         sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
@@ -71,30 +73,33 @@ class Spectra:
         """Split sums of `factors` (sums, rings, 3) × `rings.sums` by when and where they arose, like `noises`."""
         forms = np.zeros((len(factors), RINGS, 3, 3), np.float32)
         forms[:, self._used] = np.tensordot(factors, FORMS, 1)
-        (rows, columns), parts = self._size, np.zeros((len(factors), *self.noises.shape))
-        for number, spectra in enumerate(self._spectra):
-            frames = self._restore(spectra)
+        # The rings end at two thirds of the highest wave number, so a coarser grid holds them.
+        rows, columns = (fft.next_fast_len(math.ceil(side * _TOP / np.pi) + 2, True) for side in self._shape)
+        kept, parts = np.r_[: rows // 2, rows // 2 - rows : 0], np.zeros((len(factors), *self.noises.shape))
+        down, across = (
+            np.minimum(np.arange(count) * side // count // CELL_PX, cells - 1)[:, None] == np.arange(cells)
+            for count, side, cells in zip((rows, columns), self._shape, self.noises.shape[1:], strict=True)
+        )
+        for number, whole in enumerate(self._spectra):
+            spectra = whole.take(kept, axis=1)
+            frames = fft.irfft2(spectra, (rows, columns))
             for part, form in zip(parts, forms, strict=True):
-                filtered = np.zeros_like(spectra)
-                _filter(spectra, self._ring, form, filtered)
-                product = np.einsum("tij,tij->ij", frames, self._restore(filtered))
-                part[number] = cell_sums(product[:rows, :columns])
-        return np.asarray(parts * np.prod(self._shape) / 2)
+                filtered = np.zeros(spectra.shape, np.complex64)
+                _filter(spectra, self._ring[kept], form, filtered)
+                product = np.einsum("tij,tij->ij", frames, fft.irfft2(filtered, (rows, columns), overwrite_x=True))
+                part[number] = down.T @ product @ across
+        return np.asarray(parts * rows * columns / 2)
 
     def _transform(self, images: Array) -> Array:
         rows = fft.rfft(images, self._shape[1])[..., : self._ring.shape[1]]
         return np.asarray(fft.fft(rows, self._shape[0], axis=-2))
 
-    def _restore(self, spectra: Array) -> Array:
-        rows = np.zeros((*spectra.shape[:2], self._shape[1] // 2 + 1), np.complex64)
-        rows[..., : spectra.shape[2]] = fft.ifft(spectra, axis=-2)
-        return np.asarray(fft.irfft(rows, self._shape[1], overwrite_x=True))
-
     def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
         """A step changes the weighted frame by w∇y and not by ∇(wy). The power of that is a ring's true q²."""
-        some = slice(1, None, 3)
+        some = slice(len(spectra) // 4, len(spectra) // 4 + 1)  # as far from the middle as frames are on average
+        slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5) for x in (0, 1))
         plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
-        down, across = (self._transform(plain * slope) for slope in np.gradient(group.weight))
+        down, across = (self._transform(plain * slope) for slope in slants)
         _add_slopes(spectra[some], down, across, *self._waves, self._ring, slopes)
 
 
@@ -102,7 +107,7 @@ class Spectra:
 def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array], Array, Array]:
     """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's count and its white noise."""
     down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
-    across = across[across < _LOWEST + RINGS * _RING]
+    across = across[across < _TOP]
     q2 = down[:, None] ** 2 + across**2
     ring = np.floor((np.sqrt(q2) - _LOWEST) / _RING).astype(int)
     ring[(ring < 0) | (ring > RINGS) | (q2 > (_SHARPEST * 2**level) ** 2)] = RINGS
