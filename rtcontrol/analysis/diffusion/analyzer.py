@@ -53,7 +53,7 @@ class DiffusionAnalyzer:
         rehearsal = Diffusometer(scale, 8, network)
         for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):
             rehearsal.add(frame)
-        self._tell(None, "Waiting for enough frames.")
+        self._tell(None, "Starting.")
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
         meters, stamps = [self._meter, *self._cells.meters], frame.stamps

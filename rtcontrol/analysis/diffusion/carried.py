@@ -17,7 +17,7 @@ CELL_PX = 16  # at a level
 _TRIPLES = 6  # of consecutive frames in a group; more would let shear stretch the steps
 _TAPER_PX = 4.0
 _EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
-_EVEN_FLOOR = 0.3  # of the mean power; what is fainter is not raised further
+_EVEN_FLOOR = 0.15  # of the mean power; what is fainter is not raised further
 _EMPTY = 0.02  # what a place with only noise still counts
 
 
@@ -153,14 +153,14 @@ def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Ar
                 end += 1
             first, corner = np.uint64(start), np.uint64(corners[start])
             for n in range(np.uint64(end - start)):
-                c, total = first + np.uint64(n), np.float32(0)
+                to, total = first + np.uint64(n), np.float32(0)
                 for k in range(4):
                     at_row = corner + np.uint64(n) + np.uint64(k) * stride
-                    total += taps[4 + k, c] * (
-                        taps[0, c] * flat[at_row]
-                        + taps[1, c] * flat[at_row + np.uint64(1)]
-                        + taps[2, c] * flat[at_row + np.uint64(2)]
-                        + taps[3, c] * flat[at_row + np.uint64(3)]
+                    total += taps[4 + k, to] * (
+                        taps[0, to] * flat[at_row]
+                        + taps[1, to] * flat[at_row + np.uint64(1)]
+                        + taps[2, to] * flat[at_row + np.uint64(2)]
+                        + taps[3, to] * flat[at_row + np.uint64(3)]
                     )
-                out[row, c] = total
+                out[row, to] = total
             start = end

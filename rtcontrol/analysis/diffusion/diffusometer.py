@@ -24,6 +24,7 @@ _HOPELESS_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean
 _LEAST_RATE, _MOST_RATE = 0.3, 1.6
 _LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
 _MOST_PLOTTED = 200
+_WAITING = "Waiting for enough frames."
 _DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), 6, 7
 
 
@@ -60,7 +61,7 @@ class Diffusometer:
     """Where steps are short, frames are averaged in twos, as often as needed: beads that hardly move in a block look
     like background, and a codec or a camera's noise filter smears short steps over several frames.
 
-    With `blocks`, only that many of the newest count.
+    With `blocks`, only that many of the newest count, and there is no estimate unless the very newest gave one.
     """
 
     remembers = ("_frames", "_sum", "_summed", "_span", "_rows", "_flow", "_reason", "_known")
@@ -75,9 +76,7 @@ class Diffusometer:
         self._sum, self._summed, self._span = np.zeros(0, np.float32), 0, 1
         self._rows: list[Array] = []
         self._flow = np.zeros((NODES, NODES, 2))
-        self._reason = (
-            "Waiting for enough frames." if blocks else f"At least {block.FEWEST_FRAMES} consecutive frames are needed."
-        )
+        self._reason = _WAITING if blocks else f"At least {block.FEWEST_FRAMES} consecutive frames are needed."
         self.rings: list[Array] = []  # (5, rings) for the first blocks: q², and both fits' rates and weights
 
     def add(self, frame: Array, spare: int = 0) -> bool:
@@ -107,7 +106,8 @@ class Diffusometer:
 
     def estimate(self) -> Estimate:
         """Raises `UnmeasurableError` with the reason if there is none."""
-        if not (good := [row for row in self._rows if len(row)]):
+        good = [row for row in self._rows if len(row)]
+        if not good or (self._blocks and not len(self._rows[-1])):
             raise UnmeasurableError(self._reason)
         rows, fps = np.array(good), self.scale.fps
         covariances = rows[:, _COVARIANCE].reshape(-1, 2, 2) / fps**2
@@ -164,6 +164,8 @@ class Diffusometer:
         if odd is not None:
             self._sum, self._summed = odd.astype(np.float32) * self._span, self._span
         self._span, self._known = 2 * self._span, 0
+        if self._blocks:  # the next block is long in coming, and nothing should be steered by the last meanwhile
+            self._rows, self._reason = [], _WAITING
 
     def _row(self, reading: block.Reading, frames: list[Array]) -> Array:
         """In px² a second, since the frame rate may change between blocks."""
