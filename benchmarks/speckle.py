@@ -86,6 +86,9 @@ def linearity():
             true = [trials.channel_mean(shot.phantom.rates / RATE_PER_MM_S, shot.phantom) for shot in shots]
             found = [[trials.channel_mean(method(shot), shot.phantom) for shot in shots] for method in methods]
             lines.append([trials.line(true, each) for each in found])
+            if abs((slope := lines[-1][0][0]) - 1) > 0.1:
+                conditions = f"{schedule.frames} frames, {electrons} e, {size_px} px"
+                print(f"Slope {slope:.3f}: {width_um} µm, ρ {dynamic:.2f}, {conditions}")
         cells = []
         for slopes, fits in np.transpose(lines, (1, 2, 0)):
             cells += [f"{slopes.min():.2f}–{slopes.max():.2f}", f"{fits.min():.3f}"]

@@ -85,7 +85,7 @@ def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | 
     if distinct and ratios[loud].mean() > 0.15:  # aliased, so its spectrum is level too
         return 1.0
     # Speckle's spectrum falls, so where little falls there is little speckle.
-    return 0.001 + 3 * max(0.0, float(np.median((near - fine)[loud] / coarse[loud])))
+    return 1e-5 + 3 * max(0.0, float(np.median((near - fine)[loud] / coarse[loud])))
 
 
 def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
