@@ -141,6 +141,10 @@ class TrueParticle(BaseModel):
 
 
 class Truth(BaseModel):
+    """A simulator may add fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
     time_s: float = Field(examples=[10.02])
     beam_on: bool = Field(description="Whether any light reached the sample in the last frame interval")
     particles: list[TrueParticle]
