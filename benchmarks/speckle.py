@@ -58,7 +58,7 @@ def speed():
         meter = FlowMeter(Method(model, "cpu", threads), SHAPE, PAPER_MS, shot.schedule.frame_ms)
         return lambda: meter.map(shot.frames, shot.calibration)
 
-    calls = {name: mapping(name) for name in ("flow", "res3d", "msr", "fit")}
+    calls = {name: mapping(name) for name in ("flow", "res3d", "fit")}
     calls |= {f"{name}, 2 threads": mapping(name, threads=2) for name in ("flow", "res3d")}
     calls["flow, from 50 frames of 1 ms"] = mapping("flow", fifty)
     times = median_ms(calls, 5)

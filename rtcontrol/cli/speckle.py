@@ -30,7 +30,7 @@ Exposures = Annotated[
 ]
 FrameMs = Annotated[float | None, typer.Option(help="The exposure of short frames, which are summed to longer ones.")]
 Fps = Annotated[float | None, typer.Option(help="The camera's rate, if there is dead time between frames.")]
-Model = Annotated[str, typer.Option(help="flow, res3d, msr, an ONNX file, or fit, which takes any exposures.")]
+Model = Annotated[str, typer.Option(help="flow, res3d, an ONNX file, or fit, which takes any exposures.")]
 Offset = Annotated[float | None, typer.Option(metavar="ADU", help="The counts without light; by default estimated.")]
 Gain = Annotated[float | None, typer.Option(metavar="E_PER_ADU", help="Electrons for a count; by default estimated.")]
 Window = Annotated[int, typer.Option("--window", min=3, max=15, help="The contrast's, in pixels; networks take 5.")]

@@ -30,11 +30,12 @@ def judge(examination: Examination) -> str:
     if sums := spec.as_sums():
         schedules[f"Sums of {sums.frames} frames"] = sums
     models = {Path(name).stem: trials.estimator(name, examination.provider) for name in names}
-    methods, rng, parts = models | trials.baselines(), np.random.default_rng(examination.seed), []
+    methods, parts = models | trials.baselines(), []
     examination.progress(total=len(schedules) * (examination.scenes + len(CHANNELS)))
     figure = Figure(figsize=(2.6 * (len(models) + 4), 2.8 * len(schedules)), layout="constrained")
     rows = figure.subplots(len(schedules), len(models) + 4, squeeze=False)
     for (title, schedule), axes in zip(schedules.items(), rows, strict=True):
+        rng = np.random.default_rng([examination.seed, schedule.frames])
         scores, maps = defaultdict[str, list[tuple[float, ...]]](list), dict[str, Array]()
         for number, shot in enumerate(trials.paper_shots(schedule, examination.scenes, rng)):
             found = {name: method(shot) for name, method in methods.items()}

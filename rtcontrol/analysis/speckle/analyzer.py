@@ -28,7 +28,7 @@ _MOST_WAIT_S = 0.5  # for the sets that β and the noise are estimated from
 
 
 class SpeckleSettings(Strict):
-    model: NameOrPath = Field(DEFAULT_MODEL, description="flow, res3d, msr, fit, or an ONNX file")
+    model: NameOrPath = Field(DEFAULT_MODEL, description="flow, res3d, fit, or an ONNX file")
     provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
     threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
     exposures_ms: list[float] | None = Field(
