@@ -13,7 +13,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
 _INSTEAD = "The default estimator can measure this clip."
-_MOST_GAP, _GAP_SIGMAS = 0.15, 3.0
+_MOST_GAP, _GAP_OF_RANGE, _GAP_SIGMAS = 0.15, 0.03, 3.0
 
 
 class Network:
@@ -45,7 +45,7 @@ class Network:
             raise UnmeasurableError(f"{self._name} needs {self.spec.stack} frames with bright beads. {_INSTEAD}")
         diffusion = float(readings.mean())
         gap = abs(diffusion - spectral.diffusion)
-        if gap > max(_MOST_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
+        if gap - _GAP_OF_RANGE * (high - low) > max(_MOST_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
             raise UnmeasurableError(
                 f"These images are outside the range that {self._name} was trained on: it is "
                 f"{gap / spectral.diffusion:.0%} away from what their spectra say. {_INSTEAD}"
