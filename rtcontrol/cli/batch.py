@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,6 +35,26 @@ def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     except OSError as error:
         raise InputError(f"{output} cannot be made: {error.strerror}") from None
     return [output.absolute() / f"{name}{suffix}" for name in names]
+
+
+def extras_for(sources: Sequence[Path], given: str | None, suffix: str) -> Sequence[Path | None]:
+    """The same for an output that need not be asked for."""
+    return outputs_for(sources, given, suffix) if given else [None] * len(sources)
+
+
+def run_each(
+    run: Callable[..., str], sources: Sequence[Path], *outputs: Sequence[Path | None], scheduler: str | None
+) -> None:
+    """`run` takes a source, one of each of the `outputs`, a number of cores, and perhaps a progress bar's update."""
+    from rtcontrol.pipeline.batch import Job, cores
+
+    rows = list(zip(sources, *outputs, strict=True))
+    if len(rows) == 1 and scheduler is None:
+        with progress_bar(sources[0].name, None) as update:
+            said = run(*rows[0], cores(), update)
+        print(said)
+    else:
+        run_jobs([Job(row[0], partial(run, *(path and path.absolute() for path in row))) for row in rows], scheduler)
 
 
 def run_jobs(jobs: Sequence["Job"], scheduler: str | None) -> None:

@@ -1,15 +1,13 @@
 """The command that measures the diffusion of beads in a video."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
-from rtcontrol.cli.options import Provider, given, progress_bar
+from rtcontrol.cli.batch import Scheduler, extras_for, run_each
+from rtcontrol.cli.options import Provider, given
 from rtcontrol.interfaces.errors import InputError
 
 
@@ -42,7 +40,6 @@ def diffusion(
     """Measure the diffusion coefficient of the beads in each video, in focus or not, flowing or not."""
     from rtcontrol.analysis.diffusion.settings import DiffusionSettings
     from rtcontrol.interfaces.validation import validated
-    from rtcontrol.pipeline.batch import Job
     from rtcontrol.pipeline.diffusometry import Diffusometry
 
     for name, value in given(pixel_size_um=pixel_size_um, fps=fps, exposure_ms=exposure_ms).items():
@@ -52,23 +49,8 @@ def diffusion(
     settings = validated(DiffusionSettings, {"model": model, "provider": provider.value, "map_cells": cells, **sample})
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json, choice)
-    pictures, flows = _outputs(videos, plot, ".png", ".pdf", ".svg"), _outputs(videos, flow, ".csv")
-    if len(videos) == 1 and scheduler is None:
-        with progress_bar(videos[0].name, None) as update:
-            said = job.run(videos[0], pictures[0], flows[0], 1, update)
-        print(said)
-        return
-    files = zip(videos, pictures, flows, strict=True)
-    run_jobs([Job(video, partial(job.run, video.absolute(), png, csv)) for video, png, csv in files], scheduler)
-
-
-def _outputs(videos: list[Path], name: str | None, *suffixes: str) -> list[Path | None]:
-    if name is None:
-        return [None] * len(videos)
-    paths = outputs_for(videos, name, suffixes[0])
-    if paths[0].suffix.lower() not in suffixes:
-        raise InputError(f"{name} must end in {' or '.join(suffixes)}.")
-    return [path.absolute() for path in paths]
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (diffusion,)
+    pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
+    for path, suffixes in ((pictures[0], (".png", ".pdf", ".svg")), (flows[0], (".csv",))):
+        if path and path.suffix.lower() not in suffixes:
+            raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    run_each(job.run, videos, pictures, flows, scheduler=scheduler)

@@ -1,17 +1,32 @@
 """The `rtcontrol` command. Each subcommand imports what it needs only when it runs, so help is instant."""
 
+import io
 import sys
+from collections.abc import Callable
 
 import typer
 
-from rtcontrol.cli import calibrate, disarm, models, molecules, pattern, recordings, service, setup, track
+from rtcontrol.cli import (
+    bench,
+    calibrate,
+    diffusion,
+    disarm,
+    models,
+    molecules,
+    pattern,
+    recordings,
+    service,
+    setup,
+    speckle,
+    track,
+)
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.transport.timers import sharpen_timers
 
 app = typer.Typer(
     help="Real-time microscope control.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     service.demo,
     service.run,
     service.replay,
@@ -20,19 +35,26 @@ for command in (
     track.track,
     molecules.localize,
     molecules.beads,
+    speckle.flow,
+    speckle.flow_calibrate,
+    diffusion.diffusion,
     recordings.report,
     recordings.export,
     recordings.compare,
     setup.init,
     setup.doctor,
+    bench.bench,
     calibrate.calibrate,
     models.train,
     models.evaluate,
-):
+)
+for command in _COMMANDS:
     app.command()(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page without β or σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     sharpen_timers()
     try:
         app(prog_name="rtcontrol")

@@ -1,14 +1,13 @@
 """The commands for single molecules: localising them, and making a model from a bead stack."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
-from rtcontrol.cli.options import Provider, given, progress_bar
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
+from rtcontrol.cli.options import Provider, given
 from rtcontrol.interfaces.errors import InputError
 
 PixelSize = Annotated[float | None, typer.Option(min=10, max=1000, help="In the sample; by default the file's own.")]
@@ -67,7 +66,6 @@ def localize(
     from rtcontrol.analysis.molecules.analyzer import MoleculeSettings
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
-    from rtcontrol.pipeline.batch import Job, cores
     from rtcontrol.pipeline.localising import Localising
 
     if gain is not None and not gain > 0:
@@ -86,20 +84,7 @@ def localize(
         given(channel=channel, position=position, plane=plane, dataset=dataset),
     )
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
-    pictures = outputs_for(movies, image, ".png") if image else [None] * len(movies)
-    if len(movies) == 1 and scheduler is None:
-        with progress_bar(movies[0].name, None) as update:
-            said = job.run(movies[0], tables[0], pictures[0], cores(), update)
-        print(said)
-        return
-    files = zip(movies, tables, pictures, strict=True)
-    run_jobs(
-        [
-            Job(movie, partial(job.run, movie.absolute(), table.absolute(), png and png.absolute()))
-            for movie, table, png in files
-        ],
-        scheduler,
-    )
+    run_each(job.run, movies, tables, extras_for(movies, image, ".png"), scheduler=scheduler)
 
 
 def beads(

@@ -1,17 +1,15 @@
 """The speckle commands: mapping flow, and calibrating for it."""
 
 import math
-from collections.abc import Callable
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
-from rtcontrol.cli.options import Provider, given, progress_bar
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
+from rtcontrol.cli.options import Provider, given
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,8 +74,7 @@ def flow(
 ) -> None:
     """Map blood flow from multi-exposure speckle."""
     from rtcontrol.analysis.speckle.courses import Area
-    from rtcontrol.pipeline.batch import Job, cores
-    from rtcontrol.pipeline.flow_mapping import FlowMapping, Outputs
+    from rtcontrol.pipeline.flow_mapping import FlowMapping
 
     _require_positive(fps=fps, baseline_s=baseline_s, beta=beta)
     if raw and (gain or calibration):
@@ -89,22 +86,10 @@ def flow(
         raise InputError("--region: two regions have the same name.")
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     job, maps = FlowMapping(settings, fps, areas, baseline_s, choice), outputs_for(stacks, output, ".tif")
-
-    def wanted(name: str | None, suffix: str) -> list[Path] | list[None]:
-        return outputs_for(stacks, name, suffix) if name else [None] * len(stacks)
-
-    tables = [each.with_suffix(".csv") for each in maps] if areas and not courses else wanted(courses, ".csv")
-    outputs = list(map(Outputs, maps, wanted(image, ".png"), tables, wanted(contrast, ".contrast.tif")))
-    if len(stacks) == 1 and scheduler is None:
-        with progress_bar(stacks[0].name, None) as update:
-            said = job.run(stacks[0], outputs[0], cores(), update)
-        print(said)
-        return
-    absolute = [Outputs._make(each and each.absolute() for each in files) for files in outputs]
-    run_jobs(
-        [Job(stack, partial(job.run, stack.absolute(), files)) for stack, files in zip(stacks, absolute, strict=True)],
-        scheduler,
-    )
+    beside = [each.with_suffix(".csv") for each in maps]
+    tables = beside if areas and not courses else extras_for(stacks, courses, ".csv")
+    pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
+    run_each(job.run, stacks, maps, pictures, tables, contrasts, scheduler=scheduler)
 
 
 def flow_calibrate(
@@ -184,6 +169,3 @@ def _settings(
     return validated(
         SpeckleSettings, values | more | {"model": model, "window_px": window_px, "provider": provider.value}
     )
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (flow, flow_calibrate)

@@ -1,14 +1,13 @@
 """The command that tracks the particles in videos."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
-from rtcontrol.cli.options import Provider, given, progress_bar
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
+from rtcontrol.cli.options import Provider, given
 
 
 def track(
@@ -35,7 +34,6 @@ def track(
     from rtcontrol.control.settings import Settings
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
-    from rtcontrol.pipeline.batch import Job, cores
     from rtcontrol.pipeline.offline import Tracking
 
     settings = validated(
@@ -45,17 +43,5 @@ def track(
     model_path(settings.model)
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     tracking = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice)
-    tables = outputs_for(videos, output, ".csv")
-    films = outputs_for(videos, overlay, ".mp4") if overlay else [None] * len(videos)
-    if len(videos) == 1 and scheduler is None:
-        with progress_bar(videos[0].name, None) as update:
-            said = tracking.run(videos[0], tables[0], films[0], cores(), update)
-        print(said)
-        return
-    run_jobs(
-        [
-            Job(video, partial(tracking.run, video.absolute(), table.absolute(), film and film.absolute()))
-            for video, table, film in zip(videos, tables, films, strict=True)
-        ],
-        scheduler,
-    )
+    tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
+    run_each(tracking.run, videos, tables, films, scheduler=scheduler)

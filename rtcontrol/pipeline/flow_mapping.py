@@ -100,8 +100,18 @@ class FlowMapping:
     baseline_s: float | None
     choice: dict[str, str]
 
-    def run(self, path: Path, outputs: Outputs, cores: int, update: Callable[..., None] = lambda **_: None) -> str:
+    def run(
+        self,
+        path: Path,
+        maps: Path,
+        picture: Path | None,
+        courses: Path | None,
+        contrast: Path | None,
+        cores: int,
+        update: Callable[..., None] = lambda **_: None,
+    ) -> str:
         """Returns what to tell the user. `update` takes the keywords of a progress bar."""
+        outputs = Outputs(maps, picture, courses, contrast)
         cv2.setNumThreads(1)  # the cores are used by whole sets instead
         outputs.check(path)
         stack = Stack(path, self.settings, self.fps, self.choice)

@@ -65,6 +65,7 @@ class Rig:
     live: LiveSettings
     api: ApiSettings
     recording: RecordingSettings
+    takes_every_frame: bool  # the analyzer does, and the controller then takes every result
     text: str = ""  # of the file, if there is one
 
     @property
@@ -158,4 +159,7 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         raise InputError(f"settings.{error}") from None
     analyzer = part("analyzer", SIMULATED_CAMERAS.get(camera.type, "particles"))
     policy = part("policy", ANALYSES.get(analyzer.type, ANALYSES["particles"])[2])
-    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording)
+    every_frame = getattr(analyzer.load()[0], "takes_every_frame", False) or (
+        camera.type == "replay" and camera.settings.every_frame
+    )
+    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, every_frame)

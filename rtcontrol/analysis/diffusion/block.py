@@ -24,6 +24,7 @@ _MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level h
 _COARSEST_PX = 32
 _WARP_DOUBT_PX2 = 0.0015  # a pattern that only flows seems to diffuse by up to this much
 _MEAN_DOUBT = 0.02  # of D, where the mean frame takes half of the pattern with it
+_SMOOTH_FRAMES, _MOST_SMOOTH = (7, 15), (0.95, 0.85)  # Brownian beads that can be measured reach 0.90 and 0.72
 _MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the square of the flow's last change, over D
 _SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
 
@@ -74,11 +75,24 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
         diffusions,
         scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + doubt**2,
         flow.field,
-        guarded.kept,
+        0.0 if _only_creeps(levels.detail(level).moving) else guarded.kept,
         rings.q2 / scale,
         np.stack([each.rates for each in fits]),
         np.stack([each.weights for each in fits]),
     )
+
+
+def _only_creeps(moving: Array) -> bool:
+    """Beads that drift by about their size change each pixel along a parabola. The fits take that for any D at all."""
+    count = len(moving)
+    pixels = moving[:, ::2, ::2].reshape(count, -1)
+    products = pixels @ pixels.T
+    trends = np.linalg.qr(np.vander(np.arange(count), 3, increasing=True))[0][:, 1:]
+    bends = np.diff(np.eye(count), 2, axis=0)
+    noise, total = np.trace(bends @ products @ bends.T) / 6 / len(bends), np.trace(products)
+    smooth = np.trace(trends.T @ products @ trends) - 2 * noise
+    signal = total - (count - 1) * noise * (count >= _SMOOTH_FRAMES[0])  # fewer frames cannot tell noise from steps
+    return bool(smooth > max(np.interp(count, _SMOOTH_FRAMES, _MOST_SMOOTH) * signal, total / 10))
 
 
 def _with_flow(levels: Levels, level: int, exposure: float) -> tuple[Flow, Spectra, decay.Decay]:

@@ -25,7 +25,7 @@ _SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
 
 
 def work(stage: Stage, rig: Rig, calibration: Calibration | None) -> None:
-    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.drops_no_frame)
+    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.takes_every_frame)
     kind, settings = rig.policy.load()
     layout = stage.wait_for(lambda orders: orders.layout).layout
     assert layout is not None

@@ -120,3 +120,12 @@ def test_it_adapts_to_the_sample(changes, within):
 def test_a_clip_without_a_measurement_gets_the_reason(changes, reason):
     with pytest.raises(UnmeasurableError, match=reason):
         measure_clip(film(replace(STILL, size_px=(256, 256), **changes)), PIXELS)
+
+
+@pytest.mark.parametrize("noise", [3, 20])
+@pytest.mark.parametrize(("flow", "speed_px"), [("uniform", 0.2), ("couette", 0.35)])
+def test_stuck_beads_on_a_creeping_stage_get_no_number(flow, speed_px, noise):
+    with pytest.raises(UnmeasurableError):
+        measure_clip(
+            film(Clip(0.004, "gaussian", flow, speed_px, 0.5, size_px=(SIDE, SIDE), noise=(noise,) * 2)), PIXELS
+        )
