@@ -105,13 +105,13 @@ class FlowMapping:
         path: Path,
         maps: Path,
         picture: Path | None,
-        courses: Path | None,
-        contrast: Path | None,
+        course_file: Path | None,
+        contrast_file: Path | None,
         cores: int,
         update: Callable[..., None] = lambda **_: None,
     ) -> str:
         """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        outputs = Outputs(maps, picture, courses, contrast)
+        outputs = Outputs(maps, picture, course_file, contrast_file)
         cv2.setNumThreads(1)  # the cores are used by whole sets instead
         outputs.check(path)
         stack = Stack(path, self.settings, self.fps, self.choice)

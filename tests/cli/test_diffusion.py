@@ -123,7 +123,7 @@ def test_bad_options_are_refused_by_name(cli, clip, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("frames", "cause"), [(np.ones((9, 20, 64)), "from 48 to 4096"), (np.ones((64, 64)), "At least 5")]
+    ("frames", "cause"), [(np.ones((9, 20, 64)), "from 48 to 4096"), (np.ones((64, 64)), "At least 8")]
 )
 def test_unusable_frames_are_refused(cli, tmp_path, frames, cause):
     np.save(tmp_path / "a.npy", frames)

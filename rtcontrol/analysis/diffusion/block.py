@@ -16,7 +16,7 @@ from rtcontrol.analysis.diffusion.spectra import Rings, Spectra
 from rtcontrol.analysis.diffusion.trails import without_trails
 from rtcontrol.interfaces.arrays import Array
 
-FEWEST_FRAMES, NARROWEST_PX = 5, 48
+FEWEST_FRAMES, NARROWEST_PX = 8, 48
 
 _FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
 _MOST_PX = 1_200_000  # at a level
@@ -91,7 +91,7 @@ def _only_creeps(moving: Array) -> bool:
     bends = np.diff(np.eye(count), 2, axis=0)
     noise, total = np.trace(bends @ products @ bends.T) / 6 / len(bends), np.trace(products)
     smooth = np.trace(trends.T @ products @ trends) - 2 * noise
-    signal = total - (count - 1) * noise * (count >= _SMOOTH_FRAMES[0])  # fewer frames cannot tell noise from steps
+    signal = total - (count - 1) * noise
     return bool(smooth > max(np.interp(count, _SMOOTH_FRAMES, _MOST_SMOOTH) * signal, total / 10))
 
 

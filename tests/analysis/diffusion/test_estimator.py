@@ -114,7 +114,7 @@ def test_it_adapts_to_the_sample(changes, within):
         ({"diffusion_px2": 0, "flow": "uniform", "speed_px": 3.3}, "diffuse too little"),
         ({"diffusion_px2": 0.002, "noise": (20, 3)}, "diffuse too little"),
         ({"diffusion_px2": 3000}, "too far apart"),
-        ({"frames": 4}, "At least 5"),
+        ({"frames": 4}, "At least 8"),
     ],
 )
 def test_a_clip_without_a_measurement_gets_the_reason(changes, reason):
