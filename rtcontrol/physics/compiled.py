@@ -14,4 +14,7 @@ _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 def compiled(function: Function) -> Function:
     """Compile on first use and cache on disk. Division by zero gives infinity, as in NumPy."""
-    return cast(Function, numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", nogil=True)(function))
+    # Without inlining, a process that compiled a function and one that loaded it call differently optimised copies
+    # of it. Those round differently, and a recording would not repeat.
+    jit = numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", nogil=True, forceinline=True)
+    return cast(Function, jit(function))

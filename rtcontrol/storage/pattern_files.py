@@ -34,7 +34,7 @@ def parse_pattern(data: bytes) -> dict[str, Any]:
     text = data.decode("utf-8-sig", "replace")  # only a heading or a title can be other than ASCII
     if "\0" in text:
         raise InputError("it is not UTF-8 text. Save it as CSV UTF-8")
-    if not re.search(r"^[ \t]*(\{|\[\s*[\[\]{])", text, re.MULTILINE):
+    if not re.search(r"(^|[\r\n])[ \t]*(\{|\[\s*[\[\]{])", text):
         return {"targets_um": _table(text.splitlines())}
     try:
         body = json.loads(text)

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 
 from rtcontrol import Detector, InputError
 from rtcontrol.physics import profiles as p
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+from rtcontrol_drivers.simulated.world import World
 from rtcontrol_models.particles import trials
 from rtcontrol_models.particles.cases import AUTHORS, ENCOUNTER, FAINT, SNR, UNEQUAL, Case, evaluate, standard_cases
 from rtcontrol_models.particles.scenes import Scene
@@ -35,6 +38,13 @@ def test_at_snr_10_it_is_right_and_near_the_bound(judge):
     assert 0.1 < result.rmse_px(p.SPOT) <= 0.14  # the Cramér–Rao bound is 0.113
     assert result.rmse_px(p.RING) <= 0.07
     assert result.angle_error_deg(p.JANUS) <= 2
+
+
+def test_no_swimmer_of_the_demo_is_ever_far_off(detector):
+    world = World(SimulatedSettings(seed=3, swimmers=16, tracers=0))
+    for number in range(1, 61):
+        found = detector(world.expose(number / 25)).centres
+        assert KDTree(found).query(world.sample.positions_um / world.sensor.pixel_size_um)[0].max() < 1
 
 
 @pytest.mark.parametrize("case", [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2)])

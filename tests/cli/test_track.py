@@ -76,7 +76,7 @@ def test_a_failure_names_the_cause_and_keeps_the_earlier_table(cli, tmp_path):
     for arguments, cause in (
         ((tmp_path / "absent.avi", "-o", table), "absent.avi does not exist"),
         ((tmp_path / "mixed", "-o", table), "frame 2 is 50×50"),
-        ((video, "-o", table, "--model", "yolo"), "The shipped models are particles, tinyyolov2"),
+        ((video, "-o", table, "--model", "yolo"), "particles, res3d, tinyyolov2"),
         ((video, "-o", table, "--threshold", 2), "threshold"),
         ((video, "-o", table, "--overlay", tmp_path / "a.gif"), "must end in .mp4"),
         ((video, "-o", tmp_path / "absent/a.csv"), "cannot be written"),

@@ -40,6 +40,7 @@ _SWEEPS = 10
 _ENOUGH_FOR_A_START = 250  # pixels
 _MOST_NEIGHBOURS = 16
 _SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
+_OVERSHOT = 1.1  # the factor by which a step has made the misfit worse
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
@@ -215,7 +216,7 @@ def _step(
     energy = max(_dot(model, model, count) - count * mean_model**2, 1e-6)
     peak = (_dot(model, data, count) - count * mean_model * mean_data) / energy
     report[PEAK], report[SIGNIFICANCE] = peak, peak * math.sqrt(energy) / noise
-    report[MISFIT] = np.inf
+    last_misfit, report[MISFIT] = report[MISFIT], np.inf
     if not move or not peak > 0:
         return 0.0
     # From here on everything is in units of the peak.
@@ -249,12 +250,13 @@ def _step(
         system[a, terms] += stiffness * (start[column] - shape[column])
     _solve(system)
     report[PEAK] = peak * (1 + min(max(system[0, terms], -0.5), 0.5))
-    moved = 0.0
+    # From a poor start, whole steps can leap to and fro across the answer.
+    moved, share = 0.0, 0.5 if 0 < _OVERSHOT * last_misfit < report[MISFIT] else 1.0
     for a in range(2, terms):
         column = free[a - 2]
         limit = _doubt(column, start)
         change = min(max(system[a, terms], -limit), limit)
-        shape[column] += change
+        shape[column] += share * change
         if p.RADIUS <= column <= p.BLUR:
             shape[column] = min(max(shape[column], 0.5 * start[column]), 2 * start[column])
         if column <= p.ANGLE:

@@ -11,8 +11,9 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Result
 from rtcontrol.pipeline.recordings.rerun import Commanded, Detected
 
-# Another processor rounds the network's sums differently, by far less than this.
 SAME_WITHIN_PX, SAME_WITHIN_MW = 0.01, 1e-4
+# A fit that began at the frame before cannot be repeated without that frame, and another start ends a little apart.
+_THINNED_WITHIN_PX = 0.2
 _PAIRED_WITHIN_PX, _ROUNDING = 3.0, 1e-4
 COLUMNS = ("frame", "what", "then", "now", "unpaired", "largest_shift_um", "largest_change_mw")
 
@@ -54,19 +55,23 @@ class Tally:
 @dataclass
 class Differences:
     pixel_size_um: float
-    same_tracks: bool  # every frame is there, so the tracks' classes can be had again
+    whole: bool  # every frame was stored
     detections: Tally = field(default_factory=Tally)
     commands: Tally = field(default_factory=Tally)
 
     def add(self, pair: Detected | Commanded) -> Row | None:
         """Returns the row of `COLUMNS`, if the two differ."""
+        within_um: Array | float = SAME_WITHIN_PX * self.pixel_size_um
         if isinstance(pair, Detected):
             tally, what, change_mw = self.detections, "detections", 0.0
             then, now = _placed(pair.then), _placed(pair.now)
             old, new, shifts = _pairs(then["position_um"], now["position_um"], _PAIRED_WITHIN_PX * self.pixel_size_um)
             counts, differs = (len(then), len(now)), not _others_agree(pair.then, pair.now)
-            changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um, self.same_tracks)
-            tally.changed, differs = tally.changed + changed, differs or changed > 0
+            if self.whole:
+                changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um)
+                tally.changed, differs = tally.changed + changed, differs or changed > 0
+            elif "error_um" in (then.dtype.names or ()):
+                within_um = _THINNED_WITHIN_PX * self.pixel_size_um + then["error_um"][old]
         else:
             tally, what = self.commands, "commands"
             lit = [
@@ -78,7 +83,7 @@ class Differences:
             tally.largest_mw = max(tally.largest_mw, change_mw)
             counts, differs = (len(lit[0][1]), len(lit[1][1])), change_mw > SAME_WITHIN_MW
         unpaired, largest_um = sum(counts) - 2 * len(shifts), float(shifts.max(initial=0))
-        differs = differs or unpaired > 0 or largest_um > SAME_WITHIN_PX * self.pixel_size_um
+        differs = differs or unpaired > 0 or bool((shifts > within_um).any())
         tally.add(pair.frame, *counts, shifts, differs)
         return (pair.frame, what, *counts, unpaired, largest_um, change_mw) if differs else None
 
@@ -89,13 +94,13 @@ def _placed(result: Result | None) -> Array:
     return next(tables, np.zeros(0, particle_table.columns(["ring"])))
 
 
-def _changed_looks(then: Array, now: Array, within_um: float, with_classes: bool) -> int:
+def _changed_looks(then: Array, now: Array, within_um: float) -> int:
     if not all("angle_rad" in (each.dtype.names or ()) for each in (then, now)):
         return 0
     turned = np.abs(np.sin((then["angle_rad"] - now["angle_rad"]) / 2)) > 0.005
     turned |= np.isnan(then["angle_rad"]) != np.isnan(now["angle_rad"])
     resized = np.abs(then["radius_um"] - now["radius_um"]) > within_um
-    return int((turned | resized | (with_classes & (then["class"] != now["class"]))).sum())
+    return int((turned | resized | (then["class"] != now["class"])).sum())
 
 
 def _pairs(then_um: Array, now_um: Array, within_um: float) -> tuple[Array, Array, Array]:

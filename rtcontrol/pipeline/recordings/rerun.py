@@ -94,10 +94,12 @@ class Rerun:
     def _analyses(self) -> Iterator[tuple[int, Result | None, Detected | None]]:
         """Each analysed frame, the result for the controller, and both results if its pixels were stored."""
         recording = self._recording
-        stored = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
+        stored: Iterator[tuple[int, Array]] = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
         numbers = np.ascontiguousarray(recording.frames["frame"])
         # Tracks can be followed again only through all of the frames. Otherwise the controller gets the recorded ones.
-        whole = len(recording.stored) == len(recording.frames)
+        whole = recording.is_whole
+        if self.analyzer.takes_every_frame and not whole:
+            stored = iter(())
         at, pixels = -1, None
         for row in recording.analyses if self._intents else ():
             frame = int(row["frame"])

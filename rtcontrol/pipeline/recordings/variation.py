@@ -51,6 +51,6 @@ def vary(
     model = getattr(rig.analyzer.settings, "model", None)
     if isinstance(model, str) and model_hash(model) != recording.manifest["model_sha256"]:
         remarks.append(f"The model {model} is not the one that was recorded.")
-    if len(recording.stored) < len(recording.frames):
+    if not recording.is_whole:
         remarks.append("Not every frame was stored, so the controller was given the recorded detections.")
     return Rerun(recording, rig, calibration, change), remarks

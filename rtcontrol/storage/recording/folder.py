@@ -64,6 +64,11 @@ class RecordingFolder:
         return np.asarray(self.frames[self.frames["file"] >= 0])
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every listed frame has its pixels."""
+        return len(self.stored) == len(self.frames)
+
+    @property
     def count(self) -> int:
         """How many frames the camera took, whether or not they are here."""
         listed = int(self.frames["frame"][-1]) + 1 - self.first if len(self.frames) else 0
