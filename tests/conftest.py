@@ -23,7 +23,23 @@ settings.load_profile("seeded")
 os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the user's folder
 
 ROOT = Path(__file__).parents[1]
+CLOCKED = {"start", "page", "daq"}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two workers: one for the tests that run against the clock, and one that computes in the gaps they leave."""
+    for item in items:
+        clocked = (
+            CLOCKED & set(item.fixturenames) or hasattr(item.module, "until") or item.path.parent.name == "drivers"
+        )
+        item.add_marker(pytest.mark.xdist_group("live" if clocked or item.get_closest_marker("live") else "rest"))
+
+
+def pytest_runtest_setup(item):
+    if item.nodeid.endswith("@rest") and hasattr(os, "nice"):
+        os.nice(19)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,7 +21,7 @@ from rtcontrol.cli import (
     track,
 )
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.transport.timers import sharpen_timers
+from rtcontrol.transport.tuning import tune_process
 
 app = typer.Typer(
     help="Real-time microscope control.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -55,7 +55,7 @@ for command in _COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page without β or σ
         sys.stdout.reconfigure(errors="backslashreplace")
-    sharpen_timers()
+    tune_process()
     try:
         app(prog_name="rtcontrol")
     except (InputError, StateError) as error:

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.live
 def test_it_reports_what_it_measured_and_names_a_bad_size(cli):
     (row,) = json.loads(cli("bench", "particles", "--size", 256, "--fps", 20, "--seconds", 1, "--json").stdout)
     assert (row["frame_px"], row["fps"], row["provider"].endswith("ExecutionProvider")) == ([256, 256], 20, True)

@@ -3,6 +3,7 @@
 import pytest
 from running_service import until
 
+from rtcontrol import Client
 from rtcontrol.pipeline.rig import ANALYSES
 
 OTHERS = [name for name in ANALYSES if name != "particles"]
@@ -14,6 +15,10 @@ def test_the_demo_regulates_shows_its_view_and_its_recording_repeats(start, cli,
     page.goto(service.url)
     until(lambda: service.get("/sim/truth")["beam_on"], 60)
     page.wait_for_selector("#regulation-state:not(:empty)")
+    with Client(service.url) as rig:
+        value = service.get("/regulation")["value"]
+        assert until(lambda: rig.measure(value)[0] > 0, 60)
+        assert not service.get("/status")["stages"]["inference"]["has_picture"] or rig.picture().std() > 0
     service.send("DELETE", "/recording")
     service.send("DELETE", "/regulation")
     until(lambda: not service.get("/sim/truth")["beam_on"])

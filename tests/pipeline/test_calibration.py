@@ -96,6 +96,7 @@ def test_a_bad_fit_is_refused(sensor):
         fit_calibration(volts, 256 + volts * [200, 1], None, sensor, "", 1.0)
 
 
+@pytest.mark.live
 def test_the_command_calibrates_checks_and_keeps_the_file_on_failure(tmp_path):
     rig, file = tmp_path / "rig.toml", tmp_path / "beam.json"
 

@@ -16,7 +16,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.pipeline.live.orders import PULSE_EVERY_S, REPORT_EVERY_S, Orders, Report
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
-from rtcontrol.transport.timers import sharpen_timers
+from rtcontrol.transport.tuning import tune_process
 
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
@@ -60,7 +60,7 @@ def main(
     name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, Any]", pulse: Any, *arguments: object
 ) -> None:
     """A stage's process. `work` is `module:function`, so that it is imported only here."""
-    sharpen_timers()
+    tune_process()
     stage, orphaned = Stage(name, instance), threading.Event()
 
     def stop(*_: object) -> None:

@@ -1,15 +1,19 @@
-"""Ask the system for timeouts as fine as the loop needs."""
+"""Set a process up to start quickly and to keep time."""
 
+import atexit
 import ctypes
+import gc
 import sys
 
 _THIS_PROCESS, _POWER_THROTTLING = ctypes.c_void_p(-1), 4
 _VERSION, _SLOW_EXECUTION, _IGNORE_TIMER_RESOLUTION = 1, 0x1, 0x4
 
 
-def sharpen_timers() -> None:
-    """For this process. Windows otherwise rounds every wait on a socket or an event up to 15.6 ms."""
-    if sys.platform == "win32":
+def tune_process() -> None:
+    # Imports make many objects and no garbage. Walking through them costs a tenth of a start and of an exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    if sys.platform == "win32":  # which otherwise rounds every wait on a socket or an event up to 15.6 ms
         ctypes.windll.winmm.timeBeginPeriod(1)
         # Windows 11 ignores that, and slows the process, while its window is hidden, as by the dashboard.
         both_off = (ctypes.c_uint32 * 3)(_VERSION, _SLOW_EXECUTION | _IGNORE_TIMER_RESOLUTION, 0)
