@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
-# The tests start hundreds of processes, and each would compile the source again.
+# The tests start hundreds of processes. The first compiles what it imports, for all of them.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check
@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.service
 	$(BIN)/rtcontrol demo $(ARGS)
 
+# Pools of threads would only spin beside the two workers.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,5 +28,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/.service

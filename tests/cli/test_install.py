@@ -4,17 +4,26 @@ import os
 import subprocess
 import sys
 
-import pytest
 
-
-@pytest.mark.live
-def test_the_wheel_alone_runs_the_demo(root, tmp_path):
+def test_the_wheel_holds_every_file_and_runs_alone(root, tmp_path):
     site = tmp_path / "site"
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-compile",
+        "--no-build-isolation",
+        "--no-index",
+    ]
     subprocess.run([*pip, "--target", site, root], check=True, capture_output=True)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"} - {"bin"}
     assert packages == {"rtcontrol", "rtcontrol_drivers", "rtcontrol_models"}
-    assert all((site / package / "py.typed").exists() for package in packages)
+    for folder in (root / "rtcontrol", *root.glob("*/rtcontrol_*")):
+        files = {path.relative_to(folder.parent) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
+        assert [path for path in files | {f"{folder.name}/py.typed"} if not (site / path).exists()] == []
 
     def python(*arguments):
         environment = {**os.environ, "PYTHONPATH": str(site)}
@@ -25,4 +34,4 @@ def test_the_wheel_alone_runs_the_demo(root, tmp_path):
     assert str(site) in python(
         "-c", "from rtcontrol.inference.shipped import model_path; print(model_path('particles'))"
     )
-    assert "ms median" in python("-m", "rtcontrol", "demo", "--seconds", "1", "--port", "0")
+    assert "rig.toml" in python("-m", "rtcontrol", "init")

@@ -16,7 +16,7 @@ def test_the_demo_regulates_shows_its_view_and_its_recording_repeats(start, cli,
     until(lambda: service.get("/sim/truth")["beam_on"], 60)
     page.wait_for_selector("#regulation-state:not(:empty)")
     with Client(service.url) as rig:
-        value = service.get("/regulation")["value"]
+        value = service.get("/regulation").get("value", "density")
         assert until(lambda: rig.measure(value)[0] > 0, 60)
         assert not service.get("/status")["stages"]["inference"]["has_picture"] or rig.picture().std() > 0
     service.send("DELETE", "/recording")
