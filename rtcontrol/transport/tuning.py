@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import os
 import sys
 
 _THIS_PROCESS, _POWER_THROTTLING = ctypes.c_void_p(-1), 4
@@ -13,6 +14,8 @@ def tune_process() -> None:
     # Imports make many objects and no garbage. Walking through them costs a tenth of a start and of an exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    # The cores are shared out by stage or by frame. A pool for small matrices is many times slower beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.platform == "win32":  # which otherwise rounds every wait on a socket or an event up to 15.6 ms
         ctypes.windll.winmm.timeBeginPeriod(1)
         # Windows 11 ignores that, and slows the process, while its window is hidden, as by the dashboard.

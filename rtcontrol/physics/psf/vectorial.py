@@ -64,7 +64,8 @@ class Microscope:
             )
             for each in (x_nm, y_nm)
         )
-        amplitudes = down @ (pupils @ across.T)
+        # Two large products. `@` would make hundreds of small ones, and wake a pool of threads for each.
+        amplitudes = np.tensordot(np.tensordot(pupils, down, (2, 1)), across, (2, 1))
         light = (amplitudes.real**2 + amplitudes.imag**2).sum(axis=1).reshape(len(pupils), len(y_nm), 2, len(x_nm), 2)
         # By Parseval's theorem, the light of the whole image is that of the pupil.
         collected = (np.abs(pupils) ** 2).sum(axis=(1, 2, 3))[:, None, None] * (2 * np.pi / (k[1] - k[0])) ** 2
