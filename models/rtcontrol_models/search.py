@@ -90,7 +90,9 @@ def _distribution(values: Any, where: str) -> BaseDistribution:
             return IntDistribution(low, high, log=0 < 10 * low <= high)
         case [int() | float() as low, int() | float() as high] if low <= high:
             return FloatDistribution(low, high, log=0 < 10 * low <= high)
-    raise InputError(f"{where} is {values!r}, and must be [smallest, largest] or {{ choices = [...] }}.")
+    raise InputError(
+        f"{where} is {values!r}, and must be [smallest, largest] or {{ choices = [...] }} of single values."
+    )
 
 
 def _particle_errors(training: Any, model: Path) -> Array:

@@ -54,6 +54,7 @@ class Console:
         # Known once the stages have started.
         self.sensor: Sensor | None = None
         self.classes: Sequence[str] = ()
+        self.measures: Sequence[str] = ()
         self.controls: Mapping[str, Control] = {}
         self.scanning = Scanning()
 
@@ -181,6 +182,7 @@ class Console:
         if request is not None:
             if not self._regulates or self.sensor is None:
                 raise StateError("This rig's policy regulates nothing. Use the policy `regulate`.")
+            request.check_value(self.measures)
             patches(request, self.sensor)
         self.goal = replace(self.goal, regulation=request and as_given(request))
 

@@ -1,6 +1,7 @@
 """What `PUT /regulation` asks for, and how a named value is measured in a region."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -23,6 +24,11 @@ class MeasureRequest(Strict):
         "density", max_length=100, description="Rows of the result for each µm², or a column's or an image's name"
     )
     regions: list[Region] = Field([], max_length=16, description="None means the whole field")
+
+    def check_value(self, measures: Sequence[str]) -> None:
+        """Against the analyzer's values, if it lists any."""
+        if measures and self.value not in measures:
+            raise InputError(f"value: this analysis measures no {self.value!r}. It has: {', '.join(measures)}")
 
 
 class RegulationRequest(MeasureRequest):

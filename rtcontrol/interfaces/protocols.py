@@ -87,7 +87,8 @@ class Analyzer(Protocol):
     """Made in the inference process. The constructor also warms up, so that the first frame is not slow.
 
     It may have `about`, a dict of plain values for `/status`, in which `view` names the dashboard's view for it
-    and `summary` is printed at the end of a run.
+    and `summary` is printed at the end of a run. If it lists the values that can be regulated in `measures`, any
+    other is refused.
     """
 
     Settings: ClassVar[type[Strict]]

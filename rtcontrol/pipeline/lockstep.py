@@ -78,7 +78,7 @@ class Simulation:
         self.controller.lease_until_s = math.inf
         self._console = console_for(parts, calibration)
         self._console.meet_camera(self.sensor, self.world.controls)
-        self._console.classes = self.analyzer.classes
+        self._console.classes, self._console.measures = self.analyzer.classes, getattr(self.analyzer, "measures", ())
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
         self._on_the_way: deque[Result] = deque()
         self.time_s = 0.0

@@ -3,7 +3,7 @@
 import pytest
 from running_service import until
 
-from rtcontrol import Client
+from rtcontrol import Client, InputError
 from rtcontrol.pipeline.rig import ANALYSES
 
 OTHERS = [name for name in ANALYSES if name != "particles"]
@@ -19,6 +19,9 @@ def test_the_demo_regulates_shows_its_view_and_its_recording_repeats(start, cli,
         value = service.get("/regulation").get("value", "density")
         assert until(lambda: rig.measure(value)[0] > 0, 60)
         assert not service.get("/status")["stages"]["inference"]["has_picture"] or rig.picture().std() > 0
+        for refused in (lambda: rig.measure("absent"), lambda: rig.set_regulation(1.0, value="absent")):
+            with pytest.raises(InputError, match=f"It has: .*{value}"):
+                refused()
     service.send("DELETE", "/recording")
     service.send("DELETE", "/regulation")
     until(lambda: not service.get("/sim/truth")["beam_on"])

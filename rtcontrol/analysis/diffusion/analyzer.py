@@ -54,6 +54,7 @@ class DiffusionAnalyzer:
         for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):
             rehearsal.add(frame)
         self._tell(None, "Starting.")
+        self.measures = tuple(self._images)
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
         meters, stamps = [self._meter, *self._cells.meters], frame.stamps

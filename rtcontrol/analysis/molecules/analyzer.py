@@ -51,6 +51,7 @@ class MoleculeAnalyzer:
     Settings: ClassVar[type[Strict]] = MoleculeSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
+    measures = ("density", "error_um", "z_um", "error_z_um", "width_um", "photons", "background", "confidence")
     remembers = ("_noise", "_samples", "_camera_gain", "_measure_at", "_localiser")
 
     def __init__(self, settings: MoleculeSettings, sensor: Sensor) -> None:

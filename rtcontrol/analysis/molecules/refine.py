@@ -20,10 +20,10 @@ _CLOSE_ENOUGH = 0.3  # a step's square, in standard errors. The step itself is s
 _RING_PX = 6  # around the window, from which the background is known
 ALONE = 0.03  # the neighbours' light in a molecule's own shape, as a share of its own
 _DATA, _OTHERS, _MASK, _RESIDUAL = range(4)
-_LIKELY = 0.4
-_REPEATS = 0.55  # the share of its light that those before it already explain
+_LIKELY = 0.3
+_REPEATS = 0.7  # the share of its light that those before it already explain
 _TRUST_ALONE, _TRUST_IN_A_CROWD, _HALF_CROWDED = 0.2, 2.0, 0.3  # the prior's weight, against the network's own errors
-_NEEDED_IF_LIKELY, _NEEDED_IF_DOUBTFUL, _NEEDED_IN_A_CROWD = 2.0, 4.5, 3.0  # photons, in standard errors
+_NEEDED_IF_LIKELY, _NEEDED_IF_DOUBTFUL, _NEEDED_IN_A_CROWD = 2.0, 4.5, 1.5  # photons, in standard errors
 _HALVES_WITHIN_PX, _HALVES_ALONE, _PRICE_OF_A_SECOND = 5.0, 0.03, 12.0  # the last in χ²
 _PRICE_A_PHOTON = 1e-3  # a second also makes up for the small errors of the PSF, which show in a bright one
 _UNEVENNESS = 0.01  # of a background that looks even
@@ -57,7 +57,10 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
         _cut(photons, light, window, left, top, seen)
         crowding = _normal_equations(out, seen, window, each[PHOTONS], each[BACKGROUND], normal, slope)
-        repeats = crowding > _REPEATS and -slope[PHOTONS] > _REPEATS * normal[PHOTONS, PHOTONS] * each[PHOTONS]
+        # With the background left free, because a crowd's haze makes its first estimate too high.
+        share = normal[PHOTONS, 4] / normal[4, 4]
+        excess = (share * slope[4] - slope[PHOTONS]) / (normal[PHOTONS, PHOTONS] - share * normal[PHOTONS, 4])
+        repeats = crowding > _REPEATS and excess > _REPEATS * each[PHOTONS]
         # A doubtful one gets only the light that the likely ones leave unexplained.
         likely[n] = each[CONFIDENCE] > _LIKELY and not repeats
         _shine(light, out[VALUE], window, left, top, each[PHOTONS] * likely[n], shapes[n], stamped[n])

@@ -47,6 +47,7 @@ class ParticleSettings(Strict):
 class ParticleAnalyzer:
     Settings: ClassVar[type[Strict]] = ParticleSettings
     takes_every_frame = False
+    measures = ("density", "error_um", "radius_um", "confidence", "age")
     remembers = ("_linker", "_last_frame", "_follower")
 
     def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:

@@ -60,6 +60,7 @@ class SpeckleAnalyzer:
     Settings: ClassVar[type[Strict]] = SpeckleSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
+    measures = (IMAGE,)
     remembers = ("_gatherer", "_gathered_ms", "_estimate", "_waiting", "_camera_gain")
 
     def __init__(self, settings: SpeckleSettings, sensor: Sensor) -> None:

@@ -56,6 +56,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/measure", response_model=answers.Measured)
     async def measure(body: MeasureRequest) -> Any:
         """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
+        body.check_value((await service.ask_soon("status"))["stages"]["inference"].get("measures", ()))
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
             raise StateError("The analyzer has had nothing to say yet.")

@@ -29,6 +29,7 @@ def work(stage: Stage, rig: Rig) -> None:
     every_frame = analyzer.takes_every_frame or rig.drops_no_frame
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
+    detail["measures"] = list(getattr(analyzer, "measures", ()))
     gc.freeze()  # so that no collection has to walk through everything that was imported
     ring = Ring(stage.instance.ring_name, orders.layout.sensor, orders.layout.slots)
     picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, orders.clearings

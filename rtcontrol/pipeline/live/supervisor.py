@@ -154,7 +154,7 @@ class Supervisor:
             if report.stage == "camera" and (mark := report.detail.pop("newest", None)):
                 self._ledger.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
             if report.stage == "inference" and report.detail:
-                self.console.classes = report.detail["classes"]
+                self.console.classes, self.console.measures = report.detail["classes"], report.detail["measures"]
             if report.stage == "recorder":
                 self._takes.hear(report.detail)
             if (refusal := report.refusal) and getattr(self.console.live, refusal.name) == refusal.wanted:
