@@ -77,7 +77,7 @@ def compare(per_um2, picasso, folder, lite):
     inside_ms = []
     ms = median_ms(calls | {"Lite as published, network alone": lite, "": lambda: inside_ms.append(ask(*best))}, 3)
     ms["Picasso"], _ = np.median(inside_ms), ms.pop("")
-    found = {name: f"{jaccard(call(), clip):.2f}" for name, call in calls.items()} | {"Picasso": f"{scores[best]:.2f}"}
+    found = {name: f"{jaccard(call(), clip):.3f}" for name, call in calls.items()} | {"Picasso": f"{scores[best]:.3f}"}
     return [
         [f"{per_um2:g}", name, f"{each / FRAMES:.1f}", f"{each / ms['deeploc-astigmatic']:.1f}×", found.get(name, "")]
         for name, each in ms.items()
