@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
+from rtcontrol.transport.tuning import keep_children_to_one_thread
 
 _CONNECT_WITHIN_S = 10
 
@@ -90,8 +91,7 @@ def _on(
 
 @contextlib.contextmanager
 def _processes(workers: int) -> Iterator[Executor]:
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
+    keep_children_to_one_thread()
     executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
         yield executor

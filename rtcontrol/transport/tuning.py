@@ -10,6 +10,12 @@ _THIS_PROCESS, _POWER_THROTTLING = ctypes.c_void_p(-1), 4
 _VERSION, _SLOW_EXECUTION, _IGNORE_TIMER_RESOLUTION = 1, 0x1, 0x4
 
 
+def keep_children_to_one_thread() -> None:
+    """Of the processes that start from now on. On a small machine, pools only get in each other's way."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+
+
 def tune_process() -> None:
     # Imports make many objects and no garbage. Walking through them costs a tenth of a start and of an exit.
     gc.set_threshold(20_000)

@@ -31,6 +31,7 @@ from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
 from rtcontrol.transport.priority import put_first
 from rtcontrol.transport.ring import Ring, slots_for
+from rtcontrol.transport.tuning import keep_children_to_one_thread
 
 _SERVE_AT_THE_LATEST_S = 2.0
 _OWN_STALL_S = 0.5
@@ -69,9 +70,7 @@ class Supervisor:
         self, on_ready: Callable[[], None], on_trouble: Callable[[str], None], seconds: float | None = None
     ) -> dict[str, Any] | None:
         """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
-        # One thread for each process: on a small machine, pools only get in each other's way.
-        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            os.environ.setdefault(name, "1")
+        keep_children_to_one_thread()
         self._on_trouble = on_trouble
         with ExitStack() as self._cleanup:
             desk = self._open()
