@@ -49,6 +49,8 @@ def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds
     from rtcontrol.cli.launch import running
     from rtcontrol.pipeline.rig import ANALYSES, make_rig
 
+    if kind is Analysis.particles and (area := (camera.get("width_px", 512) / 512) ** 2) < 1:
+        camera = camera | {"swimmers": max(1, int(9 * area)), "tracers": int(6 * area)}  # as dense as the demo's
     tables = {"camera": {"type": ANALYSES[kind][0], **camera}, "analyzer": {"provider": provider.value}}
     simulator, settings = make_rig(tables).camera.load()
     with tempfile.TemporaryDirectory() as folder:

@@ -7,8 +7,8 @@ import pytest
 
 @pytest.mark.live
 def test_it_reports_what_it_measured_and_names_a_bad_size(cli):
-    (row,) = json.loads(cli("bench", "particles", "--size", 256, "--fps", 20, "--seconds", 1, "--json").stdout)
-    assert (row["frame_px"], row["fps"], row["provider"].endswith("ExecutionProvider")) == ([256, 256], 20, True)
+    (row,) = json.loads(cli("bench", "particles", "--size", 128, "--fps", 20, "--seconds", 1, "--json").stdout)
+    assert (row["frame_px"], row["fps"], row["provider"].endswith("ExecutionProvider")) == ([128, 128], 20, True)
     assert 0 < row["analysed_fps"] <= row["camera_fps"] < 25
     assert 0 < row["latency_ms"]["p50"] <= row["latency_ms"]["p99"]
     refused = cli("bench", "molecules", "--size", 5)

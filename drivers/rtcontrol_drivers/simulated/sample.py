@@ -14,6 +14,7 @@ from rtcontrol_drivers.simulated.settings import JANUS_RADIUS_UM, SWIMMER_RADIUS
 # At the whole beam's 40 µm/s a swimmer moves 10 nm in a step, a thirtieth of the beam's width.
 _LONGEST_STEP_S = 0.25e-3
 _RANGE_UM, _RANGE_POINTS = 3.0, 601  # the table of speed against offset
+_NEAR_UM = 1.5  # the gap within which a pair is watched, until some particle has moved a third of it
 _JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's best
 
 
@@ -82,7 +83,9 @@ def _move(
     response: Array,
     walls: Array,
 ) -> None:
+    pairs, listed_at = _near_pairs(positions, radii), positions.copy()
     for kick in kicks:
+        moved_um2 = 0.0
         for n in range(len(positions)):
             vx, vy = drift
             if mobility[n] > 0 and speeds[n] > 0:
@@ -110,22 +113,37 @@ def _move(
             positions[n, 0] += vx * step_s + spread * kick[n, 0]
             positions[n, 1] += vy * step_s + spread * kick[n, 1]
             angles[n] += spread * math.sqrt(0.75) / radii[n] * kick[n, 2]  # D_rot = 3D / 4R²
-        _collide(positions, radii, mobility, walls)
+            moved_um2 = max(
+                moved_um2, (positions[n, 0] - listed_at[n, 0]) ** 2 + (positions[n, 1] - listed_at[n, 1]) ** 2
+            )
+        if moved_um2 > (_NEAR_UM / 3) ** 2:
+            pairs, listed_at = _near_pairs(positions, radii), positions.copy()
+        _collide(positions, radii, mobility, walls, pairs)
 
 
 @compiled
-def _collide(positions: Array, radii: Array, mobility: Array, walls: Array) -> None:
-    """Hard spheres: overlaps are undone, and the more mobile particle gives way more."""
+def _near_pairs(positions: Array, radii: Array) -> list[tuple[int, int]]:
+    pairs = []
     for n in range(len(positions)):
         for m in range(n):
             dx, dy = positions[n, 0] - positions[m, 0], positions[n, 1] - positions[m, 1]
-            contact = radii[n] + radii[m]
-            if dx * dx + dy * dy < contact * contact and mobility[n] + mobility[m] > 0:
-                push = (contact / (math.sqrt(dx * dx + dy * dy) + 1e-12) - 1) / (mobility[n] + mobility[m])
-                positions[n, 0] += mobility[n] * push * dx
-                positions[n, 1] += mobility[n] * push * dy
-                positions[m, 0] -= mobility[m] * push * dx
-                positions[m, 1] -= mobility[m] * push * dy
+            if dx * dx + dy * dy < (radii[n] + radii[m] + _NEAR_UM) ** 2:
+                pairs.append((n, m))
+    return pairs
+
+
+@compiled
+def _collide(positions: Array, radii: Array, mobility: Array, walls: Array, pairs: list[tuple[int, int]]) -> None:
+    """Hard spheres: overlaps are undone, and the more mobile particle gives way more."""
+    for n, m in pairs:
+        dx, dy = positions[n, 0] - positions[m, 0], positions[n, 1] - positions[m, 1]
+        contact = radii[n] + radii[m]
+        if dx * dx + dy * dy < contact * contact and mobility[n] + mobility[m] > 0:
+            push = (contact / (math.sqrt(dx * dx + dy * dy) + 1e-12) - 1) / (mobility[n] + mobility[m])
+            positions[n, 0] += mobility[n] * push * dx
+            positions[n, 1] += mobility[n] * push * dy
+            positions[m, 0] -= mobility[m] * push * dx
+            positions[m, 1] -= mobility[m] * push * dy
     for n in range(len(positions)):
         for axis in range(2):
             positions[n, axis] = min(max(positions[n, axis], radii[n]), walls[axis] - radii[n])
