@@ -39,6 +39,7 @@ class Recorder:
         self._stored = self._unqueued = self._unwritten = 0  # a missing frame was lost before the queue or after it
         self._accepted_bytes = self._released_bytes = self._written_bytes = 0
         self._room_bytes = math.inf
+        self._counting = threading.Lock()  # so that a failure's final counts are not taken in the middle of a batch
         self._queue: queue.SimpleQueue[tuple[_Batch, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write, args=(provenance,), daemon=True)
         self._thread.start()
@@ -48,8 +49,11 @@ class Recorder:
         return self._thread.is_alive()
 
     def accept(self, entries: Iterable[Entry]) -> None:
-        if self._state != "recording":
-            return
+        with self._counting:
+            if self._state == "recording":
+                self._enqueue(entries)
+
+    def _enqueue(self, entries: Iterable[Entry]) -> None:
         batch: _Batch = []
         before, over = self._accepted_bytes, False
         for entry in entries:
@@ -150,7 +154,8 @@ class Recorder:
                 self._written_bytes, self._room_bytes = writer.bytes, writer.room_bytes
                 self._trouble = writer.trouble or self._trouble
         except Exception as error:
-            failed, self._state = True, "finishing"
+            with self._counting:
+                failed, self._state = True, "finishing"
             self._ended_because = self._trouble = f"it cannot be written: {getattr(error, 'strerror', None) or error}"
             wanted = len(range(self._first, self._last + 1, take.every)) if take.every and self._first >= 0 else 0
             self._stored = writer.stored
