@@ -1,8 +1,10 @@
 """Between torch and ONNX files: write a model, prove that it agrees, and read its weights back."""
 
+import base64
 import io
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -20,7 +22,14 @@ _HALF = ".half"
 _TOLERANCE = 2e-3  # of the largest output
 
 
-def export(network: nn.Module, card: ModelCard, sample: Array, path: Path) -> float:
+class Companion(NamedTuple):
+    """A part of the network that runs on its own, on a varying number of items along its input's second axis."""
+
+    name: str  # of the network's attribute
+    sample: Array
+
+
+def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, companion: Companion | None = None) -> float:
     """Write a network for images of any size. Returns its largest difference from torch on `sample`.
 
     Weights are stored at half precision, which halves the file; all arithmetic stays in float32.
@@ -29,33 +38,47 @@ def export(network: nn.Module, card: ModelCard, sample: Array, path: Path) -> fl
     with torch.no_grad():
         for weight in network.parameters():
             weight.copy_(weight.half())
-        expected = network(torch.from_numpy(sample)).numpy()
-    traced = io.BytesIO()
+        expected = [network(torch.from_numpy(sample)).numpy()]
+    last = expected[0].ndim - 1
+    axes = {"image": {2: "rows", 3: "columns"}, "predictions": {last - 1: "cell_rows", last: "cell_columns"}}
+    model, properties = _traced(network, torch.zeros(1, sample.shape[1], 64, 64), axes), {METADATA_KEY: card.to_json()}
+    if companion:
+        part, given = network.get_submodule(companion.name), torch.from_numpy(companion.sample)
+        expected.append(part(given).detach().numpy())
+        graph = _traced(part, given[:, :2], {"items": {1: "count"}, "predictions": {0: "count"}}, fold=False)
+        properties[f"{METADATA_KEY}.{companion.name}"] = base64.b64encode(graph.SerializeToString()).decode()
+    helper.set_model_props(model, properties)
+    with replacing(path) as partial:
+        onnx.save(model, partial, format="protobuf")
+        written = Model(str(partial), card.task, "cpu")
+        outputs = [written.run(sample), *([written.companion(companion.name)(companion.sample)] if companion else [])]
+        differences = [float(np.abs(ours - theirs).max()) for ours, theirs in zip(outputs, expected, strict=True)]
+        for difference, theirs in zip(differences, expected, strict=True):
+            if not difference <= _TOLERANCE * np.abs(theirs).max():
+                raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written.")
+    return max(differences)
+
+
+def _traced(network: nn.Module, example: Tensor, axes: dict[str, dict[int, str]], fold: bool = True) -> onnx.ModelProto:
+    """`axes` names the input, the output and their axes that vary. Folding renames a weight that is indexed."""
+    traced, (given, result) = io.BytesIO(), axes
     with warnings.catch_warnings():
         # The newer exporter needs onnxscript and renames the weights, which `read_weights` relies on.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
-            (torch.zeros(1, sample.shape[1], 64, 64),),
+            (example,),
             traced,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=17,
-            input_names=["image"],
-            output_names=["predictions"],
-            dynamic_axes={
-                "image": {2: "rows", 3: "columns"},
-                "predictions": {expected.ndim - 2: "cell_rows", expected.ndim - 1: "cell_columns"},
-            },
+            do_constant_folding=fold,
+            input_names=[given],
+            output_names=[result],
+            dynamic_axes=axes,
         )
     model = onnx.load_from_string(traced.getvalue())
     _store_as_half(model.graph, {name for name, _ in network.named_parameters()})
-    helper.set_model_props(model, {METADATA_KEY: card.to_json()})
-    with replacing(path) as partial:
-        onnx.save(model, partial, format="protobuf")
-        difference = float(np.abs(Model(str(partial), card.task, "cpu").run(sample) - expected).max())
-        if not difference <= _TOLERANCE * np.abs(expected).max():
-            raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written.")
-    return difference
+    return model
 
 
 def _store_as_half(graph: onnx.GraphProto, names: set[str]) -> None:
@@ -68,8 +91,14 @@ def _store_as_half(graph: onnx.GraphProto, names: set[str]) -> None:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """The parameters of an exported network, under the names that they have after `fold_norms`."""
+    model = onnx.load(path, format="protobuf")
+    graphs = {"": model.graph}
+    for entry in model.metadata_props:
+        if entry.key.startswith(f"{METADATA_KEY}."):
+            graphs[f"{entry.key.partition('.')[2]}."] = onnx.load_from_string(base64.b64decode(entry.value)).graph
     return {
-        tensor.name.removesuffix(_HALF): torch.from_numpy(numpy_helper.to_array(tensor).astype(np.float32))
-        for tensor in onnx.load(path, format="protobuf").graph.initializer
+        prefix + tensor.name.removesuffix(_HALF): torch.from_numpy(numpy_helper.to_array(tensor).astype(np.float32))
+        for prefix, graph in graphs.items()
+        for tensor in graph.initializer
         if tensor.name.endswith(_HALF)
     }

@@ -1,4 +1,4 @@
-"""Muon for the convolutions and AdamW for the rest.
+"""Muon for the convolutions and dense layers, and AdamW for the rest.
 
 Muon (Jordan et al., 2024) steps along the nearest orthogonal matrix to the momentum, which suits
 the short training runs that a CPU affords. `torch.optim.Muon` takes no convolution kernels.
@@ -19,10 +19,9 @@ class Optimiser:
         self._matrices = [
             layer.weight
             for name, layer in network.named_modules()
-            if isinstance(layer, nn.Conv2d)
-            and layer.groups == 1
-            and layer.out_channels <= _LARGEST_MATRIX
-            and not name.startswith("head")
+            if (isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1))
+            and len(layer.weight) <= _LARGEST_MATRIX
+            and "head" not in name
         ]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
         others = [each for each in network.parameters() if all(each is not matrix for matrix in self._matrices)]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import cv2
 import numpy as np
@@ -25,20 +25,20 @@ _STREAM = 0x7261696E  # part of every training seed, so that no small integer se
 class Lessons(Protocol):
     """A task's training data and loss."""
 
-    def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
-        """Inputs and targets."""
+    def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Any]:
+        """Inputs and targets: an array, or any object that has a tensor's `to`."""
 
-    def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def losses(self, outputs: Tensor, targets: Any) -> dict[str, Tensor]:
         """Named terms, which are added up."""
 
 
-class _Batches(Dataset[tuple[Array, Array]]):
+class _Batches(Dataset[tuple[Array, Any]]):
     """Each step has its own seed, so a resumed run sees what an unbroken one would."""
 
     def __init__(self, lessons: Lessons, seed: int) -> None:
         self._lessons, self._seed = lessons, seed
 
-    def __getitem__(self, step: int) -> tuple[Array, Array]:
+    def __getitem__(self, step: int) -> tuple[Array, Any]:
         return self._lessons.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
 
 
@@ -105,7 +105,7 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
-def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
     # A GPU would wait for its scenes, so there the CPU's cores draw them.
     workers = torch.get_num_threads() if device.type == "cuda" else 0
     for inputs, targets in DataLoader(_Batches(lessons, seed), batch_size=None, sampler=steps, num_workers=workers):

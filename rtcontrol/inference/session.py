@@ -1,9 +1,11 @@
 """Open a model in ONNX Runtime, and know for certain where it runs."""
 
+import base64
 import contextlib
 import io
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +16,7 @@ from rtcontrol.inference.binding import BoundRun
 from rtcontrol.inference.shipped import model_path
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.model_card import ModelCard
+from rtcontrol.interfaces.model_card import METADATA_KEY, ModelCard
 
 Provider = Literal["auto", "cpu", "cuda"]
 
@@ -44,6 +46,11 @@ def _runs(session: Any) -> bool:
     return False
 
 
+def _run(session: Any, input_name: str, tensor: Array) -> Array:
+    output: Array = session.run(None, {input_name: tensor})[0]
+    return output
+
+
 class Model:
     """A network with one input and one output. `provider` says where it really runs."""
 
@@ -60,7 +67,8 @@ class Model:
                 session = self._open([_CUDA, _CPU] if try_cuda else [_CPU], {})
         except _UNREADABLE:
             raise InputError(f"{name} is not an ONNX model that ONNX Runtime {ort.__version__} can read.") from None
-        self.card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map, name, task)
+        self._metadata = session.get_modelmeta().custom_metadata_map
+        self.card = ModelCard.from_metadata(self._metadata, name, task)
         # The GPU build lists CUDA on any machine and quietly falls back, so only the session can tell.
         self.provider: str = _CUDA if session.get_providers()[0] == _CUDA and _runs(session) else _CPU
         if provider == "cuda" and self.provider != _CUDA:
@@ -81,18 +89,20 @@ class Model:
             run = self._plans[tensor.shape]
         return run(tensor)
 
+    def companion(self, name: str) -> Callable[[Array], Array]:
+        """A further network in the file, for small inputs of changing size. The CPU is quickest at those."""
+        try:
+            session = self._open([_CPU], {}, base64.b64decode(self._metadata[f"{METADATA_KEY}.{name}"]))
+        except (KeyError, ValueError, *_UNREADABLE):
+            raise InputError(f"{self.path} is damaged: its {name} cannot be read.") from None
+        return partial(_run, session, session.get_inputs()[0].name)
+
     def _plan(self, example: Array) -> Callable[[Array], Array]:
         """A graph that knows its sizes can plan its memory, and on a GPU be launched as a whole."""
         sizes = {axis: size for axis, size in zip(self._axes, example.shape, strict=True) if isinstance(axis, str)}
         if self.provider == _CUDA:
             return self._plan_on_cuda(example, sizes)
-        session = self._open([_CPU], sizes)
-
-        def run(tensor: Array) -> Array:
-            output: Array = session.run(None, {self._input_name: tensor})[0]
-            return output
-
-        return run
+        return partial(_run, self._open([_CPU], sizes), self._input_name)
 
     def _plan_on_cuda(self, example: Array, sizes: dict[str, int]) -> Callable[[Array], Array]:
         try:
@@ -120,11 +130,11 @@ class Model:
         session.disable_fallback()
         return session
 
-    def _open(self, providers: list[Any], sizes: dict[str, int]) -> Any:
+    def _open(self, providers: list[Any], sizes: dict[str, int], graph: bytes | None = None) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
         # A thread that spins while it waits takes a core from the other stages.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         for axis, size in sizes.items():
             options.add_free_dimension_override_by_name(axis, size)
-        return ort.InferenceSession(self._bytes, options, providers)
+        return ort.InferenceSession(graph or self._bytes, options, providers)

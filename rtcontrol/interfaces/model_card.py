@@ -7,7 +7,7 @@ from typing import Any
 from rtcontrol.interfaces.errors import InputError
 
 METADATA_KEY = "rtcontrol"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # since 2, a file may hold further networks, each in base64 under the key "rtcontrol.NAME"
 
 
 @dataclass(frozen=True)

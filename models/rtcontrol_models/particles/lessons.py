@@ -1,25 +1,45 @@
 """Batches of particle scenes, prepared exactly as the service prepares frames."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from rtcontrol.analysis.particles.normalise import normalise
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol_models.particles import verification
 from rtcontrol_models.particles.network import ParticleNetwork
 from rtcontrol_models.particles.scenes import Scenes
+
+
+@dataclass(frozen=True)
+class Targets:
+    grids: Tensor
+    examples: list[verification.Example]  # the verifier's targets depend on what is proposed
+    seed: int
+
+    def to(self, device: torch.device) -> "Targets":
+        return replace(self, grids=self.grids.to(device))
 
 
 class ParticleLessons:
     def __init__(self, network: ParticleNetwork, scenes: Scenes) -> None:
         self._network, self._scenes = network, scenes
 
-    def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
+    def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Targets]:
         network = self._network
         side, count = network.batches[step % len(network.batches)]
         scenes = [self._scenes.draw(rng, side) for _ in range(count)]
-        inputs = [normalise(scene.frame, network.spec.binning, network.spec.multiple).tensor for scene in scenes]
-        targets = [network.targets(scene.labels, scene.shapes, side) for scene in scenes]
-        return np.stack(inputs)[:, None], np.stack(targets)
+        levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
+        grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))
+        examples = list(map(verification.Example, scenes, levels))
+        return np.stack(inputs)[:, None], Targets(grids, examples, int(rng.integers(2**63)))
 
-    def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return self._network.losses(outputs.permute(0, 1, 3, 4, 2), targets)
+    def losses(self, outputs: Tensor, targets: Targets) -> dict[str, Tensor]:
+        network = self._network
+        losses = network.losses(outputs.permute(0, 1, 3, 4, 2), targets.grids)
+        if network.spec.verified:
+            proposed = np.nan_to_num(outputs.detach().cpu().contiguous().numpy())
+            losses |= verification.losses(network.verifier, network.spec, targets.examples, proposed, targets.seed)
+        return losses

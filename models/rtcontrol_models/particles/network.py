@@ -11,6 +11,8 @@ from torch.nn import functional
 from rtcontrol.analysis.particles import spec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
+from rtcontrol_models.particles.scenes import Scene
+from rtcontrol_models.particles.verifier import Verifier
 
 # A target has the channels of a prediction, with the class's index in place of its logits.
 TARGET_CHANNELS = spec.FIRST_CLASS + 1
@@ -20,12 +22,13 @@ class ParticleNetwork(nn.Module, ABC):
     """`forward` gives predictions in the layout of `spec`."""
 
     spec: spec.DetectorSpec
-    first_class: int  # the row of `head` that holds the first class, for each anchor
+    class_head: tuple[str, int]  # the layer that gives the classes, and its first class's row for each anchor
+    verifier: Verifier  # if the spec says that there is one
     batches: tuple[tuple[int, int], ...]  # training cycles through these (scene side in pixels, scenes)
 
     @abstractmethod
-    def targets(self, labels: Array, shapes: Array, side: int) -> Array:
-        """(anchors, cell rows, cell columns, TARGET_CHANNELS) for one scene."""
+    def targets(self, scene: Scene) -> Array:
+        """(anchors, cell rows, cell columns, channels) for one scene."""
 
     @abstractmethod
     def losses(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ _TABLES: Rule = (
 @dataclass(frozen=True)
 class ClassRecipe:
     profile: str | None = key(None, one_of(*PROFILES))  # by default the class's name, unless it has images
-    radius_px: list[float] | None = key(None, span(1.5, 40))
+    radius_px: list[float] | None = key(None, span(1.4, 40))
     crops: list[str] | None = key(None, TEXTS)  # files or glob patterns
     symmetry: int | None = key(None, whole(0, 2))
 
@@ -34,8 +34,21 @@ class Recipe:
     seed: int = key(0, whole(0, 2**32 - 1))
     snr: list[float] | None = key(None, span(0.5, 1000))
     crowding: float = key(1.0, number(0.05, 4))  # multiplies the number of particles in a scene
+    optics: float = key(0.6, number(0, 1))  # the share of species that are drawn by diffraction
+    contrast: str | None = key(None, one_of("both", "bright"))  # by default both, unless there are images
     voc: str | None = key(None, TEXT)  # a folder of Pascal VOC annotations and their images
     classes: dict[str, ClassRecipe] = field(default_factory=dict, metadata={"rule": _TABLES})
+
+    @property
+    def both_contrasts(self) -> bool:
+        """Real images have their own contrast, and TinyYOLOv2 has no output for it."""
+        drawn = self.voc is None and not any(each.crops for each in self.classes.values())
+        return drawn and self.network == "finegrid" and self.contrast != "bright"
+
+    @property
+    def any_scale(self) -> bool:
+        """A recipe that gives sizes means those sizes."""
+        return self.both_contrasts and not any(each.radius_px for each in self.classes.values())
 
 
 def load_recipe(name: str) -> tuple[Recipe, Path]:

@@ -1,4 +1,4 @@
-"""Training scenes, drawn on the fly and as varied as real frames are."""
+"""Training scenes, drawn on the fly and as varied as real frames are. Heights are in units of the noise."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -9,20 +9,31 @@ import numpy as np
 from rtcontrol.analysis.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import imperfections
-from rtcontrol_models.particles.crops import Crop, paste
-from rtcontrol_models.particles.shapes import log_uniform, place, random_shapes
+from rtcontrol_models.particles import imperfections, obstacles
+from rtcontrol_models.particles.crops import Crop
+from rtcontrol_models.particles.shapes import lattice, log_uniform, place, relax
+from rtcontrol_models.particles.species import Crops, Imaged, Particles, PointSources, Profiles, Species
 
 # Below this signal-to-noise ratio of a matched filter, a particle cannot be told from noise.
 _FAINTEST = 5.8
-_LOWEST_PEAK = 0.85  # in units of the noise
-_ABOVE_TEXTURE = 7.0  # how far a particle stands above one octave of the background's mottling, at least
+_LOWEST_PEAK = 0.85
+_ABOVE_TEXTURE = 6.0  # how far a particle stands above one octave of the background's mottling, at least
+_HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species' greatest
+_TOO_LARGE_PX = (40, 160)
+_COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 
 
 class Scene(NamedTuple):
     frame: Array
     labels: Array  # (n,) class indices
     shapes: Array  # (n, SHAPE_COLUMNS); centres may lie outside the frame
+    contrasts: Array | None = None  # +1 for bright and −1 for dark; by default all are bright
+    optional: Array | None = None  # true for those that may be reported or not, as when half hidden
+
+    @property
+    def optional_rows(self) -> Array:
+        outside = (np.abs(self.shapes[:, :2] + 0.5 - (half := np.array(self.frame.shape[::-1]) / 2)) > half).any(axis=1)
+        return np.asarray(outside if self.optional is None else outside | self.optional)
 
 
 class Scenes(Protocol):
@@ -31,8 +42,15 @@ class Scenes(Protocol):
     def draw(self, rng: np.random.Generator, side: int) -> Scene: ...
 
 
+class _Population(NamedTuple):
+    species: list[Species]
+    members: Array  # each particle's index in `species`
+    labels: Array
+    particles: Particles
+
+
 class DrawnScenes:
-    """Particles from their physical profiles, or from `crops` (by class name) of real images."""
+    """Particles from their profiles, from diffraction (a share `optics`), or from `crops` by class name."""
 
     def __init__(
         self,
@@ -40,106 +58,191 @@ class DrawnScenes:
         snr: tuple[float, float],
         crowding: float,
         crops: Mapping[str, Sequence[Crop]],
+        optics: float,
+        both_contrasts: bool,
     ) -> None:
         self.classes = tuple(classes)
-        self._snr, self._crowding = snr, crowding
+        self._snr, self._crowding, self._optics, self._both_contrasts = snr, crowding, optics, both_contrasts
         self._crops = [crops.get(each.name, ()) for each in classes]
-        self._kinds = np.array([p.PROFILES.index(each.profile or "spot") for each in classes])
+        self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in classes])
         self._radii = np.array([each.radius_px for each in classes])
+        # The first classes of a recipe are taken to be the commoner.
+        self._shares = _COMMON[self._kinds] * np.linspace(1, 0.8, len(classes))
 
     def draw(self, rng: np.random.Generator, side: int) -> Scene:
-        labels, shapes = self._population(rng, side)
+        species, members, labels, particles = self._population(rng, side)
         low, high = self._snr
-        # Half of the scenes are faint, because that is where there is most to learn.
-        contrast = float(log_uniform(rng, low, min(high, 10 * low) if rng.random() < 0.45 else high))
-        peaks = contrast * log_uniform(rng, 0.1 if rng.random() < 0.4 else 0.7, 1.0, len(labels))
+        # Many scenes are faint, because there is much to learn there.
+        faint = rng.random() < 0.22
+        contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
         mottling = 0.0
         if rng.random() < (0.5 if contrast > 4 else 0.1):
-            mottling = float(log_uniform(rng, 0.08, max(0.3, contrast / 15)))
-        peaks = np.maximum(peaks, max(_LOWEST_PEAK, _ABOVE_TEXTURE * mottling) * rng.uniform(1, 1.3, len(peaks)))
-        light = self._light(rng, side, labels, shapes, peaks.astype(np.float32))
-        contrast = max(contrast, min(float(light.max()), 3.0))
-        if mottling:
-            light += imperfections.texture(rng, side, mottling)
-        light += imperfections.background(rng, side, contrast)
-        return Scene(imperfections.photograph(rng, light, contrast), labels, shapes)
+            mottling = float(log_uniform(rng, 0.08, max(0.3, contrast / 10)))
+        shapes = particles.shapes
+        # Neighbours hide each other as noise does.
+        crowding = 1 + min(float((shapes[:, p.RADIUS] * shapes[:, p.MINOR]).sum()) * 4 / side**2, 1)
+        faintest = np.maximum(_FAINTEST / np.sqrt(particles.energies + 1e-3), _LOWEST_PEAK) * crowding**1.5
+        faintest = np.minimum(np.maximum(faintest, _ABOVE_TEXTURE * mottling), 10 * contrast)
+        peaks, haze = self._peaks(rng, members, particles, contrast, faintest)
+        light = np.zeros((side, side), np.float32)
+        for n in np.unique(members):
+            species[n].draw(rng, light, Particles(*(each[members == n] for each in particles)), peaks[members == n])
+        contrast = max(contrast, min(float(np.abs(peaks).max(initial=0)), 3.0))
+        light = _distort(rng, light, shapes, float(np.abs(peaks[~haze]).min(initial=contrast)))
+        labels, optional = self._relabelled(labels, particles)
+        backdrop = imperfections.background(rng, side, contrast)
+        light += backdrop + imperfections.texture(rng, side, mottling) if mottling else backdrop
+        heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
+        lit, hidden, obscured = _obstruct(rng, light, shapes, heights, contrast)
+        photo = imperfections.photograph(rng, light, contrast, lit)
+        frame = photo.frame.astype(np.float32)
+        optional |= heights < np.maximum(faintest * np.sqrt(1 + photo.shot_noise * under), photo.faintest)
+        optional |= (np.abs(particles.strengths) < _IN_VIEW) | (under + 2 * faintest > photo.ceiling)
+        if rng.random() < 0.03:
+            ink = obstacles.caption(rng, side)
+            frame += ink * (rng.choice(np.percentile(frame[::4, ::4], (0, 100))) + rng.normal(0, contrast) - frame)
+            obscured |= _at(cv2.dilate(ink, np.ones((9, 9), np.uint8)), shapes) > 0
+        sign = -1 if self._both_contrasts and rng.random() < 0.5 else 1
+        shown = ~haze & ~hidden
+        optional |= obscured
+        return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
 
-    def _population(self, rng: np.random.Generator, side: int) -> tuple[Array, Array]:
-        """Either a mixture of everything, or one or two species of nearly equal particles."""
-        area = self._crowding * (side / 128) ** 2
+    def _species(self, rng: np.random.Generator, label: int, radius_px: float, at_depths: bool) -> Species:
+        kind = int(self._kinds[label])
+        if self._crops[label]:
+            return Crops(self._crops[label])
+        if rng.random() >= self._optics * (0.6 if kind == p.JANUS else 1):
+            return Profiles(kind, exact=rng.random() < 0.6)
+        if kind in (p.SPOT, p.ELLIPSE) and radius_px < 10 and rng.random() < 0.25:
+            return PointSources(rng)
+        return Imaged(rng, kind, radius_px, at_depths and self._both_contrasts)
+
+    def _population(self, rng: np.random.Generator, side: int) -> _Population:
+        """A mixture of everything, one or two species that lie anywhere, or a monolayer."""
+        style, area = rng.random(), self._crowding * (side / 128) ** 2
+        mixed, packed = style < 0.2, style > 1 - 0.2 * min(self._crowding, 1) ** 3
+        shares = np.sqrt(self._shares) if mixed else self._shares
+        round_ = np.array([each.symmetry != 2 for each in self.classes])
+        shares = shares * round_ if packed and round_.any() else shares
+        classes = rng.choice(len(shares), 5 if mixed else 1 if packed else rng.integers(1, 3), p=shares / shares.sum())
+        sizes = log_uniform(rng, *self._radii[classes].T)
         spacing = rng.uniform(0.6, 1.0) if rng.random() < 0.3 else rng.uniform(1.0, 1.4)
         sticky = float(rng.choice((0.0, 0.0, 0.3, 0.5, 0.9)))
-        if rng.random() < 0.45:
-            labels = rng.integers(len(self.classes), size=rng.poisson(area * log_uniform(rng, 0.8, 14)))
-            radii = log_uniform(rng, *self._radii[labels].T)
+        spread, sites = rng.choice((0, 0.03, 0.1, 0.25)), None
+        species = [
+            self._species(rng, *each, not packed and rng.random() < 0.5) for each in zip(classes, sizes, strict=True)
+        ]
+        if packed:
+            spacing = rng.uniform(0.88, 1.1) if rng.random() < 0.65 else rng.uniform(1.1, 1.7)
+            first = species[0].particles(rng, sizes[:1])
+            sites = lattice(rng, side, max(2 * spacing * first.shapes[0, p.RADIUS] * first.bodies[0], 5.5))
+            count = len(sites)
         else:
-            # The first classes of a recipe are taken to be the commonest.
-            species = (len(self.classes) * rng.random(rng.integers(1, 3)) ** 1.6).astype(int)
-            sizes = log_uniform(rng, *self._radii[species].T)
-            if rng.random() < 0.25:  # tracers of the first class, bumping into something larger
-                species = np.array([0, min(max(species[0], 1), len(self.classes) - 1)])
-                sizes = np.array([log_uniform(rng, *self._radii[0]), rng.uniform(*self._radii[species[1]])])
-                spacing, sticky = rng.uniform(0.78, 1.05), 0.7
-            room = min(45, 2500 / (float(sizes.mean()) ** 2 + 20) + 4)
-            which = rng.integers(len(species), size=rng.poisson(area * log_uniform(rng, 0.8, room)))
-            labels = species[which]
-            spread = np.exp(rng.normal(0, rng.uniform(0, 0.25), len(labels)))
-            radii = np.clip(sizes[which] * spread, *self._radii[labels].T)
-        if rng.random() < 0.04:
-            labels, radii = labels[:0], radii[:0]
-        shapes = random_shapes(rng, self._kinds[labels], radii)
-        placed = place(rng, shapes, -8.0, side + 8.0, spacing, sticky)
-        return labels[placed], shapes[placed]
+            room = 18.0 if mixed else min(140, 4000 / (float(sizes.mean()) ** 2 + 20) + 4)
+            count = rng.poisson(area * log_uniform(rng, 0.8, room)) * (rng.random() > 0.04)
+        members = np.sort(rng.integers(len(species), size=count))
+        radii = sizes[members] * np.exp(rng.normal(0, spread, count))
+        if packed and rng.random() < 0.3:  # a few giants
+            radii *= np.where(rng.random(count) < 0.04, rng.uniform(1.3, 2.5, count), 1)
+        radii = np.clip(radii, *self._radii[classes[members]].T)
+        if not packed and self._both_contrasts and rng.random() < 0.1 * self._optics:
+            size = float(log_uniform(rng, *_TOO_LARGE_PX))
+            species.append(Imaged(rng, rng.choice((p.SPOT, p.RING, p.BEAD, p.BEAD)), size, False))
+            members, radii, classes = np.append(members, len(classes)), np.append(radii, size), np.append(classes, 0)
+        parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
+        particles = Particles(*map(np.concatenate, zip(*parts, strict=True)))
+        if rng.random() < 0.15:  # aligned, as in a flow or a colony
+            free = np.array([not isinstance(each, PointSources) for each in species])[members]
+            particles.shapes[free, p.ANGLE] = rng.uniform(0, 7) + rng.normal(0, 0.15, free.sum())
+        placed = _arrange(rng, particles, side, sites, spacing, sticky)
+        return _Population(species, members[placed], classes[members[placed]], Particles(*(x[placed] for x in particles)))
 
-    def _light(self, rng: np.random.Generator, side: int, labels: Array, shapes: Array, peaks: Array) -> Array:
-        kinds = self._kinds[labels]
-        light = np.zeros((side, side), np.float32)
-        energies = p.draw(light, kinds, shapes, np.ones_like(peaks))
-        inside = (shapes[:, :2].min(axis=1) > -2) & (shapes[:, :2].max(axis=1) < side + 1)
-        faintest = _FAINTEST * log_uniform(rng, 1, 1.6, len(peaks)) / np.sqrt(energies + 1e-3)
-        peaks = np.where(inside, np.maximum(peaks, faintest), peaks).astype(np.float32)
-        light[:] = 0
-        pasted = np.array([bool(self._crops[label]) for label in labels], bool)
-        for n in np.flatnonzero(pasted):
-            crops = self._crops[labels[n]]
-            paste(rng, light, crops[rng.integers(len(crops))], shapes[n], max(peaks[n], 1.5 * faintest[n] * inside[n]))
-        kinds, shapes, peaks = kinds[~pasted], shapes[~pasted], peaks[~pasted]
+    def _peaks(
+        self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, least: Array
+    ) -> tuple[Array, Array]:
+        """Signed heights, and which are only out-of-focus haze."""
+        count, strengths, kinds = len(members), np.abs(particles.strengths), members.max(initial=0) + 1
+        peaks = contrast * log_uniform(rng, rng.choice((0.08, 0.3, 0.7, 0.95)), 1.0, count)
         if rng.random() < 0.4:
-            p.draw(light, kinds, shapes, peaks)
-            return light
-        _draw_imperfect(rng, light, kinds, shapes.copy(), peaks)
-        if rng.random() < 0.5:  # rough coatings and uneven illumination
-            roughness = imperfections.smooth_field(rng, side, rng.uniform(8, 30)) * np.float32(rng.uniform(0.05, 0.25))
-            light *= np.exp(roughness)
-        if rng.random() < 0.25 and len(peaks) and peaks.min() > 3:  # defocus
-            return cv2.GaussianBlur(light, (0, 0), rng.uniform(0.3, 0.5 + 0.12 * shapes[:, p.MINOR].min()))
+            peaks *= np.append(1, log_uniform(rng, 0.1, 1, kinds - 1))[members]
+        peaks = np.maximum(peaks, least * log_uniform(rng, 1, 1.6, count)) * strengths
+        signs = np.where(particles.kinds < 0, np.sign(particles.strengths), 1)
+        if self._both_contrasts:
+            signs = np.sign(particles.strengths) * rng.choice((1, -1), kinds)[members]
+            signs *= rng.choice((1, -1), count) if rng.random() < 0.1 else 1
+        haze = (strengths < _HAZE) | (peaks < 0.5 * least)
+        return (signs * peaks).astype(np.float32), haze
+
+    def _relabelled(self, labels: Array, particles: Particles) -> tuple[Array, Array]:
+        """Defocus changes a particle's class and size. Also says which then belong to no class."""
+        radii = particles.shapes[:, p.RADIUS, None]
+        fits = (particles.kinds[:, None] == self._kinds) & (radii > 0.8 * self._radii[:, 0])
+        fits &= radii < 1.15 * self._radii[:, 1]
+        own = fits[np.arange(len(labels)), labels] | (particles.kinds < 0)
+        return np.where(own, labels, fits.argmax(axis=1)), ~own & ~fits.any(axis=1)
+
+
+def _arrange(
+    rng: np.random.Generator, particles: Particles, side: int, sites: Array | None, spacing: float, sticky: float
+) -> Array:
+    """Give the particles their centres. Returns the rows of those that found room, the giants being placed first."""
+    order = rng.permutation(len(particles.shapes))
+    order = order[np.argsort(particles.shapes[order, p.RADIUS] < _TOO_LARGE_PX[0], kind="stable")]
+    bodies = particles.shapes[order]
+    bodies[:, p.RADIUS : p.MINOR + 1] *= particles.bodies[order, None]
+    if sites is None:
+        placed = place(rng, bodies, -8.0, side + 8.0, spacing, sticky)
+    else:
+        bodies[:, :2] = sites
+        placed = relax(bodies, min(spacing, 1.0))
+    particles.shapes[order, :2] = bodies[:, :2]
+    return np.sort(order[placed])
+
+
+def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: float) -> Array:
+    """What the illumination and the optics do to every particle alike."""
+    if not len(shapes):
         return light
+    side, width = len(light), float(shapes[:, p.MINOR].min())
+    if rng.random() < 0.25:  # rough coatings, the insides of cells, and uneven illumination
+        grain = float(log_uniform(rng, min(max(3, 0.3 * width), 20), 40))
+        light *= np.exp(imperfections.smooth_field(rng, side, grain) * np.float32(rng.uniform(0.04, 0.22)))
+    if faintest < 3:
+        return light
+    if rng.random() < 0.15:  # halos, as from phase contrast or from sharpening
+        light -= cv2.GaussianBlur(light, (0, 0), min(width * rng.uniform(0.8, 2.5), 8)) * np.float32(rng.uniform(0.3, 1))
+    if rng.random() < 0.08 and width > 2.5:  # the relief of oblique illumination
+        turn, length = rng.uniform(0, 2 * np.pi), min(width, 8) * float(log_uniform(rng, 0.1, 0.7))
+        dx, dy = length * np.cos(turn) / 2, length * np.sin(turn) / 2
+        light = cv2.filter2D(light, -1, np.array([[0, -dy, 0], [-dx, 1, dx], [0, dy, 0]], np.float32))
+    if rng.random() < 0.12:
+        light = cv2.GaussianBlur(light, (0, 0), rng.uniform(0.3, 0.5 + 0.1 * width))
+    return light
 
 
-def _draw_imperfect(rng: np.random.Generator, light: Array, kinds: Array, shapes: Array, peaks: Array) -> None:
-    """Lopsided rings, slightly oval spots, filled centres and diffraction fringes."""
-    count = len(kinds)
-    spots, beads = kinds == p.SPOT, kinds == p.BEAD
-    shapes[:, p.TILT_X :] = rng.uniform(-1, 1, (count, 2)) * rng.uniform(0, 0.35)
-    shapes[:, p.MINOR] *= np.where(spots, rng.uniform(0.85, 1, count), 1)
-    p.draw(light, np.where(spots, p.ELLIPSE, kinds), shapes, peaks)
+def _at(image: Array, shapes: Array) -> Array:
+    columns, rows = np.clip(np.rint(shapes[:, :2]), 0, len(image) - 1).astype(int).T
+    return np.asarray(image[rows, columns])
 
-    def add(kind: int, radius: Array, blur: Array, strength: Array) -> None:
-        extra = p.round_shapes(shapes[:, :2], radius, np.maximum(blur, 0.8))
-        p.draw(light, np.full(count, kind), extra, (peaks * strength).astype(np.float32))
 
-    radius, blur = shapes[:, p.RADIUS], shapes[:, p.BLUR]
-    round_ = spots | beads | (kinds == p.RING)
-    if rng.random() < 0.6:
-        fringe = np.where(spots, rng.uniform(-0.25, 0.04), rng.uniform(0, 0.18)) * round_
-        add(
-            p.RING,
-            np.where(spots, radius * rng.uniform(1.1, 1.6), radius + blur * rng.uniform(2, 3.2)),
-            blur * 0.8,
-            fringe,
-        )
-    if rng.random() < 0.6:
-        fill = np.where(beads, rng.uniform(-0.3, 0.5), rng.uniform(-0.1, 0.3)) * (~spots & (kinds != p.ROD))
-        add(p.SPOT, shapes[:, p.MINOR] * rng.uniform(0.5, 1.3), blur, fill)
-    if rng.random() < 0.75:  # a flat-topped core, whose steep edge meets the rim
-        add(p.RING, radius * rng.uniform(0.35, 0.65), radius * rng.uniform(0.12, 0.22), beads * rng.uniform(0, 0.65))
+def _obstruct(
+    rng: np.random.Generator, light: Array, shapes: Array, peaks: Array, contrast: float
+) -> tuple[Array | None, Array, Array]:
+    """Add walls and fibres. Returns what a field stop passes, and the particles that are hidden and half hidden."""
+    side, radii = len(light), shapes[:, p.RADIUS]
+    hidden, obscured = np.zeros((2, len(shapes)), bool)
+    if rng.random() < 0.08:
+        distance, height = obstacles.outline(rng, side), contrast * float(log_uniform(rng, 0.2, 6))
+        image, width_px = obstacles.wall(rng, distance, height * rng.choice((-1, 1)))
+        light += image
+        obscured |= (np.abs(_at(distance, shapes)) < width_px + 0.5 * radii) & (peaks < 2 * height)
+    if rng.random() < 0.06:
+        image = obstacles.fibres(rng, side) * np.float32(contrast * log_uniform(rng, 0.15, 2))
+        light += image * np.float32(rng.choice((-1, 1)))
+        obscured |= _at(cv2.dilate(image, np.ones((5, 5), np.uint8)), shapes) > 0.5 * peaks
+    if rng.random() > 0.1:
+        return None, hidden, obscured
+    distance, soft_px = obstacles.outline(rng, side), float(rng.choice((0.01, 0.7, log_uniform(rng, 1, 12))))
+    inside = _at(distance, shapes)
+    lit = 0.5 + 0.5 * np.tanh(distance / np.float32(soft_px))
+    return lit, inside < -radii - soft_px, obscured | (inside < 0.7 * radii + 1.5 * soft_px + 1)

@@ -26,7 +26,7 @@ def scenes_for(recipe: Recipe, folder: Path) -> Scenes:
         for name, entry in recipe.classes.items()
     ]
     low, high = recipe.snr or (1.0, 200.0)
-    return DrawnScenes(classes, (low, high), recipe.crowding, crops)
+    return DrawnScenes(classes, (low, high), recipe.crowding, crops, recipe.optics, recipe.both_contrasts)
 
 
 def _crops(name: str, patterns: list[str], folder: Path) -> list[Crop]:

@@ -16,16 +16,18 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.layers import Block
 from rtcontrol_models.particles.network import TARGET_CHANNELS, ParticleNetwork, class_and_angle_losses, particle_rows
+from rtcontrol_models.particles.scenes import Scene
 
 _CHANNELS = (16, 32, 64, 128, 256, 512, 1024, 1024)
 _CELL_PX = 32
 _ANCHORS = 5
+_FIRST_CLASS = 9
 _OBJECT_WEIGHT, _NO_OBJECT_WEIGHT = 5.0, 0.5
 _POSITION_WEIGHT = 30.0  # a particle is a small part of a cell, so its offset must be the more exact
 
 
 class TinyYolo(ParticleNetwork):
-    first_class = 9
+    class_head = ("head", _FIRST_CLASS)
     batches = ((256, 4),)
     log_anchors: Tensor
 
@@ -47,7 +49,7 @@ class TinyYolo(ParticleNetwork):
             inputs = outputs
         self.body = nn.Sequential(*layers)
         # For each anchor: confidence, x, y, length and breadth; the orientation; the classes.
-        self.head = nn.Conv2d(inputs, _ANCHORS * (self.first_class + len(classes)), 1)
+        self.head = nn.Conv2d(inputs, _ANCHORS * (_FIRST_CLASS + len(classes)), 1)
         assert self.head.bias is not None
         with torch.no_grad():
             self.head.weight *= 0.1
@@ -63,8 +65,8 @@ class TinyYolo(ParticleNetwork):
         size, no_blur = size + self.log_anchors.view(-1, 1, 1, 1), confidence * 0
         return torch.cat([confidence, torch.sigmoid(offset) - 0.5, size, no_blur, rest], dim=2)
 
-    def targets(self, labels: Array, shapes: Array, side: int) -> Array:
-        cells = side // _CELL_PX
+    def targets(self, scene: Scene) -> Array:
+        labels, shapes, cells = scene.labels, scene.shapes, len(scene.frame) // _CELL_PX
         targets = np.zeros((_ANCHORS, cells, cells, TARGET_CHANNELS), np.float32)
         rows = particle_rows(self.spec.classes, labels, shapes)
         # Left to right, so that who gets a contested anchor can be seen in the image.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analysis.particles import overlay, spec
-from rtcontrol.analysis.particles.normalise import normalise
+from rtcontrol.analysis.particles import overlay, rays, spec
+from rtcontrol.analysis.particles.normalise import measure_levels, normalise
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -38,6 +38,7 @@ class Training:
         self.scenes = scenes_for(recipe, folder)
         torch.manual_seed(recipe.seed)
         self.network: ParticleNetwork = _NETWORKS[recipe.network](self.scenes.classes, recipe.width)
+        self.network.spec = replace(self.network.spec, both_contrasts=recipe.both_contrasts, any_scale=recipe.any_scale)
         if recipe.start_from != "scratch":
             beside = folder / str(recipe.start_from)
             self._start_from(Model(str(beside if beside.is_file() else recipe.start_from), spec.TASK, "cpu"))
@@ -45,17 +46,23 @@ class Training:
     def _start_from(self, model: Model) -> None:
         if (model.card.recipe["network"], model.card.recipe["width"]) != (self.recipe.network, self.recipe.width):
             raise InputError(f"start_from: {model.path.name} has another network or width than the recipe.")
+        layout = spec.DetectorSpec.of(model.card, model.path.name)
+        if layout.verified != self.network.spec.verified:
+            raise InputError(
+                f"start_from: {model.path.name} has the network of release 0.2, which still tracks but cannot be "
+                "trained further. Leave start_from out, to start from the shipped detector."
+            )
         fold_norms(self.network)
         weights, fresh = exporter.read_weights(model.path), self.network.state_dict()
-        known = spec.DetectorSpec.of(model.card, model.path.name).classes
+        known, (head, first_class) = layout.classes, self.network.class_head
         # The head keeps its rows for position, size and angle, and for each class that it knew.
-        anchors = len(weights["head.bias"]) // (self.network.first_class + len(known))
-        rows = {row: row for row in range(self.network.first_class)}
+        anchors = len(weights[f"{head}.bias"]) // (first_class + len(known))
+        rows = {row: row for row in range(first_class)}
         for new, each in enumerate(self.scenes.classes):
             for old, other in enumerate(known):
                 if (each.profile or each.name) == (other.profile or other.name):
-                    rows[self.network.first_class + new] = self.network.first_class + old
-        for name in ("head.weight", "head.bias"):
+                    rows[first_class + new] = first_class + old
+        for name in (f"{head}.weight", f"{head}.bias"):
             source, target = (
                 torch.unflatten(weights.pop(name), 0, (anchors, -1)),
                 torch.unflatten(fresh[name], 0, (anchors, -1)),
@@ -68,8 +75,9 @@ class Training:
         rng, tiles = np.random.default_rng(self.recipe.seed), []
         symmetry = np.array([each.symmetry for each in self.scenes.classes])
         for _ in range(24):
-            frame, labels, shapes = self.scenes.draw(rng, 192)
-            tiles.append(overlay.to_picture(frame, overlay.display_range(normalise(frame, 2, 1).image)))
+            scene = self.scenes.draw(rng, 192)
+            frame, labels, shapes = scene.frame, scene.labels[~scene.optional_rows], scene.shapes[~scene.optional_rows]
+            tiles.append(overlay.to_picture(frame, overlay.display_range(measure_levels(frame).image)))
             angles = np.where(symmetry[labels] > 0, shapes[:, p.ANGLE], np.nan)
             overlay.mark(tiles[-1], labels, shapes[:, :2], shapes[:, p.RADIUS], angles)
         sheet = np.vstack([np.hstack(tiles[start : start + 6]) for start in range(0, 24, 6)])
@@ -95,8 +103,12 @@ class Training:
         """Write the network as it is now, checked on a frame of another shape than it was traced with."""
         layout = self.network.spec
         frame = self.scenes.draw(np.random.default_rng(0), 416).frame[:352]
-        sample = normalise(frame, layout.binning, layout.multiple).tensor[None, None]
-        return exporter.export(self.network, ModelCard(spec.TASK, asdict(layout), asdict(self.recipe)), sample, output)
+        levels, tensor = normalise(frame, layout)
+        card, verifier = ModelCard(spec.TASK, asdict(layout), asdict(self.recipe)), None
+        if layout.verified:
+            shapes = p.round_shapes(np.linspace(0, 350, 20).reshape(10, 2), np.geomspace(2, 30, 10))
+            verifier = exporter.Companion(spec.VERIFIER, rays.sample(levels.image, shapes, np.ones(10), True)[0])
+        return exporter.export(self.network, card, tensor[None, None], output, verifier)
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> Training:

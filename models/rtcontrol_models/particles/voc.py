@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 
-from rtcontrol.analysis.particles.normalise import normalise
+from rtcontrol.analysis.particles.normalise import measure_levels
 from rtcontrol.analysis.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -55,7 +55,7 @@ def _read(path: Path, images: list[Path]) -> Annotated:
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}") from None
     image = _image_for(path, root.findtext("filename", ""), images)
-    prepared = normalise(read_image(image), 2, 1)
+    prepared = measure_levels(read_image(image))
     objects = root.findall("object")
     shapes = p.round_shapes(np.zeros((len(objects), 2)), 1.0)
     names = [each.findtext("name", "").strip() for each in objects]
@@ -77,7 +77,7 @@ def _read(path: Path, images: list[Path]) -> Annotated:
         shape[:2] = x - 0.5, y - 0.5
         shape[p.RADIUS] = shape[p.MINOR] = max(right - left, bottom - top) / 2
         shape[p.ANGLE] = -2 * math.pi * turns
-    return Annotated((prepared.image - np.median(prepared.image)) / (prepared.noise or 1.0), names, shapes)
+    return Annotated((prepared.image - np.median(prepared.image)) / (float(np.median(prepared.noise)) or 1.0), names, shapes)
 
 
 class AnnotatedScenes:
@@ -103,7 +103,7 @@ class AnnotatedScenes:
         cv2.warpAffine(image, transform, (side, side), frame, cv2.INTER_CUBIC, cv2.BORDER_TRANSPARENT)
         if rng.random() < 0.6:
             frame *= np.float32(math.exp(rng.uniform(-0.3, 1.5)))
-            frame = imperfections.photograph(rng, frame, float(np.abs(frame).max()))
+            frame = imperfections.photograph(rng, frame, float(np.abs(frame).max())).frame
         moved = shapes.copy()
         moved[:, :2] = shapes[:, :2] @ linear.T + shift
         moved[:, p.RADIUS : p.MINOR + 1] *= zoom

@@ -1,172 +1,182 @@
-"""Turn a frame of any bit depth into a network's input: contrast in units of the frame's own noise."""
+"""Turn a frame of any bit depth into a network's input: contrast in units of the local noise.
+
+Every step is local, so a field stop, a wall or a crowd changes nothing more than 80 px away.
+"""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy import float32 as f32
+from scipy.ndimage import distance_transform_edt
 
+from rtcontrol.analysis.particles.spec import DetectorSpec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_BACKGROUND_BLOCK_PX = 64  # wider than the largest particle that the shipped models know
-_BLOCK_SAMPLES = 16  # along each side of a block
-_NOISE_SAMPLES = 4000
-_DEFECT_SIGMAS, _SLACK_PX = 4.5, 2
-_TRIMMED_MEAN = 0.5149  # mean of the smallest three quarters of |z|, for a unit normal z
+CELL_PX = 16  # of the maps of noise and background
+NOISE, LEVEL, SLOPE_X, SLOPE_Y = range(4)  # columns of `surroundings`
+_DEFECT_SIGMAS = 4.5
+_MEAN_ROOT = 0.8222  # mean of √|z|, for a unit normal z
+_WINDOW = np.ones((5, 5), np.uint8)
 
 
-class Normalised(NamedTuple):
+class Levels(NamedTuple):
     image: Array  # float32, the frame's size and units, with defective pixels repaired
-    tensor: Array  # float32 (rows, columns), binned and padded with zeros
-    noise: float  # standard deviation of one pixel of `image`
-    background: Array  # float32, binned
-    binning: int
+    noise: Array  # for each cell, the standard deviation of one pixel; zero where the frame is flat
+    background: Array  # for each cell, the median of the 80 px around it
+    pedestal: Array  # for each quarter of a cell, the median of the 40 px around it
 
 
-def normalise(frame: Array, binning: int, multiple: int, invert: bool = False) -> Normalised:
-    """Bin, remove the background, divide by the noise and compress, then pad to `multiple` bins."""
+def measure_levels(frame: Array, lag: int = 1) -> Levels:
+    """The noise comes from differences between 2 × 2 bins that lie `lag` bins apart."""
     image = frame.astype(np.float32, order="C")
-    if frame.dtype.kind == "f":
-        finite = np.isfinite(image)
-        if not finite.all():
-            image[~finite] = np.median(image[finite]) if finite.any() else 0
-    if invert:
-        np.negative(image, out=image)
-    rows, columns = image.shape[0] // binning, image.shape[1] // binning
-    binned = cv2.resize(image[: rows * binning, : columns * binning], (columns, rows), interpolation=cv2.INTER_AREA)
-    background = _background(binned, _BACKGROUND_BLOCK_PX // binning)
-    noise = noise_of(binned)
-    tensor = np.zeros((-(-rows // multiple) * multiple, -(-columns // multiple) * multiple), np.float32)
-    if noise > 0:
-        _repair(image, binned, background, f32(noise), binning)
-        _compress(binned, background, f32(1 / noise), tensor)
-    return Normalised(image, tensor, noise * binning, background, binning)
+    if frame.dtype.kind == "f" and (missing := ~np.isfinite(image)).any():
+        nearest = tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))
+        image = np.zeros_like(image) if missing.all() else image[nearest]
+    below, right = (-side % CELL_PX for side in image.shape)
+    binned = _halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
+    pedestal = cv2.medianBlur(_halved(_halved(binned)), 5)
+    noise = _roughness(binned, lag)
+    roughest = cv2.dilate(noise, _WINDOW)
+    # Flat cells, as behind a mask, say nothing about their neighbours. The floor gives a drawing a finite contrast.
+    noise = np.maximum(cv2.blur(cv2.medianBlur(np.where(noise > 0, noise, roughest), 5), (3, 3)), roughest / 100)
+    repair(image, np.repeat(noise, CELL_PX, axis=1))
+    return Levels(image, noise, cv2.medianBlur(_halved(pedestal), 5), pedestal)
 
 
-def _background(binned: Array, block: int) -> Array:
-    """The median of each block, interpolated."""
-    down, across = (max(1, round(side / block)) for side in binned.shape)
-    n = _BLOCK_SAMPLES
-    samples = cv2.resize(binned, (across * n, down * n), interpolation=cv2.INTER_NEAREST)
-    blocks = np.sort(samples.reshape(down, n, across, n).swapaxes(1, 2).reshape(down, across, n * n))
-    medians = (blocks[..., n * n // 2] + blocks[..., n * n // 2 - 1]) / 2
-    return cv2.resize(medians, binned.shape[::-1], interpolation=cv2.INTER_LINEAR)
+def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
+    """With the input for this model: float32 (rows, columns), binned and padded with zeros."""
+    binning = layout.binning
+    levels = measure_levels(frame, binning)
+    image = _halved(levels.image) if binning == 2 else levels.image
+    tensor = np.zeros([-(-side // layout.multiple) * layout.multiple for side in image.shape], np.float32)
+    gain = np.divide(binning, levels.noise, out=np.zeros_like(levels.noise), where=levels.noise > 1e-30)
+    gain, background = (cv2.resize(each, levels.pedestal.shape[::-1]) for each in (gain, levels.background))
+    # Detail and pedestal are compressed apart, so that a particle on a bright slope keeps its contrast.
+    pedestal = levels.pedestal if layout.verified else background
+    step = CELL_PX // 2 // binning
+    maps = (pedestal, gain, _compressed((pedestal - background) * gain))
+    _compress(image, *(cv2.resize(each, None, fx=step, fy=1) for each in maps), step, tensor)
+    return levels, tensor
 
 
-def noise_of(binned: Array, fewest: int = 1) -> float:
-    """The noise of one bin, from differences that cancel any slope. NaN bins are left out.
+@compiled
+def surroundings(noise: Array, background: Array, shapes: Array) -> Array:
+    """(n, 4): the noise, the background and its slope in counts a pixel, at each shape's x and y."""
+    out = np.empty((len(shapes), 4), np.float64)
+    for n in range(len(shapes)):
+        x, y = (shapes[n, 0] + 0.5) / CELL_PX - 0.5, (shapes[n, 1] + 0.5) / CELL_PX - 0.5
+        out[n, NOISE], out[n, LEVEL] = interpolate(noise, x, y), interpolate(background, x, y)
+        out[n, SLOPE_X] = (interpolate(background, x + 1, y) - interpolate(background, x - 1, y)) / (2 * CELL_PX)
+        out[n, SLOPE_Y] = (interpolate(background, x, y + 1) - interpolate(background, x, y - 1)) / (2 * CELL_PX)
+    return out
 
-    Zero if there are not `fewest` differences, as in a flat image.
+
+@compiled
+def interpolate(image: Array, x: float, y: float) -> f32:
+    """Bilinear, with the edge's value beyond the edge."""
+    last_row, last_column = image.shape[0] - 1, image.shape[1] - 1
+    u, v = min(max(f32(x), f32(0)), f32(last_column)), min(max(f32(y), f32(0)), f32(last_row))
+    left, top = int(u), int(v)
+    # Unsigned, which spares the checks for negative indices.
+    a, b = np.uintp(left), np.uintp(min(left + 1, last_column))
+    c, d = np.uintp(top), np.uintp(min(top + 1, last_row))
+    across = u - f32(left)
+    upper = image[c, a] + across * (image[c, b] - image[c, a])
+    lower = image[d, a] + across * (image[d, b] - image[d, a])
+    return f32(upper + (v - f32(top)) * (lower - upper))
+
+
+def _halved(image: Array) -> Array:
+    rows, columns = image.shape[0] // 2, image.shape[1] // 2
+    return cv2.resize(image[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+@compiled
+def _roughness(binned: Array, lag: int) -> Array:
+    """Each cell's noise, from differences that cancel any slope. Their square roots give particles little weight."""
+    side, (rows, columns) = CELL_PX // 2, binned.shape
+    out = np.zeros((rows // side, columns // side), np.float32)
+    sums, counts = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    for cell_row in range(len(out)):
+        for i in range(columns):
+            sums[i] = counts[i] = 0
+        for row in range(cell_row * side, min((cell_row + 1) * side, rows - lag)):
+            a, b, c, d = binned[row], binned[row, lag:], binned[row + lag], binned[row + lag, lag:]
+            for i in range(columns - lag):
+                sums[i] += np.sqrt(abs((a[i] - b[i]) - (c[i] - d[i])))
+                counts[i] += f32((a[i] != b[i]) | (a[i] != c[i]) | (a[i] != d[i]))
+        for cell in range(out.shape[1]):
+            total = count = f32(0)
+            for i in range(cell * side, (cell + 1) * side):
+                total, count = total + sums[i], count + counts[i]
+            out[cell_row, cell] = (total / max(count, f32(1)) / _MEAN_ROOT) ** 2
+    return out
+
+
+@compiled
+def repair(image: Array, noise: Array) -> None:
+    """Replace hot and dead pixels: those far sharper than anything that came through the optics.
+
+    `noise` has a value for each column, and a row for each row of cells.
     """
-    differences = np.sort(_differences(binned, max(1, int((binned.size / _NOISE_SAMPLES) ** 0.5))))
-    if len(differences) < fewest:
-        return 0.0
-    kept = differences[: (3 * len(differences) + 3) // 4]
-    # The floor gives a noise-free drawing a finite contrast.
-    return max(float(kept.sum()) / len(kept) / (2 * _TRIMMED_MEAN), float(differences[-1]) / 2000)
+    rows, columns = image.shape
+    suspect = np.ones(columns, np.bool_)
+    for y in range(rows):
+        left, here, right = image[y], image[y, 1:], image[y, 2:]
+        up, down = image[abs(y - 1), 1:], image[_mirrored(y + 1, rows), 1:]
+        floors, marks = noise[y // CELL_PX, 1:], suspect[1:]
+        for i in range(columns - 2):
+            across, along = f32(2) * here[i] - left[i] - right[i], f32(2) * here[i] - up[i] - down[i]
+            marks[i] = min(abs(across), abs(along)) > f32(1.3 * _DEFECT_SIGMAS) * floors[i]
+        count = 0  # counting vectorises, and nearly every row has nothing to repair
+        for i in range(columns):
+            count += suspect[i]
+        for x in range(0, columns, 1 if count > 2 else columns - 1):
+            if suspect[x]:
+                _repair_pixel(image, y, x, f32(_DEFECT_SIGMAS) * noise[y // CELL_PX, x])
 
 
 @compiled
-def _differences(binned: Array, step: int) -> Array:
-    """Across two bins, because compression and demosaicing make neighbours alike."""
-    rows, columns = binned.shape
-    out = np.empty((rows // step + 1) * (columns // step + 1), np.float32)
-    count = 0
-    for row in range(0, rows - 2, step):
-        for column in range(0, columns - 2, step):
-            a, b = binned[row, column], binned[row, column + 2]
-            c, d = binned[row + 2, column], binned[row + 2, column + 2]
-            # Saturated and clipped areas are flat, and say nothing about the noise elsewhere.
-            if (a != b or a != c or a != d) and not np.isnan(a + b + c + d):
-                out[count] = abs((a - b) - (c - d))
-                count += 1
-    return out[:count]
+def _mirrored(index: int, size: int) -> int:
+    return index if index < size else 2 * size - 2 - index
 
 
 @compiled
-def _suspects(binned: Array, levels: Array, row: int, noise: f32, suspect: Array) -> int:
-    """Mark and count the row's bins that stand out alone, rather than as part of a particle."""
-    here, above, below = binned[row], binned[abs(row - 1)], binned[row + 1 if row + 1 < len(binned) else row - 1]
-    left, middle, right, count = here[:-2], here[1:], here[2:], 0
-    up, down, level, marks = above[1:], below[1:], levels[1:], suspect[1:]
-    for i in range(len(left)):
-        excess, around = abs(middle[i] - level[i]), left[i] + right[i] + up[i] + down[i] - f32(4) * level[i]
-        marks[i] = (excess >= f32(3) * noise) & (abs(around) <= f32(2) * excess)
-    for edge in (0, len(here) - 1):
-        suspect[edge] = abs(here[edge] - levels[edge]) >= f32(3) * noise
-    for i in range(len(suspect)):
-        count += suspect[i]
-    return count
+def _cross(image: Array, y: int, x: int, reach: int) -> tuple[f32, f32, f32, f32]:
+    below, right = _mirrored(y + reach, image.shape[0]), _mirrored(x + reach, image.shape[1])
+    return image[y, abs(x - reach)], image[y, right], image[abs(y - reach), x], image[below, x]
 
 
 @compiled
-def _repair(image: Array, binned: Array, background: Array, noise: f32, binning: int) -> None:
-    """Replace hot and dead pixels: those far sharper than anything that came through the optics."""
-    floor = f32(_DEFECT_SIGMAS * binning) * noise
-    rows, columns = binned.shape
-    suspect = np.empty(columns, np.bool_)
-    for row in range(rows):
-        if not _suspects(binned, background[row], row, noise, suspect):
-            continue
-        for column in range(columns):
-            if not suspect[column]:
-                continue
-            level = background[row, column]
-            for y in range(row * binning, (row + 1) * binning):
-                for x in range(column * binning, (column + 1) * binning):
-                    if abs(image[y, x] - level) >= floor and _is_defect(image, y, x, level, floor):
-                        binned[row, column] -= (image[y, x] - level) / (binning * binning)
-                        image[y, x] = level
-
-
-@compiled
-def _is_defect(image: Array, y: int, x: int, level: f32, floor: f32) -> bool:
-    height, width = image.shape
-    a, b = abs(image[y, abs(x - 1)] - level), abs(image[abs(y - 1), x] - level)
-    c = abs(image[y, x + 1 if x + 1 < width else x - 1] - level)
-    d = abs(image[y + 1 if y + 1 < height else y - 1, x] - level)
+def _repair_pixel(image: Array, y: int, x: int, floor: f32) -> None:
+    a, b, c, d = _cross(image, y, x, 2)
+    level = (max(min(a, b), min(c, d)) + min(max(a, b), max(c, d))) * f32(0.5)  # the median
+    a, b, c, d = _cross(image, y, x, 1)
+    a, b, c, d, excess = abs(a - level), abs(b - level), abs(c - level), abs(d - level), abs(image[y, x] - level)
     # The largest neighbour is left out, because it may be defective too.
-    return bool(a + b + c + d - max(a, b, c, d) < f32(0.5) * abs(image[y, x] - level) + f32(0.3) * floor)
-
-
-def copy_around(frame: Array, discs: Array, invert: bool, into: Normalised) -> None:
-    """Bring only the pixels of the discs (x, y, radius) up to date in `into.image`, as `normalise` would leave them."""
-    sign, floor = f32(-1 if invert else 1), f32(_DEFECT_SIGMAS * into.noise)
-    _copy_around(frame, discs, sign, into.image, into.background, into.binning, floor)
+    if excess > floor and a + b + c + d - max(a, b, c, d) < f32(0.5) * excess + f32(0.3) * floor:
+        image[y, x] = level
 
 
 @compiled
-def _copy_around(frame: Array, discs: Array, sign: f32, image: Array, levels: Array, binning: int, floor: f32) -> None:
-    for n in range(len(discs)):
-        x0, y0, reach = int(discs[n, 0]), int(discs[n, 1]), int(discs[n, 2]) + _SLACK_PX
-        left, right = max(0, x0 - reach), min(image.shape[1], x0 + reach + 1)
-        top, bottom = max(0, y0 - reach), min(image.shape[0], y0 + reach + 1)
-        if discs[n, 2] == 0 or left >= right or top >= bottom:
-            continue
-        level = levels[min(max(y0, 0) // binning, len(levels) - 1), min(max(x0, 0) // binning, levels.shape[1] - 1)]
-        for y in range(top, bottom):
-            source, target = frame[y, left:right], image[y, left:right]
-            for x in range(len(source)):
-                value = sign * f32(source[x])
-                target[x] = value if abs(value) < f32(np.inf) else level
-        for y in range(top + 1, bottom - 1):
-            before, here, after = image[y, left:], image[y, left + 1 :], image[y, left + 2 :]
-            sharp = 0  # counting vectorises, and nearly every row has nothing to repair
-            for x in range(right - left - 2):
-                excess = abs(here[x] - level)
-                sharp += (excess >= floor) & (abs(before[x] - level) + abs(after[x] - level) < excess)
-            for x in range(left + 1, right - 1 if sharp else 0):
-                if abs(image[y, x] - level) >= floor and _is_defect(image, y, x, level, floor):
-                    image[y, x] = level
+def _compressed(contrast: Array) -> Array:
+    """Linear within the noise and a fourth root beyond: like arcsinh, but it vectorises. Takes an array or a number."""
+    z = np.minimum(np.maximum(contrast * f32(0.25), f32(-1e9)), f32(1e9))
+    root = np.sqrt(f32(1) + z * z)
+    out: Array = z * np.sqrt(np.sqrt(root)) / root
+    return out
 
 
 @compiled
-def _compress(binned: Array, background: Array, gain: f32, out: Array) -> None:
-    """Linear within the noise and a fourth root beyond: like arcsinh, but it vectorises."""
-    for row in range(binned.shape[0]):
-        values, levels, target = binned[row], background[row], out[row]
-        for column in range(binned.shape[1]):
-            z = (values[column] - levels[column]) * gain * f32(0.25)
-            root = np.sqrt(f32(1) + z * z)
-            target[column] = z * np.sqrt(np.sqrt(root)) / root
+def _compress(image: Array, pedestal: Array, gain: Array, base: Array, step: int, out: Array) -> None:
+    """The maps have the image's columns, and a row for each `step` of its rows."""
+    for row in range(image.shape[0]):
+        at = min(max((row + 0.5) / step - 0.5, 0.0), len(gain) - 1.0)
+        above, below, share = int(at), min(int(at) + 1, len(gain) - 1), f32(at - int(at))
+        values, target = image[row], out[row]
+        p0, p1, g0, g1, b0, b1 = pedestal[above], pedestal[below], gain[above], gain[below], base[above], base[below]
+        for i in range(len(values)):
+            contrast = (values[i] - p0[i] - share * (p1[i] - p0[i])) * (g0[i] + share * (g1[i] - g0[i]))
+            target[i] = _compressed(contrast) + b0[i] + share * (b1[i] - b0[i])

@@ -1,6 +1,8 @@
-"""The contract between a particle network and the code that feeds and decodes it.
+"""The contract between a particle model and the code that feeds and decodes it.
 
-Input: (1, 1, rows, columns) from `normalise`. Output: (1, anchors, channels, cell rows, cell columns).
+The search network takes (1, 1, rows, columns) from `normalise`, and gives (1, anchors, channels, cell rows, cell
+columns). Where the model has a verifier, those channels end after the radius, and the verifier gives all of them for
+each candidate, from the samples of `rays`.
 """
 
 from dataclasses import dataclass
@@ -9,12 +11,16 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "particles"
+VERIFIER = "verifier"  # the name of the second network in the model's file
 
-SCORE = 0  # logit that a particle's centre lies in this cell
-OFFSET = slice(1, 3)  # x and y from the cell's centre, in cells
-LOG_SIZES = slice(3, 6)  # ln of radius, minor radius and blur, in pixels
+SCORE = 0  # logit that a particle's centre lies here
+OFFSET = slice(1, 3)  # x and y from the cell's centre in cells; for the verifier, from the candidate in `rays.unit_px`
+LOG_SIZES = slice(3, 6)  # ln of radius, minor radius and blur in pixels; for the verifier, in `rays.unit_px`
 HEADING = slice(6, 10)  # cos φ, sin φ, cos 2φ, sin 2φ
 FIRST_CLASS = 10  # one logit for each class from here on
+# The verifier has two more, after the classes.
+CONTRAST = -2  # logit that the particle is bright in the samples
+LOG_ERROR = -1  # ln of the standard error of x and of y, in `rays.unit_px`
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class DetectorSpec:
     overlap: float  # boxes that overlap by more than this (IoU) are one particle
     refine: bool
     input_px: int | None = None  # if set, frames are resized to fit a square of this side
+    verified: bool = False  # it has a verifier
+    both_contrasts: bool = False  # it finds the negative of each particle too
+    any_scale: bool = False  # its classes are meant at any size, so frames may be resized to suit it
 
     @classmethod
     def of(cls, card: ModelCard, name: str) -> "DetectorSpec":

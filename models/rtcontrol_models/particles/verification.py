@@ -1,0 +1,133 @@
+"""Train the verifier on the search network's own proposals, in the two passes that the detector makes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rtcontrol.analysis.particles import rays, spec
+from rtcontrol.analysis.particles.decode import decode
+from rtcontrol.analysis.particles.normalise import NOISE, Levels, surroundings
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+from rtcontrol_models.particles.network import class_and_angle_losses, particle_rows
+from rtcontrol_models.particles.scenes import Scene
+from rtcontrol_models.particles.verifier import Verifier
+
+_FIRST_PASS, _SECOND_PASS = 256, 160  # candidates in a batch
+_WEAKEST = -3.5  # a little below the logit down to which the detector verifies
+_FALSE, _UNJUDGED, _NEAR, _TRUE = range(4)
+
+
+class Example(NamedTuple):
+    scene: Scene
+    levels: Levels
+
+
+def losses(
+    verifier: Verifier, layout: spec.DetectorSpec, examples: Sequence[Example], predictions: Array, seed: int
+) -> dict[str, Tensor]:
+    rng = np.random.default_rng(seed)
+    shapes, owners = _candidates(rng, layout, examples, predictions)
+    first, outputs = _pass(verifier, layout, examples, shapes, owners)
+    logits = outputs[:, spec.SCORE]
+    again = _choose(rng, np.where(logits < 3, 3.0, 1.0) * np.where(logits > -3, 1, 0.05), _SECOND_PASS)
+    second, _ = _pass(verifier, layout, examples, rays.moved(shapes, outputs)[again], owners[again])
+    return {name: (first[name] + second[name]) / _FIRST_PASS for name in first}
+
+
+def _choose(rng: np.random.Generator, weights: Array, most: int) -> Array:
+    return np.sort(np.argsort(rng.exponential(size=len(weights)) / weights)[:most])
+
+
+def _candidates(
+    rng: np.random.Generator, layout: spec.DetectorSpec, examples: Sequence[Example], predictions: Array
+) -> tuple[Array, Array]:
+    """Shapes, and the scene of each. Doubtful proposals are preferred, and true particles a little off are added."""
+    parts, weights = [], []
+    for (scene, _), grid in zip(examples, predictions, strict=True):
+        proposed, outputs = decode(grid, layout, _WEAKEST)
+        near = scene.shapes[rng.permutation(len(scene.shapes))[:3]]
+        near[:, :2] += rng.normal(size=(len(near), 2)) * rays.unit_px(near[:, p.RADIUS])[:, None] * rng.uniform(0, 0.4)
+        near[:, p.RADIUS] *= np.exp(rng.normal(0, 0.2, len(near)))
+        anywhere = p.round_shapes(rng.uniform(0, len(scene.frame), (1, 2)), math.exp(rng.uniform(0.4, 3.3)))
+        parts.append(np.concatenate([proposed, near, anywhere]))
+        doubt = np.append(np.where(outputs[:, spec.SCORE] < 1.5, 2.5, 1.0), np.ones(len(near) + 1))
+        weights.append(doubt / (8 + len(doubt)) ** 0.75)
+    chosen = _choose(rng, np.concatenate(weights), _FIRST_PASS)
+    return np.concatenate(parts)[chosen], np.repeat(np.arange(len(parts)), list(map(len, parts)))[chosen]
+
+
+def _pass(
+    verifier: Verifier, layout: spec.DetectorSpec, examples: Sequence[Example], shapes: Array, owners: Array
+) -> tuple[dict[str, Tensor], Array]:
+    """The summed losses, and the verifier's outputs."""
+    inputs, verdicts, labels, truths, bright = [], [], [], [], []
+    for n, (scene, levels) in enumerate(examples):
+        own = shapes[owners == n]
+        noise = surroundings(levels.noise, levels.background, own)[:, NOISE].copy()
+        samples, signs = rays.sample(levels.image, own, noise, layout.both_contrasts)
+        verdict, match = _match(own, scene.shapes, scene.optional_rows)
+        match, signs = match[verdict >= _NEAR], signs[verdict >= _NEAR]
+        inputs.append(samples)
+        verdicts.append(verdict)
+        labels.append(scene.labels[match])
+        truths.append(scene.shapes[match])
+        bright.append(signs * (1 if scene.contrasts is None else scene.contrasts[match]) > 0)
+
+    def tensor(values: Array) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32)).to(verifier.waves.device)
+
+    outputs = verifier(tensor(np.concatenate(inputs, axis=1)))
+    verdict, truth = np.concatenate(verdicts), np.concatenate(truths)
+    judged, matched = np.isin(verdict, (_FALSE, _TRUE)), np.flatnonzero(verdict >= _NEAR)
+    score = functional.binary_cross_entropy_with_logits(
+        outputs[:, spec.SCORE], tensor(verdict == _TRUE), weight=tensor(judged), reduction="sum"
+    )
+    unit = rays.unit_px(shapes[matched, p.RADIUS])
+    rows = particle_rows(layout.classes, np.concatenate(labels), truth)
+    rows[:, spec.OFFSET] = (truth[:, :2] - shapes[matched, :2]) / unit[:, None]
+    rows[:, spec.LOG_SIZES] = np.minimum(rows[:, spec.LOG_SIZES] - np.log(unit)[:, None], 1)
+    predicted, wanted = outputs[matched], tensor(rows)
+    miss = ((predicted[:, spec.OFFSET] - wanted[:, spec.OFFSET]).square().sum(dim=1) + 1e-7).sqrt()
+    log_error = predicted[:, spec.LOG_ERROR].clamp(-7, 1)
+    wrong_class, wrong_angle = class_and_angle_losses(predicted[:, : spec.CONTRAST], wanted)
+    terms = {
+        "score": 3 * score,
+        # A miss counts against the error that was expected, so that clear particles are placed finely too.
+        "position": 0.5 * (miss / (log_error.detach().exp() + tensor(0.12 / unit))).sum(),
+        # In two dimensions the mean miss is 1.253 standard errors.
+        "error": 0.1 * (miss.detach() * (2 / 1.253) * (-log_error).exp() + 2 * log_error + 6).sum(),
+        "size": 0.6 * functional.smooth_l1_loss(predicted[:, 3:6], wanted[:, 3:6], beta=0.04, reduction="sum"),
+        "class": 0.5 * wrong_class.sum(),
+        "angle": 0.5 * wrong_angle.sum(),
+        "contrast": 0.5
+        * functional.binary_cross_entropy_with_logits(
+            predicted[:, spec.CONTRAST], tensor(np.concatenate(bright)), reduction="sum"
+        ),
+    }
+    return terms, outputs.detach().cpu().numpy()
+
+
+@compiled
+def _match(candidates: Array, truth: Array, optional: Array) -> tuple[Array, Array]:
+    """For each candidate: whether it is on a particle, and on which."""
+    verdicts, matches = np.full(len(candidates), _FALSE), np.zeros(len(candidates), np.int64)
+    for n in range(len(candidates)):
+        least, nearest, second, radius = np.inf, np.inf, np.inf, candidates[n, p.RADIUS]
+        for m in range(len(truth)):
+            distance = math.hypot(candidates[n, p.X] - truth[m, p.X], candidates[n, p.Y] - truth[m, p.Y])
+            ratio = distance / max(2.2, 0.35 * min(truth[m, p.RADIUS], 2 * radius))
+            nearest, second = min(nearest, distance), min(second, max(nearest, distance))
+            # A speck at the centre of something far larger is not that thing.
+            if ratio < least and radius > 0.2 * truth[m, p.RADIUS]:
+                least, matches[n] = ratio, m
+        # One candidate midway between two particles is neither of them.
+        if least < 1.6 and nearest < 0.75 * second:
+            verdicts[n] = _UNJUDGED if optional[matches[n]] else _TRUE if least < 1 else _NEAR
+    return verdicts, matches
