@@ -40,6 +40,11 @@ def texture(rng: np.random.Generator, side: int, height: float) -> Array:
     image = np.zeros((side, side), np.float32)
     for scale, weight in zip(scales, weights, strict=True):
         image += smooth_field(rng, side, scale) * np.float32(weight)
+    if rng.random() < 0.25:  # the speckle and the fringes of coherent light
+        grain = float(log_uniform(rng, 0.8, 2.5))
+        speckle = cv2.GaussianBlur(white_noise(rng, side), (0, 0), grain, sigmaY=grain * rng.uniform(1, 2.5))
+        speckle -= cv2.GaussianBlur(speckle, (0, 0), 2 * grain)
+        image += (speckle if rng.random() < 0.5 else speckle.T) * np.float32(height / speckle.std())
     if rng.random() < 0.2:  # smudges, all of one sign
         image = np.maximum(image - np.float32(height * rng.uniform(0, 1)), 0) * np.float32(rng.choice((-1, 1)))
     if rng.random() < 0.5:  # stronger in some places than in others

@@ -34,6 +34,7 @@ class Library(NamedTuple):
     blurs: Array
     bodies: Array  # the object's own radius, which keeps its neighbours away
     fringes: Array  # the greatest height beyond 1.5 radii
+    filled: Array  # whether it is a disc without a rim or a halo
 
 
 @cache
@@ -47,7 +48,9 @@ def library() -> Library:
     kind, radii, blurs, strengths = np.array([_describe(each) for each in profiles]).T
     profiles = (profiles / strengths[:, None]).astype(np.float32)
     fringes = np.abs(profiles).max(axis=1, where=1.5 * radii[:, None] < _RHO, initial=0)
-    return Library(profiles, strengths, kind.astype(int), radii, blurs, np.concatenate(bodies).repeat(DEPTHS), fringes)
+    body = np.concatenate(bodies).repeat(DEPTHS)
+    filled = (kind == p.SPOT) & (profiles.min(axis=1) > -0.04) & (profiles[:, 0] > 0.85) & (body > 0.8 * radii)
+    return Library(profiles, strengths, kind.astype(int), radii, blurs, body, fringes, filled)
 
 
 class _Hankel(NamedTuple):

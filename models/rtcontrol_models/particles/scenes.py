@@ -107,15 +107,17 @@ class DrawnScenes:
         optional |= obscured
         return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
 
-    def _species(self, rng: np.random.Generator, label: int, radius_px: float, at_depths: bool) -> Species:
+    def _species(self, rng: np.random.Generator, label: int, radius_px: float, packed: bool) -> Species:
         kind = int(self._kinds[label])
         if self._crops[label]:
             return Crops(self._crops[label])
+        if kind == p.SPOT and radius_px > 4 and rng.random() < self._optics * (0.8 if packed else 0.15):
+            return Imaged(rng, kind, radius_px, False, filled=True)
         if rng.random() >= self._optics * (0.6 if kind == p.JANUS else 1):
             return Profiles(kind, exact=rng.random() < 0.6)
         if kind in (p.SPOT, p.ELLIPSE) and radius_px < 10 and rng.random() < 0.25:
             return PointSources(rng)
-        return Imaged(rng, kind, radius_px, at_depths and self._both_contrasts)
+        return Imaged(rng, kind, radius_px, self._both_contrasts and not packed and rng.random() < 0.5)
 
     def _population(self, rng: np.random.Generator, side: int) -> _Population:
         """A mixture of everything, one or two species that lie anywhere, or a monolayer."""
@@ -123,17 +125,18 @@ class DrawnScenes:
         mixed, packed = style < 0.2, style > 1 - 0.2 * min(self._crowding, 1) ** 3
         shares = np.sqrt(self._shares) if mixed else self._shares
         round_ = np.array([each.symmetry != 2 for each in self.classes])
-        shares = shares * round_ if packed and round_.any() else shares
+        shares = shares**1.5 * round_ if packed and round_.any() else shares
         classes = rng.choice(len(shares), 5 if mixed else 1 if packed else rng.integers(1, 3), p=shares / shares.sum())
         sizes = log_uniform(rng, *self._radii[classes].T)
         spacing = rng.uniform(0.6, 1.0) if rng.random() < 0.3 else rng.uniform(1.0, 1.4)
         sticky = float(rng.choice((0.0, 0.0, 0.3, 0.5, 0.9)))
+        if rng.random() < 0.08 and not packed and self._kinds[classes[0]] == p.SPOT:  # clusters of point sources
+            sizes[0], sticky = np.clip(log_uniform(rng, 1.6, 4), *self._radii[classes[0]]), 0.5
+            spacing = rng.uniform(0.7, 1.2)
         spread, sites = rng.choice((0, 0.03, 0.1, 0.25)), None
-        species = [
-            self._species(rng, *each, not packed and rng.random() < 0.5) for each in zip(classes, sizes, strict=True)
-        ]
+        species = [self._species(rng, *each, packed) for each in zip(classes, sizes, strict=True)]
         if packed:
-            spacing = rng.uniform(0.88, 1.1) if rng.random() < 0.65 else rng.uniform(1.1, 1.7)
+            spacing = rng.triangular(0.88, 1.02, 1.1) if rng.random() < 0.65 else rng.uniform(1.1, 1.7)
             first = species[0].particles(rng, sizes[:1])
             sites = lattice(rng, side, max(2 * spacing * first.shapes[0, p.RADIUS] * first.bodies[0], 5.5))
             count = len(sites)
@@ -211,13 +214,25 @@ def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: fl
         return light
     if rng.random() < 0.15:  # halos, as from phase contrast or from sharpening
         light -= cv2.GaussianBlur(light, (0, 0), min(width * rng.uniform(0.8, 2.5), 8)) * np.float32(rng.uniform(0.3, 1))
-    if rng.random() < 0.08 and width > 2.5:  # the relief of oblique illumination
-        turn, length = rng.uniform(0, 2 * np.pi), min(width, 8) * float(log_uniform(rng, 0.1, 0.7))
+    if rng.random() < 0.08 and faintest > 5 and width > 3:  # cells and grains are not regular
+        light = _warped(rng, light, shapes)
+    if rng.random() < 0.13 and width > 1.8:  # the relief of oblique illumination
+        turn, length = rng.uniform(0, 2 * np.pi), min(width, 8) * float(log_uniform(rng, 0.1, 1.0))
         dx, dy = length * np.cos(turn) / 2, length * np.sin(turn) / 2
         light = cv2.filter2D(light, -1, np.array([[0, -dy, 0], [-dx, 1, dx], [0, dy, 0]], np.float32))
     if rng.random() < 0.12:
         light = cv2.GaussianBlur(light, (0, 0), rng.uniform(0.3, 0.5 + 0.1 * width))
     return light
+
+
+def _warped(rng: np.random.Generator, light: Array, shapes: Array) -> Array:
+    """Bend the picture on the scale of its particles, and move their centres with it."""
+    side, size = len(light), float(np.median(shapes[:, p.MINOR]))
+    height = np.float32(size * rng.uniform(0.08, 0.3))
+    shift = np.dstack([imperfections.smooth_field(rng, side, size * 2.2) * height for _ in range(2)])
+    shapes[:, :2] -= _at(cv2.blur(shift, (2 * round(0.7 * size) + 1,) * 2), shapes)
+    grid = np.dstack(np.meshgrid(*[np.arange(side, dtype=np.float32)] * 2))
+    return cv2.remap(light, grid + shift, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _at(image: Array, shapes: Array) -> Array:
@@ -240,7 +255,7 @@ def _obstruct(
         image = obstacles.fibres(rng, side) * np.float32(contrast * log_uniform(rng, 0.15, 2))
         light += image * np.float32(rng.choice((-1, 1)))
         obscured |= _at(cv2.dilate(image, np.ones((5, 5), np.uint8)), shapes) > 0.5 * peaks
-    if rng.random() > 0.1:
+    if rng.random() > 0.12:
         return None, hidden, obscured
     distance, soft_px = obstacles.outline(rng, side), float(rng.choice((0.01, 0.7, log_uniform(rng, 1, 12))))
     inside = _at(distance, shapes)

@@ -69,8 +69,8 @@ def score(find: Finder, scenes: Iterable[Scene], classes: Sequence[ParticleClass
     """A detection matches at most one particle, within half its radius or 3 px, whichever is more."""
     symmetry = np.array([each.symmetry or np.nan for each in classes])
     columns, false = [], 0
-    for frame, labels, shapes in scenes:
-        found = find(frame)
+    for scene in scenes:
+        labels, shapes, found = scene.labels, scene.shapes, find(scene.frame)
         offsets = found.centres[None] - shapes[:, None, :2]
         distance = np.hypot(offsets[..., 0], offsets[..., 1])
         close = distance <= np.maximum(shapes[:, p.RADIUS, None] / 2, _LEAST_TOLERANCE_PX)
@@ -87,8 +87,7 @@ def score(find: Finder, scenes: Iterable[Scene], classes: Sequence[ParticleClass
         turn[true] = (
             np.abs(((found.angles[match] - shapes[true, p.ANGLE]) * repeats + np.pi) % (2 * np.pi) - np.pi) / repeats
         )
-        # A particle centred outside the frame may be reported or not.
-        inside = ((shapes[:, :2] >= -0.5) & (shapes[:, :2] <= np.array(frame.shape[::-1]) - 0.5)).all(axis=1)
+        inside = ~scene.optional_rows
         columns.append(
             [column[inside] for column in (labels, given, offset, np.where(given == labels, np.degrees(turn), np.nan))]
         )

@@ -130,7 +130,7 @@ class PointSources:
 class Imaged:
     """One object of the optics library, at one depth or at many. Ellipses and rods are stretched from it."""
 
-    def __init__(self, rng: np.random.Generator, kind: int, radius_px: float, at_depths: bool) -> None:
+    def __init__(self, rng: np.random.Generator, kind: int, radius_px: float, at_depths: bool, filled: bool = False) -> None:
         library, self._kind = optics.library(), kind
         self._aspect = rng.uniform(*{p.ELLIPSE: (0.3, 0.7), p.ROD: (0.14, 0.5)}.get(kind, (1, 1)))
         self._aspect = max(self._aspect, min(1.8 / radius_px, 1))
@@ -139,6 +139,8 @@ class Imaged:
         wanted = library.kinds == rng.choice(others.get(kind, (kind,)))
         if kind == p.JANUS:  # its centre shows only in its outline
             wanted &= np.abs(library.bodies / library.radii - 0.95) < 0.15
+        if filled:  # a plain disc with an edge
+            wanted &= library.filled
         largest = max(radius_px * self._aspect / _FEWEST_PX_A_UNIT, 1.3 * library.radii[wanted].min())
         self._row = int(rng.choice(np.flatnonzero(wanted & (library.radii <= largest))))
         self._at_depths = at_depths and kind in (p.SPOT, p.RING, p.BEAD)

@@ -85,7 +85,7 @@ def chains(rng: np.random.Generator, species: Species, snr: float) -> Scene:
 
 def empty(rng: np.random.Generator, hot_pixels: int = 0, glare: bool = False) -> Scene:
     """No particles: noise, hot pixels, and glare that saturates a part of the field."""
-    frame, labels, shapes = _photograph(rng, [], p.round_shapes(np.zeros((0, 2)), 1), np.zeros(0))
+    frame, labels, shapes, *_ = _photograph(rng, [], p.round_shapes(np.zeros((0, 2)), 1), np.zeros(0))
     light = frame.astype(np.float32)
     light[rng.integers(SIDE_PX, size=hot_pixels), rng.integers(SIDE_PX, size=hot_pixels)] += log_uniform(
         rng, 100, 4000, hot_pixels

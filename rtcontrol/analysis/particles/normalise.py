@@ -28,12 +28,18 @@ class Levels(NamedTuple):
     pedestal: Array  # for each quarter of a cell, the median of the 40 px around it
 
 
-def measure_levels(frame: Array, lag: int = 1) -> Levels:
-    """The noise comes from differences between 2 × 2 bins that lie `lag` bins apart."""
+def finite(frame: Array) -> Array:
+    """A float32 copy, in which a pixel without a value has that of the nearest with one."""
     image = frame.astype(np.float32, order="C")
     if frame.dtype.kind == "f" and (missing := ~np.isfinite(image)).any():
         nearest = tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))
         image = np.zeros_like(image) if missing.all() else image[nearest]
+    return image
+
+
+def measure_levels(frame: Array, lag: int = 1) -> Levels:
+    """The noise comes from differences between 2 × 2 bins that lie `lag` bins apart."""
+    image = finite(frame)
     below, right = (-side % CELL_PX for side in image.shape)
     binned = _halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
     pedestal = cv2.medianBlur(_halved(_halved(binned)), 5)

@@ -9,20 +9,19 @@ import math
 import numpy as np
 from numpy import float32 as f32
 
-from rtcontrol.analysis.particles.normalise import Normalised
+from rtcontrol.analysis.particles.neighbours import cell_list, within
+from rtcontrol.analysis.particles.normalise import LEVEL, NOISE, SLOPE_X, SLOPE_Y
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
 # Columns of the fit's report.
-PEAK = 0  # height above the background; NaN where there is no profile or the fit ran away
+PEAK = 0  # height above the background, or depth below it; NaN where there is no profile or the fit ran away
 SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
 ERROR = 2  # standard error of x and of y, in pixels
 MISFIT = 3  # mean squared residual, in units of the noise
-NEIGHBOURS = 4  # how many other windows overlap its own
-PIXELS = 5  # in its window
-REPORT_COLUMNS = 6
-EXPLAINED = 1.3  # a misfit below this is noise
+PIXELS = 4  # in its window
+REPORT_COLUMNS = 5
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
     [
@@ -44,21 +43,12 @@ _OVERSHOT = 1.1  # the factor by which a step has made the misfit worse
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
-def refine(frame: Normalised, kinds: Array, shapes: Array, move: bool = True) -> Array:
+def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array) -> Array:
     """Improve `shapes` in place, skipping negative kinds, and return the report.
 
-    Without `move`, only brightness is fitted, in order, which is far quicker.
+    `around` is from `normalise.surroundings`, and `contrasts` is +1 or −1 for each particle.
     """
-    discs = windows(kinds, shapes)
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, discs, True, move)
-
-
-def fit_in_discs(
-    frame: Normalised, kinds: Array, shapes: Array, discs: Array, move: bool = True, together: bool = False
-) -> Array:
-    """As `refine`, but to the pixels of each shape's disc (x, y, radius), and as if it were alone unless `together`."""
-    windows = np.column_stack([discs, np.zeros(len(discs))]).astype(float, order="C")
-    return _fit(frame.image, frame.background, frame.binning, frame.noise, kinds, shapes, windows, together, move)
+    return _fit(image, around, kinds, shapes, contrasts, windows(kinds, shapes))
 
 
 @compiled
@@ -78,17 +68,7 @@ def windows(kinds: Array, shapes: Array) -> Array:
 
 
 @compiled
-def _fit(
-    image: Array,
-    background: Array,
-    binning: int,
-    noise: float,
-    kinds: Array,
-    shapes: Array,
-    windows: Array,
-    together: bool,
-    move: bool,
-) -> Array:
+def _fit(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, windows: Array) -> Array:
     count = len(kinds)
     report = np.zeros((count, REPORT_COLUMNS), np.float64)
     start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)
@@ -101,34 +81,33 @@ def _fit(
     for n in range(count):
         bounds[n + 1] = bounds[n]
         for phase in range(3):
-            bounds[n + 1] = _gather(image, background, binning, windows[n], phase, points, bounds[n + 1])
+            bounds[n + 1] = _gather(image, around[n], contrasts[n], windows[n], phase, points, bounds[n + 1])
             if phase == 0:
                 thirds[n] = bounds[n + 1]
         active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
-        report[n, PEAK] = 0.0 if active[n] else np.nan
-    first, neighbours = _neighbours(windows, _MOST_NEIGHBOURS if together else 0)
-    for n in range(count):
-        report[n, NEIGHBOURS], report[n, PIXELS] = first[n + 1] - first[n], bounds[n + 1] - bounds[n]
+        report[n, PEAK], report[n, PIXELS] = 0.0 if active[n] else np.nan, bounds[n + 1] - bounds[n]
+    first, neighbours = _neighbours(windows)
     work = np.empty((_TERMS + 1, largest), np.float32)
-    for sweep in range(_SWEEPS + 1 if move else 1):
+    for sweep in range(_SWEEPS + 1):
         for n in range(count):
             company = first[n + 1] > first[n]
             # The first sweep only measures brightness, which is what neighbours need to know.
-            if not active[n] or (sweep == 0 and move and not company):
+            if not active[n] or (sweep == 0 and not company):
                 continue
             # A third of a large particle's pixels is enough to come close.
-            rough = together and sweep <= 1 and thirds[n] - bounds[n] > _ENOUGH_FOR_A_START
+            rough = sweep <= 1 and thirds[n] - bounds[n] > _ENOUGH_FOR_A_START
             end = thirds[n] if rough else bounds[n + 1]
             xs, ys = points[0, bounds[n] : end], points[1, bounds[n] : end]
             values, data, light = points[2, bounds[n] :], work[_TERMS], work[0]
             for i in range(xs.size):
                 data[i] = values[i]
             for m in neighbours[first[n] : first[n + 1]]:
-                peak = f32(report[m, PEAK])
-                if peak > 0:
+                if report[m, PEAK] > 0:
+                    peak = f32(report[m, PEAK] * contrasts[m] * contrasts[n])
                     p.evaluate(kinds[m], shapes[m], xs, ys, light)
                     for i in range(xs.size):
                         data[i] -= peak * light[i]
+            noise = max(around[n, NOISE], 1e-30)
             moved = _step(kinds[n], shapes[n], start[n], xs, ys, work, noise, sweep > 0, report[n])
             drift = math.hypot(shapes[n, p.X] - start[n, p.X], shapes[n, p.Y] - start[n, p.Y])
             if sweep > 0 and not drift < 2.5 + 0.25 * start[n, p.RADIUS]:
@@ -138,7 +117,7 @@ def _fit(
             elif sweep > 0:
                 # Alone, the next step would be far smaller than this one. In company it may not be.
                 enough = min(max(_FULLY_SETTLED_PX, 1.5 * report[n, ERROR]), _SETTLED_PX) if company else _SETTLED_PX
-                active[n] = rough or moved > (enough if together else _FULLY_SETTLED_PX)
+                active[n] = rough or moved > enough
                 if moved > 2 * enough:
                     for m in neighbours[first[n] : first[n + 1]]:
                         active[m] = not math.isnan(report[m, PEAK])
@@ -146,10 +125,10 @@ def _fit(
 
 
 @compiled
-def _gather(image: Array, background: Array, binning: int, window: Array, phase: int, points: Array, end: int) -> int:
-    """Append every third row of the window's pixels to `points`, less their background."""
+def _gather(image: Array, around: Array, contrast: float, window: Array, phase: int, points: Array, end: int) -> int:
+    """Append every third row of the window's pixels to `points`, less their background and made bright."""
     x0, y0, reach, inner = window[0], window[1], window[2], window[3]
-    last_row, last_column = background.shape[0] - 1, background.shape[1] - 1
+    slope, sign = f32(around[SLOPE_X]), f32(contrast)
     for y in range(max(0, math.ceil(y0 - reach)) + phase, min(image.shape[0], math.floor(y0 + reach) + 1), 3):
         outside = math.sqrt(max(0.0, reach**2 - (y - y0) ** 2))
         inside = math.sqrt(max(0.0, inner**2 - (y - y0) ** 2))
@@ -159,35 +138,30 @@ def _gather(image: Array, background: Array, binning: int, window: Array, phase:
             count = min(image.shape[1], math.ceil(high)) - left
             if count <= 0:
                 continue
-            # The background is smooth enough to be a straight line across one particle.
-            level = background[min(y // binning, last_row), min(left // binning, last_column)]
-            slope = background[min(y // binning, last_row), min((left + count) // binning, last_column)] - level
-            slope /= f32(count)
+            level = f32(around[LEVEL] + around[SLOPE_X] * (left - x0) + around[SLOPE_Y] * (y - y0))
             # Unsigned, because checks for negative indices would keep the loop from vectorising.
             row, at, column = np.uintp(y), np.uintp(end), np.uintp(left)
             for i in range(count):
                 step = np.uintp(i)
                 points[0, at + step], points[1, at + step] = f32(np.int32(left + i)), f32(y)
-                points[2, at + step] = image[row, column + step] - level - slope * f32(np.int32(i))
+                points[2, at + step] = sign * (image[row, column + step] - level - slope * f32(np.int32(i)))
             end += count
     return end
 
 
 @compiled
-def _neighbours(windows: Array, most: int) -> tuple[Array, Array]:
+def _neighbours(windows: Array) -> tuple[Array, Array]:
     """Particle n overlaps the particles `neighbours[first[n]:first[n + 1]]`."""
-    count = len(windows)
-    first, neighbours = np.zeros(count + 1, np.int64), np.empty(most * count, np.int64)
+    count, cells = len(windows), cell_list(windows)
+    first, neighbours = np.zeros(count + 1, np.int64), np.empty(_MOST_NEIGHBOURS * count, np.int64)
+    near, widest = np.empty(count, np.int64), 0.0
     for n in range(count):
-        end = first[n]
-        for m in range(count if windows[n, 2] > 0 else 0):
-            dx, dy = windows[n, 0] - windows[m, 0], windows[n, 1] - windows[m, 1]
-            if (
-                dx * dx + dy * dy < (windows[n, 2] + windows[m, 2]) ** 2
-                and m != n
-                and end - first[n] < most
-                and windows[m, 2] > 0
-            ):
+        widest = max(widest, windows[n, 2])
+    for n in range(count):
+        x, y, reach, end = windows[n, 0], windows[n, 1], windows[n, 2], first[n]
+        for m in near[: within(windows, cells, x, y, reach + widest, near) if reach > 0 else 0]:
+            touching = math.hypot(x - windows[m, 0], y - windows[m, 1]) < reach + windows[m, 2]
+            if touching and m != n and windows[m, 2] > 0 and end - first[n] < _MOST_NEIGHBOURS:
                 neighbours[end] = m
                 end += 1
         first[n + 1] = end

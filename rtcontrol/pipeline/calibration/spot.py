@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from rtcontrol.analysis.particles import refine
-from rtcontrol.analysis.particles.normalise import Normalised
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p
@@ -38,9 +37,8 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
     if np.count_nonzero(near == near.max()) >= _SATURATED_PIXELS:
         raise InputError("The spot saturates the camera. Lower --power-mw, or the exposure.")
     shape = p.round_shapes(np.array([[x, y]], float), radius)
-    report = refine.refine(
-        Normalised(light, light, rest + 1e-6, np.zeros((1, 1), np.float32), 1), np.array([p.SPOT]), shape
-    )[0]
+    around = np.array([[rest + 1e-6, 0, 0, 0]])  # the noise, and no background
+    report = refine.refine(light, around, np.array([p.SPOT]), shape, np.ones(1))[0]
     if not report[refine.PEAK] > 0:
         return None
     return Spot(shape[0, :2].astype(float), float(report[refine.PEAK] * shape[0, p.RADIUS] ** 2 * np.pi / 2), peak)
