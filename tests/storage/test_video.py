@@ -99,31 +99,64 @@ def test_a_spooled_stack_is_read_in_order_and_once(tmp_path):
         open_video(tmp_path)
 
 
-def write_film(path, numbers):
-    codec, options = {".avi": ("mjpeg", {}), ".mkv": ("ffv1", {}), ".mp4": ("h264", {"movflags": "faststart"})}[
-        path.suffix
-    ]
-    with av.open(path, "w", options=options) as container:
+FILMS = {  # the codec, and FFmpeg's options
+    "a.avi": ("mjpeg", {}),
+    "a.mkv": ("ffv1", {}),
+    "a.mp4": ("h264", {"options": {"movflags": "faststart"}}),
+    "a.webm": ("libvpx", {}),
+    "a.wmv": ("wmv2", {}),
+    "a.mpg": ("mpeg1video", {}),
+    "dvd.mpeg": ("mpeg2video", {"format": "vob"}),
+    "transport.mpg": ("mpeg2video", {"format": "mpegts"}),
+    "blu-ray.mpg": ("mpeg2video", {"format": "mpegts", "options": {"mpegts_m2ts_mode": "1"}}),
+    "bare.mpg": ("mpeg1video", {"format": "mpeg1video"}),
+}
+
+
+def write_film(path, numbers, with_sound=False):
+    """The sound outlasts the pictures by a quarter."""
+    codec, options = FILMS[path.name]
+    with av.open(path, "w", **options) as container:
         stream = container.add_stream(
             codec, 25, width=64, height=48, pix_fmt="yuvj420p" if codec == "mjpeg" else "yuv420p"
         )
+        sound = container.add_stream("mp2", 48000, layout="mono") if with_sound else None
         for number in numbers:
             frame = av.VideoFrame.from_ndarray(
                 np.random.default_rng(number).integers(0, 255, (48, 64), np.uint8), "gray"
             )
             frame.pts = number
             container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            if sound:
+                silence = av.AudioFrame.from_ndarray(np.zeros((1, 2400), np.int16), "s16", "mono")
+                silence.sample_rate, silence.pts = 48000, 2400 * number
+                container.mux(sound.encode(silence))
+        for each in container.streams:
+            container.mux(each.encode())
     return path
 
 
-@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4"])
-def test_a_truncated_film_is_refused_rather_than_shortened(tmp_path, name):
-    path = write_film(tmp_path / name, range(50))
+@pytest.mark.parametrize(
+    ("name", "with_sound"),
+    [*((name, False) for name in FILMS), *((name, True) for name in ("a.avi", "a.mkv", "a.wmv", "a.mpg"))],
+)
+def test_a_truncated_film_is_refused_rather_than_shortened(tmp_path, name, with_sound):
+    path = write_film(tmp_path / name, range(50), with_sound)
+    whole = path.read_bytes()
     assert len(list(open_video(path))) == 50
-    path.write_bytes(path.read_bytes()[: int(0.6 * path.stat().st_size)])
-    with pytest.raises(InputError, match=name):
-        list(open_video(path))
+    for share in (0.2, 0.4, 0.6, 0.8, *(() if with_sound else (0.97,))):
+        path.write_bytes(whole[: int(share * len(whole)) | 1])
+        with pytest.raises(InputError, match=name):
+            list(open_video(path))
+
+
+@pytest.mark.parametrize("name", ["a.mpg", "transport.mpg", "a.avi", "a.mp4"])
+def test_a_film_whose_copy_ended_after_any_block_is_called_truncated(tmp_path, name):
+    whole = write_film(path := tmp_path / name, range(50)).read_bytes()
+    for size in range(8192, len(whole) - 2048, 4096):  # for the first, that is always between two packets
+        path.write_bytes(whole[:size])
+        with pytest.raises(InputError, match=f"{name} is truncated"):
+            list(open_video(path))
 
 
 def test_dropped_frames_are_reported(tmp_path, caplog):

@@ -1,5 +1,6 @@
 """Compressed films as videos."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import av
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import check_size
 from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.videos.containers import is_cut_short
 from rtcontrol.storage.videos.video import Frames, Video
 
 FILM_SUFFIXES = (".avi", ".mp4", ".mov", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".wmv")
@@ -18,13 +20,16 @@ def open_film(path: Path) -> Video:
     with named_errors(path, av.FFmpegError), av.open(path) as container:
         if not container.streams.video:
             raise InputError(f"{path} holds no video stream.")
+        if is_cut_short(path, container.format.name):
+            raise InputError(f"{path} is truncated: it is shorter than its own headers state.")
         stream = container.streams.video[0]
-        check_size(path, stream.width, stream.height)
+        check_size(path, stream.codec_context.width, stream.codec_context.height)
         count, fps = stream.frames or None, float(stream.average_rate) if stream.average_rate else None
-        # How long the header says that it is. A container's own duration may be that of its sound.
+        # How long the header says that it is. A container's own duration may be that of its sound,
+        # and ASF gives that for every stream.
         if count and fps and container.format.name == "avi":
             stated_s = count / fps
-        elif stream.duration and stream.time_base:
+        elif stream.duration and stream.time_base and container.format.name != "asf":
             stated_s = float(stream.duration * stream.time_base)
         else:
             stated_s = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
@@ -32,8 +37,8 @@ def open_film(path: Path) -> Video:
     def read(start: int) -> Frames:
         seen, first_s, end_s = 0, None, 0.0
         with named_errors(path, av.FFmpegError), av.open(path) as container:
-            for frame in _from(container, start / fps - 0.5 / fps) if start and fps else container.decode(video=0):
-                if frame.pts is not None and fps:
+            for frame in _from(container, start / fps - 0.5 / fps) if start and fps else _intact(container, path):
+                if frame.time is not None and fps:
                     first_s = frame.time if first_s is None else first_s
                     end_s = max(end_s, frame.time + max(1 / fps, float(frame.duration * (frame.time_base or 0))))
                 seen += 1
@@ -47,6 +52,21 @@ def open_film(path: Path) -> Video:
                 )
 
     return Video(path, count, read, fps)
+
+
+def _intact(container: av.container.InputContainer, path: Path) -> Iterator[av.VideoFrame]:
+    """A decoder fills in what a frame lacks from its neighbours, and the result would pass for a measurement."""
+    number = 0
+    with contextlib.suppress(av.InvalidDataError):
+        for packet in container.demux(container.streams.video[0]):
+            frames = packet.decode()
+            if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                break
+            number += len(frames)
+            yield from frames
+        else:
+            return
+    raise InputError(f"{path} is truncated or damaged after {number} frames.")
 
 
 def _from(container: av.container.InputContainer, start_s: float) -> Iterator[av.VideoFrame]:
