@@ -21,6 +21,7 @@ from rtcontrol.cli import (
     track,
 )
 from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.pipeline.termination import tidy_termination
 from rtcontrol.transport.tuning import tune_process
 
 app = typer.Typer(
@@ -57,7 +58,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     tune_process()
     try:
-        app(prog_name="rtcontrol")
+        with tidy_termination():
+            app(prog_name="rtcontrol")
     except (InputError, StateError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -3,18 +3,26 @@
 import contextlib
 import multiprocessing
 import os
+import signal
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
+from rtcontrol.pipeline.termination import tidy_termination
 from rtcontrol.transport.tuning import keep_children_to_one_thread
 
-_CONNECT_WITHIN_S = 10
+if TYPE_CHECKING:
+    from multiprocessing.connection import _ConnectionBase
+
+_CONNECT_WITHIN_S, _CLEAN_UP_WITHIN_S = 10, 3
 
 
 class Job(NamedTuple):
@@ -52,6 +60,7 @@ def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outco
         with _cluster(scheduler) as executor:
             yield from _on(executor, jobs, len(jobs), 1, [])
         return
+    jobs = [Job(job.source, partial(_run_in_worker, job.run)) for job in jobs]
     while jobs:
         workers, broken = min(len(jobs), cores()), list[Job]()
         with _processes(workers) as executor:
@@ -66,7 +75,7 @@ def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outco
 def _on(
     executor: Executor, jobs: Sequence[Job], at_once: int, threads: int, broken: list[Job]
 ) -> Generator[Outcome, None, list[Job]]:
-    """Returns those that were not begun. Ctrl-C reaches the workers too, and leaves them nothing queued to start."""
+    """Returns those that were not begun. Nothing is queued, so an interruption leaves no job to start."""
     waiting, futures = list(jobs)[::-1], dict[Future[str], Job]()
     while futures or (waiting and not broken):
         while waiting and len(futures) < at_once and not broken:
@@ -92,11 +101,30 @@ def _on(
 @contextlib.contextmanager
 def _processes(workers: int) -> Iterator[Executor]:
     keep_children_to_one_thread()
-    executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-    try:
+    spawn = multiprocessing.get_context("spawn")
+    theirs, ours = spawn.Pipe(duplex=False)
+    # The pipe closes first, so an interrupted batch does not wait for its files to be finished.
+    with theirs, ProcessPoolExecutor(workers, spawn, _end_with, (theirs,)) as executor, ours:
         yield executor
-    finally:
-        executor.shutdown(cancel_futures=True)
+        executor.shutdown()
+
+
+def _end_with(pipe: "_ConnectionBase[Any, Any]") -> None:
+    """In a worker. The pipe closes however the batch's own process ends."""
+
+    def watch() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            pipe.recv_bytes()
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(_CLEAN_UP_WITHIN_S)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _run_in_worker(run: Callable[[int], str], threads: int) -> str:
+    with tidy_termination(signal.SIGINT):
+        return run(threads)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,9 @@
 """Many files at once, and one scene in many pixel types."""
 
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +11,9 @@ import pandas as pd
 import pytest
 import tifffile
 from distributed import LocalCluster
+from running_service import until
 
-from rtcontrol.pipeline.batch import Job, output_names, run_all
+from rtcontrol.pipeline.batch import Job, cores, output_names, run_all
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +56,61 @@ def test_a_dask_cluster_gives_the_same_files(cli, scene, tmp_path):
 def test_a_file_that_crashes_its_decoder_stops_no_other():
     jobs = [Job(Path("a"), str), Job(Path("crash"), os._exit), Job(Path("b"), str)]
     assert {str(each.source): each.failed for each in run_all(jobs)} == {"a": False, "crash": True, "b": False}
+
+
+ENDLESS_BATCH = """
+import sys, time
+from functools import partial
+from pathlib import Path
+
+from rtcontrol.storage.outputs import replacing
+
+
+def endless(path, cores):
+    with replacing(path) as written:
+        written.write_text("half")
+        Path(f"../{path}.begun").touch()
+        while True:
+            time.sleep(0.01)
+
+
+if __name__ == "__main__":
+    from rtcontrol.cli import batch, main
+    from rtcontrol.pipeline.batch import Job
+
+    @main.app.command()
+    def work(names: list[Path]):
+        batch.run_jobs([Job(name, partial(endless, name)) for name in names], None)
+
+    main.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("names", "send", "number"),
+    [
+        ("abc", os.kill, signal.SIGTERM),
+        ("abc", os.kill, signal.SIGKILL),
+        ("abc", os.killpg, signal.SIGHUP),
+        ("abc", os.killpg, signal.SIGINT),
+        ("a", os.kill, signal.SIGTERM),
+    ],
+)
+def test_a_batch_that_is_ended_leaves_no_worker_and_no_half_written_file(tmp_path, names, send, number):
+    (tmp_path / "batch.py").write_text(ENDLESS_BATCH)
+    (folder := tmp_path / "out").mkdir()
+    command = [sys.executable, tmp_path / "batch.py", "work", *names]
+    with subprocess.Popen(command, cwd=folder, process_group=0, stderr=subprocess.PIPE, text=True) as batch:
+        try:
+            until(lambda: len(list(tmp_path.glob("*.begun"))) == min(len(names), cores()))
+            send(batch.pid, number)
+            errors = batch.communicate(timeout=20)[1]  # the workers hold this pipe until they end
+        except BaseException:
+            os.killpg(batch.pid, signal.SIGKILL)
+            raise
+    assert list(folder.iterdir()) == []
+    assert "Traceback" not in errors or number == signal.SIGHUP  # which also ends Python's own resource tracker
+    assert batch.returncode == (130 if number == signal.SIGINT else -number)
 
 
 @pytest.mark.parametrize(
