@@ -1,37 +1,65 @@
 """Write results so that a failure never destroys an earlier file or leaves half of a new one."""
 
+import contextlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from rtcontrol.interfaces.errors import InputError
 
+_PROBE_BYTES = 1 << 20
+
 
 def check_writable(path: Path) -> None:
     """Fail now rather than after the work is done."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
     try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
         _partial(path).touch()
         _partial(path).unlink()
         if path.is_file():  # Windows replaces no file that is read-only, or that a spreadsheet holds open
             path.open("r+b").close()
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}") from None
+        raise InputError(f"{path} cannot be written: {cause_of(error)}") from None
 
 
-@contextmanager
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` when the block ends without an error."""
     check_writable(path)
+    partial = _partial(path)
     try:
-        yield _partial(path)
-        _partial(path).replace(path)
-    except OSError as error:  # a full disk, or a file that a spreadsheet holds open
-        raise InputError(f"{path} cannot be written: {error.strerror}") from None
+        yield partial
+        partial.replace(path)
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(error.__cause__, OSError):
+            raise
+        # Libraries report a full disk in many ways, often without the cause, and of two open outputs either may
+        # be the one that failed. Writing some more gives both answers.
+        if refusal := _refusal(partial):
+            raise InputError(f"{path} cannot be written: {cause_of(refusal)}") from None
+        if isinstance(error, OSError):  # such as a file that a spreadsheet holds open
+            raise InputError(f"{path} cannot be written: {cause_of(error)}") from error
+        raise
     finally:
-        _partial(path).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cause_of(error: Exception) -> str:
+    """Why a write failed, in the system's words where there are any."""
+    if isinstance(error, OSError) and " requested and " in str(error):  # NumPy's short write
+        return "the disk is full"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _refusal(partial: Path) -> OSError | None:
+    try:
+        with partial.open("ab") as file:
+            file.write(os.urandom(_PROBE_BYTES))  # zeros take no room on a disk that compresses
+    except OSError as error:
+        return error
+    return None
 
 
 def _partial(path: Path) -> Path:

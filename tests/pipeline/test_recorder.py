@@ -1,5 +1,6 @@
-"""The recorder on disks that are slow or nearly full."""
+"""The recorder on disks that are slow or nearly full, and in folders that someone empties."""
 
+import os
 import shutil
 import threading
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from running_service import until
 
-from rtcontrol import Recording
+from rtcontrol import InputError, Recording
 from rtcontrol.interfaces.messages import Result, Scanning, Sensor, Stamps
 from rtcontrol.pipeline.recordings import recorder as module
 from rtcontrol.pipeline.recordings.journal import Analysed, Exposed
@@ -90,3 +91,52 @@ def test_frames_that_the_camera_lost_are_missing_and_files_roll_over(tmp_path, m
     recording, _ = end(recorder)
     assert list(recording.missing) == missing
     assert recording.frame(18)[0, 0] == 28
+
+
+def recorded_seven(folder, monkeypatch):
+    """In files of three frames, of which the last is still open."""
+    monkeypatch.setattr(pixels, "_MOST_PAGES", 3)
+    recorder = begin(folder)
+    feed(recorder, range(7))
+    until(lambda: recorder._queued_bytes == 0)
+    return recorder
+
+
+@pytest.mark.parametrize(
+    ("harm", "lost"),
+    [
+        (shutil.rmtree, range(7)),
+        (lambda frames: frames.rename(frames.parent.parent / "elsewhere"), range(7)),
+        (lambda frames: (frames / "000000.tif").unlink(), range(3)),
+        (lambda frames: (frames / "000001.tif").write_bytes(b"II*\0"), range(3, 6)),
+    ],
+)
+def test_frames_that_are_deleted_meanwhile_are_missing_and_later_ones_are_kept(tmp_path, monkeypatch, harm, lost):
+    recorder = recorded_seven(tmp_path / "a", monkeypatch)
+    harm(tmp_path / "a/frames")
+    until(lambda: recorder.accept([]) or "deleted" in str(recorder.status()["trouble"]))
+    feed(recorder, range(7, 12))
+    recording, said = end(recorder)
+    assert (list(recording.missing), said["stored"]) == (list(lost), 12 - len(lost))
+    assert recording.info["end"]["missing"] == len(lost)
+
+
+def test_frames_that_are_deleted_in_the_last_moment_or_afterwards_are_missing(tmp_path, monkeypatch):
+    recorder = recorded_seven(tmp_path / "a", monkeypatch)
+    (tmp_path / "a/frames/000002.tif").unlink()
+    assert list(end(recorder)[0].missing) == [6]
+    (tmp_path / "a/frames/000000.tif").unlink()
+    assert list(Recording(tmp_path / "a").missing) == [0, 1, 2, 6]
+    with pytest.raises(InputError, match=r"lacks frames/000000\.tif"):
+        list(Recording(tmp_path / "a").video)
+
+
+@pytest.mark.parametrize("name", ["recording.json", "frames.npy", "steps.npy", "events.jsonl", "results", "."])
+def test_a_recording_that_loses_any_other_file_fails(tmp_path, monkeypatch, name):
+    recorder, path = recorded_seven(tmp_path / "a", monkeypatch), tmp_path / "a" / name
+    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+    feed(recorder, range(7, 9))
+    recorder.finish("it was stopped")
+    until(lambda: not recorder.is_open)
+    said = recorder.status()
+    assert (said["state"], "deleted" in said["trouble"], said["stored"]) == ("failed", True, 0 if name == "." else 9)

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 from rtcontrol.control.calibration import Calibration
 from rtcontrol.inference.shipped import model_path
 from rtcontrol.pipeline.rig import Rig
-
-RIG, ORIGINAL_RIG, CALIBRATION, CODE = "rig.toml", "rig-original.toml", "calibration.json", "code"
+from rtcontrol.storage.recording.layout import CALIBRATION, CODE, ORIGINAL_RIG, RIG
 
 
 class Provenance(NamedTuple):

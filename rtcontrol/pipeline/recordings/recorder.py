@@ -13,6 +13,7 @@ from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.pipeline.recordings.journal import Analysed, Entry, Event, Exposed, State, Step
 from rtcontrol.pipeline.recordings.provenance import Provenance
 from rtcontrol.pipeline.recordings.takes import Take
+from rtcontrol.storage.outputs import cause_of
 from rtcontrol.storage.recording.writer import RecordingWriter
 
 MOST_QUEUED_BYTES = 512 << 20
@@ -37,6 +38,7 @@ class Recorder:
         self._full_at: float = math.inf  # the last frame within the limits
         self._limit: str | None = None
         self._stored = self._unqueued = self._unwritten = 0  # a missing frame was lost before the queue or after it
+        self._deleted = 0  # of the stored ones
         self._accepted_bytes = self._released_bytes = self._written_bytes = 0
         self._room_bytes = math.inf
         self._counting = threading.Lock()  # so that a failure's final counts are not taken in the middle of a batch
@@ -88,8 +90,8 @@ class Recorder:
             "folder": str(self._folder),
             "seconds": round(self._last_s - self._first_s, 3),
             "frames": self._last + 1 - self._first if self._first >= 0 else 0,
-            "stored": self._stored,
-            "missing": self._unwritten + self._unqueued,
+            "stored": self._stored - self._deleted,
+            "missing": self._unwritten + self._unqueued + self._deleted,
             "gigabytes": round(self._written_bytes / 1e9, 6),
             "seconds_left": self._seconds_left(),
             "trouble": self._trouble,
@@ -152,18 +154,24 @@ class Recorder:
                 writer.flush()
                 self._released_bytes += item[1]
                 self._written_bytes, self._room_bytes = writer.bytes, writer.room_bytes
-                self._trouble = writer.trouble or self._trouble
+                self._heed(writer)
         except Exception as error:
             with self._counting:
                 failed, self._state = True, "finishing"
-            self._ended_because = self._trouble = f"it cannot be written: {getattr(error, 'strerror', None) or error}"
+            self._ended_because = self._trouble = f"it cannot be written: {cause_of(error)}"
             wanted = len(range(self._first, self._last + 1, take.every)) if take.every and self._first >= 0 else 0
             self._stored = writer.stored
             self._unwritten = wanted - self._stored - self._unqueued
+        writer.check_files()
+        self._heed(writer, keeps_trouble=failed)
         writer.close(
             {name: self.status()[name] for name in ("frames", "stored", "missing", "trouble", "ended_because")}
         )
-        self._state = "failed" if failed else "finished"
+        self._state = "failed" if failed or writer.damage else "finished"
+
+    def _heed(self, writer: RecordingWriter, keeps_trouble: bool = False) -> None:
+        self._deleted = min(writer.lost, self._stored)
+        self._trouble = writer.damage or (None if keeps_trouble else writer.trouble) or self._trouble
 
     def _store(self, writer: RecordingWriter, entry: Entry, pixels: Array | None) -> None:
         match entry:

@@ -10,10 +10,11 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.rig_paths import name_or_path
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.pipeline.outfit import calibration_for, console_for
-from rtcontrol.pipeline.recordings.provenance import RIG, model_hash
+from rtcontrol.pipeline.recordings.provenance import model_hash
 from rtcontrol.pipeline.recordings.rerun import Rerun
 from rtcontrol.pipeline.rig import Table, make_rig
 from rtcontrol.storage.recording.folder import RecordingFolder
+from rtcontrol.storage.recording.layout import RIG
 from rtcontrol.storage.toml import read_toml
 
 

@@ -45,6 +45,13 @@ class RecordingFolder:
         files = sorted((path / layout.RESULTS).glob("[!.]*.npy"))
         self.results = {file.stem: self._load(f"{layout.RESULTS}/{file.name}") for file in files if file.stat().st_size}
         self.frames = self._load("frames.npy")
+        # Such as after a copy that was not finished, or when the pixels were deleted to make room.
+        numbers = np.unique(self.frames["file"][self.frames["file"] >= 0])
+        lost = [number for number in numbers if not (path / layout.pixel_file(number)).exists()]
+        self.lost_files = list(map(layout.pixel_file, lost))
+        if lost:
+            layout.unlist_pixels(frames := self.frames.copy(), lost)
+            self.frames = frames
         self.first = int(self.frames["frame"][0]) if len(self.frames) else 0
         self.origin_s = float(self.frames["exposed_ns"][0] / 1e9) if len(self.frames) else 0.0
 

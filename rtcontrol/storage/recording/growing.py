@@ -15,7 +15,7 @@ class GrowingArray:
     def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
         self.dtype, self.count = dtype, 0  # with those that are not yet flushed
         self._file, self._pending = path.open("xb", buffering=0), list[bytes]()
-        self._end = self._file.write(self._header())
+        self.size = self._file.write(self._header())
 
     def append(self, rows: Array) -> None:
         self._pending.append(rows.astype(self.dtype, copy=False).tobytes())
@@ -26,12 +26,12 @@ class GrowingArray:
         data = memoryview(b"".join(self._pending))
         if data:
             done = 0
-            self._file.seek(self._end)
+            self._file.seek(self.size)
             while done < len(data):  # a filling disk takes a part before it fails
                 done += self._file.write(data[done:])
             self._file.seek(0)
             self._file.write(self._header())
-        self._end, self._pending = self._end + len(data), []
+        self.size, self._pending = self.size + len(data), []
         return len(data)
 
     def close(self) -> None:

@@ -1,10 +1,15 @@
 """A recording's files and columns, at format version 1. docs/recording.md describes them."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
 
 FORMAT_VERSION = 1
 MANIFEST, END, EVENTS = "recording.json", "end.json", "events.jsonl"
 PIXELS, RESULTS, STATES = "frames", "results", "states"
+RIG, ORIGINAL_RIG, CALIBRATION, CODE = "rig.toml", "rig-original.toml", "calibration.json", "code"
 
 TABLES = {
     "frames": np.dtype(
@@ -30,7 +35,15 @@ TABLES = {
         [("step", "<i8"), ("position_um", "<f8", (2,)), ("power_mw", "<f8"), ("owner", "<i8"), ("aim", "<f8", (2,))]
     ),
 }
+NAMES = {MANIFEST, END, EVENTS, PIXELS, RESULTS, STATES, RIG, ORIGINAL_RIG, CALIBRATION, CODE}
+NAMES |= {f"{name}.npy" for name in TABLES}
 
 
 def pixel_file(number: int) -> str:
     return f"{PIXELS}/{number:06d}.tif"
+
+
+def unlist_pixels(frames: Array, files: Sequence[int]) -> None:
+    """Mark the rows of the table `frames` whose pixels were in these files as having none."""
+    lost = np.isin(frames["file"], files)
+    frames["file"][lost] = frames["page"][lost] = -1

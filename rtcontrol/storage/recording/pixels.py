@@ -1,20 +1,23 @@
 """A recording's frames as plain TIFF stacks, each of which opens at any moment."""
 
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import tifffile
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.storage.recording import layout
+from rtcontrol.storage.recording.inventory import Inventory
 
 # Small enough for classic TIFF, which ImageJ opens without a plug-in, and for a quick search to any page.
 _MOST_BYTES, _MOST_PAGES = 1 << 30, 2000
 
 
 class PixelWriter:
-    def __init__(self, folder: Path, pixel_size_um: float) -> None:
-        self._folder, self._per_cm = folder, 1e4 / pixel_size_um
+    def __init__(self, folder: Path, pixel_size_um: float, inventory: Inventory) -> None:
+        self._folder, self._per_cm, self._inventory = folder, 1e4 / pixel_size_um, inventory
+        self._pages: dict[str, tuple[int, int]] = {}  # each file's number and count of pages
         self._open, self._file, self._page = contextlib.ExitStack(), -1, _MOST_PAGES
 
     def write(self, pixels: Array) -> tuple[int, int]:
@@ -22,6 +25,7 @@ class PixelWriter:
         if self._page >= min(_MOST_PAGES, _MOST_BYTES // pixels.nbytes):
             self.close()
             self._file, self._page = self._file + 1, 0
+            (self._folder / layout.PIXELS).mkdir(exist_ok=True)
             self._tiff = self._open.enter_context(tifffile.TiffWriter(self._folder / layout.pixel_file(self._file)))
         # A contiguous series is quicker, but its pages are listed only when the file is closed.
         self._tiff.write(
@@ -34,7 +38,16 @@ class PixelWriter:
         )
         self._tiff.filehandle.flush()
         self._page += 1
+        self._pages[name := layout.pixel_file(self._file)] = self._file, self._page
+        self._inventory.expect(name, self._page * pixels.nbytes)
         return self._file, self._page - 1
+
+    def give_up(self, names: Iterable[str]) -> dict[int, int]:
+        """Write no more to these files. Returns the count of pages for the number of each that held pixels."""
+        pages = dict(self._pages.pop(name) for name in names if name in self._pages)
+        if self._file in pages:
+            self._page = _MOST_PAGES
+        return pages
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # what is left to write then is the page that has just failed

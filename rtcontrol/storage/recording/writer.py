@@ -16,8 +16,10 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Command, Result, Sensor, Stamps
+from rtcontrol.storage.outputs import cause_of
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.recording.growing import GrowingArray
+from rtcontrol.storage.recording.inventory import Inventory
 from rtcontrol.storage.recording.pixels import PixelWriter
 
 _BALLAST, _BALLAST_BYTES = ".room-to-finish", 1 << 20
@@ -27,13 +29,17 @@ def require_unused(folder: Path) -> None:
     try:
         used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
     except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+        raise InputError(f"{folder} cannot be written: {cause_of(error)}") from None
     if used:
         raise InputError(f"{folder} already exists, and a recording is never overwritten. Choose another name.")
 
 
 class RecordingWriter:
-    """Pixels stop at the disk's reserve, and everything else at half of it. `trouble` then says why."""
+    """Pixels stop at the disk's reserve, and everything else at half of it. `trouble` then says why.
+
+    It also says if files were deleted or cut meanwhile. `lost` counts the frames that were stored in those, and
+    `damage` names any other such file. The recording goes on either way, for the sake of the frames to come.
+    """
 
     def __init__(
         self,
@@ -45,8 +51,9 @@ class RecordingWriter:
         reserve_bytes: float,
     ) -> None:
         self._reserve_bytes, self._wants_pixels = reserve_bytes, bool(facts["every"])
-        self.bytes = self.stored = self._pending_frames = 0
+        self.bytes = self.stored = self.lost = self._pending_frames = self._events_size = 0
         self.trouble: str | None = None
+        self.damage: str | None = None
         self._events: list[bytes] = []
         try:
             names = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in itertools.count(1))
@@ -61,20 +68,23 @@ class RecordingWriter:
             self.room_bytes = free - reserve_bytes
             self._create(sensor, facts, files)
         except OSError as error:
-            raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+            raise InputError(f"{folder} cannot be written: {cause_of(error)}") from None
 
     def _create(self, sensor: Sensor, facts: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         for name in (layout.PIXELS, layout.RESULTS, layout.STATES):
             (self.folder / name).mkdir(parents=True)  # of two services that chose one folder, the second fails here
+        self._inventory = Inventory(self.folder)
         for name, content in {**files, _BALLAST: bytes(_BALLAST_BYTES), layout.EVENTS: b""}.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_bytes(content)
         self._tables = {name: GrowingArray(self.folder / f"{name}.npy", dtype) for name, dtype in layout.TABLES.items()}
         self._results: dict[str, GrowingArray] = {}
-        self._pixels = PixelWriter(self.folder, sensor.pixel_size_um)
+        self._pixels = PixelWriter(self.folder, sensor.pixel_size_um, self._inventory)
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         manifest = {"format_version": layout.FORMAT_VERSION, "started": started, "sensor": sensor, **facts}
         self._write_json(layout.MANIFEST, manifest)
+        for name in (layout.MANIFEST, *files):
+            self._inventory.expect(name, 0)  # a user may edit these
 
     def add_frame(self, stamps: Stamps, pixels: Array | None) -> bool:
         """Returns whether pixels were stored."""
@@ -88,8 +98,7 @@ class RecordingWriter:
                     self.bytes, self.room_bytes = self.bytes + pixels.nbytes, self.room_bytes - pixels.nbytes
                 except OSError as error:
                     self._wants_pixels = False
-                    cause = error.strerror or "the disk is full"  # NumPy reports a short write without one
-                    self.trouble = f"frames cannot be written ({cause}), so the rest are missing"
+                    self.trouble = f"frames cannot be written ({cause_of(error)}), so the rest are missing"
         camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
         self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place))
         self._pending_frames += place[0] >= 0
@@ -127,7 +136,8 @@ class RecordingWriter:
         self._add("steps", tuple(values[name] for name in layout.TABLES["steps"].names or ()))
 
     def add_state(self, stage: str, frame: int, kept: list[Any]) -> None:
-        (self.folder / layout.STATES / f"{stage}-{frame}.msgpack").write_bytes(msgspec.msgpack.encode(kept))
+        name = f"{layout.STATES}/{stage}-{frame}.msgpack"
+        self._inventory.expect(name, (self.folder / name).write_bytes(msgspec.msgpack.encode(kept)))
 
     def add_event(self, fields: Mapping[str, Any]) -> None:
         self._events.append(msgspec.json.encode(fields) + b"\n")
@@ -135,9 +145,22 @@ class RecordingWriter:
     def flush(self) -> None:
         """Raises `OSError` if the recording cannot go on."""
         self._flush()
+        if not self._inventory.spot_check():
+            self.check_files()
         self.room_bytes = shutil.disk_usage(self.folder).free - self._reserve_bytes
         if self.room_bytes < -self._reserve_bytes / 2:
             raise OSError(errno.ENOSPC, "the disk is down to half of its reserve")
+
+    def check_files(self) -> None:
+        lost = self._inventory.remove_lost()
+        if pages := self._pixels.give_up(lost):
+            self.lost += sum(pages.values())
+            self.trouble = f"files in {layout.PIXELS}/ were deleted, moved or cut, so their frames are missing"
+            with contextlib.suppress(OSError, ValueError, EOFError):  # the table may be lost too
+                layout.unlist_pixels(np.load(self.folder / "frames.npy", mmap_mode="r+"), list(pages))
+        if others := sorted(set(lost) - set(map(layout.pixel_file, pages))):
+            more = f" and {len(others) - 1} more of its files were" if others[1:] else " was"
+            self.damage = f"{others[0]}{more} deleted, moved or cut"
 
     def close(self, end: Mapping[str, Any]) -> None:
         self._pixels.close()
@@ -155,11 +178,16 @@ class RecordingWriter:
         if events := b"".join(self._events):
             self._events = []
             with (self.folder / layout.EVENTS).open("ab") as file:
-                self.bytes += file.write(events)
+                file.write(events)
+            self.bytes, self._events_size = self.bytes + len(events), self._events_size + len(events)
         self.bytes += self._tables["frames"].flush()
         self.stored, self._pending_frames = self.stored + self._pending_frames, 0
         for table in (*self._results.values(), *(self._tables[name] for name in ("analyses", "spots", "steps"))):
             self.bytes += table.flush()
+        self._inventory.expect(layout.EVENTS, self._events_size)
+        for folder, tables in (("", self._tables), (f"{layout.RESULTS}/", self._results)):
+            for name, table in tables.items():
+                self._inventory.expect(f"{folder}{name}.npy", table.size)
 
     def _add(self, table: str, row: tuple[Any, ...]) -> None:
         self._tables[table].append(np.array([row], layout.TABLES[table]))

@@ -14,6 +14,7 @@ from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.videos.axes import CHANNEL, DATASET, POSITION, Axis, Choice, kind_of, select
 from rtcontrol.storage.videos.video import Frames, Video, per_second
 
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 _BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 8 << 20, 256 << 20
 _SMALLEST_SIDE_PX = 16
 
@@ -44,6 +45,19 @@ def open_hdf5(path: Path, choice: Choice) -> Video:
             yield file[name]
 
     return _video(path, opener, choice._replace(dataset=None), labels, (), *_said(said))
+
+
+def hdf5_parts(path: Path) -> list[Path]:
+    """The other files that hold the pixels of its virtual and external datasets."""
+    import h5py
+
+    found: dict[str, Any] = {}
+    with h5py.File(path, "r") as file:
+        file.visititems(found.__setitem__)
+        datasets = [each for each in found.values() if isinstance(each, h5py.Dataset)]
+        names = [source.file_name for each in datasets if each.is_virtual for source in each.virtual_sources()]
+        names += [name for each in datasets for name, *_ in each.external or ()]
+    return [folder / name for name in names for folder in (path.parent, Path())]  # HDF5 looks in both
 
 
 def open_zarr(path: Path, choice: Choice) -> Video:

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,11 +31,19 @@ _warn = logging.getLogger(__name__).warning
 
 
 def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
-    files = _images(path)
+    files = _images(path, _files(path))
     are_tiffs = files[0].suffix.lower() in TIFF_SUFFIXES
     if are_tiffs and spans_files(files[0]):
         return replace(open_file(files[0], choice), path=path)
-    files, choice = _chosen(path, _series(path, files, lambda file: (open_file(file, choice).count or 0) > 1), choice)
+    series = _series(files, lambda file: (open_file(file, choice).count or 0) > 1)
+    if strays := sorted(each.name for each in {*files} - {*series}):
+        _warn(
+            "Warning: %s has %d images that are not named like the rest, and are left out: %s",
+            path,
+            len(strays),
+            ", ".join(strays[:5]),
+        )
+    files, choice = _chosen(path, series, choice)
     if are_tiffs and len(files) > 1 and choice.plane is None and is_z_stack(files[0]):
         raise InputError(f"{path} holds z stacks. Choose with --plane, or give `all` to take every plane as a frame.")
     head, single_bytes = open_file(files[0], choice), files[0].stat().st_size
@@ -56,6 +64,29 @@ def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
     return Video(path, sum(counts), read, head.fps, head.pixel_size_um)
 
 
+def would_be_frames(path: Path, names: Sequence[str]) -> list[str]:
+    """Those of these outputs that would become frames of the folder's video, or change which files are."""
+
+    def frames(files: Iterable[Path]) -> set[Path]:
+        try:
+            return set(_series(_images(path, files), lambda _: True))
+        except InputError:
+            return set()
+
+    added = {path / name for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES}
+    if not added:
+        return []
+    present = set(_files(path))
+    before, after = frames(present - added), frames(present | added)
+    if before == after:
+        return []
+    return sorted(each.name for each in added & after or added)
+
+
+def _files(path: Path) -> list[Path]:
+    return [each for each in path.iterdir() if each.is_file()]
+
+
 def _stem(file: Path) -> str:
     return file.stem.removesuffix(".ome")
 
@@ -64,9 +95,9 @@ def _form(file: Path) -> str:
     return _NUMBER.sub("#", _stem(file))
 
 
-def _images(path: Path) -> list[Path]:
+def _images(path: Path, files: Iterable[Path]) -> list[Path]:
     """Those of the commonest kind, so that a stray preview is no frame."""
-    suffixes = {each: each.suffix.lower() for each in path.iterdir() if each.name[0] != "." and each.is_file()}
+    suffixes = {each: each.suffix.lower() for each in files if each.name[0] != "."}
     kinds = {each: _SAME_KIND.get(suffix, suffix) for each, suffix in suffixes.items() if suffix in IMAGE_SUFFIXES}
     commonest = Counter(kinds.values()).most_common(2)
     if not commonest:
@@ -79,22 +110,14 @@ def _images(path: Path) -> list[Path]:
     return natsort.natsorted(images, key=_stem, alg=natsort.ns.FLOAT | natsort.ns.NOEXP)
 
 
-def _series(path: Path, files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
+def _series(files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
     """Those whose names differ only in their numbers from many others. The first stack of a spool has no number."""
     forms = Counter(map(_form, files))
     usual, most = forms.most_common(1)[0]
     series = {form for form, count in forms.items() if count > max(1, most / 2)}
     if 2 * sum(forms[form] for form in series) <= len(files):  # the names follow no rule
         return files
-    belongs = {each: _form(each) in series or (usual.startswith(_form(each)) and is_stack(each)) for each in files}
-    if strays := [each.name for each in files if not belongs[each]]:
-        _warn(
-            "Warning: %s has %d images that are not named like the rest, and are left out: %s",
-            path,
-            len(strays),
-            ", ".join(strays[:5]),
-        )
-    return [each for each in files if belongs[each]]
+    return [each for each in files if _form(each) in series or (usual.startswith(_form(each)) and is_stack(each))]
 
 
 def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], Choice]:

@@ -8,7 +8,7 @@ from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_image
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.recording.layout import MANIFEST
 from rtcontrol.storage.unreadable import named_errors
-from rtcontrol.storage.videos.arrays import open_hdf5, open_numpy, open_zarr
+from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, open_hdf5, open_numpy, open_zarr
 from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.film import FILM_SUFFIXES, open_film
 from rtcontrol.storage.videos.folder import open_folder
@@ -20,12 +20,13 @@ from rtcontrol.storage.videos.video import Video
 
 _WITH_AXES = {
     **dict.fromkeys(TIFF_SUFFIXES, open_tiff),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
+    **dict.fromkeys(HDF5_SUFFIXES, open_hdf5),
     ".npy": open_numpy,
     ".nd2": open_nd2,
     ".raw": open_raw,
     ".tdms": open_tdms,
 }
+VIDEO_SUFFIXES = tuple(dict.fromkeys([*IMAGE_SUFFIXES, *FILM_SUFFIXES, *_WITH_AXES, ".zarr"]))
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -41,14 +42,19 @@ def open_video(
     return _open(Path(path), Choice(channel, position, plane, dataset))
 
 
+def is_image_folder(path: Path) -> bool:
+    return path.is_dir() and not any((path / mark).exists() for mark in (MANIFEST, *_ZARR_MARKS))
+
+
 def _open(path: Path, choice: Choice) -> Video:
     suffix = path.suffix.lower()
     with named_errors(path, KeyError, EOFError, ParseError):
         if not path.exists():
             raise InputError(f"{path} does not exist.")
+        if is_image_folder(path):
+            return open_folder(path, choice, _open)
         if path.is_dir() and not (path / MANIFEST).exists():
-            is_zarr = any((path / mark).exists() for mark in _ZARR_MARKS)
-            return open_zarr(path, choice) if is_zarr else open_folder(path, choice, _open)
+            return open_zarr(path, choice)
         if path.is_file() and not path.stat().st_size:
             raise InputError(f"{path} is empty.")
         if suffix in _WITH_AXES and path.is_file():
@@ -60,11 +66,12 @@ def _open(path: Path, choice: Choice) -> Video:
             return Video(path, 1, lambda start: (read_image(each) for each in [path][start:]))
         if suffix in FILM_SUFFIXES:
             return open_film(path)
-    known = " ".join(dict.fromkeys([*IMAGE_SUFFIXES, *FILM_SUFFIXES, *_WITH_AXES, ".zarr"]))
-    raise InputError(f"{path} is not a kind of video that rtcontrol reads: {known}")
+    raise InputError(f"{path} is not a kind of video that rtcontrol reads: {' '.join(VIDEO_SUFFIXES)}")
 
 
 def recorded_video(recording: RecordingFolder) -> Video:
+    if recording.lost_files:
+        raise InputError(f"{recording.path} lacks {recording.lost_files[0]}, which held some of its frames.")
     rows = recording.stored
     if not len(rows):
         raise InputError(f"{recording.path} holds results but no frames.")
