@@ -27,7 +27,7 @@ def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     output = Path(given)
     if len(sources) == 1 and not output.is_dir() and not given.endswith(("/", os.sep)):
         return [output]
-    if output.suffix.lower() == suffix and not output.is_dir():
+    if output.is_file() or (output.suffix.lower() == suffix and not output.is_dir()):
         raise InputError(f"{output} names a file. For several inputs, name a folder.")
     names = output_names(sources)
     try:

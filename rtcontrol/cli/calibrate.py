@@ -27,6 +27,7 @@ def calibrate(
         bool, typer.Option("--manual", help="Type each spot's position, where a filter hides it.")
     ] = False,
     power_mw: Annotated[float | None, typer.Option(help="By default the rig file's alignment power.")] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Move the beam over the field and store where it goes. This turns the laser on, at alignment power."""
     import msgspec
@@ -35,7 +36,9 @@ def calibrate(
     from rtcontrol.pipeline.calibration import procedure
     from rtcontrol.pipeline.calibration.benches import without_filter
     from rtcontrol.pipeline.rig import read_rig
+    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
 
     parts = read_rig(rig)
     laser, path = parts.laser, parts.laser.calibration
@@ -46,8 +49,11 @@ def calibrate(
     if parts.camera.type == "simulated":
         parts = replace(parts, camera=replace(parts.camera, values=without_filter() | parts.camera.values))
 
+    result_file, picture = None if check else path, path.with_suffix(".png") if manual else None
+    check_outputs([(formats.LASER_CALIBRATION, [result_file]), (formats.BEAM_PICTURE, [picture])], [rig], overwrite)
+
     def locator(bench: "Bench") -> "Locate":
-        return _asking(bench, path.with_suffix(".png")) if manual else procedure.by_camera(bench)
+        return _asking(bench, picture) if picture else procedure.by_camera(bench)
 
     seconds = 300 if manual else 10
     if check:
@@ -87,10 +93,12 @@ def _asking(bench: "Bench", picture: Path) -> "Locate":
     from rtcontrol.analysis.particles import overlay
     from rtcontrol.interfaces.arrays import Array
     from rtcontrol.storage.images import write_png
+    from rtcontrol.storage.outputs import replacing
 
     def locate(volts: Array) -> Array | None:
         frame = bench.frame(bench.light(volts) + 0.5).pixels
-        write_png(picture, overlay.to_picture(frame, overlay.display_range(frame)))
+        with replacing(picture) as partial:
+            write_png(partial, overlay.to_picture(frame, overlay.display_range(frame)))
         while True:
             try:
                 words = input(

@@ -36,11 +36,14 @@ def diffusion(
     plane: options.Plane = None,
     dataset: options.Dataset = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure the diffusion coefficient of the beads in each video, in focus or not, flowing or not."""
     from rtcontrol.analysis.diffusion.settings import DiffusionSettings
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.pipeline.diffusometry import Diffusometry
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
 
     for name, value in given(pixel_size_um=pixel_size_um, fps=fps, exposure_ms=exposure_ms).items():
         if not 1e-6 <= value <= 1e7:
@@ -50,7 +53,5 @@ def diffusion(
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json, choice)
     pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
-    for path, suffixes in ((pictures[0], (".png", ".pdf", ".svg")), (flows[0], (".csv",))):
-        if path and path.suffix.lower() not in suffixes:
-            raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    check_outputs([(formats.PLOT, pictures), (formats.CSV, flows)], [*videos, Path(model)], overwrite)
     run_each(job.run, videos, pictures, flows, scheduler=scheduler)

@@ -1,15 +1,20 @@
 """The commands that train and evaluate models."""
 
+import glob
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rtcontrol.cli import options
 from rtcontrol.cli.options import Provider, progress_bar
 from rtcontrol.interfaces.errors import InputError
+
+if TYPE_CHECKING:
+    from rtcontrol.storage.output_formats import Format
 
 
 def train(
@@ -24,15 +29,19 @@ def train(
     trial_steps: Annotated[
         int | None, typer.Option(min=1, help="Of each trial in the search; by default the recipe's own.")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model for your own particles or optics. Run it again to resume after an interruption."""
-    from rtcontrol.storage.outputs import check_writable
+    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol_models.tasks import training_for
 
     if output.suffix != ".onnx":
         raise InputError(f"{output} must end in .onnx.")
     if trial_steps and not search:
         raise InputError("--trial-steps goes with --search.")
+    written = training_outputs(output, preview, bool(search))
+    check_outputs(written, _recipe_files(recipe), overwrite)
     check_writable(output)
     try:
         from rtcontrol_models.trainer import use_cores
@@ -40,11 +49,14 @@ def train(
         raise InputError(f"Training needs {error.name}. Install rtcontrol with its `train` extra.") from None
     device = use_cores(threads)
     training = training_for(recipe)
-    picture = output.with_suffix(".preview.png")
-    training.preview(picture)
+    with replacing(picture := output.with_suffix(".preview.png")) as drawn:
+        training.preview(drawn)
     print(f"Scenes like those it will learn from: {picture}", flush=True)
     if preview:
         return
+    for kind, (path,) in written[2:]:  # training resumes from these, so it cannot simply write over them
+        if not kind.is_earlier_result(path):
+            path.unlink(missing_ok=True)
     if search:
         training = training_for(recipe, _best_values(recipe, output.with_suffix(".search"), search, trial_steps))
     plan = training.recipe
@@ -60,6 +72,33 @@ def train(
 
         difference = training.run(output, report)
     print(f"Saved {output}. It agrees with torch to {difference:.1e}.")
+
+
+def training_outputs(model: Path, preview: bool = False, search: bool = False) -> list[tuple["Format", list[Path]]]:
+    """The preview, the model, and then the files from which training resumes."""
+    from rtcontrol.storage import output_formats as formats
+
+    kinds = {".preview.png": formats.PICTURE}
+    if not preview:
+        kinds |= {".onnx": formats.MODEL, ".checkpoint": formats.CHECKPOINT}
+        kinds |= {".search": formats.SEARCH_JOURNAL} if search else {}
+    return [(kind, [model.with_suffix(suffix)]) for suffix, kind in kinds.items()]
+
+
+def _recipe_files(recipe: str) -> list[Path]:
+    """The recipe, and every file or folder that one of its values names or matches."""
+    from rtcontrol_models.recipe import read_recipe
+
+    def texts(value: object) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from texts(each)
+
+    table, path = read_recipe(recipe)
+    patterns = [pattern for text in texts(table) for pattern in (text, glob.escape(text))]
+    # `Path.glob` refuses absolute patterns.
+    return [path, *(path.parent / match for each in patterns for match in glob.glob(each, root_dir=path.parent))]  # noqa: PTH207
 
 
 def _best_values(recipe: str, journal: Path, trials: int, trial_steps: int | None) -> dict[str, Any]:
@@ -95,13 +134,16 @@ def evaluate(
     ] = 20,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     provider: options.ProviderOption = Provider.auto,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Score models on scenes that they have never seen, as a table and plots."""
+    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol_models.tasks import Examination, judge
 
-    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"{output} must end in .png, .pdf or .svg.")
+    read = [*map(Path, models or ()), *(_recipe_files(recipe) if recipe else ())]
+    check_outputs([(formats.PLOT, [output])], read, overwrite)
     check_writable(output)
     with progress_bar("Evaluating", None) as update, replacing(output) as picture:
         tables = judge(Examination(models or ["particles"], recipe, scenes, seed, provider.value, picture, update))

@@ -61,12 +61,16 @@ def localize(
     plane: options.Plane = None,
     dataset: options.Dataset = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Localise the single molecules in each movie."""
     from rtcontrol.analysis.molecules.analyzer import MoleculeSettings
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.pipeline.localising import Localising
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
+    from rtcontrol.storage.videos.picasso import yaml_of
 
     if gain is not None and not gain > 0:
         raise InputError("--gain must be above zero.")
@@ -74,7 +78,7 @@ def localize(
         MoleculeSettings,
         given(model=model, provider=provider.value, refine=refine, offset_adu=offset, electrons_per_adu=gain),
     )
-    model_path(settings.model)
+    model_file = model_path(settings.model)
     job = Localising(
         settings,
         pixel_size_nm,
@@ -84,7 +88,15 @@ def localize(
         given(channel=channel, position=position, plane=plane, dataset=dataset),
     )
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
-    run_each(job.run, movies, tables, extras_for(movies, image, ".png"), scheduler=scheduler)
+    pictures = extras_for(movies, image, ".png")
+    if tables[0].suffix.lower() == ".hdf5":
+        written = [(formats.PICASSO_TABLE, tables), (formats.PICASSO_YAML, list(map(yaml_of, tables)))]
+    elif tables[0].suffix.lower() == ".csv":
+        written = [(formats.CSV, tables)]
+    else:
+        raise InputError(f"{tables[0]} must end in .csv for ThunderSTORM's columns, or .hdf5 for Picasso's.")
+    check_outputs([*written, (formats.PICTURE, pictures)], [*movies, model_file], overwrite)
+    run_each(job.run, movies, tables, pictures, scheduler=scheduler)
 
 
 def beads(
@@ -105,6 +117,7 @@ def beads(
     channel: options.Channel = None,
     position: options.Position = None,
     dataset: options.Dataset = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure your microscope's PSF on a stack of beads, and train a 3D model for it."""
     import json
@@ -113,13 +126,18 @@ def beads(
 
     from rtcontrol.analysis.molecules import bead_plot
     from rtcontrol.analysis.molecules.beads import calibrate
-    from rtcontrol.cli.models import train
+    from rtcontrol.cli.models import train, training_outputs
+    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.psf_file import write_psf
     from rtcontrol.storage.videos.opening import open_video
 
     if output.suffix != ".onnx" or not 1 <= abs(step_nm) <= 200:
         raise InputError("The output must end in .onnx, and --step-nm must be from 1 to 200, with either sign.")
+    psf_file, picture, recipe = (output.with_suffix(suffix) for suffix in (".psf.json", ".psf.png", ".psf.toml"))
+    measured = [(formats.PSF, [psf_file]), (formats.PLOT, [picture]), (formats.RECIPE, [recipe])]
+    check_outputs([*measured, *(training_outputs(output) if steps else ())], [stack], overwrite)
     check_writable(output)
     video = open_video(stack, plane="all", **given(channel=channel, position=position, dataset=dataset))
     if not (pixel_nm := pixel_size_nm or 1000 * (video.pixel_size_um or 0)):
@@ -128,7 +146,6 @@ def beads(
         found = calibrate(np.array(list(video)), pixel_nm, step_nm, z_range_nm)
     except InputError as error:
         raise InputError(f"{stack}: {error}") from None
-    psf_file, picture, recipe = (output.with_suffix(suffix) for suffix in (".psf.json", ".psf.png", ".psf.toml"))
     write_psf(psf_file, found.psf)
     with replacing(picture) as drawn:
         error_nm = bead_plot.plot(found, drawn)
@@ -143,4 +160,4 @@ def beads(
     print(f"Saved {psf_file}, from {beads_used}" + (f" (left out: {left_out})." if left_out else "."))
     print(f"It gives the planes' depths to {error_nm:.0f} nm RMS. Look at {picture}.", flush=True)
     if steps:
-        train(str(recipe), output, False, threads)
+        train(str(recipe), output, False, threads, overwrite=overwrite)

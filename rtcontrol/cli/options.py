@@ -35,6 +35,9 @@ ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; 
 Invert = Annotated[bool, typer.Option("--invert", help="For dark particles on a bright background.")]
 Scale = Annotated[float | None, typer.Option(help="Resize frames for the network: below 1 for very large particles.")]
 Threshold = Annotated[float | None, typer.Option(help="Least confidence, 0.05 to 0.99; by default the model's own.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Also replace files that are not earlier results. Inputs never are.")
+]
 Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this long, and print a summary.")]
 
 

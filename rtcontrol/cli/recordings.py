@@ -26,12 +26,16 @@ def report(
         typer.Option("--output", "-o", help="By default report.html in the recording; for several, a folder."),
     ] = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML page for each recording: trajectories, MSD, positioning error, latency and events."""
     from rtcontrol.pipeline.batch import Job
     from rtcontrol.pipeline.recordings.report import write_report
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
 
     pages = outputs_for(recordings, output, ".html") if output else [each / "report.html" for each in recordings]
+    check_outputs([(formats.PAGE, pages)], recordings, overwrite)
     jobs = [
         Job(each, partial(write_report, each.absolute(), page.absolute()))
         for each, page in zip(recordings, pages, strict=True)
@@ -45,13 +49,17 @@ def export(
         Path | None, typer.Option("--output", "-o", help="A folder; by default csv in the recording.")
     ] = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write each recording's tracks, laser commands, timing and events as CSV files."""
     from rtcontrol.pipeline.batch import Job, output_names
-    from rtcontrol.pipeline.recordings.export import write_tables
+    from rtcontrol.pipeline.recordings.export import FILES, write_tables
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
 
     names = output_names(recordings) if len(recordings) > 1 else [""]
     folders = [output / name if output else each / "csv" for each, name in zip(recordings, names, strict=True)]
+    check_outputs([(formats.CSV, [folder / name for folder in folders for name in FILES])], recordings, overwrite)
     jobs = [
         Job(each, partial(write_tables, each.absolute(), folder.absolute()))
         for each, folder in zip(recordings, folders, strict=True)
@@ -68,16 +76,20 @@ def compare(
     ] = None,
     rig: Annotated[Path | None, typer.Option(help="Take the analyzer and the policy from this rig file.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file of every difference.")] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Run a recording again, and report how its detections and laser commands differ. Exits with 1 if they do."""
     from rtcontrol.pipeline.recordings.differences import COLUMNS, Differences
     from rtcontrol.pipeline.recordings.rerun import Detected
     from rtcontrol.pipeline.recordings.variation import vary
+    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.recording.folder import RecordingFolder
 
     folder = RecordingFolder(recording)
     if output:
+        check_outputs([(formats.TABLE, [output])], [recording, rig, Path(model) if model else None], overwrite)
         check_writable(output)
     rerun, remarks = vary(
         folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
@@ -90,8 +102,9 @@ def compare(
             if isinstance(pair, Detected) or pair.frame % 50 == 0:
                 update(completed=pair.frame + 1)
         update(completed=folder.count)
+    remarks += rerun.remarks()
     if not differences.detections.compared and not differences.commands.compared:
-        raise InputError(f"{recording} holds no results to compare.")
+        raise InputError(" ".join([f"{recording} holds no results to compare.", *rerun.remarks()]))
     things = next(iter(folder.results), "things")
     print(f"Detections: {differences.detections.describe('frames', things)}.")
     print(f"Commands:   {differences.commands.describe('steps', 'spots')}.", *remarks, sep="\n")

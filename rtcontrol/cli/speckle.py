@@ -71,10 +71,13 @@ def flow(
     plane: options.Plane = None,
     dataset: options.Dataset = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Map blood flow from multi-exposure speckle."""
     from rtcontrol.analysis.speckle.courses import Area
     from rtcontrol.pipeline.flow_mapping import FlowMapping
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
 
     _require_positive(fps=fps, baseline_s=baseline_s, beta=beta)
     if raw and (gain or calibration):
@@ -89,6 +92,11 @@ def flow(
     beside = [each.with_suffix(".csv") for each in maps]
     tables = beside if areas and not courses else extras_for(stacks, courses, ".csv")
     pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
+    check_outputs(
+        [(formats.FLOW_MAPS, [*maps, *contrasts]), (formats.PICTURE, pictures), (formats.CSV, tables)],
+        [*stacks, calibration, Path(model)],
+        overwrite,
+    )
     run_each(job.run, stacks, maps, pictures, tables, contrasts, scheduler=scheduler)
 
 
@@ -111,17 +119,19 @@ def flow_calibrate(
     position: options.Position = None,
     plane: options.Plane = None,
     dataset: options.Dataset = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a speckle rig's dark level, noise and β, and the scale of its flow."""
     from rtcontrol.analysis.speckle.courses import Area
     from rtcontrol.pipeline.flow_calibration import calibrate_flow
+    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
 
     _require_positive(fps=fps, speed_mm_s=speed_mm_s)
-    if output.suffix.lower() != ".json":
-        raise InputError(f"{output} must end in .json.")
     if not (known is None) == (speed_mm_s is None) == (region is None):
         raise InputError("--known, --speed-mm-s and --region go together.")
+    check_outputs([(formats.FLOW_CALIBRATION, [output])], [dark, still, known, Path(model)], overwrite)
     check_writable(output)
     settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, {})
     reference = (known, Area.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None

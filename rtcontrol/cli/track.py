@@ -28,6 +28,7 @@ def track(
     plane: options.Plane = None,
     dataset: options.Dataset = None,
     scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Detect and link the particles in every frame of each video."""
     from rtcontrol.analysis.particles.analyzer import ParticleSettings
@@ -35,13 +36,16 @@ def track(
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.pipeline.offline import Tracking
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
 
     settings = validated(
         ParticleSettings,
         given(model=model, invert=invert, scale=scale, max_step_px=max_step_px, provider=provider.value),
     )
-    model_path(settings.model)
+    model_file = model_path(settings.model)
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     tracking = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice)
     tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
+    check_outputs([(formats.TABLE, tables), (formats.OVERLAY, films)], [*videos, model_file], overwrite)
     run_each(tracking.run, videos, tables, films, scheduler=scheduler)

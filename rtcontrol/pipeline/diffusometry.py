@@ -49,8 +49,6 @@ class Diffusometry:
         video = open_video(path, **self.choice)
         scale, first = self._scale(video), video.first()
         for output in filter(None, (picture, flow)):
-            if path.resolve() in (output.resolve(), output.resolve().parent):
-                raise InputError(f"{output} would become part of the video. Choose another place for it.")
             check_writable(output)
         try:
             meter = Diffusometer(scale, BLOCK_FRAMES, self.settings.network(first.shape))

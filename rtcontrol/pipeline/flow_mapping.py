@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -72,24 +72,6 @@ class Stack:
         return sum(schedule.exposures_ms) / 1000
 
 
-class Outputs(NamedTuple):
-    maps: Path
-    picture: Path | None = None
-    courses: Path | None = None
-    contrast: Path | None = None
-
-    def check(self, stack: Path) -> None:
-        for path, suffixes in zip(self, ((".tif", ".tiff"), (".png",), (".csv",), (".tif", ".tiff")), strict=True):
-            if path and path.suffix.lower() not in suffixes:
-                raise InputError(f"{path} must end in {suffixes[0]}.")
-        taken = [stack.resolve()]
-        for path in filter(None, self):
-            if path.resolve() in taken:
-                raise InputError(f"{path} is the stack itself, or another output. Choose another name.")
-            check_writable(path)
-            taken.append(path.resolve())
-
-
 @dataclass(frozen=True)
 class FlowMapping:
     """How to map, for any number of stacks. `choice` has the keywords of `open_video`."""
@@ -111,9 +93,9 @@ class FlowMapping:
         update: Callable[..., None] = lambda **_: None,
     ) -> str:
         """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        outputs = Outputs(maps, picture, course_file, contrast_file)
         cv2.setNumThreads(1)  # the cores are used by whole sets instead
-        outputs.check(path)
+        for output in filter(None, (maps, picture, course_file, contrast_file)):
+            check_writable(output)
         stack = Stack(path, self.settings, self.fps, self.choice)
         meter, count = stack.meter, stack.video.count
         pages = count and (count if stack.numbers is None else int(stack.numbers[-1]) + 1) // meter.schedule.frames
@@ -125,11 +107,9 @@ class FlowMapping:
             total, seen, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
             with contextlib.ExitStack() as files:
                 pixel_um, exposures = stack.video.pixel_size_um, len(meter.schedule.exposures_ms)
-                write = files.enter_context(map_writer(outputs.maps, about, pages and pages * page_bytes, pixel_um))
-                write_contrast = outputs.contrast and files.enter_context(
-                    map_writer(
-                        outputs.contrast, about | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um
-                    )
+                write = files.enter_context(map_writer(maps, about, pages and pages * page_bytes, pixel_um))
+                write_contrast = contrast_file and files.enter_context(
+                    map_writer(contrast_file, about | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
                 )
                 for flow, contrast in _pages(stack, calibration, bool(write_contrast), cores):
                     write(flow)
@@ -138,21 +118,21 @@ class FlowMapping:
                     known = ~np.isnan(flow)
                     np.add(total, flow, out=total, where=known)
                     seen += known
-                    flows.append([courses.mean_flow(flow.take(each)) for each in places if outputs.courses])
+                    flows.append([courses.mean_flow(flow.take(each)) for each in places if course_file])
                     update(advance=1)
                 if not seen.any():
                     raise InputError("Every pixel is saturated, dark or without speckle, so there is no flow to map.")
-        if outputs.picture:
-            with replacing(outputs.picture) as partial:
+        if picture:
+            with replacing(picture) as partial:
                 write_png(partial, colours.with_scale(total / np.where(seen, seen, np.nan), about["unit"]))
-        if outputs.courses:
+        if course_file:
             times_s, table = (np.arange(len(flows)) + 0.5) * stack.set_s, np.array(flows)
             baseline_s = self.baseline_s or _BASELINE_SHARE * len(flows) * stack.set_s
             names = [area.name for area in self.areas] or ["field"]
             write_courses(
-                outputs.courses, times_s, table, courses.changes(times_s, table, baseline_s), names, about["unit"]
+                course_file, times_s, table, courses.changes(times_s, table, baseline_s), names, about["unit"]
             )
-        saved = f"Saved {outputs.maps}: {len(flows)} map{'s' * (len(flows) != 1)} in {about['unit']}, by {meter.name}."
+        saved = f"Saved {maps}: {len(flows)} map{'s' * (len(flows) != 1)} in {about['unit']}, by {meter.name}."
         return "\n".join([saved, *_remarks(stack, calibration, 1 - seen.mean() / len(flows))])
 
 

@@ -50,7 +50,8 @@ class Localising:
         pixel_nm = self.pixel_size_nm or 1000 * (video.pixel_size_um or 0)
         if not pixel_nm:
             raise InputError(f"{path} does not state its pixel size. Give --pixel-size-nm.")
-        self._check_outputs(path, output, picture)
+        for each in filter(None, (output, picture)):
+            check_writable(each)
         shape = video.first().shape
         localiser = self.settings.localiser(shape, pixel_nm, self.corner_px or video.corner_px)
         with contextlib.closing(iter(video)) as frames:
@@ -78,20 +79,6 @@ class Localising:
         if failure:
             raise InputError(failure)
         return "\n".join([f"Saved {output}: {len(table)} localisations in {count} frames.", *lines])
-
-    def _check_outputs(self, movie: Path, output: Path, picture: Path | None) -> None:
-        if output.suffix.lower() not in localisations.SUFFIXES:
-            raise InputError(f"{output} must end in .csv for ThunderSTORM's columns, or .hdf5 for Picasso's.")
-        if picture and picture.suffix.lower() != ".png":
-            raise InputError(f"{picture} must end in .png.")
-        beside = [output.with_suffix(".yaml")] if output.suffix.lower() == ".hdf5" else []
-        for each in filter(None, (output, picture, *beside)):
-            if each.resolve() in (
-                movie.resolve(),
-                movie.with_suffix(".yaml").resolve() if movie.suffix == ".raw" else None,
-            ):
-                raise InputError(f"{each} belongs to the movie itself. Choose another name for the output.")
-            check_writable(each)
 
 
 def _localise(

@@ -17,10 +17,10 @@ from rtcontrol.analysis.particles.analyzer import ParticleSettings
 from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
 from rtcontrol.pipeline.threads import in_order
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.spreadsheets import as_text
 from rtcontrol.storage.videos.opening import open_video
 from rtcontrol.storage.videos.video import Video
 
@@ -99,12 +99,8 @@ def track_to_files(
     on_frame: Callable[[], None],
 ) -> Totals:
     """Write the CSV table and, if `film` is given, the video with its detections drawn on."""
-    for output in (table, film):
-        if output is not None and output.resolve() == video.path.resolve():
-            raise InputError(f"{output} is the video itself. Choose another name for the output.")
-    if film is not None and film.resolve() == table.resolve():
-        raise InputError(f"{film} is named for both the table and the overlay.")
     frames = detections = tracks = 0
+    class_cells = tuple(map(as_text, detector.classes))
     with ExitStack() as stack:
         writer = csv.writer(
             stack.enter_context(stack.enter_context(replacing(table)).open("w", encoding="utf-8", newline=""))
@@ -113,7 +109,7 @@ def track_to_files(
         append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
         levels = overlay.display_range(video.first())
         for tracked in track(video, detector, linker, workers, video.numbers):
-            writer.writerows(_rows(tracked, detector.classes))
+            writer.writerows(_rows(tracked, class_cells))
             if append:
                 append(_picture(tracked, levels, detector.classes))
             frames, detections = frames + 1, detections + len(tracked.links.ids)

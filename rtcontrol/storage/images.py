@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 import tifffile
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.unreadable import named_errors
 
+SOFTWARE = "rtcontrol"  # in the pictures and films that it writes, which tells them from raw data
 LARGEST_SIDE_PX = 8192
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".pgm")
@@ -46,4 +48,6 @@ def read_image(path: Path) -> Array:
 
 def write_png(path: Path, image: Array) -> None:
     """Save a grey or BGR uint8 image."""
-    path.write_bytes(cv2.imencode(".png", image)[1].tobytes())
+    tags = PngInfo()
+    tags.add_text("Software", SOFTWARE)
+    Image.fromarray(image[..., ::-1] if image.ndim == 3 else image).save(path, "PNG", pnginfo=tags, compress_level=1)

@@ -9,16 +9,17 @@ import av
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.images import SOFTWARE
 from rtcontrol.storage.outputs import replacing
+
+MOVIE_SUFFIXES = (".mp4", ".mov", ".mkv")
 
 
 @contextmanager
 def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
     """Gives a function that appends one BGR uint8 picture."""
-    if path.suffix.lower() not in (".mp4", ".mov", ".mkv"):
-        raise InputError(f"{path} must end in .mp4, .mov or .mkv.")
     with replacing(path) as partial, av.open(str(partial), "w") as container:
+        container.metadata["comment"] = SOFTWARE
         stream = container.add_stream(
             "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
         )
@@ -26,8 +27,8 @@ def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
         def append(picture: Array) -> None:
             # The colour planes have half the resolution, so both sides must be even.
             even = np.pad(picture, ((0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)))
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = even.shape[:2]
+            if not (encoder := stream.codec_context).is_open:
+                encoder.height, encoder.width = even.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="bgr24")))
 
         yield append

@@ -104,7 +104,7 @@ def test_several_stacks_go_into_a_folder_and_a_bad_one_spoils_no_other(cli, stac
 )
 def test_bad_input_is_named_and_leaves_an_earlier_output_alone(cli, stacks, tmp_path, stack, options, cause):
     (tmp_path / "a.tif").write_text("earlier")
-    done = cli("flow", stacks / f"{stack}.tif", "-o", tmp_path / "a.tif", *options)
+    done = cli("flow", stacks / f"{stack}.tif", "-o", tmp_path / "a.tif", "--overwrite", *options)
     assert (done.returncode, cause in done.stderr, (tmp_path / "a.tif").read_text()) == (1, True, "earlier"), (
         done.stderr
     )

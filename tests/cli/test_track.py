@@ -69,7 +69,7 @@ def test_memory_does_not_grow_with_the_video(cli, tmp_path):
 
 def test_a_failure_names_the_cause_and_keeps_the_earlier_table(cli, tmp_path):
     video, table = drawn_video(tmp_path / "a.tif", 5), tmp_path / "a.csv"
-    table.write_text("earlier work")
+    table.write_text(earlier := "frame,particle,x,y,class,radius,angle,confidence\nearlier work")
     (tmp_path / "mixed").mkdir()
     for number, side in enumerate((40, 40, 50)):
         tifffile.imwrite(tmp_path / f"mixed/{number}.tif", np.zeros((side, side), np.uint8))
@@ -80,10 +80,10 @@ def test_a_failure_names_the_cause_and_keeps_the_earlier_table(cli, tmp_path):
         ((video, "-o", table, "--threshold", 2), "threshold"),
         ((video, "-o", table, "--overlay", tmp_path / "a.gif"), "must end in .mp4"),
         ((video, "-o", tmp_path / "absent/a.csv"), "cannot be written"),
-        ((video, "-o", video), "the video itself"),
+        ((video, "-o", video), "is the input"),
     ):
         done = cli("track", *arguments)
-        assert (done.returncode, table.read_text()) == (1, "earlier work")
+        assert (done.returncode, table.read_text()) == (1, earlier)
         assert cause in done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.tif", "mixed"]
 

@@ -6,6 +6,9 @@ from pathlib import Path
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.pipeline.recordings.reader import Recording
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.spreadsheets import as_text
+
+FILES = ("tracks.csv", "commands.csv", "timing.csv", "events.csv")
 
 
 def write_tables(source: Path, folder: Path, cores: int = 1) -> str:
@@ -18,15 +21,10 @@ def write_tables(source: Path, folder: Path, cores: int = 1) -> str:
     events["value"] = [
         json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value for value in events["value"]
     ]
-    # A spreadsheet would run a note that begins like a formula.
-    events["text"] = events["text"].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    tables = {
-        "tracks": recording.tracks(),
-        "commands": recording.commands(),
-        "timing": recording.timing(),
-        "events": events,
-    }
-    for name, table in tables.items():
-        with replacing(folder / f"{name}.csv") as partial:
+    tables = (recording.tracks(), recording.commands(), recording.timing(), events)
+    for name, table in zip(FILES, tables, strict=True):
+        for column in table.select_dtypes(exclude=["number", "bool"]):
+            table[column] = [as_text(cell) if isinstance(cell, str) else cell for cell in table[column]]
+        with replacing(folder / name) as partial:
             table.round(6).to_csv(partial, index=False)
-    return f"Saved {', '.join(f'{name}.csv' for name in tables)} in {folder}."
+    return f"Saved {', '.join(FILES)} in {folder}."

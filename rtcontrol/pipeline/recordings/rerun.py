@@ -1,5 +1,6 @@
 """Feed a recording's inputs to an analyzer and a controller again, and give what they made of them then and now."""
 
+import itertools
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from rtcontrol.control.controller import Controller
 from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
-from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
+from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
 from rtcontrol.interfaces.state import restore
 from rtcontrol.pipeline.recordings.events import intents
 from rtcontrol.pipeline.rig import Rig
@@ -33,8 +34,17 @@ class Commanded(NamedTuple):
     now: Spots
 
 
+class _Analysis(NamedTuple):
+    frame: int
+    result: Result | None  # for the controller
+    detected: Detected | None  # if the frame was analysed again
+
+
 class Rerun:
-    """`change` may alter each recorded intent. The policy is always told of the light that the sample really got."""
+    """`change` may alter each recorded intent. The policy is always told of the light that the sample really got.
+
+    Where the recording lacks an input of a stage, as after a kill, that stage is left out until its next saved state.
+    """
 
     def __init__(
         self, recording: RecordingFolder, rig: Rig, calibration: Calibration | None, change: Callable[[Intent], Intent]
@@ -42,30 +52,32 @@ class Rerun:
         self._recording, self._rig, self._calibration = recording, rig, calibration
         found = intents(recording.events)
         self._revisions, self._intents = list(found), [change(intent) for intent in found.values()]
-        self.analyzer: Analyzer = rig.analyzer.build(recording.sensor)
+        self._analyzer: Analyzer = rig.analyzer.build(recording.sensor)
+        self._frames_left_out = self._steps_left_out = 0
         self._frames_of = {name: np.ascontiguousarray(rows["frame"]) for name, rows in recording.results.items()}
         self._steps_of_spots = np.ascontiguousarray(recording.spots["step"])
 
     def __iter__(self) -> Iterator[Detected | Commanded]:
         analyses, newest = self._analyses(), self._recording.first
+        waiting = next(analyses, None)
         controller: Controller | None = None
         sent: deque[Command] = deque()
         for number, step in enumerate(self._recording.steps if self._intents else ()):
             result = None
             if step["frame"] >= 0:
-                newest = int(step["frame"])
-                for frame, usable, detected in analyses:
-                    yield from [detected] if detected else []
-                    if frame >= newest:
-                        result = usable if frame == newest else None
-                        break
-                else:
-                    return  # a kill came between the step and its frame
+                newest, is_recorded = int(step["frame"]), False
+                while waiting and waiting.frame <= newest:
+                    yield from [waiting.detected] if waiting.detected else []
+                    result, is_recorded = waiting.result, waiting.frame == newest
+                    waiting = next(analyses, None)
                 if (kept := self._recording.state("controller", newest)) is not None:
                     controller, revision = self._controller(), step["revision"]
                     controller.obey(self._intent(revision))
                     sent = restore(kept, controller).sent
+                if not is_recorded:
+                    controller = None
             if controller is None:
+                self._steps_left_out += 1
                 continue
             if step["revision"] != revision:
                 controller.obey(self._intent(revision := step["revision"]))
@@ -78,7 +90,16 @@ class Rerun:
             if not np.isnan(step["shines_s"]):
                 sent.append(Command(float(step["shines_s"]), self._spots(number)))
             yield Commanded(newest - self._recording.first, sent[-1].spots, controller.sent[-1].spots)
-        yield from (detected for _, _, detected in analyses if detected)
+        yield from (each.detected for each in itertools.chain([waiting], analyses) if each and each.detected)
+
+    def remarks(self) -> list[str]:
+        """On what was left out, once it has run."""
+        if not self._frames_left_out + self._steps_left_out:
+            return []
+        return [
+            f"{self._frames_left_out} frames and {self._steps_left_out} steps could not be compared, because the "
+            "recording lacks what led up to them, as it does after a stage was killed."
+        ]
 
     def _controller(self) -> Controller:
         sensor, scanning = self._recording.sensor, msgspec.convert(self._recording.manifest["scanning"], Scanning)
@@ -91,20 +112,20 @@ class Rerun:
         rows = self._recording.spots[slice(*np.searchsorted(self._steps_of_spots, [step, step + 1]))]
         return Spots(*(np.array(rows[name]) for name in ("position_um", "power_mw", "owner", "aim")))
 
-    def _analyses(self) -> Iterator[tuple[int, Result | None, Detected | None]]:
-        """Each analysed frame, the result for the controller, and both results if its pixels were stored."""
+    def _analyses(self) -> Iterator[_Analysis]:
         recording = self._recording
         stored: Iterator[tuple[int, Array]] = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
         numbers = np.ascontiguousarray(recording.frames["frame"])
         # Tracks can be followed again only through all of the frames. Otherwise the controller gets the recorded ones.
         whole = recording.is_whole
-        if self.analyzer.takes_every_frame and not whole:
+        if self._analyzer.takes_every_frame and not whole:
             stored = iter(())
-        at, pixels = -1, None
+        at, pixels, in_step, used = -1, None, True, False
         for row in recording.analyses if self._intents else ():
             frame = int(row["frame"])
             listed = min(int(np.searchsorted(numbers, frame)), len(numbers) - 1)
-            if listed < 0 or numbers[listed] != frame:
+            if listed < 0 or numbers[listed] != frame:  # the camera's last page was lost
+                in_step, self._frames_left_out = not whole, self._frames_left_out + 1
                 continue
             stamps = Stamps(frame, int(recording.frames["exposed_ns"][listed]))
             then = (
@@ -113,14 +134,22 @@ class Rerun:
                 else Result(stamps, float(row["stale_after_s"]), *self._results(frame))
             )
             if (kept := recording.state("analyzer", frame)) is not None:
-                restore(kept, self.analyzer)
+                fresh = self._rig.analyzer.build(recording.sensor) if used else self._analyzer
+                self._analyzer, in_step = restore(kept, fresh), True
             while at < frame:
                 at, pixels = next(stored, (2**62, None))
             if at != frame or pixels is None:
-                yield frame, then, None
+                yield _Analysis(frame, then, None)
                 continue
-            now = analyse_fully(self.analyzer, Frame(pixels, stamps), self._intent(row["revision"]).live)
-            yield frame, now if whole else then, Detected(frame - recording.first, then, now)
+            if in_step:
+                now = analyse_fully(self._analyzer, Frame(pixels, stamps), self._intent(row["revision"]).live)
+                # One that reads in place drops its result if the frame was overwritten while it stood still.
+                used, in_step = True, then is not None or now is None or not isinstance(self._analyzer, Hurrying)
+            if in_step:
+                yield _Analysis(frame, now if whole else then, Detected(frame - recording.first, then, now))
+            else:
+                self._frames_left_out += 1
+                yield _Analysis(frame, then, None)
 
     def _results(self, frame: int) -> tuple[dict[str, Array], dict[str, Any]]:
         tables, images = {}, {}

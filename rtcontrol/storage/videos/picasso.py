@@ -12,11 +12,15 @@ from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.video import Frames, Video, per_second
 
 
+def yaml_of(path: Path) -> Path:
+    return path.with_suffix(".yaml")
+
+
 def open_raw(path: Path, choice: Choice) -> Video:
     import yaml
 
     select(path, [], choice)
-    if not (beside := path.with_suffix(".yaml")).is_file():
+    if not (beside := yaml_of(path)).is_file():
         raise InputError(f"{path} needs {beside.name} beside it, with its Width, Height, Frames and Data Type.")
     with named_errors(beside, yaml.YAMLError, KeyError, TypeError, StopIteration):
         said = next(yaml.safe_load_all(beside.read_bytes()))

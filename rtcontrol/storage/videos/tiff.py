@@ -47,6 +47,14 @@ def spans_files(path: Path) -> bool:
         )
 
 
+def tiff_parts(path: Path) -> set[Path]:
+    """All the files that hold its frames."""
+    if not spans_files(path):
+        return {path}
+    with _opened(path) as file:
+        return {Path(page.parent.filehandle.path) for stack in file.series for page in stack if page is not None}
+
+
 def is_z_stack(path: Path) -> bool:
     with _opened(path) as file:
         return any(axis.kind == PLANE for axis in _outer_axes(file, file.series[0], Choice(plane="all")))

@@ -1,0 +1,28 @@
+"""The files that belong to a video besides the one that names it."""
+
+import contextlib
+from pathlib import Path
+
+from rtcontrol.storage.images import TIFF_SUFFIXES
+from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, hdf5_parts
+from rtcontrol.storage.videos.picasso import yaml_of
+from rtcontrol.storage.videos.tiff import tiff_parts
+
+
+def companions(path: Path) -> list[Path]:
+    """Some may not exist. A folder has all that is in it."""
+    suffix = path.suffix.lower()
+    with contextlib.suppress(Exception):  # a video that cannot be read fails before anything is written
+        if path.is_dir():
+            return list(path.rglob("*"))
+        if suffix in TIFF_SUFFIXES:
+            stem = path.stem.removesuffix(".ome")
+            names = (f"{stem}_metadata.txt", "metadata.txt", "comments.txt", "NDTiff.index")  # Micro-Manager's
+            return [*map(path.with_name, names), *tiff_parts(path)]
+        if suffix in HDF5_SUFFIXES:
+            return hdf5_parts(path)
+        if suffix == ".raw":
+            return [yaml_of(path)]
+        if suffix == ".tdms":
+            return [path.with_suffix(".tdms_index")]
+    return []
