@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -192,6 +194,35 @@ def test_after_a_kill_of_everything_all_but_the_last_half_second_opens(start, cl
     assert cli("compare", recording.path).returncode == 0
     assert "never overwritten" in cli("demo", "--port", 0, "--record", recording.path).stderr
     start("demo", "--fps", 25, "--seconds", 0.1).wait()  # which sweeps up after the dead one
+
+
+def test_running_it_again_finds_no_difference_after_stages_were_killed(start, cli, tmp_path):
+    service = start("run", write_rig(tmp_path, camera=CAMERA, recording={"reserve_gb": 0}))
+    service.send("PUT", "/pattern", {"targets_um": TARGETS})
+    service.send("POST", "/recording", {"name": "run"})
+    for stage in ("inference", "camera", "controller", None):
+        service.send("POST", "/laser/arm")
+        wait_frames(service, 40)
+        if stage:
+            os.kill(service.get("/status")["processes"][stage], signal.SIGKILL)
+            until(lambda: service.get("/status")["laser"] == "fault")
+            until(lambda: service.http.post("/laser/reset").is_success, 120, 0.2)
+    path = Path(service.send("DELETE", "/recording")["folder"])
+    service.stop()
+    folder, done = Recording(path).folder, cli("compare", path)
+    assert done.returncode == 0, done.stdout
+    frames, steps = map(int, re.findall(r"the same in all (\d+)", done.stdout))
+    assert frames > len(folder.analyses) - 30
+    assert steps > len(folder.steps) - np.count_nonzero(folder.steps["dark_because"]) - 30
+
+    # Without the states that were saved after the kills, nothing that follows a lost result can be compared.
+    for state in sorted(path.glob("states/controller-*"), key=lambda each: int(each.stem.split("-")[1]))[1:]:
+        state.unlink()
+    lost = folder.steps["frame"][folder.steps["frame"] >= 0][5]
+    np.save(tmp_path / "frames.npy", folder.frames[folder.frames["frame"] != lost])
+    (tmp_path / "frames.npy").replace(path / "frames.npy")
+    done = cli("compare", path)
+    assert (done.returncode, "steps could not be compared" in done.stdout) == (0, True), done.stdout
 
 
 def test_a_full_disk_never_stalls_control_and_every_missing_frame_is_counted(start, tmp_path):

@@ -12,6 +12,9 @@ from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Sender
 
 _PAGE_EVERY_S = 0.04
+# A stage that is killed takes its last page with it, so a rerun cannot follow the others across that moment. The take's
+# number then rises by this much. To the stages that is a new take, for which they save their state again.
+SECTION = 1 << 32
 
 
 class Exposed(msgspec.Struct, frozen=True, tag=True):
@@ -83,7 +86,7 @@ class Journal:
 
     def flush(self) -> None:
         if self._entries:
-            self._link.send({"take": self._take, "entries": self._entries})
+            self._link.send({"take": self._take % SECTION, "entries": self._entries})
             self._entries, self._sent_s = [], time.perf_counter()
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.messages import Scanning
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.pipeline.recordings.events import changes
-from rtcontrol.pipeline.recordings.journal import Event, Journal
+from rtcontrol.pipeline.recordings.journal import SECTION, Event, Journal
 from rtcontrol.pipeline.recordings.requests import MarkRequest, RecordingRequest, RecordingSettings, limits_of
 
 BUSY = ("starting", "recording", "finishing")
@@ -133,3 +133,5 @@ class Takes:
         }
         self._journal.add(self._noting, Event({"kind": kind} | when | fields))
         self._journal.flush()
+        if kind == "trouble" and self.rolling and self._console.laser.fault:  # dark, so saving delays no light
+            self.rolling += SECTION
