@@ -41,7 +41,7 @@ def train(
     if trial_steps and not search:
         raise InputError("--trial-steps goes with --search.")
     written = training_outputs(output, preview, bool(search))
-    check_outputs(written, _recipe_files(recipe), overwrite)
+    check_outputs(written, _recipe_files(recipe), overwrite, are_videos=False)
     check_writable(output)
     try:
         from rtcontrol_models.trainer import use_cores
@@ -143,7 +143,7 @@ def evaluate(
     from rtcontrol_models.tasks import Examination, judge
 
     read = [*map(Path, models or ()), *(_recipe_files(recipe) if recipe else ())]
-    check_outputs([(formats.PLOT, [output])], read, overwrite)
+    check_outputs([(formats.PLOT, [output])], read, overwrite, are_videos=False)
     check_writable(output)
     with progress_bar("Evaluating", None) as update, replacing(output) as picture:
         tables = judge(Examination(models or ["particles"], recipe, scenes, seed, provider.value, picture, update))

@@ -17,11 +17,16 @@ _MOST_NAMED = 5
 
 
 def check_outputs(
-    outputs: Iterable[tuple[Format, Iterable[Path | None]]], inputs: Iterable[Path | None], overwrite: bool = False
+    outputs: Iterable[tuple[Format, Iterable[Path | None]]],
+    inputs: Iterable[Path | None],
+    overwrite: bool = False,
+    *,
+    are_videos: bool = True,
 ) -> None:
     """`outputs` are all the files that a command may write, by format, and `inputs` all that it reads.
 
     An input and its files are never replaced, an earlier result always is, and anything else only with `overwrite`.
+    If the inputs `are_videos`, no output may join the frames of a folder among them.
     """
     wanted, sources = [(path, kind) for kind, own in outputs for path in own if path], list(filter(None, inputs))
     paths = [path for path, _ in wanted]
@@ -30,7 +35,8 @@ def check_outputs(
     for path, kind in wanted:
         kind.check_suffix(path)
         _refuse_part_of_recording(path)
-    _refuse_new_frames(sources, paths)
+    if are_videos:
+        _refuse_new_frames(sources, paths)
     if others := [path for path, kind in wanted if _holds_data(path) and not kind.is_earlier_result(path)]:
         _refuse_files_of({source: companions(source) for source in sources}, others, "belongs to the input")
         if not overwrite:

@@ -66,6 +66,7 @@ def lab(root, tmp_path, monkeypatch):
     Path("film.mp4").write_bytes(b"the start of a film that is still being copied")
     Path("cells.toml").write_text('start_from = "cells.onnx"\n[classes.cell]\ncrops = ["frame*.png"]\n')
     shutil.copy(model_path("particles"), "cells.onnx")
+    Path("annotated.toml").write_text('voc = "."\n')
     Path("beam.toml").write_text('[camera]\ntype = "simulated"\n[laser]\ncalibration = "own.json"\n')
     Path("frame.toml").write_text('[camera]\ntype = "simulated"\n[laser]\ncalibration = "frame.json"\n')
     Path("self.toml").write_text('[camera]\ntype = "simulated"\n[laser]\ncalibration = "self.toml"\n')
@@ -106,6 +107,7 @@ def lab(root, tmp_path, monkeypatch):
         ("calibrate self.toml", "is the input"),
         ("train cells.toml -o cells.onnx", "is the input"),
         ("evaluate --recipe cells.toml -o frame.png", "is the input"),
+        ("evaluate --recipe annotated.toml -o frame.png", "belongs to the input"),
     ],
 )
 def test_not_even_overwrite_replaces_an_input_or_mislabels_a_format(cli, lab, command, cause):
