@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,27 +24,28 @@ _TOLERANCE = 2e-3  # of the largest output
 
 
 class Companion(NamedTuple):
-    """A part of the network that runs on its own, on a varying number of items along its input's second axis."""
+    """A further network in the same file, which runs on a varying number of items along its input's second axis."""
 
-    name: str  # of the network's attribute
+    name: str
+    network: nn.Module
     sample: Array
 
 
-def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, companion: Companion | None = None) -> float:
+def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, companions: Sequence[Companion] = ()) -> float:
     """Write a network for images of any size. Returns its largest difference from torch on `sample`.
 
     Weights are stored at half precision, which halves the file; all arithmetic stays in float32.
     """
     fold_norms(network)
     with torch.no_grad():
-        for weight in network.parameters():
+        for weight in nn.ModuleList([network, *(each.network for each in companions)]).parameters():
             weight.copy_(weight.half())
         expected = [network(torch.from_numpy(sample)).numpy()]
     last = expected[0].ndim - 1
     axes = {"image": {2: "rows", 3: "columns"}, "predictions": {last - 1: "cell_rows", last: "cell_columns"}}
     model, properties = _traced(network, torch.zeros(1, sample.shape[1], 64, 64), axes), {METADATA_KEY: card.to_json()}
-    if companion:
-        part, given = network.get_submodule(companion.name), torch.from_numpy(companion.sample)
+    for companion in companions:
+        part, given = companion.network, torch.from_numpy(companion.sample)
         expected.append(part(given).detach().numpy())
         graph = _traced(part, given[:, :2], {"items": {1: "count"}, "predictions": {0: "count"}}, fold=False)
         properties[f"{METADATA_KEY}.{companion.name}"] = base64.b64encode(graph.SerializeToString()).decode()
@@ -51,7 +53,7 @@ def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, compa
     with replacing(path) as partial:
         onnx.save(model, partial, format="protobuf")
         written = Model(str(partial), card.task, "cpu")
-        outputs = [written.run(sample), *([written.companion(companion.name)(companion.sample)] if companion else [])]
+        outputs = [written.run(sample), *(written.companion(each.name)(each.sample) for each in companions)]
         differences = [float(np.abs(ours - theirs).max()) for ours, theirs in zip(outputs, expected, strict=True)]
         for difference, theirs in zip(differences, expected, strict=True):
             if not difference <= _TOLERANCE * np.abs(theirs).max():

@@ -32,7 +32,7 @@ _BEAD_CORE = 0.45  # σ of a bead's core over its radius
 
 
 @compiled
-def _gauss(z2: f32) -> f32:
+def gauss(z2: f32) -> f32:
     """exp(−z²/2), as a polynomial raised to the 32nd power: unlike `exp`, it vectorises."""
     u = (z2 if z2 < f32(40) else f32(40)) * f32(1 / 64)
     p = f32(1) - u * (f32(1) - u * (f32(1 / 2) - u * (f32(1 / 6) - u * (f32(1 / 24) - u * f32(1 / 120)))))
@@ -45,7 +45,7 @@ def _gauss(z2: f32) -> f32:
 def _edge(z: f32) -> f32:
     """The normal distribution function (Abramowitz and Stegun 26.2.16)."""
     t = f32(1) / (f32(1) + f32(0.33267) * abs(z))
-    tail = _gauss(z * z) * t * (f32(0.174012) + t * (f32(-0.047940) + t * f32(0.373928)))
+    tail = gauss(z * z) * t * (f32(0.174012) + t * (f32(-0.047940) + t * f32(0.373928)))
     return f32(1) - tail if z > 0 else tail
 
 
@@ -65,7 +65,7 @@ def evaluate(kind: int, shape: Float32s, xs: Float32s, ys: Float32s, out: Float3
         for i in range(xs.size):
             dx, dy = xs[i] - x0, ys[i] - y0
             u, v = (dx * cos + dy * sin) * along, (dy * cos - dx * sin) * across
-            out[i] = _gauss(u * u + v * v)
+            out[i] = gauss(u * u + v * v)
     elif kind == ROD:
         minor = shape[MINOR]
         gain = f32(1) / (_bar(f32(0), radius, sharpness) * _bar(f32(0), minor, sharpness))
@@ -81,7 +81,7 @@ def evaluate(kind: int, shape: Float32s, xs: Float32s, ys: Float32s, out: Float3
             dx, dy = xs[i] - x0, ys[i] - y0
             rho2 = dx * dx + dy * dy
             z = (np.sqrt(rho2) - radius) * sharpness
-            out[i] = _gauss(rho2 * core) - rim * _gauss(z * z)
+            out[i] = gauss(rho2 * core) - rim * gauss(z * z)
     else:
         # A Janus particle is a ring times cos²(Δφ/2) = (1 + cos Δφ)/2: a fully tilted ring.
         even, tilt_x, tilt_y = f32(1), shape[TILT_X], shape[TILT_Y]
@@ -91,7 +91,7 @@ def evaluate(kind: int, shape: Float32s, xs: Float32s, ys: Float32s, out: Float3
             dx, dy = xs[i] - x0, ys[i] - y0
             rho = np.sqrt(dx * dx + dy * dy + f32(1e-6))
             z = (rho - radius) * sharpness
-            out[i] = _gauss(z * z) * (even + (tilt_x * dx + tilt_y * dy) / rho)
+            out[i] = gauss(z * z) * (even + (tilt_x * dx + tilt_y * dy) / rho)
 
 
 @compiled

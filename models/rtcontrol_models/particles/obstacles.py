@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol_models.particles import optics
+from rtcontrol.physics import profiles as p
+from rtcontrol_models.particles import imperfections, optics
 from rtcontrol_models.particles.shapes import log_uniform
 
 
@@ -44,6 +45,18 @@ def fibres(rng: np.random.Generator, side: int) -> Array:
         cv2.polylines(image, [np.rint(16 * path).astype(np.int32)], False, shade, width, cv2.LINE_AA, 4)
     blurred = cv2.GaussianBlur(image.astype(np.float32), (0, 0), float(log_uniform(rng, 0.6, 3)))
     return np.asarray(blurred / max(float(blurred.max()), 1.0))
+
+
+def dirt(rng: np.random.Generator, side: int, contrast: float) -> Array:
+    """Specks on the glass and the mottling that comes with them, far fainter than particles of height `contrast`."""
+    height, count = min(contrast / 12, 4.0) * float(log_uniform(rng, 0.3, 1)), rng.poisson(log_uniform(rng, 2, 30))
+    image = imperfections.texture(rng, side, height * rng.uniform(0.12, 0.4))
+    shapes = p.round_shapes(rng.uniform(0, side, (count, 2)), log_uniform(rng, 2.5, 22, count))
+    shapes[:, p.MINOR] *= rng.uniform(0.5, 1, count)
+    shapes[:, p.BLUR], shapes[:, p.ANGLE] = 0.3 * shapes[:, p.RADIUS], rng.uniform(0, np.pi, count)
+    peaks = height * rng.uniform(0.3, 1, count) * rng.choice((-1, 1), count)
+    p.draw(image, rng.choice((p.ELLIPSE, p.ELLIPSE, p.ELLIPSE, p.RING), count), shapes, peaks.astype(np.float32))
+    return image
 
 
 def caption(rng: np.random.Generator, side: int) -> Array:

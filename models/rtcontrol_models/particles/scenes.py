@@ -39,7 +39,8 @@ class Scene(NamedTuple):
 class Scenes(Protocol):
     classes: tuple[ParticleClass, ...]
 
-    def draw(self, rng: np.random.Generator, side: int) -> Scene: ...
+    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
+        """Dirt looks like faint particles, so only a network that sees their context is shown `dirty` scenes."""
 
 
 class _Population(NamedTuple):
@@ -69,7 +70,7 @@ class DrawnScenes:
         # The first classes of a recipe are taken to be the commoner.
         self._shares = _COMMON[self._kinds] * np.linspace(1, 0.8, len(classes))
 
-    def draw(self, rng: np.random.Generator, side: int) -> Scene:
+    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
         species, members, labels, particles = self._population(rng, side)
         low, high = self._snr
         # Many scenes are faint, because there is much to learn there.
@@ -92,6 +93,8 @@ class DrawnScenes:
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
         light += backdrop + imperfections.texture(rng, side, mottling) if mottling else backdrop
+        if dirty and contrast > 8 and rng.random() < 0.6:
+            light += obstacles.dirt(rng, side, min(float(np.median(np.abs(peaks))) if len(peaks) else 30, contrast))
         heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
         lit, hidden, obscured = _obstruct(rng, light, shapes, heights, contrast)
         photo = imperfections.photograph(rng, light, contrast, lit)
@@ -231,8 +234,9 @@ def _warped(rng: np.random.Generator, light: Array, shapes: Array) -> Array:
     height = np.float32(size * rng.uniform(0.08, 0.3))
     shift = np.dstack([imperfections.smooth_field(rng, side, size * 2.2) * height for _ in range(2)])
     shapes[:, :2] -= _at(cv2.blur(shift, (2 * round(0.7 * size) + 1,) * 2), shapes)
-    grid = np.dstack(np.meshgrid(*[np.arange(side, dtype=np.float32)] * 2))
-    return cv2.remap(light, grid + shift, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    steps = np.arange(side, dtype=np.float32)
+    x, y = np.clip([steps + shift[..., 0], steps[:, None] + shift[..., 1]], 0, side - 1.01)
+    return cv2.remap(light, x, y, cv2.INTER_LINEAR)
 
 
 def _at(image: Array, shapes: Array) -> Array:

@@ -2,14 +2,17 @@
 
 import json
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 
-from rtcontrol.analysis.particles import overlay, rays, spec
+from rtcontrol.analysis.particles import context, overlay, rays, spec
 from rtcontrol.analysis.particles.normalise import measure_levels, normalise
+from rtcontrol.analysis.particles.search import Search
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -17,6 +20,7 @@ from rtcontrol.physics import profiles as p
 from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
+from rtcontrol_models.particles import review
 from rtcontrol_models.particles.finegrid import FineGrid
 from rtcontrol_models.particles.lessons import ParticleLessons
 from rtcontrol_models.particles.network import ParticleNetwork
@@ -27,6 +31,7 @@ from rtcontrol_models.tasks import Report
 
 _NETWORKS = {"finegrid": FineGrid, "tinyyolov2": TinyYolo}
 _RATE_FROM_SCRATCH, _RATE_FROM_A_MODEL = 5e-3, 1e-3
+_REVIEW_STREAM = 0x72657669  # so that no small integer seeds a scene that the reviewer saw
 
 
 class Training:
@@ -35,10 +40,12 @@ class Training:
             fits = recipe.network == "finegrid" and recipe.width == 1
             recipe = replace(recipe, start_from="particles" if fits else "scratch")
         self.recipe = recipe
+        self._rate = recipe.learning_rate or (_RATE_FROM_SCRATCH if recipe.start_from == "scratch" else _RATE_FROM_A_MODEL)
         self.scenes = scenes_for(recipe, folder)
         torch.manual_seed(recipe.seed)
         self.network: ParticleNetwork = _NETWORKS[recipe.network](self.scenes.classes, recipe.width)
         self.network.spec = replace(self.network.spec, both_contrasts=recipe.both_contrasts, any_scale=recipe.any_scale)
+        self.reviewer = review.Reviewer()
         if recipe.start_from != "scratch":
             beside = folder / str(recipe.start_from)
             self._start_from(Model(str(beside if beside.is_file() else recipe.start_from), spec.TASK, "cpu"))
@@ -68,6 +75,8 @@ class Training:
                 torch.unflatten(fresh[name], 0, (anchors, -1)),
             )
             target[:, list(rows)] = source[:, list(rows.values())]
+        if layout.verified:
+            self.reviewer.load_state_dict({name: weights.pop(f"{spec.REVIEWER}.{name}") for name in self.reviewer.state_dict()})
         self.network.load_state_dict({**fresh, **weights})
 
     def preview(self, path: Path) -> None:
@@ -89,26 +98,41 @@ class Training:
             self.network,
             ParticleLessons(self.network, self.scenes),
             steps=recipe.steps,
-            rate=recipe.learning_rate or (_RATE_FROM_SCRATCH if recipe.start_from == "scratch" else _RATE_FROM_A_MODEL),
+            rate=self._rate,
             seed=recipe.seed,
             checkpoint=checkpoint,
             identity=json.dumps([asdict(recipe), *map(asdict, self.scenes.classes)]),
             report=report,
         )
+        if self.network.spec.verified:
+            self.train_reviewer()
         difference = self.export(output)
         checkpoint.unlink()
         return difference
+
+    def train_reviewer(self) -> None:
+        """On what the other two networks make of a scene for every eighth of their steps."""
+        with TemporaryDirectory() as folder:
+            self.export(path := Path(folder) / "unreviewed.onnx")
+            search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
+        rng = np.random.default_rng([_REVIEW_STREAM, self.recipe.seed])
+        draw = partial(self.scenes.draw, rng, review.SIDE_PX, dirty=True)
+        features, real = review.examples(search, draw, 1 + self.recipe.steps // 8, rng)
+        review.fit(self.reviewer, features, real, self._rate, rng)
 
     def export(self, output: Path) -> float:
         """Write the network as it is now, checked on a frame of another shape than it was traced with."""
         layout = self.network.spec
         frame = self.scenes.draw(np.random.default_rng(0), 416).frame[:352]
         levels, tensor = normalise(frame, layout)
-        card, verifier = ModelCard(spec.TASK, asdict(layout), asdict(self.recipe)), None
+        card, companions = ModelCard(spec.TASK, asdict(layout), asdict(self.recipe)), []
         if layout.verified:
             shapes = p.round_shapes(np.linspace(0, 350, 20).reshape(10, 2), np.geomspace(2, 30, 10))
-            verifier = exporter.Companion(spec.VERIFIER, rays.sample(levels.image, shapes, np.ones(10), True)[0])
-        return exporter.export(self.network, card, tensor[None, None], output, verifier)
+            samples = rays.sample(levels.image, shapes, np.ones(10), True)[0]
+            features = np.random.default_rng(0).random((context.CHANNELS, 10, 1 + context.NEIGHBOURS), np.float32)
+            companions.append(exporter.Companion(spec.VERIFIER, self.network.verifier, samples))
+            companions.append(exporter.Companion(spec.REVIEWER, self.reviewer, features))
+        return exporter.export(self.network, card, tensor[None, None], output, companions)
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> Training:

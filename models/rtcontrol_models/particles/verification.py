@@ -114,6 +114,16 @@ def _pass(
     return terms, outputs.detach().cpu().numpy()
 
 
+def one_for_each(shapes: Array, logits: Array, scene: Scene) -> tuple[Array, Array]:
+    """Which candidates are the best on their particle, and which can be judged at all."""
+    verdicts, matches = _match(shapes, scene.shapes, scene.optional_rows)
+    order = np.lexsort((-logits, -verdicts))
+    order = order[verdicts[order] != _FALSE]
+    best = np.zeros(len(shapes), bool)
+    best[order[np.unique(matches[order], return_index=True)[1]]] = True
+    return best, ~best | (verdicts == _TRUE)
+
+
 @compiled
 def _match(candidates: Array, truth: Array, optional: Array) -> tuple[Array, Array]:
     """For each candidate: whether it is on a particle, and on which."""

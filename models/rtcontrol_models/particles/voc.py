@@ -89,7 +89,7 @@ class AnnotatedScenes:
         index = {each.name: n for n, each in enumerate(classes)}
         self._labels = [np.array([index[name] for name in each.names], int) for each in images]
 
-    def draw(self, rng: np.random.Generator, side: int) -> Scene:
+    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
         choice = int(rng.integers(len(self._images)))
         (image, _, shapes), labels = self._images[choice], self._labels[choice]
         size = np.array(image.shape[::-1])

@@ -1,4 +1,4 @@
-"""From a network's verdicts on candidates to measured particles. This is a pure step, and holds the only rules."""
+"""From a network's verdicts on candidates to measured particles."""
 
 import math
 
@@ -33,14 +33,18 @@ def as_rows(shapes: Array, outputs: Array, symmetry: Array, kinds: Array) -> Arr
     return out
 
 
-def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> None:
-    """Improve the rows `found` in place, and add their intensities."""
-    kinds = found[:, rows.KIND].astype(int)
-    contrasts = np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0)
+def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> Array:
+    """Improve the rows `found` in place, and add their intensities. Returns the report of `refine`."""
+    kinds, contrasts = found[:, rows.KIND].astype(int), np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0)
+    report = np.zeros((len(found), refine.REPORT_COLUMNS))
     if layout.refine:
         fitted = rows.shapes_of(found)
-        _adopt(found, fitted, refine.refine(image, around, kinds, fitted, contrasts), kinds, layout.verified)
+        # A doubtful candidate may be a phantom, and must not take light from a particle.
+        doubtful = found[:, rows.LOGIT] < (0 if layout.verified else -np.inf)
+        report = refine.refine(image, around, kinds, fitted, contrasts, doubtful)
+        _adopt(found, fitted, report, kinds, layout.verified)
     _add_intensities(image, around, found, kinds, contrasts)
+    return report
 
 
 @compiled

@@ -26,6 +26,7 @@ class Levels(NamedTuple):
     noise: Array  # for each cell, the standard deviation of one pixel; zero where the frame is flat
     background: Array  # for each cell, the median of the 80 px around it
     pedestal: Array  # for each quarter of a cell, the median of the 40 px around it
+    quartered: Array  # the means of bins of 4 px
 
 
 def finite(frame: Array) -> Array:
@@ -41,21 +42,22 @@ def measure_levels(frame: Array, lag: int = 1) -> Levels:
     """The noise comes from differences between 2 × 2 bins that lie `lag` bins apart."""
     image = finite(frame)
     below, right = (-side % CELL_PX for side in image.shape)
-    binned = _halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
-    pedestal = cv2.medianBlur(_halved(_halved(binned)), 5)
+    binned = halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
+    quartered = halved(binned)
+    pedestal = cv2.medianBlur(halved(quartered), 5)
     noise = _roughness(binned, lag)
     roughest = cv2.dilate(noise, _WINDOW)
     # Flat cells, as behind a mask, say nothing about their neighbours. The floor gives a drawing a finite contrast.
     noise = np.maximum(cv2.blur(cv2.medianBlur(np.where(noise > 0, noise, roughest), 5), (3, 3)), roughest / 100)
     repair(image, np.repeat(noise, CELL_PX, axis=1))
-    return Levels(image, noise, cv2.medianBlur(_halved(pedestal), 5), pedestal)
+    return Levels(image, noise, cv2.medianBlur(halved(pedestal), 5), pedestal, quartered)
 
 
 def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
     """With the input for this model: float32 (rows, columns), binned and padded with zeros."""
     binning = layout.binning
     levels = measure_levels(frame, binning)
-    image = _halved(levels.image) if binning == 2 else levels.image
+    image = halved(levels.image) if binning == 2 else levels.image
     tensor = np.zeros([-(-side // layout.multiple) * layout.multiple for side in image.shape], np.float32)
     gain = np.divide(binning, levels.noise, out=np.zeros_like(levels.noise), where=levels.noise > 1e-30)
     gain, background = (cv2.resize(each, levels.pedestal.shape[::-1]) for each in (gain, levels.background))
@@ -94,7 +96,7 @@ def interpolate(image: Array, x: float, y: float) -> f32:
     return f32(upper + (v - f32(top)) * (lower - upper))
 
 
-def _halved(image: Array) -> Array:
+def halved(image: Array) -> Array:
     rows, columns = image.shape[0] // 2, image.shape[1] // 2
     return cv2.resize(image[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
 

@@ -43,12 +43,13 @@ _OVERSHOT = 1.1  # the factor by which a step has made the misfit worse
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
-def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array) -> Array:
+def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array) -> Array:
     """Improve `shapes` in place, skipping negative kinds, and return the report.
 
     `around` is from `normalise.surroundings`, and `contrasts` is +1 or −1 for each particle.
+    The light of those that are `doubtful` is left in their neighbours' pixels.
     """
-    return _fit(image, around, kinds, shapes, contrasts, windows(kinds, shapes))
+    return _fit(image, around, kinds, shapes, contrasts, doubtful, windows(kinds, shapes))
 
 
 @compiled
@@ -68,7 +69,7 @@ def windows(kinds: Array, shapes: Array) -> Array:
 
 
 @compiled
-def _fit(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, windows: Array) -> Array:
+def _fit(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array, windows: Array) -> Array:
     count = len(kinds)
     report = np.zeros((count, REPORT_COLUMNS), np.float64)
     start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)
@@ -86,7 +87,7 @@ def _fit(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Ar
                 thirds[n] = bounds[n + 1]
         active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
         report[n, PEAK], report[n, PIXELS] = 0.0 if active[n] else np.nan, bounds[n + 1] - bounds[n]
-    first, neighbours = _neighbours(windows)
+    first, neighbours = _neighbours(windows, doubtful)
     work = np.empty((_TERMS + 1, largest), np.float32)
     for sweep in range(_SWEEPS + 1):
         for n in range(count):
@@ -150,7 +151,7 @@ def _gather(image: Array, around: Array, contrast: float, window: Array, phase: 
 
 
 @compiled
-def _neighbours(windows: Array) -> tuple[Array, Array]:
+def _neighbours(windows: Array, doubtful: Array) -> tuple[Array, Array]:
     """Particle n overlaps the particles `neighbours[first[n]:first[n + 1]]`."""
     count, cells = len(windows), cell_list(windows)
     first, neighbours = np.zeros(count + 1, np.int64), np.empty(_MOST_NEIGHBOURS * count, np.int64)
@@ -161,7 +162,7 @@ def _neighbours(windows: Array) -> tuple[Array, Array]:
         x, y, reach, end = windows[n, 0], windows[n, 1], windows[n, 2], first[n]
         for m in near[: within(windows, cells, x, y, reach + widest, near) if reach > 0 else 0]:
             touching = math.hypot(x - windows[m, 0], y - windows[m, 1]) < reach + windows[m, 2]
-            if touching and m != n and windows[m, 2] > 0 and end - first[n] < _MOST_NEIGHBOURS:
+            if touching and m != n and windows[m, 2] > 0 and not doubtful[m] and end - first[n] < _MOST_NEIGHBOURS:
                 neighbours[end] = m
                 end += 1
         first[n + 1] = end

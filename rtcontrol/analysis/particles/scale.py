@@ -17,7 +17,7 @@ _STEP, _SMALLEST_SIDE_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
 _GLARE_PX = 75.0
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
-_OVERSAMPLED = 3.0
+_OVERSAMPLED, _PROMINENT = 3.0, 0.25
 
 
 def search_at(search: Search, frame: Array, scales: Scales, least: float) -> Array:
@@ -34,7 +34,7 @@ def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
         coarse = _search_one(search, frame, scale, least)
         if len(scales) == 1 and _adds_nothing(found, coarse, frame, scales[0], scale):
             scales, found = [scale], coarse
-        elif (_large(coarse, found, scale, _LARGEST_PX)[:, rows.LOGIT] > SURE).any():
+        elif _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
             scales, found = [*scales, scale], _joined(found, _large(coarse, found, scale, _HANDOVER_PX))
     return tuple(scales), found
 
@@ -47,7 +47,7 @@ def resized(frame: Array, scale: float) -> Array:
 
 
 def _search_one(search: Search, frame: Array, scale: float, least: float) -> Array:
-    return rows.magnified(search(resized(frame, scale), least)[0], 1 / scale)
+    return rows.magnified(search(resized(frame, scale), least), 1 / scale)
 
 
 def _large(coarse: Array, fine: Array, scale: float, least_px: float) -> Array:
@@ -65,6 +65,13 @@ def _large(coarse: Array, fine: Array, scale: float, least_px: float) -> Array:
     return np.asarray(large[~glare] if glare.sum() < 3 else large)
 
 
+def _has_prominent(large: Array, fine: Array) -> bool:
+    """Reducing a frame takes its noise away, so that any smudge looks clear."""
+    heights = fine[fine[:, rows.LOGIT] > SURE, rows.INTENSITY]
+    least = _PROMINENT * np.percentile(heights, 75) if len(heights) else -np.inf
+    return bool(((large[:, rows.LOGIT] > SURE) & (large[:, rows.INTENSITY] > least)).any())
+
+
 def _joined(fine: Array, large: Array) -> Array:
     """What was found within a large particle is a part of it."""
     whole = np.ones(len(fine), bool)
@@ -75,12 +82,15 @@ def _joined(fine: Array, large: Array) -> Array:
 
 
 def _adds_nothing(fine: Array, coarse: Array, frame: Array, fine_scale: float, scale: float) -> bool:
-    """Whether the finer scale has empty magnification: no detail, and no particle that the coarser one misses."""
+    """Whether the finer scale has empty magnification: no detail, and no sure particle of its own.
+
+    Where both scales find the same, there is no reason to change.
+    """
     sure = fine[fine[:, rows.LOGIT] > SURE]
     if not len(sure) or not len(coarse) or np.median(sure[:, p.MINOR]) * scale < _SMALLEST_PX:
         return False
     distances, _ = KDTree(coarse[:, :2]).query(sure[:, :2])
-    if np.mean(distances * scale < 1) < 0.9:
+    if np.mean(distances * scale < 1) < 0.9 or (len(coarse) == len(fine) and distances.max() * scale < 1):
         return False
     # White noise is as rough between neighbours as between pixels further apart.
     image = finite(resized(frame, fine_scale))

@@ -1,8 +1,8 @@
-"""Find the particles in a frame at one scale: normalise, propose, verify and measure."""
+"""Find the particles in a frame at one scale: normalise, propose, verify, measure and review."""
 
 import numpy as np
 
-from rtcontrol.analysis.particles import rays, rows, spec
+from rtcontrol.analysis.particles import context, rays, rows, spec
 from rtcontrol.analysis.particles.decode import decode, distinct
 from rtcontrol.analysis.particles.measure import as_rows, measure
 from rtcontrol.analysis.particles.normalise import NOISE, Levels, normalise, surroundings
@@ -10,10 +10,10 @@ from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
-_WEAKEST = -3.0  # the logit down to which candidates are looked at again
-_BATCH = 64  # candidates; more would not fit the processor's cache
+_WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
+_BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
 _UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
-_CENTRED = 0.05  # in `rays.unit_px`; from further off, the verifier's answer is worth another look
+_CENTRED = (0.05, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
 
 
 class Search:
@@ -21,41 +21,64 @@ class Search:
 
     def __init__(self, model: Model, layout: spec.DetectorSpec) -> None:
         self._model, self.layout = model, layout
-        self._verifier = model.companion(spec.VERIFIER) if layout.verified else None
+        if layout.verified:
+            self._verifier, self._reviewer = model.companion(spec.VERIFIER), model.companion(spec.REVIEWER)
         self._symmetry = np.array([each.symmetry for each in layout.classes])
         self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in layout.classes])
 
-    def __call__(self, frame: Array, least: float) -> tuple[Array, Levels]:
+    def __call__(self, frame: Array, least: float) -> Array:
         """The particles whose logit is above `least`."""
-        levels, tensor = normalise(frame, self.layout)
-        predictions = self._model.run(tensor[None, None])[0]
-        shapes, outputs = decode(predictions, self.layout, min(least, _WEAKEST) if self.layout.verified else least)
         if self.layout.verified:
-            found = self.verified(levels, shapes, least)
-        else:
-            found = as_rows(shapes, outputs, self._symmetry, self._kinds)
-            found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
-            found[:, rows.LOGIT] = outputs[:, spec.SCORE]
-        return self.measured(levels, found, least), levels
+            return self.reviewed(*self.candidates(frame), least)
+        levels, tensor = normalise(frame, self.layout)
+        shapes, outputs = decode(self._model.run(tensor[None, None])[0], self.layout, least)
+        found = as_rows(shapes, outputs, self._symmetry, self._kinds)
+        found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
+        found[:, rows.LOGIT] = outputs[:, spec.SCORE]
+        measure(levels.image, surroundings(levels.noise, levels.background, shapes), found, self.layout)
+        return np.asarray(found[found[:, rows.LOGIT] > least])
 
-    def verified(self, levels: Levels, shapes: Array, least: float) -> Array:
-        """The particles that the verifier finds at these candidates, each once."""
+    def candidates(self, frame: Array) -> tuple[Levels, Array, Array]:
+        """The frame's levels, its mottling, and the candidates that the verifier has not ruled out."""
+        levels, tensor = normalise(frame, self.layout)
+        shapes, outputs = decode(self._model.run(tensor[None, None])[0], self.layout, _WEAKEST_PROPOSAL)
+        return levels, context.mottling(levels.quartered), self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
+
+    def verified(self, levels: Levels, shapes: Array, expected: Array) -> Array:
+        """What the verifier finds from these starts, each once. `expected` says where there should be something."""
         found = self._look(levels, shapes)
-        off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
-        again = (off > _CENTRED * rays.unit_px(shapes[:, p.RADIUS])) & (found[:, rows.LOGIT] > min(least, _WEAKEST))
-        if again.any():
-            found[again] = self._look(levels, rows.shapes_of(found[again]))
-        found = found[found[:, rows.LOGIT] > least]
+        # If it leaves such a place for something smaller, that was the middle of a pair.
+        halves = expected & (found[:, rows.LOGIT] < 2) & (found[:, p.RADIUS] < 0.85 * shapes[:, p.RADIUS])
+        if halves.any():
+            others = found[halves]
+            others[:, :2] = 2 * shapes[halves, :2] - others[:, :2]
+            found, shapes = np.vstack([found, others]), np.vstack([shapes, shapes[halves]])
+            expected = np.append(expected, expected[halves])
+        for centred in _CENTRED:
+            off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
+            again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
+            if not again.any():
+                break
+            shapes = rows.shapes_of(found)
+            found[again] = self._look(levels, shapes[again])
+        found = found[found[:, rows.LOGIT] > _WEAKEST]
         return np.asarray(found[distinct(rows.shapes_of(found), found[:, rows.LOGIT], self.layout.overlap)])
 
-    def measured(self, levels: Levels, found: Array, least: float) -> Array:
+    def with_context(self, levels: Levels, mottling: Array, found: Array) -> tuple[Array, Array]:
+        """The candidates, measured, and what the reviewer sees of them."""
+        around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
+        report = measure(levels.image, around, found, self.layout)
+        return found, context.features(found, report, around, mottling, *levels.image.shape)
+
+    def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float) -> Array:
         if len(found):
-            around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
-            measure(levels.image, around, found, self.layout)
+            found, features = self.with_context(levels, mottling, found)
+            for start in range(0, len(found), _REVIEWS):
+                batch = slice(start, start + _REVIEWS)
+                found[batch, rows.LOGIT] = self._reviewer(features[:, batch])[:, 0]
         return np.asarray(found[found[:, rows.LOGIT] > least])
 
     def _look(self, levels: Levels, shapes: Array) -> Array:
-        assert self._verifier is not None
         noise = surroundings(levels.noise, levels.background, shapes)[:, NOISE].copy()
         found = np.empty((len(shapes), rows.COLUMNS))
         for start in range(0, len(shapes), _BATCH):

@@ -2,7 +2,7 @@
 
 The search network takes (1, 1, rows, columns) from `normalise`, and gives (1, anchors, channels, cell rows, cell
 columns). Where the model has a verifier, those channels end after the radius, and the verifier gives all of them for
-each candidate, from the samples of `rays`.
+each candidate, from the samples of `rays`. The reviewer then gives its final score, from the features of `context`.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "particles"
-VERIFIER = "verifier"  # the name of the second network in the model's file
+VERIFIER, REVIEWER = "verifier", "reviewer"  # the names of the further networks in the model's file
 
 SCORE = 0  # logit that a particle's centre lies here
 OFFSET = slice(1, 3)  # x and y from the cell's centre in cells; for the verifier, from the candidate in `rays.unit_px`
@@ -41,7 +41,7 @@ class DetectorSpec:
     overlap: float  # boxes that overlap by more than this (IoU) are one particle
     refine: bool
     input_px: int | None = None  # if set, frames are resized to fit a square of this side
-    verified: bool = False  # it has a verifier
+    verified: bool = False  # it has a verifier and a reviewer
     both_contrasts: bool = False  # it finds the negative of each particle too
     any_scale: bool = False  # its classes are meant at any size, so frames may be resized to suit it
 

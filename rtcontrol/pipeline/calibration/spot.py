@@ -38,7 +38,7 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
         raise InputError("The spot saturates the camera. Lower --power-mw, or the exposure.")
     shape = p.round_shapes(np.array([[x, y]], float), radius)
     around = np.array([[rest + 1e-6, 0, 0, 0]])  # the noise, and no background
-    report = refine.refine(light, around, np.array([p.SPOT]), shape, np.ones(1))[0]
+    report = refine.refine(light, around, np.array([p.SPOT]), shape, np.ones(1), np.zeros(1, bool))[0]
     if not report[refine.PEAK] > 0:
         return None
     return Spot(shape[0, :2].astype(float), float(report[refine.PEAK] * shape[0, p.RADIUS] ** 2 * np.pi / 2), peak)

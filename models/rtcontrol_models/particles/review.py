@@ -1,0 +1,67 @@
+"""The network that has the last word on each candidate, from its context, and its training on the other two's results."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rtcontrol.analysis.particles import context, rows
+from rtcontrol.analysis.particles.search import Search
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol_models.particles import verification
+from rtcontrol_models.particles.scenes import Scene
+
+SIDE_PX = 352
+_MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
+_PHANTOM = 2.0  # how much worse than a miss it is
+
+
+class Reviewer(nn.Module):
+    """(CHANNELS, candidates, 1 + NEIGHBOURS) to (candidates, 1) logits. Untrained, it repeats the verifier's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.own = nn.Linear(context.CHANNELS, 3 * _WIDTH)
+        self.link, self.own_for_links = (nn.Linear(context.CHANNELS, _WIDTH) for _ in range(2))
+        self.pair, self.pooled = nn.Linear(_WIDTH, _WIDTH), nn.Linear(2 * _WIDTH, 3 * _WIDTH)
+        self.hidden, self.head = nn.Linear(3 * _WIDTH, 2 * _WIDTH), nn.Linear(2 * _WIDTH, 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.permute(1, 2, 0)
+        logits, links = features[:, 0, :1], features[:, 1:]
+        own = torch.cat([logits.clamp(max=9) / 3, features[:, 0, 1:]], dim=1)
+        pairs = torch.relu(self.pair(torch.relu(self.link(links) + self.own_for_links(own)[:, None])))
+        pairs = pairs * links[:, :, context.PRESENCE, None]
+        pooled = self.pooled(torch.cat([pairs.sum(dim=1) / 4, pairs.amax(dim=1)], dim=1))
+        change: Tensor = self.head(torch.relu(self.hidden(torch.relu(self.own(own) + pooled))))
+        return logits + 3 * change
+
+
+def examples(search: Search, draw: Callable[[], Scene], count: int, rng: np.random.Generator) -> list[Array]:
+    """The features of the candidates in `count` scenes, and whether each is a particle."""
+    parts = []
+    for _ in range(count):
+        scene = draw()
+        found, features = search.with_context(*search.candidates(scene.frame))
+        real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
+        chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
+        parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen]))
+    return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def fit(reviewer: Reviewer, features: Array, real: Array, rate: float, rng: np.random.Generator) -> None:
+    steps = _EPOCHS * (len(real) // _BATCH)
+    optimiser = torch.optim.AdamW(reviewer.parameters(), weight_decay=0.05, fused=True)
+    for step in range(steps):
+        batch = rng.integers(len(real), size=_BATCH)
+        wanted = torch.from_numpy(real[batch]).float()
+        logits = reviewer(torch.from_numpy(features[batch]).float().transpose(0, 1))[:, 0]
+        optimiser.zero_grad()
+        weights = _PHANTOM + (1 - _PHANTOM) * wanted
+        functional.binary_cross_entropy_with_logits(logits, wanted, weights).backward()  # type: ignore[no-untyped-call]
+        optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 100, 1 - step / steps)
+        optimiser.step()
