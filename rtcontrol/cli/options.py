@@ -1,5 +1,6 @@
 """Options and the progress bar that several commands share."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -13,6 +14,12 @@ class Provider(StrEnum):
     auto = "auto"
     cpu = "cpu"
     cuda = "cuda"
+
+
+class Contrast(StrEnum):
+    both = "both"
+    bright = "bright"
+    dark = "dark"
 
 
 class Analysis(StrEnum):
@@ -32,8 +39,9 @@ Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
 Model = Annotated[str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")]
 ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]
-Invert = Annotated[bool, typer.Option("--invert", help="For dark particles on a bright background.")]
-Scale = Annotated[float | None, typer.Option(help="Resize frames for the network: below 1 for very large particles.")]
+Invert = Annotated[bool, typer.Option("--invert", help="Find only the particles that are darker than their background.")]
+ContrastOption = Annotated[Contrast | None, typer.Option(help="Which particles to keep; by default both kinds.")]
+Scale = Annotated[float | None, typer.Option(help="Resize frames by this; by default chosen from the first frames.")]
 Threshold = Annotated[float | None, typer.Option(help="Least confidence, 0.05 to 0.99; by default the model's own.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Also replace files that are not earlier results. Inputs never are.")
@@ -43,6 +51,12 @@ Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this lo
 
 def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def require_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise typer.BadParameter(f"{value:g} is not a number above 0.", param_hint=f"--{name.replace('_', '-')}")
 
 
 @contextmanager

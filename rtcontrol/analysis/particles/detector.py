@@ -38,7 +38,7 @@ class Detector:
     Without a `scale`, each frame gets those that it needs, until `settle` has fixed them for a video.
     """
 
-    remembers = ("scales",)
+    remembers = ("scales", "_votes")
 
     def __init__(
         self,
@@ -56,9 +56,16 @@ class Detector:
         self.classes = tuple(each.name for each in layout.classes)
         self.threshold, self.search = threshold, Search(self.model, layout)
         self.contrast = _contrast_for(layout, model, contrast, invert)
-        self.scales: Scales | None = (scale,) if scale else None if layout.any_scale or layout.input_px else (1.0,)
+        self.scales: Scales | None = (scale,) if scale else None if layout.any_scale else (1.0,)
+        self._fits_a_square = layout.input_px is not None and not scale
+        self._votes: list[Scales] = []
         symmetry = np.array([each.symmetry for each in layout.classes])
         self._periods = 2 * np.pi / np.where(symmetry > 0, symmetry, np.nan)
+
+    @property
+    def negates(self) -> bool:
+        """A model of bright particles finds dark ones in the frame's negative."""
+        return self.contrast == "dark" and not self.spec.both_contrasts
 
     @property
     def least_logit(self) -> float:
@@ -70,11 +77,17 @@ class Detector:
         return self.describe(self._find(frame)[1], frame.shape)
 
     def settle(self, frame: Array) -> Detections:
-        """As a call, but a frame that holds particles fixes `scales` for all later ones."""
+        """As a call, but the first three frames that hold particles vote on the `scales` of all later ones."""
         scales, found = self._find(frame)
-        if (found[:, rows.LOGIT] > SURE).any():
-            self.scales = scales
+        if self.scales is None and (found[:, rows.LOGIT] > SURE).any():
+            self._votes.append(scales)
+            if self._votes.count(scales) > 1 or len(self._votes) > 2:
+                self.fix_scales()
         return self.describe(found, frame.shape)
+
+    def fix_scales(self) -> None:
+        """End the vote now."""
+        self.scales = self.scales or max(self._votes, key=self._votes.count, default=(1.0,))
 
     def describe(self, found: Array, size: tuple[int, ...]) -> Detections:
         """Those of the wanted contrast that lie in a frame of this many rows and columns."""
@@ -91,20 +104,23 @@ class Detector:
         radii, errors, intensities = found[:, p.RADIUS], found[:, rows.ERROR], found[:, rows.INTENSITY]
         return Detections(found[:, :2], labels, radii, angles, confidence, errors, contrasts, intensities)
 
+    def scales_for(self, shape: tuple[int, ...]) -> Scales | None:
+        """None until they have been chosen."""
+        return ((self.spec.input_px or 1) / max(*shape, 1),) if self._fits_a_square else self.scales
+
     def _find(self, frame: Array) -> tuple[Scales, Array]:
         if frame.ndim != 2 or frame.dtype.kind not in "buif":
             raise InputError(
                 f"A frame must be a two-dimensional array of real numbers, not {frame.dtype} {frame.shape}."
             )
-        scales = self.scales or ((self.spec.input_px / max(*frame.shape, 1),) if self.spec.input_px else None)
+        scales = self.scales_for(frame.shape)
         scale = scales[0] if scales else 1.0
         if min(frame.shape) * min(scale, 1) < SMALLEST_SIDE_PX or max(frame.shape) * max(scale, 1) > LARGEST_SIDE_PX:
             raise InputError(
                 f"A frame of {frame.shape[1]}×{frame.shape[0]} px at scale {scale:.3g} is out of range: "
                 f"each side must be from {SMALLEST_SIDE_PX} to {LARGEST_SIDE_PX} px."
             )
-        if self.contrast == "dark" and not self.spec.both_contrasts:
-            frame = -frame.astype(np.float32)
+        frame = -frame.astype(np.float32) if self.negates else frame
         if scales is None:
             return choose(self.search, frame, self.least_logit)
         return scales, search_at(self.search, frame, scales, self.least_logit)

@@ -1,7 +1,7 @@
-"""Keep up with a fast camera: fit known particles where they were, and search the rest of the field a tile at a time.
+"""Keep up with a fast camera: take known particles as the next frame's candidates, and search a tile at a time.
 
-The network still decides what is a particle. It looks again at once wherever a fit is in doubt, and at the whole frame
-when that is quicker, so faint or unusual particles cost speed and never accuracy.
+Each is verified, measured and reviewed as in a search. Where a sure one is lost, a window around it is searched at
+once, or the whole frame if that is quicker.
 """
 
 import math
@@ -9,25 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtcontrol.analysis.particles import refine
-from rtcontrol.analysis.particles.detector import Detections, Detector, Sightings
-from rtcontrol.analysis.particles.normalise import Normalised, copy_around
+from rtcontrol.analysis.particles import rays, rows
+from rtcontrol.analysis.particles.decode import distinct
+from rtcontrol.analysis.particles.detector import Detections, Detector
+from rtcontrol.analysis.particles.neighbours import cell_list, within
+from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
 _FOUND_WITHIN_S = 0.09  # one frame after the sweep has come round
 # What a search costs on a usual core. Fixed figures, so that a recording repeats on any machine.
-_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 90e6, 30_000, 0.6
+_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 70e6, 30_000, 0.5
 _ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
-_GRID_PX = 16  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
-_CLEAR, _STILL_CLEAR = 13.0, 9.0  # significances
-_BRIGHTER, _WORSE = 1.6, 1.5  # the factors of peak and misfit by which a particle is no longer the same
-_OFF_CENTRE_PX, _OVERLAP_PX = 1.5, 2.0
+_GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
+_DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
 _PATIENCE = 3  # frames in which a lost particle is looked for
-
-# Columns of a track, after its shape.
-_LABEL, _LOGIT, _ERROR, _PEAK, _MISFIT, _IS_CLEAR, _MISSED = range(p.SHAPE_COLUMNS, p.SHAPE_COLUMNS + 7)
 
 
 class _Region(NamedTuple):
@@ -40,18 +37,22 @@ class _Region(NamedTuple):
 
 
 def follower_for(detector: Detector, shape: tuple[int, int], fps: float) -> "Follower | None":
-    """None where it would gain nothing: with a slow camera, or a model whose particles cannot be fitted."""
-    if not detector.fits_every_class or int(_FOUND_WITHIN_S * fps) - 1 < _FEWEST_TILES:
+    """None where it would gain nothing: with a slow camera, or a model that cannot judge a known particle."""
+    layout = detector.spec
+    judges = layout.verified or (layout.refine and all(each.profile for each in layout.classes))
+    if not judges or detector.scales_for(shape) not in (None, (1.0,)) or int(_FOUND_WITHIN_S * fps) - 1 < _FEWEST_TILES:
         return None
     follower = Follower(detector, shape, fps)
     return follower if fps >= _ALWAYS_FROM_FPS or len(follower.tiles) > 1 else None
 
 
 class Follower:
-    remembers = ("_tracks", "_background", "_noises", "_next_tile", "_due")
+    """It works at a scale of 1."""
+
+    remembers = ("_known", "_missed", "_maps", "_next_tile", "_sweep_due")
 
     def __init__(self, detector: Detector, shape: tuple[int, int], fps: float) -> None:
-        self._detector, self._size, binning = detector, np.array(shape[::-1]), detector.spec.binning
+        self._detector, self._search, self._size = detector, detector.search, np.array(shape[::-1])
         self._margin = _GRID_PX * math.ceil(1.4 * max(each.radius_px[1] for each in detector.spec.classes) / _GRID_PX)
         self._window = np.minimum(2 * self._margin + 2 * _GRID_PX, self._size)
         self._whole = _Region(np.zeros(2, int), self._size, np.full(2, -np.inf), np.full(2, np.inf))
@@ -59,42 +60,53 @@ class Follower:
         self.tiles = self._tiling(_SHARE_OF_A_FRAME * _SEARCH_PX_S / fps)
         self._most_windows = self._size.prod() // (self._window.prod() + _SEARCH_OVERHEAD_PX) * 2 // 3
         self._canvas = np.zeros(shape, np.float32)  # holds the pixels around the particles, and no others
-        self._background = np.zeros((shape[0] // binning, shape[1] // binning), np.float32)
-        self._noises = np.zeros(len(self.tiles))
+        # For each cell: the noise, the background and the mottling, from its last search.
+        self._maps = np.zeros((5, *(-(-side // CELL_PX) for side in shape)), np.float32)
         self.forget()
 
     def forget(self) -> None:
-        self._tracks, self._next_tile, self._due = np.zeros((0, _MISSED + 1)), 0, -math.inf
+        self._known, self._missed = np.zeros((0, rows.COLUMNS)), np.zeros(0, int)
+        self._next_tile, self._sweep_due = 0, -math.inf
 
     def warm_up(self, frame: Array) -> None:
         """Plan the network for every size of window."""
-        for region in (self._whole, self.tiles[0], self._around(self._size / 2, self._size / 2, self._window)):
-            self._search(frame, region)
-        self._fit(frame, np.ones(len(self._tracks), bool))
+        for region in (self.tiles[0], self._around(self._size / 2, self._size / 2, self._window)):
+            self._candidates(frame, region)
+        for number in range(2):
+            self(frame, number)
+            self.sweep(frame, number + self._cycle)
         self.forget()
 
     def __call__(self, frame: Array, number: int) -> Detections:
         """Call `sweep` with the same frame afterwards."""
-        clear = (self._tracks[:, _IS_CLEAR] > 0) & (self._tracks[:, _MISSED] == 0)
-        doubted = np.flatnonzero(~clear)
-        neglected = number > self._due + self._cycle
-        if not neglected and len(doubted) <= self._most_windows and clear.any():
-            doubted = np.flatnonzero(~self._fit(frame, clear))
-        if neglected or len(doubted) > self._most_windows:
-            self._survey(frame, self._whole)
-            self._due = number + self._cycle // len(self.tiles)
-        elif len(doubted):
-            self._look_again(frame, self._tracks[doubted, :2])
-        rows = self._tracks[self._tracks[:, _MISSED] == 0]
-        shapes, labels = rows[:, : p.SHAPE_COLUMNS], rows[:, _LABEL].astype(int)
-        return self._detector.describe(shapes, labels, rows[:, _LOGIT], rows[:, _ERROR], frame.shape)
+        least, known = self._detector.least_logit, self._known
+        found = None if number > self._sweep_due + self._cycle else self._follow(frame, known)
+        if found is not None:
+            lost = known[(known[:, rows.LOGIT] > least) & ~_has_successor(known, found), :2]
+            if len(lost) > self._most_windows:
+                found = None
+            elif len(lost):
+                found = self._follow(frame, _joined(found, self._look_again(frame, lost)))
+        if found is None:
+            found = self._search.reviewed(*self._candidates(frame, self._whole), least - _DOUBTFUL)
+            self._sweep_due = number + self._cycle // len(self.tiles)
+        waiting = (known[:, rows.LOGIT] > least) & (self._missed < _PATIENCE) & ~_has_successor(known, found)
+        self._known = np.concatenate([found, known[waiting]])
+        self._missed = np.append(np.zeros(len(found), int), self._missed[waiting] + 1)
+        return self._detector.describe(found[found[:, rows.LOGIT] > least], frame.shape)
 
     def sweep(self, frame: Array, number: int) -> None:
         """Search the next tile if it is due. What it finds shows in the next frame."""
-        if number >= self._due:
-            self._survey(frame, self.tiles[self._next_tile])
-            self._next_tile = (self._next_tile + 1) % len(self.tiles)
-            self._due = number + self._cycle // len(self.tiles)
+        if number < self._sweep_due:
+            return
+        tile, known = self.tiles[self._next_tile], self._known
+        found = self._candidates(frame, tile)[2]
+        # Without a verifier, only a search can tell that something is no longer a particle.
+        kept = ~_inside(known, tile) | np.bool_(self._detector.spec.verified)
+        new = found[~_has_successor(found, known[kept])]
+        self._known, self._missed = np.concatenate([known[kept], new]), np.append(self._missed[kept], [_PATIENCE] * len(new))
+        self._next_tile = (self._next_tile + 1) % len(self.tiles)
+        self._sweep_due = number + self._cycle // len(self.tiles)
 
     def _tiling(self, most_px: float) -> list[_Region]:
         """The fewest tiles that each take a part of a frame's time; or the smallest that a cycle has frames for."""
@@ -111,100 +123,53 @@ class Follower:
         start = np.clip(_GRID_PX * np.rint((low + high - size) / 2 / _GRID_PX).astype(int), 0, self._size - size)
         return _Region(start, size, np.where(low < 0, -np.inf, low), np.where(high >= self._size - 1, np.inf, high))
 
-    def _fit(self, frame: Array, chosen: Array) -> Array:
-        """Move the `chosen` tracks to their fits. Returns which tracks are beyond doubt."""
-        tracks, detector = self._tracks, self._detector
-        shapes = tracks[:, : p.SHAPE_COLUMNS].astype(np.float32)
-        kinds = np.where(tracks[:, _MISSED] == 0, detector.kinds[tracks[:, _LABEL].astype(int)], -1)
-        noise = float(self._noises.sum()) / len(self._noises)
-        view = Normalised(self._canvas, self._canvas, noise, self._background, detector.spec.binning)
-        copy_around(frame, refine.windows(kinds, shapes), detector.invert, view)
-        report = refine.refine(view, kinds, shapes)
-        moved = np.abs(shapes[:, :2] - tracks[:, :2]).max(axis=1) > _OFF_CENTRE_PX
-        if moved.any():  # a window that lay to one side missed some of the light
-            again = (kinds >= 0) & (report[:, refine.PEAK] > 0) & (moved | (report[:, refine.NEIGHBOURS] > 0))
-            copy_around(frame, refine.windows(np.where(again, kinds, -1), shapes), detector.invert, view)
-            report[again] = refine.refine(view, np.where(again, kinds, -1), shapes)[again]
-        return _accept(tracks, chosen, shapes, report, frame.shape[1], frame.shape[0])
+    def _follow(self, frame: Array, known: Array) -> Array:
+        """What has become of the `known` rows."""
+        shapes, least = rows.shapes_of(known), self._detector.least_logit - _DOUBTFUL
+        levels = Levels(self._canvas, self._maps[0], self._maps[1], self._maps[1], self._maps[1])
+        reaches = rays.reach_px(shapes[:, p.RADIUS]) + rays.unit_px(shapes[:, p.RADIUS]) / 2 + 2
+        copy_around(frame, shapes, reaches, -1.0 if self._detector.negates else 1.0, levels)
+        if self._detector.spec.verified:
+            found = self._search.verified(levels, shapes, np.zeros(len(shapes), bool))
+        else:
+            found = _joined(known, known[:0])
+        return self._search.reviewed(levels, self._maps[2:], found, least)
 
-    def _look_again(self, frame: Array, places: Array) -> None:
+    def _look_again(self, frame: Array, places: Array) -> Array:
+        parts = []
         while len(places):
             region = self._around(places[0] - _GRID_PX, places[0] + _GRID_PX, self._window)
-            self._search(frame, region)
-            places = places[~((places >= region.low) & (places < region.high)).all(axis=1)]
+            parts.append(self._candidates(frame, region)[2])
+            places = places[~_inside(places, region)]
+        return np.concatenate(parts)
 
-    def _survey(self, frame: Array, region: _Region) -> None:
-        """Search, and keep the background and the noise for the fits."""
-        seen = self._search(frame, region)
-        left, top = region.start // seen.binning
-        self._background[top : top + len(seen.background), left : left + seen.background.shape[1]] = seen.background
-        self._noises[slice(None) if region is self._whole else self._next_tile] = seen.noise
-
-    def _search(self, frame: Array, region: _Region) -> Normalised:
+    def _candidates(self, frame: Array, region: _Region) -> tuple[Levels, Array, Array]:
+        """As `Search.candidates`, with those that the region decides on in the frame's pixels. It keeps the maps."""
         (left, top), (right, bottom) = region.start, region.start + region.size
-        found = self._detector.search(frame[top:bottom, left:right])
-        rows = _as_tracks(found)
-        rows[:, :2] += region.start
-        self._tracks = _merged(self._tracks, rows, region.low, region.high)
-        return found.frame
+        window = frame[top:bottom, left:right]
+        levels, mottling, found = self._search.candidates(-window.astype(np.float32) if self._detector.negates else window)
+        found[:, :2] += region.start
+        corners = (np.clip([region.low, region.high], region.start, region.start + region.size) + 0.5) / CELL_PX
+        (x0, y0), (x1, y1), (x, y) = corners[0].astype(int), np.ceil(corners[1] - 0.04).astype(int), region.start // CELL_PX
+        maps = np.concatenate([[levels.noise, levels.background], mottling])
+        self._maps[:, y0:y1, x0:x1] = maps[:, y0 - y : y1 - y, x0 - x : x1 - x]
+        return levels, mottling, found[_inside(found, region, 2.0)]
 
 
-def _as_tracks(found: Sightings) -> Array:
-    peaks, misfits = found.report[:, refine.PEAK], found.report[:, refine.MISFIT]
-    clear = (peaks > 0) & (found.report[:, refine.SIGNIFICANCE] > _CLEAR) & np.isfinite(misfits)
-    return np.column_stack([found.shapes, found.labels, found.logits, found.errors, peaks, misfits, clear, 0 * clear])
+def _inside(points: Array, region: _Region, slack_px: float = 0.0) -> Array:
+    return np.asarray(((points[:, :2] >= region.low - slack_px) & (points[:, :2] < region.high + slack_px)).all(axis=1))
 
 
-@compiled
-def _accept(tracks: Array, chosen: Array, shapes: Array, report: Array, width: int, height: int) -> Array:
-    good = np.zeros(len(tracks), np.bool_)
-    for n in range(len(tracks)):
-        track, fit = tracks[n], report[n]
-        good[n] = (
-            chosen[n]
-            and track[_PEAK] / _BRIGHTER < fit[refine.PEAK] < track[_PEAK] * _BRIGHTER
-            and fit[refine.MISFIT] < _WORSE * max(1.0, track[_MISFIT])
-            and fit[refine.SIGNIFICANCE] > _STILL_CLEAR
-            and 0 < shapes[n, p.X] < width - 1
-            and 0 < shapes[n, p.Y] < height - 1
-        )
-        if good[n]:  # the peak and the misfit stay those that the network vouched for
-            for column in range(p.SHAPE_COLUMNS):
-                track[column] = shapes[n, column]
-            track[_ERROR] = fit[refine.ERROR]
-    return good
+def _joined(some: Array, others: Array) -> Array:
+    both = np.concatenate([some, others])
+    return np.asarray(both[distinct(rows.shapes_of(both), both[:, rows.LOGIT], 1.0)])
 
 
 @compiled
-def _merged(tracks: Array, found: Array, low: Array, high: Array) -> Array:
-    """What was found between `low` and `high` replaces the tracks there. Any without a successor is missed."""
-    out, count = np.empty((len(tracks) + len(found), tracks.shape[1]), np.float64), 0
-    replaced = np.zeros(len(tracks), np.bool_)
-    for row in found:
-        # A little beyond the border too, so that a particle on it belongs to at least one side.
-        if not _within(row, low, high, _OVERLAP_PX):
-            continue
-        nearest, least = -1, (10 + 2 * row[p.RADIUS]) ** 2
-        for n in range(len(tracks)):
-            squared = (tracks[n, p.X] - row[p.X]) ** 2 + (tracks[n, p.Y] - row[p.Y]) ** 2
-            same_place = squared < max(3.0, 0.5 * row[p.MINOR]) ** 2
-            if squared < least and (same_place or _within(tracks[n], low, high, 0.0)):
-                nearest, least = n, squared
-        if nearest >= 0:
-            replaced[nearest] = True
-        for column in range(len(row)):
-            out[count, column] = row[column]
-        count += 1
-    for n in range(len(tracks)):
-        missed = tracks[n, _MISSED] + _within(tracks[n], low, high, 0.0)
-        if not replaced[n] and missed <= _PATIENCE:
-            for column in range(tracks.shape[1]):
-                out[count, column] = tracks[n, column]
-            out[count, _MISSED] = missed
-            count += 1
-    return out[:count]
-
-
-@compiled
-def _within(row: Array, low: Array, high: Array, slack: float) -> bool:
-    return bool(low[0] - slack <= row[p.X] < high[0] + slack and low[1] - slack <= row[p.Y] < high[1] + slack)
+def _has_successor(before: Array, after: Array) -> Array:
+    """For each row of `before`: whether one of `after` lies within half its radius, and is about as large."""
+    out, cells, near = np.zeros(len(before), np.bool_), cell_list(after), np.empty(len(after), np.int64)
+    for n, row in enumerate(before):
+        for m in near[: within(after, cells, row[p.X], row[p.Y], 2.5 + 0.5 * row[p.MINOR], near)]:
+            out[n] |= 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
+    return out

@@ -24,14 +24,19 @@ def to_picture(frame: Array, levels: tuple[float, float], zoom: int = 1) -> Arra
     return np.asarray(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR))
 
 
-def mark(picture: Array, labels: Array, centres: Array, radii: Array, angles: Array, zoom: int = 1) -> None:
-    """A circle for each particle in its class's colour, with a line along its angle unless that is NaN."""
+def mark(
+    picture: Array, labels: Array, centres: Array, radii: Array, angles: Array, zoom: int = 1, dark: Array | None = None
+) -> None:
+    """A circle for each particle in its class's colour, dashed if it is dark, with a line along its angle if it has one."""
     unit = 1 << _SUBPIXEL_BITS
-    for label, centre, radius, angle in zip(
-        labels, (centres + 0.5) * zoom - 0.5, radii * zoom + 2, angles, strict=True
+    dashed = np.zeros(len(labels), bool) if dark is None else dark
+    for label, centre, radius, angle, dashes in zip(
+        labels, (centres + 0.5) * zoom - 0.5, radii * zoom + 2, angles, dashed, strict=True
     ):
         colour, middle = _COLOURS[label % len(_COLOURS)], np.round(centre * unit).astype(int).tolist()
-        cv2.circle(picture, middle, round(radius * unit), colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+        for start in (20, 110, 200, 290) if dashes else (0,):
+            end, axes = start + (50 if dashes else 360), (round(radius * unit),) * 2
+            cv2.ellipse(picture, middle, axes, 0, start, end, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
         if np.isfinite(angle):
             tip = np.round((centre + (radius + 4) * np.array([np.cos(angle), np.sin(angle)])) * unit).astype(int)
             cv2.line(picture, middle, tip.tolist(), colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)

@@ -39,6 +39,11 @@ def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
     return tuple(scales), found
 
 
+def described(scales: Scales | None) -> str:
+    first, *others = (f"{scale:.3g}" for scale in scales or (1,))
+    return f"{first}, and {' and '.join(others)} for larger particles" if others else first
+
+
 def resized(frame: Array, scale: float) -> Array:
     if scale == 1:
         return frame

@@ -28,21 +28,19 @@ class Search:
 
     def __call__(self, frame: Array, least: float) -> Array:
         """The particles whose logit is above `least`."""
-        if self.layout.verified:
-            return self.reviewed(*self.candidates(frame), least)
-        levels, tensor = normalise(frame, self.layout)
-        shapes, outputs = decode(self._model.run(tensor[None, None])[0], self.layout, least)
-        found = as_rows(shapes, outputs, self._symmetry, self._kinds)
-        found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
-        found[:, rows.LOGIT] = outputs[:, spec.SCORE]
-        measure(levels.image, surroundings(levels.noise, levels.background, shapes), found, self.layout)
-        return np.asarray(found[found[:, rows.LOGIT] > least])
+        return self.reviewed(*self.candidates(frame), least)
 
     def candidates(self, frame: Array) -> tuple[Levels, Array, Array]:
-        """The frame's levels, its mottling, and the candidates that the verifier has not ruled out."""
+        """The frame's levels, its mottling, and the candidates that have not been ruled out."""
         levels, tensor = normalise(frame, self.layout)
         shapes, outputs = decode(self._model.run(tensor[None, None])[0], self.layout, _WEAKEST_PROPOSAL)
-        return levels, context.mottling(levels.quartered), self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
+        if self.layout.verified:
+            found = self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
+        else:
+            found = as_rows(shapes, outputs, self._symmetry, self._kinds)
+            found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
+            found[:, rows.LOGIT] = outputs[:, spec.SCORE]
+        return levels, context.mottling(levels.quartered), found
 
     def verified(self, levels: Levels, shapes: Array, expected: Array) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
@@ -71,7 +69,11 @@ class Search:
         return found, context.features(found, report, around, mottling, *levels.image.shape)
 
     def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float) -> Array:
-        if len(found):
+        """The candidates whose final logit is above `least`, measured."""
+        if not self.layout.verified:
+            found = found[found[:, rows.LOGIT] > least]
+            measure(levels.image, surroundings(levels.noise, levels.background, rows.shapes_of(found)), found, self.layout)
+        elif len(found):
             found, features = self.with_context(levels, mottling, found)
             for start in range(0, len(found), _REVIEWS):
                 batch = slice(start, start + _REVIEWS)
