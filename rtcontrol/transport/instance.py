@@ -19,6 +19,7 @@ import psutil
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.transport.claims import claims_of
+from rtcontrol.transport.curve import new_key
 from rtcontrol.transport.scratch import scratch_root
 
 LINKS = ("frames", "results", "orders", "reports", "requests", "journal", "views", "pictures", "light", "truth")
@@ -61,9 +62,10 @@ class Instance:
         for folder, alive in _folders():
             if not alive:
                 cls(folder, {}).remove()
-        # Only this user can enter the folder, and so only this user can reach the sockets and the token.
+        tcp = _tcp_addresses() if _transport() == "tcp" else None
+        # Only this user can enter the folder, and so only this user can reach the sockets, their key and the token.
         folder = Path(tempfile.mkdtemp(prefix=f"rtcontrol-{os.getpid()}-", dir=scratch_root()))
-        addresses = _tcp_addresses() if sys.platform == "win32" else {link: f"ipc://{folder / link}" for link in LINKS}
+        addresses = tcp or {link: f"ipc://{folder / link}" for link in LINKS}
         (folder / _ADDRESSES).write_text(json.dumps(addresses))
         instance = cls(folder, addresses)
         instance.token_file.touch(0o600)
@@ -131,7 +133,16 @@ def _is_owner(pid: int, folder: Path) -> bool:
         return False
 
 
+def _transport() -> str:
+    offered = ("tcp",) if sys.platform == "win32" else ("ipc", "tcp")
+    chosen = os.environ.get("RTCONTROL_TRANSPORT") or offered[0]
+    if chosen not in offered:
+        raise InputError(f"RTCONTROL_TRANSPORT is {chosen!r}. On this system it may be {' or '.join(offered)}.")
+    return chosen
+
+
 def _tcp_addresses() -> dict[str, str]:
+    key = new_key()
     with contextlib.ExitStack() as held:
         probes = {link: held.enter_context(socket.create_server(("127.0.0.1", 0))) for link in LINKS}
-        return {link: f"tcp://127.0.0.1:{probe.getsockname()[1]}" for link, probe in probes.items()}
+        return {link: f"tcp://127.0.0.1:{probe.getsockname()[1]}#{key}" for link, probe in probes.items()}

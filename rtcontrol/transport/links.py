@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import zmq
 
 from rtcontrol.transport.codec import Decoder, encode
+from rtcontrol.transport.curve import secure
 
 Message = TypeVar("Message")
 Socket = zmq.Socket[bytes]
@@ -19,11 +20,13 @@ def open_socket(kind: int, address: str, *, bind: bool = False, newest: bool = F
     socket.linger = 0
     socket.reconnect_ivl = 10
     socket.conflate = newest
-    # Without a domain, libzmq reads any bytes as its first protocol, such as a web page's request to a loopback port.
-    socket.zap_domain = b"rtcontrol"
     if kind == zmq.SUB:
         socket.subscribe(b"")
-    (socket.bind if bind else socket.connect)(address)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(socket)
+        endpoint = secure(socket, address, binds=bind) if address.startswith("tcp:") else address
+        (socket.bind if bind else socket.connect)(endpoint)
+        on_failure.pop_all()
     return socket
 
 

@@ -13,11 +13,3 @@ def test_a_request_that_has_timed_out_may_disarm_but_not_arm():
     assert console.laser.state == "disarmed"
     assert desk.answer(Request("arm", None, expires_s=3), now_s=2).body["laser"] == "armed"
     assert desk.answer(Request("disarm", None, expires_s=1), now_s=2).body["laser"] == "disarmed"
-
-
-def test_without_the_token_a_request_may_only_disarm():
-    console = console_for(make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}}), None)
-    desk = Desk(console, {}, lambda: None, "secret")
-    assert "token" in desk.answer(Request("arm", None, 3), 2).bad_state
-    assert desk.answer(Request("arm", None, 3, "secret"), 2).body["laser"] == "armed"
-    assert desk.answer(Request("disarm", None, 3), 2).body["laser"] == "disarmed"

@@ -229,3 +229,19 @@ def test_a_labs_own_devices_need_the_token_and_a_calibration(start, tmp_path):
     assert service.http.post("/laser/disarm").is_success
     refusal = service.http.post("/laser/arm", headers={"Authorization": f"Bearer {token_file.read_text()}"})
     assert (refusal.status_code, "no calibration" in refusal.text) == (409, True)
+
+
+def test_the_loop_runs_restarts_and_disarms_over_the_links_that_windows_has(start, cli, monkeypatch):
+    monkeypatch.setenv("RTCONTROL_TRANSPORT", "tcp")
+    service = lit(start, "demo", "--fps", 25)
+    folder = next(service.temporary.glob("rtcontrol-*"))
+    assert not any(each.is_socket() for each in folder.iterdir())
+    os.kill(service.get("/status")["processes"]["inference"], signal.SIGKILL)
+    until(lambda: service.get("/status")["fault"])
+    until(lambda: service.http.post("/laser/reset").is_success, 60)
+    service.send("POST", "/laser/arm")
+    until(lambda: service.get("/sim/truth")["beam_on"])
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(service.temporary))
+    assert cli("disarm").returncode == 0
+    until(lambda: not service.get("/sim/truth")["beam_on"], 2)
+    assert (service.stop(), "Traceback" in service.errors) == (0, False)

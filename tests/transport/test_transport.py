@@ -3,15 +3,18 @@
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
 import pytest
 import zmq
 from running_service import until
+from zmq.utils import z85
 
+from rtcontrol import InputError
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.messages import Result, Stamps
 from rtcontrol.transport import links
@@ -25,6 +28,15 @@ from rtcontrol.transport.ring import Ring, slots_for
 def instance():
     made = Instance.create()
     yield made
+    made.remove()
+
+
+@pytest.fixture
+def tcp(monkeypatch):
+    """The address of a link as Windows has them."""
+    monkeypatch.setenv("RTCONTROL_TRANSPORT", "tcp")
+    made = Instance.create()
+    yield made.addresses["results"]
     made.remove()
 
 
@@ -70,9 +82,9 @@ def test_a_newest_only_reader_never_sees_a_backlog(instance):
         assert len(seen) < 50
 
 
-def test_requests_over_tcp_share_a_connection_until_one_times_out():
-    with closing(Receiver(int, zmq.REP, "tcp://127.0.0.1:*", bind=True)) as desk, ThreadPoolExecutor(1) as pool:
-        address = desk.socket.last_endpoint.decode()
+def test_requests_over_tcp_share_a_connection_until_one_times_out(tcp):
+    address = tcp
+    with closing(Receiver(int, zmq.REP, address, bind=True)) as desk, ThreadPoolExecutor(1) as pool:
 
         def answer():
             desk.socket.send(encode(-until(desk.receive)))
@@ -94,15 +106,53 @@ def test_requests_over_tcp_share_a_connection_until_one_times_out():
         links._idle.pop(address)[0].close()
 
 
-def test_an_http_request_to_a_tcp_link_is_not_taken_for_a_message():
-    with closing(Receiver(int, zmq.PULL, "tcp://127.0.0.1:*", bind=True)) as reader:
-        address = reader.socket.last_endpoint.decode()
-        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stray:
+def test_an_http_request_to_a_tcp_link_is_not_taken_for_a_message(tcp):
+    with closing(Receiver(int, zmq.PULL, tcp, bind=True)) as reader:
+        with socket.create_connection(("127.0.0.1", urlsplit(tcp).port)) as stray:
             stray.sendall(b"POST / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n" + b"body" * 500)
-            assert not reader.socket.poll(500)
-        with closing(Sender(zmq.PUSH, address)) as sender:
+            assert not reader.socket.poll(200)
+        with closing(Sender(zmq.PUSH, tcp)) as sender:
             sender.send(7)
             assert until(reader.receive) == 7
+
+
+@pytest.mark.parametrize("knows", ["nothing", "another key", "the public key"])
+@pytest.mark.parametrize("binds", [False, True], ids=["connects", "has taken the port"])
+def test_a_tcp_link_takes_no_message_from_a_peer_without_the_instances_key(tcp, knows, binds):
+    """A port is free to be taken while its stage is being started again."""
+    endpoint, _, key = tcp.partition("#")
+    with closing(Receiver(int, zmq.PULL, tcp, bind=not binds)) as reader:
+        with zmq.Context() as context, context.socket(zmq.PUSH) as stranger:
+            stranger.linger, (public, secret) = 0, zmq.curve_keypair()
+            named = zmq.curve_public(z85.encode(bytes.fromhex(key))) if knows == "the public key" else public
+            if knows != "nothing" and binds:
+                stranger.curve_secretkey, stranger.curve_publickey, stranger.curve_server = secret, named, True
+            elif knows != "nothing":
+                stranger.curve_secretkey, stranger.curve_publickey, stranger.curve_serverkey = secret, public, named
+            (stranger.bind if binds else stranger.connect)(endpoint)
+            for _ in range(15):
+                with suppress(zmq.Again):
+                    stranger.send(encode(13), zmq.NOBLOCK)
+                assert not reader.socket.poll(20)
+        if not binds:  # the link goes on working
+            with closing(Sender(zmq.PUSH, tcp)) as sender:
+                sender.send(7)
+                assert until(reader.receive) == 7
+
+
+def test_a_tcp_link_without_a_key_and_an_unknown_transport_are_refused(monkeypatch):
+    with pytest.raises(ValueError, match="has no key"):
+        Sender(zmq.PUB, "tcp://127.0.0.1:*", bind=True)
+    monkeypatch.setenv("RTCONTROL_TRANSPORT", "udp")
+    with pytest.raises(InputError, match="may be ipc or tcp"):
+        Instance.create()
+
+
+def test_on_windows_every_link_has_the_key(monkeypatch):
+    monkeypatch.setattr("rtcontrol.transport.instance.sys", SimpleNamespace(platform="win32"))
+    made = Instance.create()
+    made.remove()
+    assert {(each.scheme, len(each.fragment)) for each in map(urlsplit, made.addresses.values())} == {("tcp", 64)}
 
 
 def test_on_windows_a_younger_process_with_its_id_does_not_keep_an_instance_alive(instance, monkeypatch):

@@ -1,6 +1,5 @@
 """The supervisor's answers to requests from the API and from tools."""
 
-import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +15,8 @@ Action = Callable[[Any], Any]
 class Desk:
     """`others` are further actions, which take a body. `require_ready` raises unless light may be allowed."""
 
-    def __init__(
-        self, console: Console, others: dict[str, Action], require_ready: Callable[[], None], token: str = ""
-    ) -> None:
-        self._console, self._others, self._require_ready, self._token = console, others, require_ready, token
+    def __init__(self, console: Console, others: dict[str, Action], require_ready: Callable[[], None]) -> None:
+        self._console, self._others, self._require_ready = console, others, require_ready
         self._reads: dict[str, Callable[[], Any]] = {
             "laser": lambda: {"laser": console.laser.state, "fault": console.laser.fault},
             "pattern": lambda: console.goal.pattern or {"targets_um": []},
@@ -39,11 +36,9 @@ class Desk:
             return Answer(bad_state=str(error))
 
     def _carry_out(self, request: Request, now_s: float) -> Any:
-        if request.action != "disarm":
-            if not secrets.compare_digest(request.token.encode(), self._token.encode()):
-                raise StateError("The request came without this service's token.")
-            if now_s > request.expires_s:  # its sender was told that it failed, and must not be surprised by light
-                raise StateError("The request waited too long, and was dropped.")
+        # Its sender was told that it failed, and must not be surprised by light.
+        if request.action != "disarm" and now_s > request.expires_s:
+            raise StateError("The request waited too long, and was dropped.")
         if request.action in self._others:
             return self._others[request.action](request.body or {})
         if request.action == "arm":

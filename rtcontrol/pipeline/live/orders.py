@@ -80,7 +80,6 @@ class Request(msgspec.Struct, frozen=True):
     action: str
     body: dict[str, Any] | None
     expires_s: float  # its sender has given up by then
-    token: str = ""  # on Windows, any user of the machine can reach the socket
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -91,7 +90,7 @@ class Answer(msgspec.Struct, frozen=True):
 
 def request(instance: Instance, action: str, body: dict[str, Any] | None = None) -> Any:
     """Ask the supervisor. Raises what it raised, or `TimeoutError`."""
-    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S, instance.token)
+    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S)
     answer = ask(instance.addresses["requests"], question, Answer, _ANSWER_WITHIN_S)
     if answer.bad_input:
         raise InputError(answer.bad_input)

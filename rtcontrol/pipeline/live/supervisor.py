@@ -131,7 +131,7 @@ class Supervisor:
             "stop_recording": lambda _: self._takes.stop(),
             "mark": self._takes.mark,
         }
-        return Desk(self.console, actions, self._crew.require_ready, instance.token)
+        return Desk(self.console, actions, self._crew.require_ready)
 
     def _shut_down(self) -> None:
         """The light goes first."""
