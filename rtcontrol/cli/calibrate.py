@@ -39,7 +39,7 @@ def calibrate(
 
     parts = read_rig(rig)
     laser, path = parts.laser, parts.laser.calibration
-    if path is None or parts.deflector.type == "none":
+    if path is None or not parts.has_deflector:
         raise InputError(
             f'{rig} needs a deflector, and a file for the result: calibration = "calibration.json" under [laser].'
         )

@@ -27,7 +27,7 @@ def console_for(rig: Rig, calibration: Calibration | None) -> Console:
         rig.live,
         rules,
         calibration,
-        dry=rig.deflector.type == "none",
+        dry=not rig.has_deflector,
         regulates=isinstance(policy, RegulatorSettings),
     )
 
@@ -36,10 +36,10 @@ def calibration_for(rig: Rig) -> Calibration | None:
     """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
     if rig.laser.calibration is not None:
         stored = read_calibration(rig.laser.calibration) if rig.laser.calibration.exists() else None
-        if stored and rig.deflector.type != "none":
+        if stored and rig.has_deflector:
             stored.check_wiring(rig.wiring)
         return stored
-    if not rig.is_simulated:
+    if not rig.is_simulated or rig.has_real_deflector:
         return None
     optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
     # The optics scale with the field, so a rig with large pixels is calibrated at a scale where the focus shows.

@@ -11,8 +11,8 @@ from pydantic import Field, IPvAnyAddress
 
 from rtcontrol.control.settings import LaserSettings, Settings
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings, Sensor
+from rtcontrol.interfaces.plugins import Part, load_plugin
 from rtcontrol.interfaces.protocols import Playable, RangeLimited, Strict
 from rtcontrol.interfaces.rig_paths import RigPath, relative_to
 from rtcontrol.interfaces.validation import validated
@@ -70,7 +70,11 @@ class Rig:
 
     @property
     def is_simulated(self) -> bool:
-        return self.camera.type in SIMULATED_CAMERAS
+        return _simulates(self.camera.load()[0])
+
+    @property
+    def has_deflector(self) -> bool:
+        return self.deflector.type != "none"
 
     @property
     def has_real_deflector(self) -> bool:
@@ -88,23 +92,45 @@ class Rig:
     @property
     def drops_no_frame(self) -> bool:
         """A replay that waits for the analyzer."""
-        return self.camera.type == "replay" and bool(self.camera.settings.every_frame)
+        return _waits_for_analyzer(self.camera)
 
     @property
     def needs_token(self) -> bool:
         return self.has_real_deflector or not self.api.host.is_loopback
 
+    def check_sensor(self, sensor: Sensor) -> None:
+        """A driver that wraps the simulator or a replay shows that only once it is open."""
+        if sensor.name in ("simulated", "replay"):
+            _require_no_laser(sensor.name, self.deflector.type, self.deflector.load()[0])
 
-def check_pairing(camera: str, deflector: str, plays: bool = False) -> bool:
-    """Returns whether the deflector is a real one. A camera that `plays` a file is a replay under any name."""
-    if deflector == "simulated" and camera not in SIMULATED_CAMERAS:
+
+def _waits_for_analyzer(camera: Part) -> bool:
+    return issubclass(camera.load()[0], Playable) and bool(getattr(camera.settings, "every_frame", False))
+
+
+def check_pairing(camera: str, deflector: str) -> bool:
+    """For two plug-ins by name. Returns whether the deflector counts as a real one."""
+    _check_classes(camera, load_plugin("camera", camera), deflector, load_plugin("deflector", deflector))
+    return deflector not in _HARMLESS_DEFLECTORS
+
+
+def _check_classes(camera: str, camera_class: type, deflector: str, deflector_class: type) -> None:
+    """The classes decide, since one class has many names: an entry point, `module:Class`, a subclass."""
+    if deflector == "simulated" and not _simulates(camera_class):
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
-    real = deflector not in _HARMLESS_DEFLECTORS
-    if real and (plays or camera in (*SIMULATED_CAMERAS, "replay")):
+    if _simulates(camera_class) or issubclass(camera_class, Playable):
+        _require_no_laser(camera, deflector, deflector_class)
+
+
+def _require_no_laser(camera: str, deflector: str, deflector_class: type) -> None:
+    if deflector != "none" and not _simulates(deflector_class):
         raise InputError(
             f"deflector.type: a {camera} camera does not see the sample, so it cannot drive a real deflector"
         )
-    return real
+
+
+def _simulates(driver: type) -> bool:
+    return bool(getattr(driver, "simulated", False))
 
 
 def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
@@ -141,7 +167,8 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     simulated = camera.type in SIMULATED_CAMERAS
     deflector = part("deflector", "simulated" if simulated else "none")
     laser = file.laser
-    if check_pairing(camera.type, deflector.type, issubclass(camera.load()[0], Playable)):
+    _check_classes(camera.type, camera.load()[0], deflector.type, deflector.load()[0])
+    if deflector.type not in _HARMLESS_DEFLECTORS:
         if laser.power_table is None:
             raise InputError("laser.power_table: a real deflector needs the power meter's readings")
         if isinstance(deflector.settings, RangeLimited):
@@ -159,7 +186,5 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         raise InputError(f"settings.{error}") from None
     analyzer = part("analyzer", SIMULATED_CAMERAS.get(camera.type, "particles"))
     policy = part("policy", ANALYSES.get(analyzer.type, ANALYSES["particles"])[2])
-    every_frame = getattr(analyzer.load()[0], "takes_every_frame", False) or (
-        camera.type == "replay" and camera.settings.every_frame
-    )
+    every_frame = getattr(analyzer.load()[0], "takes_every_frame", False) or _waits_for_analyzer(camera)
     return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, every_frame)

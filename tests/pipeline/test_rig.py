@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from rtcontrol import InputError
 from rtcontrol.pipeline.rig import read_rig
@@ -10,6 +11,10 @@ from rtcontrol.pipeline.rig import read_rig
 SIMULATED = '[camera]\ntype = "simulated"\n'
 PLUG_INS = """
 from rtcontrol.interfaces.protocols import CameraSettings, Strict
+from rtcontrol_drivers.simulated.speckle import SpeckleCamera
+
+class Derived(SpeckleCamera):
+    pass
 
 class Camera:
     Settings = CameraSettings
@@ -18,6 +23,7 @@ class Deflector:
     Settings = Strict
 """
 OWN = '[camera]\ntype = "lab.py:Camera"\n'
+REAL = '[deflector]\ntype = "lab.py:Deflector"\n[laser]\npower_table = [[0, 0], [1, 1]]'
 
 
 @pytest.mark.parametrize(
@@ -46,6 +52,10 @@ OWN = '[camera]\ntype = "lab.py:Camera"\n'
             '[deflector]\ntype = "lab.py:Deflector"',
             "cannot drive a real deflector",
         ),
+        *(
+            (f'[camera]\ntype = "{name}"\n{REAL}', "cannot drive a real deflector")
+            for name in ("rtcontrol_drivers.simulated.camera:SimulatedCamera", "lab.py:Derived")
+        ),
         (OWN, "camera.pixel_size_um: Field required"),
         (OWN + 'pixel_size_um = 0.1\n[deflector]\ntype = "lab.py:Deflector"', "laser.power_table"),
     ],
@@ -55,6 +65,18 @@ def test_a_mistake_is_named_with_its_file(tmp_path, text, cause):
     (tmp_path / "rig.toml").write_text(text)
     with pytest.raises(InputError, match=rf"rig\.toml.*{re.escape(cause)}"):
         read_rig(tmp_path / "rig.toml")
+
+
+def test_a_simulator_is_known_by_its_class_or_by_its_sensor(tmp_path, sensor):
+    (tmp_path / "lab.py").write_text(PLUG_INS)
+    (tmp_path / "rig.toml").write_text('[camera]\ntype = "lab.py:Derived"\n[deflector]\ntype = "simulated"')
+    assert read_rig(tmp_path / "rig.toml").is_simulated
+    (tmp_path / "rig.toml").write_text(f"{OWN}pixel_size_um = 0.1\n{REAL}")
+    rig = read_rig(tmp_path / "rig.toml")
+    rig.check_sensor(sensor)
+    for name in ("simulated", "replay"):
+        with pytest.raises(InputError, match="cannot drive a real deflector"):
+            rig.check_sensor(replace(sensor, name=name))
 
 
 def test_a_file_from_notepad_reads_like_any_other(tmp_path):

@@ -18,6 +18,7 @@ from rtcontrol_drivers.simulated.world import LitWorld, World
 
 class SimulatedCamera:
     Settings: ClassVar[type[Strict]] = SimulatedSettings
+    simulated: ClassVar[bool] = True
     World: ClassVar[Callable[..., LitWorld]] = World
     demo_regulation: ClassVar[dict[str, Any] | None] = None  # what `rtcontrol demo` starts with
     demo_analyzer: ClassVar[dict[str, Any]] = {}

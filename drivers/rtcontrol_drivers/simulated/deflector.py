@@ -12,6 +12,7 @@ from rtcontrol.transport.links import Sender
 
 class SimulatedDeflector:
     Settings: ClassVar[type[Strict]] = Strict
+    simulated: ClassVar[bool] = True
 
     def __init__(self, settings: Strict, addresses: Addresses) -> None:
         self._link = Sender(zmq.PUB, addresses["light"])

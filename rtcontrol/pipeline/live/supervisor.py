@@ -165,6 +165,7 @@ class Supervisor:
                 self.console.laser.trip(report.fault)
                 self._trouble(report.fault)
             if report.sensor and self.layout is None:
+                self._rig.check_sensor(report.sensor)
                 if self._calibration:
                     self._calibration.check_fits(report.sensor, self._rig.laser.objective)
                 self.console.meet_camera(report.sensor, report.controls)
