@@ -76,6 +76,7 @@ class Replay(BaseModel):
 
 
 class Status(Laser):
+    time_s: float = Field(description="Now, on the host's clock; only differences mean anything")
     lease_left_s: float | None = Field(
         description="Until a client's lease disarms, unless it is renewed", examples=[None]
     )

@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 
 from rtcontrol.api import answers
 from rtcontrol.api.access import Guard
+from rtcontrol.api.listener import Listener
 from rtcontrol.api.routes import goals, laser, metrics, pages, recording, rig, stream
 from rtcontrol.api.service import Service
 from rtcontrol.interfaces.errors import InputError, StateError
@@ -23,7 +24,7 @@ _REFUSALS = {
 }
 
 
-def create_app(service: Service, settings: ApiSettings, token: str | None) -> FastAPI:
+def create_app(service: Service, listener: Listener, settings: ApiSettings, token: str | None) -> FastAPI:
     app = FastAPI(
         title="rtcontrol",
         version=version("rtcontrol"),
@@ -32,11 +33,18 @@ def create_app(service: Service, settings: ApiSettings, token: str | None) -> Fa
         redoc_url=None,
     )
     app.add_middleware(Guard, token=token, exposed=not settings.host.is_loopback, names=settings.names)
+    app.add_middleware(listener.stamping)
     for error, code in ((InputError, 422), (RequestValidationError, 422), (StateError, 409), (TimeoutError, 503)):
         app.add_exception_handler(error, _refuse_with(code))
     described = [Depends(HTTPBearer(auto_error=False))] if token else []  # for the schema; the guard enforces it
-    for routes in (goals, rig, laser, recording, metrics):
-        app.include_router(routes.router(service), dependencies=described)
+    for router in (
+        goals.router(service),
+        rig.router(service),
+        laser.router(service, listener),
+        recording.router(service),
+        metrics.router(service),
+    ):
+        app.include_router(router, dependencies=described)
     app.include_router(stream.router(service))
     pages.add_to(app)
     return app

@@ -8,6 +8,7 @@ from collections.abc import Generator
 import uvicorn
 
 from rtcontrol.api.app import create_app
+from rtcontrol.api.listener import Listener
 from rtcontrol.api.service import Service
 from rtcontrol.pipeline.live.stage import Stage
 from rtcontrol.pipeline.rig import ApiSettings
@@ -15,6 +16,7 @@ from rtcontrol.pipeline.rig import ApiSettings
 
 class _Server(uvicorn.Server):
     stage: Stage
+    listener: Listener
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
@@ -22,16 +24,17 @@ class _Server(uvicorn.Server):
         yield
 
     async def on_tick(self, counter: int) -> bool:
-        self.stage.report()
+        self.listener.look()
+        self.stage.report(port_empty_s=self.listener.empty_s)
         return await super().on_tick(counter) or not self.stage.running
 
 
-def work(stage: Stage, listener: socket.socket, settings: ApiSettings, simulated: bool, needs_token: bool) -> None:
-    layout = stage.wait_for(lambda orders: orders.layout).layout
-    assert layout is not None
-    app = create_app(
-        Service(stage.instance, layout, simulated), settings, stage.instance.token if needs_token else None
-    )
+def work(stage: Stage, bound: socket.socket, settings: ApiSettings, simulated: bool, needs_token: bool) -> None:
+    orders = stage.wait_for(lambda orders: orders.layout)
+    assert orders.layout is not None
+    listener = Listener(bound, orders.port_empty_s)
+    service = Service(stage.instance, orders.layout, simulated)
+    app = create_app(service, listener, settings, stage.instance.token if needs_token else None)
     config = uvicorn.Config(
         app,
         # Windows' default loop ties the listener to one process for good, so a restarted API could accept nobody.
@@ -45,7 +48,7 @@ def work(stage: Stage, listener: socket.socket, settings: ApiSettings, simulated
     )
     config.load()
     server = _Server(config)
-    server.stage = stage
+    server.stage, server.listener = stage, listener
     # Until then, clients wait in the listener's queue, so their first answer is from a running loop.
     stage.wait_for(lambda orders: orders.serve, ready=stage.report)
     stage.orders.close()

@@ -132,7 +132,9 @@ def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[
         raise InputError(f"Calibration stopped, because {cause}.")
 
     # A daemon, because Ctrl-C must not wait for a prompt to be answered.
-    supervisor.run(threading.Thread(target=work, daemon=True).start, fail)
+    supervisor.run(
+        threading.Thread(target=work, daemon=True).start, fail, on_disarm=lambda: fail("the laser was disarmed")
+    )
     if not outcome.done():
         raise InputError("Calibration was interrupted.")
     return outcome.result()

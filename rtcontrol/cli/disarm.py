@@ -1,6 +1,15 @@
 """The command that turns the laser off without going through the API."""
 
+import contextlib
+import time
+from typing import TYPE_CHECKING
+
 from rtcontrol.interfaces.errors import StateError
+
+if TYPE_CHECKING:
+    from rtcontrol.transport.instance import Instance
+
+_CATCH_UP_WITHIN_S, _POLL_S = 1.0, 0.01
 
 
 def disarm() -> None:
@@ -17,6 +26,19 @@ def disarm() -> None:
         answers = {each.folder.name: pool.submit(request, each, "disarm") for each in instances}
     silent = [name for name, answer in answers.items() if answer.exception()]
     for name in answers.keys() - silent:
-        print(f"{name}: {answers[name].result()['laser']}")
+        print(f"{name}: {answers[name].result()['laser']}", flush=True)
+    for instance in instances:
+        if instance.folder.name not in silent and instance.url_file.exists():
+            _let_the_api_catch_up(instance)
     if silent:
         raise StateError(f"No answer from {', '.join(silent)}. Its light is off for as long as it does not answer.")
+
+
+def _let_the_api_catch_up(instance: "Instance") -> None:
+    """Until it has, it cannot tell an arm that follows this command from one that was waiting, and both are refused."""
+    from rtcontrol.pipeline.live.orders import request
+
+    until_s = time.perf_counter() + _CATCH_UP_WITHIN_S
+    with contextlib.suppress(TimeoutError):
+        while not request(instance, "api_has_caught_up") and time.perf_counter() < until_s:
+            time.sleep(_POLL_S)

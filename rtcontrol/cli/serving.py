@@ -1,6 +1,7 @@
 """Run a rig behind its port, and tell the user how it starts and ends."""
 
 import errno
+import math
 import socket
 import sys
 import time
@@ -70,7 +71,7 @@ def serve(
             raise InputError(f"{pattern}: {error}") from None
 
     def on_ready() -> None:
-        if arm:
+        if arm and supervisor.console.disarmed_s == -math.inf:  # nobody has disarmed during the warm-up
             supervisor.console.arm()
         status = supervisor.status()
         print(f"Running at {url} on {status['provider']}, with the laser {status['laser']}. Ctrl-C stops.")

@@ -1,5 +1,6 @@
 """Where a user's requests are checked and kept. A refused request changes nothing."""
 
+import math
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from rtcontrol.control.requests import (
     AlignmentRequest,
     ArmRequest,
     Choice,
+    LightRequest,
     PatternRequest,
     RenewRequest,
     ReplayRequest,
@@ -49,6 +51,7 @@ class Console:
         self.laser, self.goal, self.live, self.rules = Laser(), Goal(), live, rules
         self.alignment: Alignment | None = None
         self.lease: Lease | None = None
+        self.disarmed_s = -math.inf  # when somebody last disarmed, or a fault did
         self.playback, self._regulates, self.clearings = Playback(), regulates, 0
         self._limits, self._calibration, self._dry = limits, calibration, dry
         # Known once the stages have started.
@@ -71,9 +74,11 @@ class Console:
     def has_targets(self) -> bool:
         return any((self.goal.pattern or {}).get(key) for key in ("targets_um", "shape", "waypoints_um"))
 
-    def arm(self, body: Body | None = None, now_s: float = 0.0) -> str | None:
+    def arm(self, body: Body | None = None, now_s: float = 0.0, sent_after_s: float = math.inf) -> str | None:
         """Returns the lease's name, if one was asked for. Arming again without one leaves a lease in force."""
-        seconds = validated(ArmRequest, body or {}).lease_s
+        request = validated(ArmRequest, body or {})
+        seconds = request.lease_s
+        self._require_later_than_disarm(request, now_s, sent_after_s)
         self._expire(now_s)
         if seconds and self.lease:
             raise StateError("Another client holds the laser under a lease. Disarm first.")
@@ -95,14 +100,31 @@ class Console:
             raise StateError(f"The lease has ended. The laser {cause}.")
         self.lease = self.lease._replace(until_s=now_s + self.lease.seconds)
 
-    def disarm(self) -> None:
+    def disarm(self, now_s: float) -> None:
+        """Also voids every request for light that was sent before now, however late it arrives."""
+        self.disarmed_s = now_s
+        self._end_light()
+
+    def trip(self, cause: str, now_s: float) -> None:
+        self.laser.trip(cause)
+        self.disarm(now_s)
+
+    def _require_later_than_disarm(self, request: LightRequest, now_s: float, sent_after_s: float) -> None:
+        if (since_s := request.unless_disarmed_since_s) is not None:
+            if since_s > now_s:
+                raise InputError("unless_disarmed_since_s: that lies in the future. Give a time_s from GET /status")
+            sent_after_s = min(sent_after_s, since_s)
+        if sent_after_s < self.disarmed_s and self.laser.state != "fault":  # a fault has a refusal of its own
+            raise StateError("The laser was disarmed while this request was on its way. For light, ask again.")
+
+    def _end_light(self) -> None:
         self.laser.disarm()
         self.alignment = self.lease = None
 
     def _expire(self, now_s: float) -> None:
         timed = self.alignment or self.lease
         if timed is not None and (now_s >= timed.until_s or self.laser.state != "armed"):
-            self.disarm()
+            self._end_light()
 
     def play(self, body: Body, progress: Body | None) -> None:
         """`progress` is what the camera says of its replay."""
@@ -117,8 +139,10 @@ class Console:
             playback = replace(playback, frame=request.frame, seeks=playback.seeks + 1)
         self.playback = playback if request.paused is None else replace(playback, paused=request.paused)
 
-    def align(self, body: Body, now_s: float) -> None:
+    def align(self, body: Body, now_s: float, sent_after_s: float = math.inf) -> None:
         request, limits = validated(AlignmentRequest, body), self._limits
+        self._require_later_than_disarm(request, now_s, sent_after_s)
+        self._expire(now_s)
         if limits.keep_out:
             raise StateError(
                 "An uncalibrated beam cannot avoid laser.keep_out. To align or calibrate, take out what those regions "

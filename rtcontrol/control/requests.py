@@ -110,7 +110,13 @@ class VelocityRequest(Strict):
     expires_s: StrictFloat = Field(0.5, gt=0, le=60)
 
 
-class AlignmentRequest(Strict):
+class LightRequest(Strict):
+    unless_disarmed_since_s: StrictFloat | None = Field(
+        None, description="A `time_s` from `GET /status`. Refuse this request if there has been a disarm or fault since"
+    )
+
+
+class AlignmentRequest(LightRequest):
     """Park the beam, or raster it over a square, in the deflector's own volts."""
 
     model_config = ConfigDict(
@@ -124,7 +130,7 @@ class AlignmentRequest(Strict):
     seconds: StrictFloat = Field(30, gt=0, le=300, description="The laser then disarms by itself")
 
 
-class ArmRequest(Strict):
+class ArmRequest(LightRequest):
     lease_s: StrictFloat | None = Field(None, ge=0.1, le=600, description="Disarm unless it is renewed this often")
 
 

@@ -90,7 +90,7 @@ class Simulation:
         self._change(self._console.arm)
 
     def disarm(self) -> None:
-        self._change(self._console.disarm)
+        self._change(self._console.disarm, self.time_s)
 
     def set_pattern(self, body: Table | None = None, /, **fields: Any) -> None:
         """Takes what `PUT /pattern` takes, as a dict or as keywords. With neither, it clears the pattern."""

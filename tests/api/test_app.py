@@ -1,10 +1,12 @@
 """The HTTP interface of one running simulated rig."""
 
 import contextlib
+import http.client
 import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -181,8 +183,8 @@ def test_metrics_are_the_status_in_base_units(service):
 
 
 def test_a_picture_shows_the_frame_that_its_overlay_describes(service):
-    with connect(service.url.replace("http", "ws") + "/stream?display=true", proxy=None) as socket:
-        messages = [socket.recv(10) for _ in range(12)]
+    with connect(service.url.replace("http", "ws") + "/stream?display=true", proxy=None) as viewer:
+        messages = [viewer.recv(10) for _ in range(12)]
     assert json.loads(next(each for each in messages if isinstance(each, str))).keys() == {"status", "settings", "goal"}
     data = next(each for each in messages if isinstance(each, bytes))
     end = 4 + int.from_bytes(data[:4], "little")
@@ -219,6 +221,73 @@ def test_an_arm_whose_sender_has_given_up_is_not_carried_out(service):
     time.sleep(0.3)
     assert service.get("/status")["laser"] == "disarmed"
     service.send("POST", "/laser/arm")
+
+
+def posted(service, path, connection=None):
+    """A request that is on its way. `getresponse` waits for its answer."""
+    connection = connection or http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=20)
+    connection.request("POST", path)
+    return connection
+
+
+def code(connection):
+    with contextlib.closing(connection):
+        return connection.getresponse().status
+
+
+@pytest.mark.parametrize("path", ["/laser/arm", "/laser/align"])
+def test_a_disarm_wins_over_a_request_for_light_that_was_sent_just_before(service, path):
+    for gap_s in (0, 0.001, 0.002, 0.004, 0.008):
+        service.send("POST", "/laser/disarm")
+        light = posted(service, path)
+        time.sleep(gap_s)
+        assert (code(posted(service, "/laser/disarm")), code(light) in (200, 409)) == (200, True)
+        assert service.get("/status")["laser"] == "disarmed"
+    service.send("POST", "/laser/arm")
+
+
+@pytest.mark.parametrize("how", ["over HTTP", "by the command"])
+def test_a_disarm_wins_over_requests_that_waited_for_a_paused_api(service, cli, monkeypatch, how):
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(service.temporary))
+    monkeypatch.setattr("rtcontrol.cli.disarm._CATCH_UP_WITHIN_S", 0.1)
+    api, kept_alive = service.get("/status")["processes"]["api"], posted(service, "/laser/disarm")
+    kept_alive.getresponse().read()
+    os.kill(api, signal.SIGSTOP)
+    try:
+        waiting = [posted(service, "/laser/arm"), posted(service, "/laser/align", kept_alive)]
+        time.sleep(0.1)
+        disarm = posted(service, "/laser/disarm") if how == "over HTTP" else cli("disarm")
+    finally:
+        os.kill(api, signal.SIGCONT)
+    codes = [code(each) for each in waiting]
+    assert code(disarm) == 200 if how == "over HTTP" else (disarm.returncode, codes) == (0, [409, 409])
+    assert service.get("/status")["laser"] == "disarmed"
+    service.send("POST", "/laser/arm")
+
+
+def test_a_disarm_wins_over_an_arm_that_waited_behind_another_request_on_its_connection(service):
+    head = "POST /laser/{} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", httpx.URL(service.url).port), 20) as connection:
+        connection.sendall((head.format("disarm") + head.format("arm")).encode())
+        answers = b""
+        while answers.count(b"}") < 2:
+            answers += connection.recv(4096)
+    assert (b" 409 " in answers, service.get("/status")["laser"]) == (True, "disarmed")
+    service.send("POST", "/laser/arm")
+
+
+def test_a_script_may_arm_as_soon_as_its_disarm_is_answered(service, cli, monkeypatch):
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(service.temporary))
+    disarms = (
+        lambda: service.send("POST", "/laser/disarm"),
+        lambda: code(posted(service, "/laser/disarm")),
+        lambda: cli("disarm"),
+    )
+    for disarm in disarms * 4:
+        disarm()
+        assert service.send("POST", "/laser/arm")["laser"] == "armed"
+        disarm()
+        assert code(posted(service, "/laser/arm")) == 200
 
 
 def test_nothing_that_the_schema_suggests_is_a_server_error(service, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -245,3 +246,12 @@ def test_the_loop_runs_restarts_and_disarms_over_the_links_that_windows_has(star
     assert cli("disarm").returncode == 0
     until(lambda: not service.get("/sim/truth")["beam_on"], 2)
     assert (service.stop(), "Traceback" in service.errors) == (0, False)
+
+
+def test_a_disarm_during_the_warm_up_keeps_the_demo_from_arming(start, cli, monkeypatch):
+    first = start("--version")  # for its folder
+    monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(first.temporary))
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(start, "demo", "--fps", 25)
+        until(lambda: cli("disarm").returncode == 0, 120)
+    assert starting.result().get("/status")["laser"] == "disarmed"

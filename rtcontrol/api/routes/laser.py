@@ -4,17 +4,20 @@ import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
 
 from rtcontrol.api import answers
+from rtcontrol.api.listener import SENT_AFTER_S, Listener
 from rtcontrol.api.service import Service
 from rtcontrol.control.requests import AlignmentRequest, ArmRequest, RenewRequest, as_given
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.pipeline.live import orders
 
 _NOTICE_S = 0.005
 
 
-def router(service: Service) -> APIRouter:
+def router(service: Service, listener: Listener) -> APIRouter:
     routes = APIRouter(prefix="/laser", tags=["laser"])
 
     async def allow_light(action: str, request: Request, body: Strict | None) -> Any:
@@ -22,7 +25,14 @@ def router(service: Service) -> APIRouter:
         await asyncio.sleep(_NOTICE_S)
         if await request.is_disconnected():
             raise StateError("The client has gone.")
-        return await service.ask_soon(action, as_given(body) if body else {})
+        given = as_given(body) if body else {}
+        return await run_in_threadpool(orders.request, service.instance, action, given, request.scope[SENT_AFTER_S])
+
+    async def end_light(action: str) -> Any:
+        """On asyncio's own threads, which other requests cannot use up. The sender's next arm counts as later."""
+        answer = await asyncio.to_thread(service.ask, action)
+        await listener.catch_up()
+        return answer
 
     @routes.post("/arm", response_model=answers.Armed, response_model_exclude_unset=True)
     async def arm(request: Request, body: ArmRequest | None = None) -> Any:
@@ -35,14 +45,14 @@ def router(service: Service) -> APIRouter:
         return service.ask("renew", as_given(body))
 
     @routes.post("/disarm", response_model=answers.Laser)
-    def disarm() -> Any:
-        """Turns the light off. Never refused; a fault stays latched."""
-        return service.ask("disarm")
+    async def disarm() -> Any:
+        """Turns the light off, and voids every arm and align that was sent before. Never refused; a fault stays."""
+        return await end_light("disarm")
 
     @routes.post("/reset", response_model=answers.Laser)
-    def reset() -> Any:
+    async def reset() -> Any:
         """Clears a fault, once every stage is running again. The laser is then disarmed."""
-        return service.ask("reset")
+        return await end_light("reset")
 
     @routes.post("/align", response_model=answers.Laser)
     async def align(request: Request, body: AlignmentRequest | None = None) -> Any:

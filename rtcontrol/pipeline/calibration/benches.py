@@ -53,20 +53,22 @@ class SimulatedBench:
 
 
 class LiveBench:
-    """Asks the supervisor for light as any client would, so the lease, the gate and the time limit all apply."""
+    """Asks the supervisor for light as any client would, so the lease, the gate and the time limit all apply.
+
+    Its requests count as sent before the supervisor started, so the first disarm refuses all that follow.
+    """
 
     def __init__(self, instance: Instance, layout: RingLayout, power_mw: float | None, seconds: float) -> None:
         self.sensor = layout.sensor
-        self._instance, self._light = instance, {"power_mw": power_mw, "seconds": seconds}
+        self._instance = instance
+        self._light: dict[str, Any] = {"power_mw": power_mw, "seconds": seconds}
         self._ring = Ring(instance.ring_name, layout.sensor, layout.slots)
         self._notices = Receiver(Stamps, zmq.SUB, instance.addresses["frames"])
 
     def light(self, volts: Array | None) -> float:
         asked_s = time.perf_counter()
-        if volts is None:
-            request(self._instance, "disarm")
-        else:
-            request(self._instance, "align", {"volts": volts.tolist(), **self._light})
+        wanted = {"power_mw": 0.0} if volts is None else {"volts": volts.tolist()}
+        request(self._instance, "align", self._light | wanted)
         while time.perf_counter() < asked_s + _PATIENCE_S:
             beam = request(self._instance, "beam")
             if beam is not None and beam["spots"] == (volts is not None):

@@ -43,7 +43,7 @@ class Desk:
             return self._others[request.action](request.body or {})
         if request.action == "arm":
             self._require_ready()
-            lease = self._console.arm(request.body, now_s)
+            lease = self._console.arm(request.body, now_s, request.sent_after_s)
             return self._reads["laser"]() | ({"lease": lease} if lease else {})
         return self._reads[request.action if request.action in self._reads else self._change(request, now_s)]()
 
@@ -67,7 +67,7 @@ class Desk:
                 console.change_settings(body or {})
                 return "settings"
             case "disarm":
-                console.disarm()
+                console.disarm(now_s)
             case "reset":
                 self._require_ready()
                 console.laser.reset()
@@ -75,7 +75,7 @@ class Desk:
                 console.renew(body or {}, now_s)
             case "align":
                 self._require_ready()
-                console.align(body or {}, now_s)
+                console.align(body or {}, now_s, request.sent_after_s)
             case unknown:
                 raise InputError(f"There is no action {unknown!r}.")
         return "laser"

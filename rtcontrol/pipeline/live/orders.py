@@ -1,5 +1,6 @@
 """What the supervisor and the other processes say to each other."""
 
+import math
 import time
 from typing import Any
 
@@ -40,6 +41,7 @@ class Orders(msgspec.Struct, frozen=True):
     clearings: int  # how often the analyzer's picture has been begun anew
     take: Take | None  # the recording that should be open
     rolling: int  # its id once it is, for the camera to mark frames with; otherwise 0
+    port_empty_s: float  # as the API last reported it, for the API that comes after it
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -65,6 +67,7 @@ class Report(msgspec.Struct, frozen=True):
     fault: str | None = None  # for the supervisor to latch
     hindrance: str | None = None  # why the laser may not be armed now
     refusal: Refusal | None = None
+    port_empty_s: float = -math.inf  # when the API last saw that no connection was waiting for it
     busy_s: float = 0.0  # how much longer than usual the next report may take
     error: str | None = None  # why the stage is about to exit
 
@@ -80,6 +83,7 @@ class Request(msgspec.Struct, frozen=True):
     action: str
     body: dict[str, Any] | None
     expires_s: float  # its sender has given up by then
+    sent_after_s: float = -math.inf  # the earliest that the user can have asked for it
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -88,9 +92,14 @@ class Answer(msgspec.Struct, frozen=True):
     bad_state: str | None = None
 
 
-def request(instance: Instance, action: str, body: dict[str, Any] | None = None) -> Any:
-    """Ask the supervisor. Raises what it raised, or `TimeoutError`."""
-    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S)
+def request(
+    instance: Instance, action: str, body: dict[str, Any] | None = None, sent_after_s: float = -math.inf
+) -> Any:
+    """Ask the supervisor. Raises what it raised, or `TimeoutError`.
+
+    A request for light is refused if there has been a disarm since `sent_after_s`; by default, if there was any.
+    """
+    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S, sent_after_s)
     answer = ask(instance.addresses["requests"], question, Answer, _ANSWER_WITHIN_S)
     if answer.bad_input:
         raise InputError(answer.bad_input)

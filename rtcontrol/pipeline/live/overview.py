@@ -17,6 +17,7 @@ def rig_status(rig: Rig, console: Console, crew: Crew, goal_revision: int, now_s
     if progress is None and console.has_targets:
         progress = {"settled": False, "rms_error_um": None, "targets": []}
     return {
+        "time_s": now_s,
         "laser": console.laser.state,
         "fault": console.laser.fault,
         "alignment_left_s": console.alignment and console.alignment.until_s - now_s,

@@ -60,14 +60,18 @@ class Supervisor:
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
         self._revision, self._intent, self._goal_revision, self._ordered_s = 0, b"", 0, 0.0
         self._goal_key: object = None
-        self._listened_s = math.inf
+        self._listened_s, self._port_empty_s = math.inf, -math.inf
 
     def stop(self, *_: object) -> None:
         """From any thread, or as a signal handler."""
         self._stopping = True
 
     def run(
-        self, on_ready: Callable[[], None], on_trouble: Callable[[str], None], seconds: float | None = None
+        self,
+        on_ready: Callable[[], None],
+        on_trouble: Callable[[str], None],
+        seconds: float | None = None,
+        on_disarm: Callable[[], None] = lambda: None,
     ) -> dict[str, Any] | None:
         """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
         keep_children_to_one_thread()
@@ -85,8 +89,10 @@ class Supervisor:
                 request = self._requests.receive()
                 answer = request and desk.answer(request, time.perf_counter())
                 self._order()
-                if answer:
+                if request:
                     self._requests.socket.send(encode(answer))
+                    if request.action == "disarm":
+                        on_disarm()
             status = self.status() if self._serving else None
         return status and status | {"recording": self._takes.status}
 
@@ -124,6 +130,7 @@ class Supervisor:
             "status": lambda _: self.status(),
             "overview": lambda _: {"status": self.status(), "settings": self.console.live, "goal": self.console.goal},
             "beam": lambda _: self._crew.detail("controller", self._revision).get("beam"),
+            "api_has_caught_up": lambda _: self._port_empty_s >= self.console.disarmed_s,
             "play": self._play,
             "clear_picture": self._clear_picture,
             "recording": lambda _: self._takes.status,
@@ -135,7 +142,7 @@ class Supervisor:
 
     def _shut_down(self) -> None:
         """The light goes first."""
-        self.console.disarm()
+        self.console.disarm(time.perf_counter())
         self._order()
         self._crew.dismiss()
         while "recorder" in self._crew and (report := self._reports.receive()):
@@ -159,10 +166,11 @@ class Supervisor:
             if (refusal := report.refusal) and getattr(self.console.live, refusal.name) == refusal.wanted:
                 self.console.live = replace(self.console.live, **{refusal.name: refusal.kept})
                 self._trouble(refusal.cause)
+            self._port_empty_s = max(self._port_empty_s, report.port_empty_s)
             if report.scanning:
                 self.console.scanning = report.scanning
             if report.fault and self.console.laser.state != "fault":
-                self.console.laser.trip(report.fault)
+                self.console.trip(report.fault, time.perf_counter())
                 self._trouble(report.fault)
             if report.sensor and self.layout is None:
                 self._rig.check_sensor(report.sensor)
@@ -180,8 +188,10 @@ class Supervisor:
             for child in self._crew.values():
                 child.heard_s = now_s
         if stall_s > FROZEN_AFTER_S and self.console.laser.state == "armed":
-            self.console.laser.trip(cause := f"the supervisor froze for {stall_s:.0f} s")
+            self.console.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
             self._trouble(cause)
+        elif stall_s > FROZEN_AFTER_S and self._serving:
+            self.console.disarm(now_s)  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
         for name, cause in () if self._stopping else self._crew.failures(now_s):
             # Starting a recording again would pass its first frames off as later ones.
             if not self._serving or (name == "camera" and self._rig.is_replay):
@@ -189,7 +199,7 @@ class Supervisor:
             if name == "controller" and self.console.goal.rule:
                 cause += f" while running the rule {self.console.goal.rule['name']}"
             if name in LOOP:
-                self.console.laser.trip(cause)
+                self.console.trip(cause, now_s)
             self._trouble(cause)
             if name == "recorder":
                 self._takes.lose(cause)
@@ -235,6 +245,7 @@ class Supervisor:
                     console.clearings,
                     takes.take,
                     takes.rolling,
+                    self._port_empty_s,
                 )
             )
             self._ordered_s = now_s
