@@ -123,6 +123,10 @@ class Client:
         body = None if set_point is None else {"set_point": set_point} | fields
         self.call("PUT" if body else "DELETE", "/regulation", body)
 
+    def new_sample(self) -> None:
+        """Say that the sample, or the place on it, is new. Its dose, baselines and `reached` start from nothing."""
+        self.call("POST", "/sample")
+
     def measure(self, value: str, regions: Sequence[Json] = ()) -> Array:
         """As `POST /measure`: one number for each region, or for the whole field. NaN where there is none."""
         return np.array(self.call("POST", "/measure", {"value": value, "regions": list(regions)})["values"], float)
@@ -195,7 +199,9 @@ class Client:
 
         try:
             try:
-                lease = {"lease": self.call("POST", "/laser/arm", {"lease_s": lease_s})["lease"]}
+                # With the service's own time, a disarm wins however long the network holds this request up.
+                body = {"lease_s": lease_s, "unless_disarmed_since_s": self.status()["time_s"]}
+                lease = {"lease": self.call("POST", "/laser/arm", body)["lease"]}
             except (StateError, InputError):
                 refused = True  # it may be somebody else's, which is not ours to end
                 raise

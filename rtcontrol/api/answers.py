@@ -39,7 +39,12 @@ class Latency(BaseModel):
 class Beam(BaseModel):
     spots: int = Field(examples=[9])
     power_mw: float = Field(description="At the sample, in all", examples=[0.82])
+    dose_mj: float = Field(description="On the whole field, since the sample was new", examples=[12.4])
     dark_because: str | None = Field(examples=[None])
+
+
+class Sample(BaseModel):
+    sample: int = Field(description="How often the sample has been declared new", examples=[0])
 
 
 class Target(BaseModel):
@@ -75,7 +80,8 @@ class Replay(BaseModel):
     frames: int | None
 
 
-class Status(Laser):
+class Status(Sample, Laser):
+    trouble: str | None = Field(description="That a dose limit is spent, and where", examples=[None])
     time_s: float = Field(description="Now, on the host's clock; only differences mean anything")
     lease_left_s: float | None = Field(
         description="Until a client's lease disarms, unless it is renewed", examples=[None]

@@ -124,5 +124,17 @@ class BeamMap:
         out[:, 2] = np.exp(out[:, 2])
         return out
 
+    def positions_um(self, volts: Array) -> Array:
+        """Where x and y volts (n, 2) put the beam; NaN far outside the calibrated region.
+
+        By Newton's method, with the slope at the region's centre throughout.
+        """
+        coefficients = self._coefficients[:, :2]
+        inverse_slope, unit = np.linalg.pinv(coefficients[1:3]), np.zeros_like(volts)
+        for _ in range(20):
+            step = (volts - terms(unit) @ coefficients) @ inverse_slope
+            unit = (unit + step).clip(-1.2, 1.2)
+        return np.where(np.abs(step).max(axis=1, keepdims=True) < 1e-3, (unit - self._origin) / self._per_um, np.nan)
+
     def reaches(self, positions_um: Array, limit_v: float) -> Array:
         return np.asarray(np.abs(self(positions_um)[:, :2]).max(axis=1) <= limit_v)

@@ -109,6 +109,12 @@ class Console:
         self.laser.trip(cause)
         self.disarm(now_s)
 
+    def reset(self, now_s: float) -> None:
+        """An arm that was sent during the fault must not find it cleared."""
+        if self.laser.state == "fault":
+            self.laser.reset()
+            self.disarm(now_s)
+
     def _require_later_than_disarm(self, request: LightRequest, now_s: float, sent_after_s: float) -> None:
         if (since_s := request.unless_disarmed_since_s) is not None:
             if since_s > now_s:
@@ -143,6 +149,8 @@ class Console:
         request, limits = validated(AlignmentRequest, body), self._limits
         self._require_later_than_disarm(request, now_s, sent_after_s)
         self._expire(now_s)
+        if self._dry:
+            raise StateError("This rig has no deflector, so there is no beam to align.")
         if limits.keep_out:
             raise StateError(
                 "An uncalibrated beam cannot avoid laser.keep_out. To align or calibrate, take out what those regions "
@@ -209,6 +217,10 @@ class Console:
             request.check_value(self.measures)
             patches(request, self.sensor)
         self.goal = replace(self.goal, regulation=request and as_given(request))
+
+    def new_sample(self) -> None:
+        """The controller then forgets the dose, the baselines and what has been reached."""
+        self.goal = replace(self.goal, sample=self.goal.sample + 1)
 
     def change_settings(self, body: Body) -> None:
         live = validated(Settings, body).applied(self._limits, self.live)

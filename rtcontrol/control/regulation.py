@@ -1,5 +1,6 @@
 """What `PUT /regulation` asks for, and how a named value is measured in a region."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -7,13 +8,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, StrictFloat, model_validator
 
+from rtcontrol.control.dose import MOST_CELLS
 from rtcontrol.control.regions import Region
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Result, Sensor
 from rtcontrol.interfaces.protocols import Strict
 
-_SAMPLES = 200  # along each side of a region's box
+_SAMPLES = MOST_CELLS  # along each side of a region's box, so that they miss no cell of the dose map
 _LEAST_SEEN = 0.5
 
 
@@ -47,7 +49,9 @@ class RegulationRequest(MeasureRequest):
     light: Literal["raises", "lowers"] = Field("raises", description="What light does to the value")
     response_s: StrictFloat = Field(0.5, ge=0.02, le=1e4, description="About how long a correction takes")
     max_power_mw: StrictFloat | None = Field(None, gt=0, description="For each region; `power_mw` limits all together")
-    max_dose_mj: StrictFloat = Field(300.0, gt=0, description="A region that has had this much stays dark")
+    max_dose_mj: StrictFloat = Field(
+        300.0, gt=0, description="A region that has had this much since the sample was new stays dark"
+    )
 
     @model_validator(mode="after")
     def _cannot_burn_everything(self) -> Self:
@@ -67,14 +71,20 @@ class Patch:
         centre, radius = np.array(region.center_um or (0, 0)), region.radius_um or 0
         corners = np.array(region.corners_um or [centre - radius, centre + radius], float).clip(0, sensor.field_um)
         self._low, self._high = corners.min(axis=0), corners.max(axis=0)
-        self._samples = self._grid(np.full(2, _SAMPLES))
-        self.area_um2 = float(np.prod(self._high - self._low)) * len(self._samples) / _SAMPLES**2
+        self.samples_um = self._grid(np.full(2, _SAMPLES))
+        self.area_um2 = float(np.prod(self._high - self._low)) * len(self.samples_um) / _SAMPLES**2
+
+    def key(self, value: str) -> int:
+        """The same for the same value at the same place, in whichever order the corners were given."""
+        return 1 + int.from_bytes(hashlib.sha256(self.samples_um.tobytes() + value.encode()).digest()[:6])
 
     def spots_um(self, spacing_um: float) -> Array:
         """An even grid, or for a small region its innermost place."""
         spots = self._grid(np.ceil((self._high - self._low) / spacing_um).astype(int))
         return (
-            spots if len(spots) else self._samples[[np.hypot(*(self._samples - self._samples.mean(axis=0)).T).argmin()]]
+            spots
+            if len(spots)
+            else self.samples_um[[np.hypot(*(self.samples_um - self.samples_um.mean(axis=0)).T).argmin()]]
         )
 
     def measure(self, result: Result, value: str) -> float:
@@ -96,7 +106,7 @@ class Patch:
     def _pixels(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """Flat indices into an image of the whole field, and the share of the patch in each."""
         if shape not in self._covered:
-            places = (self._samples + self._sensor.pixel_size_um / 2) / self._sensor.field_um * shape[1::-1]
+            places = (self.samples_um + self._sensor.pixel_size_um / 2) / self._sensor.field_um * shape[1::-1]
             flat = np.ravel_multi_index(tuple(places.astype(int).T[::-1]), shape, mode="clip")
             indices, counts = np.unique(flat, return_counts=True)
             self._covered[shape] = indices, counts / len(flat)

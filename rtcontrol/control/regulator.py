@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from rtcontrol.control.dose import DoseLimits
+from rtcontrol.control.history import SampleHistory
 from rtcontrol.control.regulation import RegulationRequest, patches
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots
@@ -21,7 +23,7 @@ _AIM = ("set_point", "relative", "mode", "light")
 # What is known of each region, and how it starts.
 _STATE = {
     "_power_mw": 0.0,
-    "_dose_mj": 0.0,
+    "_limit_mw": 0.0,
     "_smoothed": math.nan,
     "_baseline": 0.0,
     "_watched_s": 0.0,
@@ -41,10 +43,10 @@ class Regulator:
     """
 
     Settings: ClassVar[type[Strict]] = RegulatorSettings
-    remembers = (*_STATE, "_last_s")
+    remembers = (*_STATE, "_last_s", "dose_limits")
 
     _power_mw: Array
-    _dose_mj: Array
+    _limit_mw: Array
     _smoothed: Array
     _baseline: Array
     _watched_s: Array  # how long the baseline has been measured
@@ -52,19 +54,31 @@ class Regulator:
 
     def __init__(self, settings: RegulatorSettings, sensor: Sensor) -> None:
         self._spacing_um, self._sensor = settings.spacing_um, sensor
+        self.dose_limits: DoseLimits | None = None
+
+    def begin(self, history: SampleHistory) -> None:
+        self._history, self._last_s = history, -math.inf
         self._request: RegulationRequest | None = None
-        self._last_s = -math.inf
+        self.dose_limits = None
 
     def aim(self, goal: Goal) -> None:
-        """A region that stays keeps its dose, its power and its baseline, whatever others come or go."""
+        """A region that stays keeps its power. Its dose, baseline and having been reached are the sample's."""
         before = self._request
         request = self._request = RegulationRequest.model_validate(goal.regulation) if goal.regulation else None
         if request is None:
+            self.dose_limits = None
             return
-        if not before or (before.regions, before.value) != (request.regions, request.value):
-            self._lay_out(request, before if before and before.value == request.value else None)
-        if before and any(getattr(before, name) != getattr(request, name) for name in _AIM):
+
+        def differs(*names: str) -> bool:
+            return not before or any(getattr(before, name) != getattr(request, name) for name in names)
+
+        if differs("regions", "value"):
+            self._lay_out(request, None if differs("value") else before)
+        if differs("regions", "max_dose_mj"):
+            self._limit_dose(request, before)
+        if differs(*_AIM):
             self._reached[:] = False
+        self._reached |= self._mostly(self._history.is_finished(self._spots_um))
 
     def _lay_out(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
         self._patches = patches(request, self._sensor)
@@ -79,12 +93,24 @@ class Regulator:
                 if region in old:
                     values[number] = getattr(self, name)[old.index(region)]
             setattr(self, name, values)
+        for number, patch in enumerate(self._patches):
+            if (baseline := self._history.baseline(patch.key(request.value))) is not None:
+                self._baseline[number], self._watched_s[number] = baseline, math.inf
         self._last_s = -math.inf
+
+    def _limit_dose(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
+        covers = [
+            np.concatenate([patch.samples_um, self._spots_um[self._regions == number]])
+            for number, patch in enumerate(self._patches)
+        ]
+        old, self.dose_limits = self.dose_limits, DoseLimits(self._history.dose, covers, request.max_dose_mj)
+        if before and old and request.max_dose_mj <= old.max_mj:  # or each edit would find the limit spent anew
+            spent = [region for region, is_spent in zip(before.regions or [None], old.spent, strict=True) if is_spent]
+            self.dose_limits.spent |= [region in spent for region in request.regions or [None]]
 
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
         if (request := self._request) is None:
             return Spots.none()
-        self._count_dose(now_s, sent)
         measured = np.array([patch.measure(result, request.value) for patch in self._patches])
         # A pause counts as a short step, so that the light does not come back with a leap.
         passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
@@ -99,19 +125,30 @@ class Regulator:
         sign = 1 if request.light == "raises" else -1
         distance = sign * (1 - self._smoothed / wanted)
         if request.mode == "reach":
-            self._reached = self._reached | (distance <= 0)
+            self._finish(np.flatnonzero(~self._reached & (distance <= 0)))
             self._power_mw = np.where(self._reached, 0, self._limit_mw * np.nan_to_num(distance.clip(_GENTLEST, 1)))
         else:
             # Clipping the mean, rather than one frame's count, leaves the mean of a noisy value where it should be.
             haste = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
             growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * haste) * steps, -1, 1))
             self._power_mw = np.clip(self._power_mw * growth, _FAINTEST * self._limit_mw, self._limit_mw)
-        # The last light must not carry the dose past its limit while it is still fresh.
-        affordable = self._dose_mj + self._power_mw * result.stale_after_s <= request.max_dose_mj
-        lit = known & affordable & ~np.isnan(wanted) & (self._power_mw > _FAINTEST * self._limit_mw)
-        self._spent = ~affordable
+        lit = known & ~np.isnan(wanted) & (self._power_mw > _FAINTEST * self._limit_mw)
         power = np.where(lit, self._power_mw / self._counts, 0)[self._regions]
+        if request.mode == "reach":
+            power[self._history.is_finished(self._spots_um)] = 0
         return Spots(self._spots_um, power, _NO_OWNER - 1 - self._regions, np.zeros_like(self._spots_um))
+
+    def _finish(self, numbers: Array) -> None:
+        """These regions have reached the set point. One that needed no light for it may still be given another."""
+        if len(numbers) and self.dose_limits:
+            self._reached[numbers] = True
+            for number in numbers[self.dose_limits.doses_mj()[numbers] > 0]:
+                self._history.finish(self._patches[number].samples_um)
+            self._reached |= self._mostly(self._history.is_finished(self._spots_um))
+
+    def _mostly(self, spots: Array) -> Array:
+        """The regions that have more than half of their spots in this mask."""
+        return np.asarray(np.bincount(self._regions, spots) > self._counts / 2)
 
     def _wanted(self, request: RegulationRequest, measured: Array, passed_s: float) -> Array:
         """Each region's set point. NaN, and so dark, until there is a baseline for it to be a fraction of."""
@@ -122,45 +159,45 @@ class Regulator:
         share = passed_s / np.where(watching, self._watched_s, 1)
         self._baseline = np.where(watching, self._baseline + share * (measured - self._baseline), self._baseline)
         # It is final from here on, so that a longer `baseline_s` cannot take in a value that light has changed.
-        self._watched_s[self._watched_s >= request.baseline_s] = math.inf
+        for number in np.flatnonzero((request.baseline_s <= self._watched_s) & (self._watched_s < math.inf)):
+            self._watched_s[number] = math.inf
+            if self._baseline[number] > 0:  # otherwise nothing was lit, and a later request may measure again
+                self._history.keep_baseline(self._patches[number].key(request.value), self._baseline[number])
         return np.where(np.isinf(self._watched_s) & (self._baseline > 0), request.set_point * self._baseline, np.nan)
 
-    def _count_dose(self, now_s: float, sent: Sequence[Command]) -> None:
-        """From the light that was really sent. A region's spots have the owners −2, −3 and so on."""
-        until_s = now_s
-        for command in reversed(sent) if self._last_s > -math.inf else ():
-            regions = _NO_OWNER - 1 - command.spots.owners
-            ours = (regions >= 0) & (regions < len(self._counts))
-            seconds = until_s - max(command.time_s, self._last_s)
-            self._dose_mj = self._dose_mj + seconds * np.bincount(
-                regions[ours], command.spots.power_mw[ours], len(self._counts)
-            )
-            if (until_s := command.time_s) <= self._last_s:
-                break
-
     def status(self) -> dict[str, Any]:
-        if self._request is None or self._last_s == -math.inf:
-            return {"regions": []}
-        return {"regions": [self._report(number, self._request) for number in range(len(self._counts))]}
+        return {}
 
-    def _report(self, number: int, request: RegulationRequest) -> dict[str, Any]:
+    def regions(self, dark_because: str | None) -> list[dict[str, Any]]:
+        if self._request is None or self.dose_limits is None:
+            return []
+        # One that lies within another is dark when that one's limit is spent.
+        spent = np.bincount(self._regions, self.dose_limits.forbids(self._spots_um)) == self._counts
+        return [
+            light | self._report(number, self._request, light["power_mw"], spent[number], dark_because)
+            for number, light in enumerate(self.dose_limits.status())
+        ]
+
+    def _report(
+        self, number: int, request: RegulationRequest, sent_mw: float, spent: bool, dark_because: str | None
+    ) -> dict[str, Any]:
         measured, power_mw, limit_mw, baseline = (
             float(each[number]) for each in (self._smoothed, self._power_mw, self._limit_mw, self._baseline)
         )
         watching = request.relative and self._watched_s[number] < math.inf
-        dark_because = {
-            "reached": self._reached[number],
-            "dose spent": self._spent[number],
+        states = {
+            "reached": request.mode == "reach" and self._reached[number],
+            "dose spent": spent,
+            dark_because or "": dark_because,
             "no measurement": math.isnan(measured),
             "measuring the baseline": watching,
             "no baseline": request.relative and not baseline > 0,
             "needs no light": power_mw <= _FAINTEST * limit_mw,
+            "kept out": not sent_mw,
+            "at its power limit": power_mw >= 0.98 * limit_mw,
         }
-        state = next((cause for cause, holds in dark_because.items() if holds), None)
         return {
             "measured": None if math.isnan(measured) else measured,
             "baseline": baseline if request.relative and not watching else None,
-            "power_mw": 0.0 if state else power_mw,
-            "dose_mj": float(self._dose_mj[number]),
-            "state": state or ("at its power limit" if power_mw >= 0.98 * limit_mw else "regulating"),
+            "state": next((state for state, holds in states.items() if holds), "regulating"),
         }

@@ -159,6 +159,7 @@ class Goal(msgspec.Struct, frozen=True):
     velocities: dict[str, Any] | None = None
     velocities_since_s: float = 0.0
     regulation: dict[str, Any] | None = None
+    sample: int = 0  # how often the user has said that the sample is new
 
 
 class Playback(msgspec.Struct, frozen=True):

@@ -109,6 +109,10 @@ class Simulation:
         """As `PUT /regulation`. With nothing, it ends."""
         self._change(self._console.set_regulation, _body(body, fields))
 
+    def new_sample(self) -> None:
+        """As `POST /sample`: forgets the dose, the baselines and what was reached. The simulated sample stays."""
+        self._change(self._console.new_sample)
+
     def change_settings(self, **fields: Any) -> None:
         """As `PATCH /settings`."""
         self._change(self._console.change_settings, _body({}, fields) or {})
@@ -119,7 +123,7 @@ class Simulation:
         return self.result.tables[particle_table.NAME] if self.result else np.zeros(0, particle_table.columns(["ring"]))
 
     def status(self) -> dict[str, Any]:
-        """`laser`, `beam`, `pattern` and `policy`, as in `GET /status`."""
+        """`laser`, `trouble`, `beam`, `pattern` and `policy`, as in `GET /status`."""
         return {"laser": self._console.laser.state, **self.controller.status()}
 
     def run(self, seconds: float) -> Trace:

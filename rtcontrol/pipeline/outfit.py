@@ -34,9 +34,10 @@ def console_for(rig: Rig, calibration: Calibration | None) -> Console:
 
 def calibration_for(rig: Rig) -> Calibration | None:
     """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
+    if not rig.has_deflector:
+        return None
     if rig.laser.calibration is not None:
-        stored = read_calibration(rig.laser.calibration) if rig.laser.calibration.exists() else None
-        if stored and rig.has_deflector:
+        if stored := stored_calibration(rig):
             stored.check_wiring(rig.wiring)
         return stored
     if not rig.is_simulated or rig.has_real_deflector:
@@ -48,6 +49,11 @@ def calibration_for(rig: Rig) -> Calibration | None:
     found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
     (left, top, right, bottom), (x, y) = found.region_px, getattr(rig.camera.settings, "corner_px", (0, 0))
     return replace(found, chip_pixel_um=pixel_um, region_px=(left + x, top + y, right + x, bottom + y))
+
+
+def stored_calibration(rig: Rig) -> Calibration | None:
+    path = rig.laser.calibration
+    return read_calibration(path) if path is not None and path.exists() else None
 
 
 @cache

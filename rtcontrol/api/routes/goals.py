@@ -1,15 +1,18 @@
-"""Patterns, rules, velocities and regulation."""
+"""Patterns, rules, velocities, regulation, and a new sample."""
 
+import time
 from typing import Any
 
 from fastapi import APIRouter, Request
 
+from rtcontrol.api import answers
 from rtcontrol.api.service import Service
 from rtcontrol.control.regulation import RegulationRequest
 from rtcontrol.control.requests import PatternRequest, RuleRequest, VelocityRequest, as_given
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.storage.pattern_files import parse_pattern
 
+_OBEYED_WITHIN_S, _POLL_S = 0.5, 0.005
 _FILE = {
     "required": True,
     "content": {"text/csv": {"schema": {"type": "string"}, "example": "x_um,y_um\n8,8\n13,13\n"}},
@@ -68,11 +71,21 @@ def router(service: Service) -> APIRouter:
 
     @routes.put("/regulation", response_model=RegulationRequest, **as_set)
     def set_regulation(body: RegulationRequest) -> Any:
-        """For the policy `regulate`. While the regions stay the same, they keep their power and their dose."""
+        """For the policy `regulate`. The dose, baselines and `reached` belong to the sample, and outlive requests."""
         return service.ask("set_regulation", as_given(body))
 
     @routes.delete("/regulation")
     def end_regulation() -> None:
         service.ask("set_regulation")
+
+    @routes.post("/sample", response_model=answers.Sample)
+    def new_sample() -> Any:
+        """Says that the sample, or the place on it, is new. The dose, the baselines and `reached` are forgotten."""
+        answer, until_s = service.ask("new_sample"), time.perf_counter() + _OBEYED_WITHIN_S
+        while (
+            service.ask("beam") is None and time.perf_counter() < until_s
+        ):  # so that the next status is of the new one
+            time.sleep(_POLL_S)
+        return answer
 
     return routes

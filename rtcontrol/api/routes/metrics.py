@@ -58,6 +58,8 @@ class _Status(Collector):
         )
         yield _family("beam_spots", "Spots that are lit", beam.get("spots"))
         yield _family("beam_power_watts", "At the sample, in all", beam.get("power_mw"), unit=1e-3)
+        yield _family("dose_joules", "On the field, since the sample was new", beam.get("dose_mj"), unit=1e-3)
+        yield _family("dose_limit_spent", "1 while a region is dark for that reason", bool(status["trouble"]))
         yield _family("pattern_error_meters", "RMS distance from the targets", pattern.get("rms_error_um"), unit=1e-6)
         yield _family("pattern_settled", "1 while the pattern holds", pattern.get("settled"))
         yield _family("policy_failures_total", "Steps that gave no light", (status["policy"] or {}).get("failures"))

@@ -4,7 +4,9 @@ import gc
 import math
 import time
 from contextlib import closing
+from typing import Any
 
+import numpy as np
 import zmq
 
 from rtcontrol.control.calibration import Calibration
@@ -24,7 +26,8 @@ _INTERLOCK = "the interlock is open"
 _SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
 
 
-def work(stage: Stage, rig: Rig, calibration: Calibration | None) -> None:
+def work(stage: Stage, rig: Rig, calibration: Calibration | None, history: Any) -> None:
+    """`history` is the supervisor's shared memory for the sample's history."""
     results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.takes_every_frame)
     kind, settings = rig.policy.load()
     layout = stage.wait_for(lambda orders: orders.layout).layout
@@ -33,7 +36,7 @@ def work(stage: Stage, rig: Rig, calibration: Calibration | None) -> None:
     deflector: Deflector = rig.deflector.build(stage.addresses)
     with closing(Journal(stage.addresses)) as journal, closing(deflector):
         scanning = deflector.scanning if isinstance(deflector, Clocked) else Scanning()
-        controller = Controller(policy, layout.sensor, rig.laser, calibration, scanning)
+        controller = Controller(policy, layout.sensor, rig.laser, calibration, scanning, np.frombuffer(history))
         gc.freeze()
         _Loop(stage, controller, deflector, scanning, journal).run(results)
 

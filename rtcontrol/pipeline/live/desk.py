@@ -24,6 +24,7 @@ class Desk:
             "rules": lambda: {name: rule.description for name, rule in (console.rules or {}).items()},
             "settings": lambda: msgspec.structs.asdict(console.live),
             "regulation": lambda: console.goal.regulation,
+            "sample": lambda: {"sample": console.goal.sample},
             "velocities": lambda: console.goal.velocities,
         }
 
@@ -63,6 +64,9 @@ class Desk:
             case "set_regulation":
                 console.set_regulation(body)
                 return "regulation"
+            case "new_sample":
+                console.new_sample()
+                return "sample"
             case "change_settings":
                 console.change_settings(body or {})
                 return "settings"
@@ -70,7 +74,7 @@ class Desk:
                 console.disarm(now_s)
             case "reset":
                 self._require_ready()
-                console.laser.reset()
+                console.reset(now_s)
             case "renew":
                 console.renew(body or {}, now_s)
             case "align":

@@ -1,6 +1,7 @@
 """Start the stages, own what must outlive any of them, renew the light's lease, and stop everything cleanly."""
 
 import math
+import multiprocessing
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.control.calibration import Calibration
+from rtcontrol.control.history import HISTORY_LENGTH
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.pipeline.live.child import FROZEN_AFTER_S, Child
 from rtcontrol.pipeline.live.crew import LOOP, Crew
@@ -60,6 +62,7 @@ class Supervisor:
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
         self._revision, self._intent, self._goal_revision, self._ordered_s = 0, b"", 0, 0.0
         self._goal_key: object = None
+        self._dose_trouble: str | None = None
         self._listened_s, self._port_empty_s = math.inf, -math.inf
 
     def stop(self, *_: object) -> None:
@@ -114,7 +117,7 @@ class Supervisor:
         stages: dict[str, tuple[object, ...]] = {
             "camera": (rig,),
             "inference": (rig,),
-            "controller": (rig, self._calibration),
+            "controller": (rig, self._calibration, multiprocessing.RawArray("d", HISTORY_LENGTH)),
         }
         if self._api or self._record:
             stages["recorder"] = (provenance_of(rig, self._calibration),)
@@ -161,6 +164,10 @@ class Supervisor:
                 self._ledger.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
             if report.stage == "inference" and report.detail:
                 self.console.classes, self.console.measures = report.detail["classes"], report.detail["measures"]
+            if report.stage == "controller" and report.detail:
+                before, self._dose_trouble = self._dose_trouble, report.detail["trouble"]
+                if self._dose_trouble and self._dose_trouble != before:
+                    self._trouble(self._dose_trouble)
             if report.stage == "recorder":
                 self._takes.hear(report.detail)
             if (refusal := report.refusal) and getattr(self.console.live, refusal.name) == refusal.wanted:

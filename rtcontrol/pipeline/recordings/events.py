@@ -19,6 +19,8 @@ def changes(before: Intent | None, now: Intent, fault: str | None) -> Iterator[t
             yield kind, {"value": value, "since_s": since_s}
     if goal.regulation != (old and old.regulation):
         yield "regulation", {"value": goal.regulation}
+    if goal.sample != (old.sample if old else 0):
+        yield "sample", {"value": goal.sample}
     if before is None or now.live != before.live:
         yield "settings", {"value": asdict(now.live)}
     if before is None or now.laser != before.laser or now.alignment is not before.alignment:
@@ -36,8 +38,8 @@ def intents(events: Iterable[dict[str, Any]]) -> dict[int, Intent]:
             case "velocities":
                 goal = replace(intent.goal, velocities=event["value"], velocities_since_s=event["since_s"])
                 intent = replace(intent, goal=goal)
-            case "regulation":
-                intent = replace(intent, goal=replace(intent.goal, regulation=event["value"]))
+            case "regulation" | "sample" as kind:
+                intent = replace(intent, goal=replace(intent.goal, **{kind: event["value"]}))
             case "settings":
                 intent = replace(intent, live=LiveSettings(**event["value"]))
             case "laser":

@@ -15,7 +15,7 @@ from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
-from rtcontrol.interfaces.state import restore
+from rtcontrol.interfaces.state import Kept, restore
 from rtcontrol.pipeline.recordings.events import intents
 from rtcontrol.pipeline.rig import Rig
 from rtcontrol.storage.recording.folder import RecordingFolder
@@ -31,6 +31,12 @@ class Commanded(NamedTuple):
     frame: int  # the newest that the controller had
     then: Spots
     now: Spots
+
+
+def _migrate_doses(kept: Kept, controller: Controller) -> None:
+    """A recording from before the dose map has a dose for each regulated region instead."""
+    if (doses_mj := kept[1]["_policy"][1].get("_dose_mj")) and controller.dose_limits and "history" not in kept[1]:
+        controller.dose_limits.assume(restore(doses_mj))
 
 
 class Rerun:
@@ -65,6 +71,7 @@ class Rerun:
                     controller, revision = self._controller(), step["revision"]
                     controller.obey(self._intent(revision))
                     sent = restore(kept, controller).sent
+                    _migrate_doses(kept, controller)
             if controller is None:
                 continue
             if step["revision"] != revision:

@@ -9,7 +9,7 @@ from rtcontrol.control.settings import Settings
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.rig_paths import name_or_path
 from rtcontrol.interfaces.validation import validated
-from rtcontrol.pipeline.outfit import calibration_for, console_for
+from rtcontrol.pipeline.outfit import console_for, stored_calibration
 from rtcontrol.pipeline.recordings.provenance import RIG, model_hash
 from rtcontrol.pipeline.recordings.rerun import Rerun
 from rtcontrol.pipeline.rig import Table, make_rig
@@ -36,7 +36,7 @@ def vary(
         laser["calibration"] = recording.path.absolute() / laser["calibration"]
     camera = {"type": "replay", "path": recording.path.absolute()}
     rig = make_rig(tables | {"camera": camera, "laser": laser}, rig_file.parent if rig_file else recording.path)
-    console, calibration = console_for(rig, None), calibration_for(rig)
+    console, calibration = console_for(rig, None), stored_calibration(rig)
     validated(Settings, live)
 
     def change(intent: Intent) -> Intent:
