@@ -116,7 +116,6 @@ class Controller:
         self._planned_under, self._unlit_because = self.dose_limits, _NOTHING_TO_LIGHT
         try:
             self._plan(self._policy.step(result, now_s + self._delay_s, self.sent, intent.live))
-            self._keep_within_dose(now_s, result.stale_after_s)
         except Exception as error:
             self._fail(
                 str(error) if isinstance(error, InputError) else f"the policy raised {type(error).__name__}: {error}"
@@ -179,10 +178,10 @@ class Controller:
             return "power_mw is 0"
         return self._unlit_because if alignment or self._intent.live.particle_power_mw else "particle_power_mw is 0"
 
-    def _keep_within_dose(self, now_s: float, seconds: float = 0.0) -> None:
+    def _keep_within_dose(self, now_s: float) -> None:
         for limits in dict.fromkeys((self._planned_under, self.dose_limits)):
             spots = self._planned
-            if limits and (forbidden := limits.check(spots.positions_um, spots.power_mw, now_s, seconds)).any():
+            if limits and (forbidden := limits.check(spots.positions_um, spots.power_mw, now_s)).any():
                 self._unlit_because = _SPENT
                 self._plan(msgspec.structs.replace(spots, power_mw=np.where(forbidden, 0.0, spots.power_mw)))
 

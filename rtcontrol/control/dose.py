@@ -88,10 +88,10 @@ class DoseLimits:
         """Which of the spots lie in a region whose limit is spent."""
         return np.asarray(self._inside[:, self._dose.grid.cells(positions_um)][self.spent].any(axis=0))
 
-    def check(self, positions_um: Array, power_mw: Array, now_s: float, seconds: float) -> Array:
-        """As `forbids`. A limit is spent from now on if it cannot pay for these spots for that long, or for a table."""
+    def check(self, positions_um: Array, power_mw: Array, now_s: float) -> Array:
+        """As `forbids`. A limit is spent from now on if it cannot pay for one more table of these spots."""
         wanted_mw = self._inside[:, self._dose.grid.cells(positions_um)] @ power_mw
-        self.spent = self.spent | (self.doses_mj(now_s) + wanted_mw * max(seconds, DEAD_MAN_S) > self.max_mj)
+        self.spent = self.spent | (self.doses_mj(now_s) + wanted_mw * DEAD_MAN_S > self.max_mj)
         return self.forbids(positions_um)
 
     def status(self) -> list[dict[str, Any]]:

@@ -105,8 +105,9 @@ class Regulator:
         ]
         old, self.dose_limits = self.dose_limits, DoseLimits(self._history.dose, covers, request.max_dose_mj)
         if before and old and request.max_dose_mj <= old.max_mj:  # or each edit would find the limit spent anew
-            spent = [region for region, is_spent in zip(before.regions or [None], old.spent, strict=True) if is_spent]
-            self.dose_limits.spent |= [region in spent for region in request.regions or [None]]
+            # As slices, because the whole field is an empty list.
+            spent = [before.regions[number : number + 1] for number in np.flatnonzero(old.spent)]
+            self.dose_limits.spent |= [request.regions[number : number + 1] in spent for number in range(len(covers))]
 
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
         if (request := self._request) is None:

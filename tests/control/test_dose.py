@@ -191,7 +191,8 @@ def test_what_a_recording_keeps_of_the_controller_includes_the_history(sensor):
     np.testing.assert_array_equal(first.memory, second.memory)
 
 
-def test_a_recording_from_before_the_dose_map_runs_again_with_its_spent_region_dark(root, cli, tmp_path):
+def test_a_recording_from_before_the_dose_map_runs_again_with_its_doses(root, cli, tmp_path):
     path = shutil.copytree(root / "tests/stored/recording-1-regulated", tmp_path / "recording")
     assert Recording(path).commands()["x_um"].min() > 3
-    assert "Commands:   the same in all" in cli("compare", path).stdout
+    # It was stopped 20 µJ short of its limit, which now pays for two more tables. Without its dose, all steps differ.
+    assert "Commands:   2 of 34 steps differ" in cli("compare", path).stdout
