@@ -4,8 +4,12 @@ import os
 import signal
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 from running_service import until, write_rig
+
+from rtcontrol import Client
+from rtcontrol_drivers.simulated.diffusion import BeadCamera
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=30_000)
@@ -96,6 +100,123 @@ def test_a_fault_shows_its_cause_as_text_and_a_lost_connection_recovers(start, p
     expect(page.locator("#disarm")).to_be_enabled()
     expect(page.locator("#laser-state")).to_have_text("Laser off")
     expect(page.locator("#lost")).to_be_hidden()
+
+
+def drag(page, start, end):
+    """Between two places, as fractions of the image."""
+    page.mouse.move(*place(page, *start, field_um=1))
+    page.mouse.down()
+    page.mouse.move(*place(page, *end, field_um=1), steps=3)
+    page.mouse.up()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_escape_disarms_from_an_open_list_and_only_the_last_chosen_tool_draws(start, page, tmp_path):
+    camera = {"type": "simulated-speckle", "width_px": 96, "height_px": 64, "fps": 200}
+    service = start("run", write_rig(tmp_path, camera=camera))
+    page.goto(service.url)
+    # As in this browser, and as in one whose lists open outside the page.
+    for appearance in ("", "auto"):
+        button(page, "Arm").click()
+        expect(page.locator("#laser-state")).to_have_text("Laser armed")
+        page.get_by_label("Frames to store").evaluate("(list, look) => (list.style.appearance = look)", appearance)
+        page.get_by_label("Frames to store").click()
+        expect(page.locator("select:open")).to_have_count(1)
+        page.keyboard.press("Escape")
+        expect(page.locator("#laser-state")).to_have_text("Laser off")
+
+    button(page, "Light a region").click()
+    button(page, "Watch a region").click()
+    drag(page, (0.1, 0.1), (0.3, 0.3))
+    expect(button(page, "Clear")).to_be_enabled()
+    drag(page, (0.5, 0.5), (0.7, 0.7))
+    for turn_away in (lambda: page.keyboard.press("Escape"), page.get_by_role("tab", name="Camera").click):
+        button(page, "Light a region").click()
+        expect(button(page, "Drag on the image")).to_be_visible()
+        turn_away()
+        drag(page, (0.5, 0.5), (0.7, 0.7))
+    expect(button(page, "Light a region")).to_be_visible()
+    assert service.get("/regulation") is None
+
+    for left in (0.2, 0.6):
+        button(page, "Light a region").click()
+        drag(page, (left, 0.5), (left + 0.2, 0.7))
+        (region,) = until(lambda: service.get("/regulation"))["regions"]
+        assert region["corners_um"][0][0] == pytest.approx(left * service.get("/status")["field_um"][0], rel=0.1)
+        button(page, "Stop").click()
+        expect(page.locator("#regulation-state")).to_have_text("free")
+
+
+def test_a_temperature_hold_keeps_its_unit_and_its_request_over_stop_and_hold(start, page, tmp_path):
+    camera = {"type": "simulated-diffusion", "width_px": 128, "height_px": 128}
+    service = start("run", write_rig(tmp_path, camera=camera, analyzer=BeadCamera.demo_analyzer))
+    held = {"value": "temperature_c", "set_point": 37, "response_s": 1.5, "max_dose_mj": 3600}
+    held["regions"] = [{"center_um": [20, 20], "radius_um": 10}]
+    page.excused = ("422",)
+    page.goto(service.url)
+    set_point = page.get_by_label("Set point", exact=True)
+    set_point.focus()  # which otherwise keeps its number from being replaced
+    service.send("PUT", "/regulation", held)
+    expect(set_point).to_have_value("37")
+    expect(page.locator("label", has=set_point)).to_contain_text("°C")
+    button(page, "Stop").click()
+    button(page, "Hold").click()
+    assert until(lambda: service.get("/regulation")) == held
+
+    button(page, "Stop").click()
+    page.get_by_label("Value", exact=True).select_option("diffusion_um2_s")
+    expect(set_point).to_have_value("1.6")
+    page.get_by_label("Value", exact=True).select_option("temperature_c")
+    button(page, "Hold").click()
+    expect(page.locator("#toast")).to_contain_text("set_point")
+    assert service.get("/regulation") is None
+
+
+def test_a_spent_dose_is_trouble_and_outlives_the_controller_until_the_sample_is_new(start, page, cli, tmp_path):
+    camera = {"type": "simulated-molecules", "width_px": 64, "height_px": 64, "fps": 25}
+    service = start("run", write_rig(tmp_path, camera=camera), "--record", tmp_path / "run")
+
+    def region():
+        return ((service.get("/status")["policy"] or {}).get("regions") or [{}])[0]
+
+    page.goto(service.url)
+    service.send("PUT", "/regulation", {"set_point": 100, "response_s": 0.05, "max_power_mw": 0.5})
+    button(page, "Arm").click()
+    expect(page.locator("#regulation-regions")).to_contain_text("min left")
+    until(lambda: region()["dose_mj"] > 0.5)
+    controller, before_mj = service.get("/status")["processes"]["controller"], region()["dose_mj"]
+    os.kill(controller, signal.SIGSTOP)
+    until(lambda: region().get("state") == "the controller does not answer" and region()["power_mw"] == 0)
+    os.kill(controller, signal.SIGKILL)
+    assert before_mj <= until(lambda: region().get("state") == "fault" and region()["dose_mj"], 60)
+
+    button(page, "Reset").click()
+    page.get_by_label("Dose limit").fill("0.5")
+    page.keyboard.press("Enter")
+    button(page, "Arm").click()
+    expect(page.locator("#trouble")).to_contain_text("The dose limit of 0.5 mJ is spent")
+    expect(page.locator("#laser-detail")).to_have_text("Dark: the dose limit is spent")
+    button(page.locator("#view-panel"), "Stop").click()
+    button(page, "Hold").click()
+    expect(page.locator("#regulation-state")).to_have_text("dose spent")
+    button(page, "New sample").dblclick()
+    expect(button(page, "Forget the dose?")).to_be_visible()
+    assert service.get("/status")["sample"] == 0
+    button(page, "Forget the dose?").click()
+    until(lambda: service.get("/status")["sample"] == 1 and region()["dose_mj"] < 0.5)
+    until(lambda: region()["state"] == "dose spent" and region()["dose_mj"] > 0.45)
+    with Client(service.url) as client:
+        client.disarm()
+        client.new_sample()
+        status = client.status()
+    assert (status["sample"], status["trouble"], status["beam"]["dose_mj"]) == (2, None, 0)
+    page.close()
+    service.stop()
+    assert "Trouble: the dose limit of 0.5 mJ is spent" in service.errors
+    assert "Commands:   the same in all" in cli("compare", tmp_path / "run").stdout
 
 
 def test_a_replay_is_paused_and_sought(start, page, tmp_path):

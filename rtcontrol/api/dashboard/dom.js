@@ -18,11 +18,13 @@ export function swatch(colour, text) {
   return made;
 }
 
-// A labelled input. It has a slider too if `range` is given. `show` leaves alone what is being edited.
+// A labelled input. It has a slider too if `range` is given. `show` leaves alone what is being edited, unless forced.
 export function field(label, { unit = "", range, type = "number", onchange, ...properties } = {}) {
   const input = element("input", { type, step: "any", ariaLabel: label, ...properties });
-  const row = element("label", { className: "field" }, element("span", {}, label), input);
-  if (type === "number") row.append(element("small", {}, unit));
+  const name = element("span", {}, label), suffix = element("small", {}, unit);
+  const row = element("label", { className: "field" }, name, input);
+  if (type === "number") row.append(suffix);
+  const rename = (newLabel, newUnit) => (write(name, (input.ariaLabel = newLabel)), write(suffix, newUnit));
   const read = () => (type === "checkbox" ? input.checked : input.value === "" ? null : type === "number" ? +input.value : input.value);
   let slider, touched = -Infinity;
   const changed = () => {
@@ -36,13 +38,13 @@ export function field(label, { unit = "", range, type = "number", onchange, ...p
     row.append(slider);
   }
   input.onchange = () => (changed(), input.blur());
-  const show = (value) => {
-    if (document.activeElement === input || performance.now() - touched < 700) return;
+  const show = (value, forced = false) => {
+    if (!forced && (document.activeElement === input || performance.now() - touched < 700)) return;
     if (type === "checkbox") input.checked = value;
     else input.value = typeof value === "number" ? +value.toPrecision(6) : (value ?? "");
     if (slider && value !== null) slider.value = value;
   };
-  return { row, read, show };
+  return { row, read, show, rename };
 }
 
 let toastTimer;

@@ -5,23 +5,39 @@ import { byId, write } from "./dom.js";
 
 const disarm = () => call("POST", "/laser/disarm", undefined, "Disarm did not reach the service. At the rig, run: rtcontrol disarm");
 byId("disarm").onclick = disarm;
-byId("arm").onclick = (event) => (event.target.blur(), call("POST", "/laser/arm"));
+// With the time of the status that the user saw, a disarm wins even if the browser or the network holds the arm up.
+let seenS;
+byId("arm").onclick = (event) => (event.target.blur(), call("POST", "/laser/arm", { unless_disarmed_since_s: seenS }));
 byId("reset").onclick = () => call("POST", "/laser/reset");
-addEventListener("keydown", (event) => event.key === "Escape" && !event.repeat && disarm(), { capture: true });
+
+// The browser's own menus and dialogs keep the key's press to themselves, and only its release reaches the page.
+let pressed = false;
+function onKey({ key, type, repeat }) {
+  if (key !== "Escape") return;
+  if (type === "keydown" ? !(repeat && pressed) : !pressed) disarm();
+  pressed = type === "keydown";
+}
+for (const type of ["keydown", "keyup"]) addEventListener(type, onKey, { capture: true });
+addEventListener("blur", () => (pressed = false));
 
 // A null status says that the connection is lost.
 export function showLaser(status) {
   const state = status?.laser ?? "unknown";
   const title = { unknown: "Laser state unknown", fault: "Laser fault", disarmed: "Laser off", armed: "Laser armed" }[state];
+  seenS = status?.time_s;
   document.body.dataset.laser = state;
   document.title = `${title} · rtcontrol`;
   write(byId("laser-state"), title);
   write(byId("laser-detail"), detail(status));
-  write(byId("fault-cause"), status?.fault ? status.fault[0].toUpperCase() + status.fault.slice(1) : "");
+  write(byId("fault-cause"), sentence(status?.fault));
+  write(byId("trouble-cause"), sentence(status?.trouble));
+  byId("trouble").hidden = !status?.trouble;
   byId("fault").hidden = state !== "fault";
   byId("lost").hidden = state !== "unknown";
   byId("arm").disabled = state !== "disarmed";
 }
+
+const sentence = (text) => (text ? text[0].toUpperCase() + text.slice(1) : "");
 
 function detail(status) {
   if (!status) return "No connection";

@@ -1,60 +1,113 @@
-// The panel of the regulate policy: a set point, and regions that are drawn on the image.
+// The panel of the regulate policy: a set point, regions that are drawn on the image, and the sample's dose.
 
+import { boxDrawer } from "./boxes.js";
 import { call } from "./connection.js";
 import { element, field, write } from "./dom.js";
 import { outline } from "./stage.js";
 
-const REGION = "#3ecf8e";
+const REGION = "#3ecf8e", STOPPED = "#8f9bad", CONFIRM_MS = 4000;
+const VALUES = {
+  density: ["Density", "/µm²"],
+  flow: ["Flow", ""],
+  diffusion_um2_s: ["Diffusion", "µm²/s"],
+  temperature_c: ["Temperature", "°C"],
+  diameter_um: ["Diameter", "µm"],
+  viscosity_mpa_s: ["Viscosity", "mPa s"],
+};
+export const describe = (value) => VALUES[value] ?? [value, ""];
+export const valueOf = (regulation) => regulation.value ?? "density";
+// The set point for a plot of that value, or null if it is of something else.
+export const setPointOf = (regulation, value) => (regulation && valueOf(regulation) === value && !regulation.relative ? regulation.set_point : null);
 
-// Once toggled, the next drag on the image draws a rectangle, whose corners go to `done`.
-export function boxDrawer(done) {
-  let drawing = false, box = null;
-  function onPointer(event, point) {
-    if (!drawing) return undefined;
-    if (event.type === "pointerdown") box = [point, point];
-    else if (box && event.type === "pointermove") box[1] = point;
-    else if (box && event.type === "pointerup") {
-      if (box[0].every((um, axis) => um !== box[1][axis])) done(box);
-      [box, drawing] = [null, false];
-    }
-    return "crosshair";
+const duration = (s) => (s < 90 ? `${s.toFixed(0)} s` : s < 5400 ? `${(s / 60).toFixed(0)} min` : s < 36e4 ? `${(s / 3600).toFixed(1)} h` : "over 100 h");
+
+// `usual` is the request that the panel starts with. It then follows whichever one is running, whoever made it, and keeps
+// that after Stop, so a number is never sent for another value than the one beside which it stands.
+export function regulationPanel(holder, title, usual) {
+  let request = usual, running = false, inference = {}, askedAt = -Infinity;
+  const lasting = () => request.mode === "reach";
+  const kind = (each) => `${valueOf(each)} ${Boolean(each.relative)}`;
+  const put = (changes) => call("PUT", "/regulation", { ...request, ...changes });
+  const change = (changes) => (running ? put(changes) : (request = { ...request, ...changes }));
+
+  const choice = element("select", { ariaLabel: "Value", onchange: () => choose(choice.value) });
+  const choiceRow = element("label", { className: "field" }, element("span", {}, "Value"), choice);
+  const setPoint = field("Set point", { value: usual.set_point, onchange: (value) => change({ set_point: value ?? undefined }) });
+  const dose = field("Dose limit", { unit: "mJ", placeholder: "300", onchange: (value) => change({ max_dose_mj: value ?? undefined }) });
+  const toggle = element("button", { className: "primary", onclick: () => (running ? call("DELETE", "/regulation") : put()) });
+  const add = element("button"), drawer = boxDrawer(add, (corners_um) => put({ regions: [...(request.regions ?? []), { corners_um }] }));
+  const whole = element("button", { onclick: () => change({ regions: [] }) }, "Whole field");
+  const anew = element("button", { title: "Forget the dose, the baselines and what has been reached", onclick: newSample });
+  const state = element("span", { id: "regulation-state" }), regions = element("div", { className: "hint", id: "regulation-regions" });
+  const rows = element("div", { className: "fields" }, choiceRow, setPoint.row, dose.row);
+  const buttons = [[add, whole], [toggle, anew]].map((row) => element("div", { className: "row" }, ...row));
+  holder.append(element("section", {}, element("h2", {}, title, state), rows, ...buttons, regions));
+
+  // Asked in the page, since one of the browser's own dialogs would keep Esc from disarming.
+  function newSample(event) {
+    if (event.detail > 1) return; // a double click is one decision
+    const confirmed = performance.now() - askedAt < CONFIRM_MS;
+    askedAt = confirmed ? -Infinity : performance.now();
+    if (confirmed) call("POST", "/sample");
   }
-  return { onPointer, toggle: () => (drawing = !drawing), active: () => drawing, pending: () => (box ? [{ corners_um: box }] : []) };
-}
 
-// `request` holds what a new regulation asks for beyond its set point. One that is to be reached needs a region.
-export function regulationPanel(holder, title, unit, request = {}, usualSetPoint = 0.05) {
-  let goal = null;
-  const lasting = request.mode === "reach";
-  const put = (changes) => call("PUT", "/regulation", { ...(goal ?? { ...request, max_dose_mj: dose.read() ?? undefined }), set_point: setPoint.read() ?? 0, ...changes });
-  const setPoint = field(request.relative ? "Of the baseline" : "Set point", { unit, value: usualSetPoint, onchange: () => goal && put() });
-  const dose = field("Dose limit", { unit: "mJ", placeholder: "300", onchange: (value) => goal && put({ max_dose_mj: value ?? undefined }) });
-  const toggle = element("button", { className: "primary", onclick: () => (goal ? call("DELETE", "/regulation") : put()) });
-  const drawer = boxDrawer((corners_um) => put({ regions: [...(goal?.regions ?? []), { corners_um }] }));
-  const add = element("button", { onclick: drawer.toggle });
-  const whole = element("button", { hidden: lasting, onclick: () => put({ regions: [] }) }, "Whole field");
-  const state = element("span", { id: "regulation-state" }), regions = element("div", { className: "hint" });
-  const rows = element("div", { className: "fields" }, setPoint.row, dose.row);
-  holder.append(element("section", {}, element("h2", {}, title, state), rows, element("div", { className: "row" }, add, whole), toggle, regions));
+  function choose(value) {
+    const { regions, max_dose_mj } = request;
+    follow({ ...usual, regions, max_dose_mj, ...(value !== valueOf(usual) && { value, set_point: undefined }) });
+  }
+
+  function follow(next) {
+    const differs = kind(next) !== kind(request);
+    request = next;
+    setPoint.show(request.set_point ?? null, differs);
+    dose.show(request.max_dose_mj ?? null);
+    setPoint.rename(request.relative ? "Of the baseline" : "Set point", unit());
+  }
+
+  function unit() {
+    return request.relative ? "×" : valueOf(request) === "flow" ? (inference.unit ?? "") : describe(valueOf(request))[1];
+  }
+
+  function showChoice() {
+    const offered = (inference.measures ?? []).filter((value) => value in VALUES && !usual.relative);
+    const values = [...new Set([valueOf(usual), ...offered, valueOf(request)])];
+    if (values.join() !== [...choice.options].map(({ value }) => value).join()) {
+      choice.replaceChildren(...values.map((value) => element("option", { value }, describe(value)[0])));
+    }
+    if (choice.value !== valueOf(request)) choice.value = valueOf(request);
+    choice.disabled = running;
+    choiceRow.hidden = values.length < 2;
+  }
+
+  function line({ measured, baseline, power_mw, dose_mj, time_left_s, state }) {
+    const value = measured === null || (request.relative && !baseline) ? "–" : (measured / (baseline ?? 1)).toPrecision(3);
+    const light = power_mw ? ` at ${power_mw.toPrecision(2)} mW` : `, ${state}`;
+    const text = `${value} ${unit()}${light} · ${dose_mj.toFixed(1)} mJ so far${time_left_s ? `, ${duration(time_left_s)} left` : ""}`;
+    return element("div", { className: state === "dose spent" ? "troubled" : "" }, text);
+  }
 
   function draw(surface) {
-    [...(goal?.regions ?? []), ...drawer.pending()].forEach((region) => outline(surface, region, REGION, "transparent"));
+    request.regions?.forEach((region) => outline(surface, region, running ? REGION : STOPPED, "transparent"));
+    drawer.pending().forEach((region) => outline(surface, region, REGION, "transparent"));
   }
 
   function update(status, { regulation }) {
-    goal = regulation;
-    if (goal) setPoint.show(goal.set_point), dose.show(goal.max_dose_mj ?? null);
-    const held = goal && status.laser === "armed" ? (status.policy?.regions ?? []) : [];
-    write(toggle, goal ? "Stop" : "Hold");
-    toggle.hidden = lasting && !goal;
-    write(add, drawer.active() ? "Drag on the image" : lasting ? "Light a region" : "Add a region");
-    whole.disabled = !goal?.regions?.length;
-    const busy = held.filter((each) => each.state !== "reached");
+    inference = status.stages.inference;
+    // The next region that is lit for good must not bring back those that were stopped.
+    follow(regulation ?? (running && lasting() ? { ...request, regions: [] } : request));
+    running = Boolean(regulation);
+    showChoice();
+    write(toggle, running ? "Stop" : "Hold");
+    toggle.hidden = lasting() && !running;
+    write(add, drawer.active() ? "Drag on the image" : lasting() ? "Light a region" : "Add a region");
+    whole.hidden = lasting();
+    whole.disabled = !request.regions?.length;
+    anew.textContent = performance.now() - askedAt < CONFIRM_MS ? "Forget the dose?" : "New sample";
+    const held = running ? (status.policy?.regions ?? []) : [], busy = held.filter((each) => each.state !== "reached");
     const doing = held.length && !busy.length ? "reached" : (busy.find((each) => each.state !== "regulating")?.state ?? "regulating");
-    write(state, !goal ? "free" : status.laser !== "armed" ? `arm to ${lasting ? "light" : "hold"}` : doing);
-    const value = ({ measured, baseline }) => (measured === null || (goal.relative && !baseline) ? "–" : (measured / (baseline ?? 1)).toPrecision(2));
-    const line = (each) => `${value(each)} ${unit} at ${each.power_mw.toPrecision(2)} mW, ${each.dose_mj.toFixed(1)} mJ so far`;
-    regions.replaceChildren(...held.map((each) => element("div", {}, line(each))));
+    write(state, !running ? "free" : status.laser !== "armed" ? `arm to ${lasting() ? "light" : "hold"}` : doing);
+    const total = element("div", {}, `${(status.beam?.dose_mj ?? 0).toFixed(1)} mJ on this sample`);
+    regions.replaceChildren(...(held.length ? held.map(line) : status.beam ? [total] : []));
   }
 
   return { onPointer: drawer.onPointer, draw, update };

@@ -2,10 +2,9 @@
 
 import { byId, element, swatch, write } from "../dom.js";
 import { plot } from "../plots.js";
-import { regulationPanel } from "../regulation.js";
+import { describe, regulationPanel, setPointOf } from "../regulation.js";
 
 const MEASURED = "#f0e442", FLOW = "#56b4e9", SET = "#8f9bad", UNIT = "µm²/s", VALUE = "diffusion_um2_s";
-const DERIVED = { temperature_c: ["Temperature", "°C"], diameter_um: ["Diameter", "µm"], viscosity_mpa_s: ["Viscosity", "mPa s"] };
 
 function withError(value, stderr) {
   if (value === null) return "–";
@@ -16,8 +15,8 @@ function withError(value, stderr) {
 export default function (first) {
   const estimate = element("span", { id: "diffusion-estimate" }), note = element("p", { className: "hint", id: "diffusion-note" });
   byId("view-panel").append(element("section", {}, element("h2", {}, "Diffusion", estimate), note));
-  const request = { value: VALUE, response_s: 0.9 };
-  const regulation = first.policy?.regions && first.deflector !== "none" ? regulationPanel(byId("view-panel"), "Heating", UNIT, request, 1.6) : null;
+  const request = { value: VALUE, set_point: 1.6, response_s: 0.9 };
+  const regulation = first.policy?.regions && first.deflector !== "none" ? regulationPanel(byId("view-panel"), "Heating", request) : null;
   const diffusion = plot("Diffusion", { measured: MEASURED, "set point": SET }, { unit: UNIT });
   let derivedPlot, cells = [], fastest = 0;
 
@@ -54,8 +53,8 @@ export default function (first) {
     },
     update({ status, goal }) {
       const { [VALUE]: value = null, stderr_um2_s: stderr, derived, reason, map_um2_s = [] } = status.stages.inference;
-      const setPoint = (name) => (goal.regulation?.value === name ? goal.regulation.set_point : null);
-      const [title, unit] = DERIVED[derived?.name] ?? [];
+      const setPoint = (name) => setPointOf(goal.regulation, name);
+      const [title, unit] = describe(derived?.name);
       cells = map_um2_s;
       write(estimate, value === null ? "–" : `${withError(value, stderr)} ${UNIT}`);
       write(note, reason ?? (derived ? `${title}: ${withError(derived.value, derived.stderr)} ${unit}` : "With its standard error."));

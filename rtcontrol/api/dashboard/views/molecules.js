@@ -3,7 +3,7 @@
 import { call } from "../connection.js";
 import { byId, element, swatch, write } from "../dom.js";
 import { plot } from "../plots.js";
-import { regulationPanel } from "../regulation.js";
+import { regulationPanel, setPointOf, valueOf } from "../regulation.js";
 import { redraw } from "../stage.js";
 import { reconstruction } from "../picture.js";
 
@@ -16,7 +16,7 @@ export default function (first) {
   const anew = element("button", { onclick: () => call("DELETE", "/picture") }, "Begin a new reconstruction");
   const bar = element("div", { className: "tabs", role: "tablist" }, ...tabs);
   byId("view-panel").append(element("section", {}, element("h2", {}, "Image", count), bar, hint, anew));
-  const regulation = first.policy?.regions && first.deflector !== "none" ? regulationPanel(byId("view-panel"), "Density", "/µm²") : null;
+  const regulation = first.policy?.regions && first.deflector !== "none" ? regulationPanel(byId("view-panel"), "Density", { set_point: 0.05 }) : null;
   const resolution = plot("Resolution", { FRC: "#56b4e9" }, { unit: "nm" });
   const density = plot("Density", { measured: MOLECULE, "set point": "#8f9bad" }, { unit: "/µm²" });
   const depths = element("span", { className: "depths" });
@@ -53,8 +53,8 @@ export default function (first) {
       resolution([nm], nm === null ? "–" : `${nm.toFixed(0)} nm`);
       const regulated = status.laser === "armed" ? status.policy?.regions?.[0]?.measured : null;
       const overall = counts.reduce((sum, each) => sum + each, 0) / (counts.length || 1) / status.field_um[0] / status.field_um[1];
-      const measured = (goal.regulation?.value ?? "density") === "density" ? (regulated ?? overall) : overall;
-      density([measured, goal.regulation?.set_point ?? null], measured.toFixed(3));
+      const measured = valueOf(goal.regulation ?? {}) === "density" ? (regulated ?? overall) : overall;
+      density([measured, setPointOf(goal.regulation, "density")], measured.toFixed(3));
       regulation?.update(status, goal);
       if (shown === "Reconstruction") picture.refresh();
     },

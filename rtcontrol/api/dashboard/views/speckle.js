@@ -8,7 +8,7 @@ import { redraw } from "../stage.js";
 import { reconstruction } from "../picture.js";
 import { watchedRegions } from "./speckle/watched.js";
 
-const THROMBOSIS = { value: "flow", light: "lowers", relative: true, mode: "reach" };
+const THROMBOSIS = { value: "flow", light: "lowers", relative: true, mode: "reach", set_point: 0.3 };
 const INFERNO = "linear-gradient(90deg, #000004, #420a68, #932667, #dd513a, #fca50a, #fcffa4)";
 const rounded = (value) => (+value.toPrecision(3)).toLocaleString("en");
 
@@ -21,7 +21,7 @@ export default function (first) {
   byId("view-panel").append(element("section", {}, element("h2", {}, "Image", beta), bar, trouble, recolour));
   const watched = watchedRegions(byId("view-panel"), rounded);
   const lights = first.policy?.regions && first.deflector !== "none";
-  const regulation = lights ? regulationPanel(byId("view-panel"), "Photothrombosis", "×", THROMBOSIS, 0.3) : null;
+  const regulation = lights ? regulationPanel(byId("view-panel"), "Photothrombosis", THROMBOSIS) : null;
   const target = lights && plot("Target", { flow: "#3ecf8e", "set point": "#8f9bad" }, { unit: "% of baseline" });
   const [low, ramp, high] = [element("span"), element("span"), element("span")];
   Object.assign(ramp.style, { width: "7rem", height: "0.6em", alignSelf: "center", borderRadius: "0.3em", background: INFERNO });

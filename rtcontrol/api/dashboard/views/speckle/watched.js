@@ -1,9 +1,9 @@
 // Regions that are only measured: their flow, and its change from a baseline. They get no light.
 
+import { boxDrawer } from "../../boxes.js";
 import { send } from "../../connection.js";
 import { element, swatch, write } from "../../dom.js";
 import { plot } from "../../plots.js";
-import { boxDrawer } from "../../regulation.js";
 import { outline, redraw } from "../../stage.js";
 
 const COLOURS = { A: "#56b4e9", B: "#ffffff", C: "#cc79a7", D: "#a6e22e" }, NAMES = Object.keys(COLOURS);
@@ -12,8 +12,8 @@ const BASELINE_READINGS = 10, OLDEST_S = 2;
 export function watchedRegions(holder, rounded) {
   let regions = [], busy = false; // none stands for the whole field
   let early = [];
-  const drawer = boxDrawer((corners_um) => (regions = [...regions, { corners_um }], (early = early.slice(0, regions.length - 1))));
-  const add = element("button", { onclick: drawer.toggle });
+  const add = element("button");
+  const drawer = boxDrawer(add, (corners_um) => (regions = [...regions, { corners_um }], (early = early.slice(0, regions.length - 1))));
   const clear = element("button", { onclick: () => ((regions = []), (early = []), redraw()) }, "Clear");
   const anew = element("button", { onclick: () => (early = []) }, "New baseline");
   const lines = element("div", { className: "hint", id: "watched" });
