@@ -42,7 +42,7 @@ def calibrate(
 
     parts = read_rig(rig)
     laser, path = parts.laser, parts.laser.calibration
-    if path is None or parts.deflector.type == "none":
+    if path is None or not parts.has_deflector:
         raise InputError(
             f'{rig} needs a deflector, and a file for the result: calibration = "calibration.json" under [laser].'
         )
@@ -140,7 +140,9 @@ def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[
         raise InputError(f"Calibration stopped, because {cause}.")
 
     # A daemon, because Ctrl-C must not wait for a prompt to be answered.
-    supervisor.run(threading.Thread(target=work, daemon=True).start, fail)
+    supervisor.run(
+        threading.Thread(target=work, daemon=True).start, fail, on_disarm=lambda: fail("the laser was disarmed")
+    )
     if not outcome.done():
         raise InputError("Calibration was interrupted.")
     return outcome.result()

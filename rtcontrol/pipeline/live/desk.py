@@ -1,6 +1,5 @@
 """The supervisor's answers to requests from the API and from tools."""
 
-import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +15,8 @@ Action = Callable[[Any], Any]
 class Desk:
     """`others` are further actions, which take a body. `require_ready` raises unless light may be allowed."""
 
-    def __init__(
-        self, console: Console, others: dict[str, Action], require_ready: Callable[[], None], token: str = ""
-    ) -> None:
-        self._console, self._others, self._require_ready, self._token = console, others, require_ready, token
+    def __init__(self, console: Console, others: dict[str, Action], require_ready: Callable[[], None]) -> None:
+        self._console, self._others, self._require_ready = console, others, require_ready
         self._reads: dict[str, Callable[[], Any]] = {
             "laser": lambda: {"laser": console.laser.state, "fault": console.laser.fault},
             "pattern": lambda: console.goal.pattern or {"targets_um": []},
@@ -27,6 +24,7 @@ class Desk:
             "rules": lambda: {name: rule.description for name, rule in (console.rules or {}).items()},
             "settings": lambda: msgspec.structs.asdict(console.live),
             "regulation": lambda: console.goal.regulation,
+            "sample": lambda: {"sample": console.goal.sample},
             "velocities": lambda: console.goal.velocities,
         }
 
@@ -39,16 +37,14 @@ class Desk:
             return Answer(bad_state=str(error))
 
     def _carry_out(self, request: Request, now_s: float) -> Any:
-        if request.action != "disarm":
-            if not secrets.compare_digest(request.token.encode(), self._token.encode()):
-                raise StateError("The request came without this service's token.")
-            if now_s > request.expires_s:  # its sender was told that it failed, and must not be surprised by light
-                raise StateError("The request waited too long, and was dropped.")
+        # Its sender was told that it failed, and must not be surprised by light.
+        if request.action != "disarm" and now_s > request.expires_s:
+            raise StateError("The request waited too long, and was dropped.")
         if request.action in self._others:
             return self._others[request.action](request.body or {})
         if request.action == "arm":
             self._require_ready()
-            lease = self._console.arm(request.body, now_s)
+            lease = self._console.arm(request.body, now_s, request.sent_after_s)
             return self._reads["laser"]() | ({"lease": lease} if lease else {})
         return self._reads[request.action if request.action in self._reads else self._change(request, now_s)]()
 
@@ -68,19 +64,22 @@ class Desk:
             case "set_regulation":
                 console.set_regulation(body)
                 return "regulation"
+            case "new_sample":
+                console.new_sample()
+                return "sample"
             case "change_settings":
                 console.change_settings(body or {})
                 return "settings"
             case "disarm":
-                console.disarm()
+                console.disarm(now_s)
             case "reset":
                 self._require_ready()
-                console.laser.reset()
+                console.reset(now_s)
             case "renew":
                 console.renew(body or {}, now_s)
             case "align":
                 self._require_ready()
-                console.align(body or {}, now_s)
+                console.align(body or {}, now_s, request.sent_after_s)
             case unknown:
                 raise InputError(f"There is no action {unknown!r}.")
         return "laser"

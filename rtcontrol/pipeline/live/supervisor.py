@@ -1,6 +1,7 @@
 """Start the stages, own what must outlive any of them, renew the light's lease, and stop everything cleanly."""
 
 import math
+import multiprocessing
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.control.calibration import Calibration
+from rtcontrol.control.history import HISTORY_LENGTH
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.pipeline.live.child import FROZEN_AFTER_S, Child
 from rtcontrol.pipeline.live.crew import LOOP, Crew
@@ -60,14 +62,19 @@ class Supervisor:
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
         self._revision, self._intent, self._goal_revision, self._ordered_s = 0, b"", 0, 0.0
         self._goal_key: object = None
-        self._listened_s = math.inf
+        self._dose_trouble: str | None = None
+        self._listened_s, self._port_empty_s = math.inf, -math.inf
 
     def stop(self, *_: object) -> None:
         """From any thread, or as a signal handler."""
         self._stopping = True
 
     def run(
-        self, on_ready: Callable[[], None], on_trouble: Callable[[str], None], seconds: float | None = None
+        self,
+        on_ready: Callable[[], None],
+        on_trouble: Callable[[str], None],
+        seconds: float | None = None,
+        on_disarm: Callable[[], None] = lambda: None,
     ) -> dict[str, Any] | None:
         """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
         keep_children_to_one_thread()
@@ -85,8 +92,10 @@ class Supervisor:
                 request = self._requests.receive()
                 answer = request and desk.answer(request, time.perf_counter())
                 self._order()
-                if answer:
+                if request:
                     self._requests.socket.send(encode(answer))
+                    if request.action == "disarm":
+                        on_disarm()
             status = self.status() if self._serving else None
         return status and status | {"recording": self._takes.status}
 
@@ -108,7 +117,7 @@ class Supervisor:
         stages: dict[str, tuple[object, ...]] = {
             "camera": (rig,),
             "inference": (rig,),
-            "controller": (rig, self._calibration),
+            "controller": (rig, self._calibration, multiprocessing.RawArray("d", HISTORY_LENGTH)),
         }
         if self._api or self._record:
             stages["recorder"] = (provenance_of(rig, self._calibration),)
@@ -124,6 +133,7 @@ class Supervisor:
             "status": lambda _: self.status(),
             "overview": lambda _: {"status": self.status(), "settings": self.console.live, "goal": self.console.goal},
             "beam": lambda _: self._crew.detail("controller", self._revision).get("beam"),
+            "api_has_caught_up": lambda _: self._port_empty_s >= self.console.disarmed_s,
             "play": self._play,
             "clear_picture": self._clear_picture,
             "recording": lambda _: self._takes.status,
@@ -131,11 +141,11 @@ class Supervisor:
             "stop_recording": lambda _: self._takes.stop(),
             "mark": self._takes.mark,
         }
-        return Desk(self.console, actions, self._crew.require_ready, instance.token)
+        return Desk(self.console, actions, self._crew.require_ready)
 
     def _shut_down(self) -> None:
         """The light goes first."""
-        self.console.disarm()
+        self.console.disarm(time.perf_counter())
         self._order()
         self._crew.dismiss()
         while "recorder" in self._crew and (report := self._reports.receive()):
@@ -154,17 +164,23 @@ class Supervisor:
                 self._ledger.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
             if report.stage == "inference" and report.detail:
                 self.console.classes, self.console.measures = report.detail["classes"], report.detail["measures"]
+            if report.stage == "controller" and report.detail:
+                before, self._dose_trouble = self._dose_trouble, report.detail["trouble"]
+                if self._dose_trouble and self._dose_trouble != before:
+                    self._trouble(self._dose_trouble)
             if report.stage == "recorder":
                 self._takes.hear(report.detail)
             if (refusal := report.refusal) and getattr(self.console.live, refusal.name) == refusal.wanted:
                 self.console.live = replace(self.console.live, **{refusal.name: refusal.kept})
                 self._trouble(refusal.cause)
+            self._port_empty_s = max(self._port_empty_s, report.port_empty_s)
             if report.scanning:
                 self.console.scanning = report.scanning
             if report.fault and self.console.laser.state != "fault":
-                self.console.laser.trip(report.fault)
+                self.console.trip(report.fault, time.perf_counter())
                 self._trouble(report.fault)
             if report.sensor and self.layout is None:
+                self._rig.check_sensor(report.sensor)
                 if self._calibration:
                     self._calibration.check_fits(report.sensor, self._rig.laser.objective)
                 self.console.meet_camera(report.sensor, report.controls)
@@ -179,8 +195,10 @@ class Supervisor:
             for child in self._crew.values():
                 child.heard_s = now_s
         if stall_s > FROZEN_AFTER_S and self.console.laser.state == "armed":
-            self.console.laser.trip(cause := f"the supervisor froze for {stall_s:.0f} s")
+            self.console.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
             self._trouble(cause)
+        elif stall_s > FROZEN_AFTER_S and self._serving:
+            self.console.disarm(now_s)  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
         for name, cause in () if self._stopping else self._crew.failures(now_s):
             # Starting a recording again would pass its first frames off as later ones.
             if not self._serving or (name == "camera" and self._rig.is_replay):
@@ -188,7 +206,7 @@ class Supervisor:
             if name == "controller" and self.console.goal.rule:
                 cause += f" while running the rule {self.console.goal.rule['name']}"
             if name in LOOP:
-                self.console.laser.trip(cause)
+                self.console.trip(cause, now_s)
             self._trouble(cause)
             if name == "recorder":
                 self._takes.lose(cause)
@@ -234,6 +252,7 @@ class Supervisor:
                     console.clearings,
                     takes.take,
                     takes.rolling,
+                    self._port_empty_s,
                 )
             )
             self._ordered_s = now_s

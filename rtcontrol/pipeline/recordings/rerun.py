@@ -16,7 +16,7 @@ from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
-from rtcontrol.interfaces.state import restore
+from rtcontrol.interfaces.state import Kept, restore
 from rtcontrol.pipeline.recordings.events import intents
 from rtcontrol.pipeline.rig import Rig
 from rtcontrol.storage.recording.folder import RecordingFolder
@@ -38,6 +38,12 @@ class _Analysis(NamedTuple):
     frame: int
     result: Result | None  # for the controller
     detected: Detected | None  # if the frame was analysed again
+
+
+def _migrate_doses(kept: Kept, controller: Controller) -> None:
+    """A recording from before the dose map has a dose for each regulated region instead."""
+    if (doses_mj := kept[1]["_policy"][1].get("_dose_mj")) and controller.dose_limits and "history" not in kept[1]:
+        controller.dose_limits.assume(restore(doses_mj))
 
 
 class Rerun:
@@ -74,6 +80,7 @@ class Rerun:
                     controller, revision = self._controller(), step["revision"]
                     controller.obey(self._intent(revision))
                     sent = restore(kept, controller).sent
+                    _migrate_doses(kept, controller)
                 if not is_recorded:
                     controller = None
             if controller is None:
