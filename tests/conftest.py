@@ -8,6 +8,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import fake_daq_library
 import pytest
 from fake_daq import FakeDaq
 from hypothesis import settings
@@ -135,6 +136,14 @@ def page():
 def daq():
     with FakeDaq() as card:
         yield card
+
+
+@pytest.fixture
+def local_daq(daq, monkeypatch):
+    """The same card, as nidaqmx reaches it without a server. Only this process can."""
+    fake_daq_library.install(daq, monkeypatch)
+    daq.address = None
+    return daq
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
-"""An X-series card behind NI's gRPC interface, on loopback. It consumes samples on a clock, and can underflow.
+"""An X-series card, behind NI's gRPC interface on loopback or, with `fake_daq_library`, behind its C library.
 
-It holds what NI documents: outputs keep their last value, channels are reserved by one task, tasks outlive
-their client, and an expired watchdog forces its line and ignores writes until it is cleared. Until then it also
-refuses a reset, and a task that would set a line's direction.
+It holds what NI documents. Samples pass from the host's buffer through the card's FIFO to a clock, and can underflow.
+Outputs keep their last value. A write or a start commits a task, which takes time. Channels are reserved by one task,
+and tasks outlive a client of the server. An expired watchdog forces its line and ignores writes until it is cleared.
+Until then it also refuses a reset, and a task that would set a line's direction.
 """
 
 import functools
@@ -22,6 +23,7 @@ from nidaqmx.constants import Level, RegenerationMode, TaskMode, WDTTaskAction
 GATE, INTERLOCK = "Dev1/port0/line0", "Dev1/port0/line1"
 OUTPUTS, LINES = "Dev1/ao0, Dev1/ao1, Dev1/ao2, Dev1/ao3", f"{GATE}, {INTERLOCK}"
 TIME_BASE = 100e6
+FIFO_SAMPLES = 8191  # shared by the channels
 
 
 class DaqError(Exception):
@@ -31,15 +33,10 @@ class DaqError(Exception):
 def rpc(method):
     @functools.wraps(method)
     def serve(self, request, context):
-        with self.lock:
-            self.advance()
-            try:
-                if method.__name__ in self.failing:
-                    raise DaqError(-50405)
-                task = self.tasks.get(request.task.name) if hasattr(request, "task") else None
-                return getattr(messages, f"{method.__name__}Response")(**(method(self, task, request) or {}))
-            except DaqError as error:
-                code = error.args[0]
+        try:
+            return getattr(messages, f"{method.__name__}Response")(**self.call(method.__name__, request))
+        except DaqError as error:
+            code = error.args[0]
         written = [("ni-samps-per-chan-written", "0")] if method.__name__.startswith("Write") else []
         context.set_trailing_metadata([("ni-error", str(code)), *written])
         return context.abort(grpc.StatusCode.UNKNOWN, f"Error {code}")
@@ -51,11 +48,39 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
     def __init__(self):
         self.lock, self.tasks = threading.RLock(), {}
         self.fastest, self.interlock_closed, self.failing = 1.54e6, True, ()
+        # What every call takes; what three kinds take on top of that; and the way from the buffer to the FIFO.
+        self.call_s = self.commit_s = self.watchdog_start_s = self.watchdog_reset_s = self.transfer_s = 0.0
         self.gate, self.expired, self.expires_s, self.guarded = False, False, math.inf, {}
         self.held = np.zeros(3)  # on the outputs, the amplitude last
         self.writes, self.longest_lead_s, self.underflows = deque(maxlen=400), 0.0, 0
         self.lowest, self.highest = math.inf, -math.inf
         self._now_s, self._lit_s, self._outputs = time.perf_counter(), -math.inf, None
+
+    def call(self, name, request):
+        """At the worst moments: a reading is taken as its call begins, and anything else acts as its call ends."""
+        task = self.tasks.get(request.task.name) if hasattr(request, "task") else None
+        takes_s, reads = self.call_s + self._extra_s(name, task, request), name.startswith(("Get", "Read"))
+        if takes_s and not reads:
+            time.sleep(takes_s)
+        with self.lock:
+            self.advance()
+            if name in self.failing:
+                raise DaqError(-50405)
+            answer = getattr(FakeDaq, name).__wrapped__(self, task, request) or {}
+        if takes_s and reads:
+            time.sleep(takes_s)
+        return answer
+
+    def _extra_s(self, name, task, request):
+        action = getattr(request, "action_raw", None)
+        if name == "ControlWatchdogTask":
+            return self.watchdog_reset_s * (action == WDTTaskAction.RESET_TIMER.value)
+        if name == "StartTask" and task.timeout:
+            return self.watchdog_start_s
+        if name in ("StartTask", "WriteAnalogF64") or (name, action) == ("TaskControl", TaskMode.TASK_COMMIT.value):
+            was_committed, task.committed = task.committed, True
+            return 0.0 if was_committed else self.commit_s
+        return 0.0
 
     def __enter__(self):
         self._pool = ThreadPoolExecutor(2)
@@ -73,6 +98,13 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
         wires = {"device": "Dev1", "x": "ao0", "y": "ao1", "amplitude": "ao2", "gate": "port0/line0"}
         table = {"type": "nidaq", "grpc": self.address, "beam_diameter_mm": 1.6, "lead_ms": 40} | wires | changes
         return {key: value for key, value in table.items() if value is not None}
+
+    def end_local_process(self):
+        """The worst that NI leaves open: its tasks are cleared, the watchdog with them, and every output is held."""
+        with self.lock:
+            self.advance()
+            for task in list(self.tasks.values()):
+                FakeDaq.ClearTask.__wrapped__(self, task, None)
 
     def last_lit_s(self):
         with self.lock:
@@ -97,12 +129,14 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
         if task and task.running:
             due = int((now_s - task.started_s) * task.rate)
             while task.queue and task.generated < due:
-                chunk = task.queue.popleft()
+                if task.queue[0][0] > task.started_s + (task.generated + 1) / task.rate:
+                    break  # it reached the FIFO too late
+                arrives_s, chunk = task.queue.popleft()
                 played, rest = np.split(chunk, [due - task.generated], axis=1)
                 times_s = task.started_s + (task.generated + np.flatnonzero(played[-1] > 0)) / task.rate
                 self._lit_s = times_s[times_s <= open_until_s].max(initial=self._lit_s)
                 task.generated, self.held = task.generated + played.shape[1], played[:, -1]
-                task.queue.extendleft([rest] if rest.size else [])
+                task.queue.extendleft([(arrives_s, rest)] if rest.size else [])
             if task.generated < due:
                 self._underflow(task)
         if self.held[-1] > 0 and open_until_s > self._now_s:
@@ -117,6 +151,7 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
         if new:
             self.tasks[name] = SimpleNamespace(name=name, channels=[], timeout=None, rate=0, running=False, error=0)
             vars(self.tasks[name]).update(fields, queue=deque(), written=0, generated=0, regenerates=True, room=0)
+            self.tasks[name].committed = self.tasks[name].stays_committed = False
         return {"task": {"name": name}, "new_session_initialized": new}
 
     def _add(self, task, channel):
@@ -197,9 +232,10 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
             raise DaqError(task.error)
         if not (task.range_v[0] <= samples.min() and samples.max() <= task.range_v[1]):
             raise DaqError(-200561)
-        if task.written + samples.shape[1] - task.generated > task.room:
+        in_fifo = FIFO_SAMPLES // len(task.channels) if task.running else 0
+        if task.written + samples.shape[1] - task.generated > task.room + in_fifo:
             raise DaqError(-200292)
-        task.queue.append(samples)
+        task.queue.append((self._now_s + self.transfer_s * task.running, samples))  # a start fills the FIFO first
         self.writes.append(samples)
         task.written += samples.shape[1]
         self.longest_lead_s = max(self.longest_lead_s, (task.written - task.generated) / task.rate)
@@ -244,7 +280,7 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
 
     @rpc
     def StopTask(self, task, request):
-        task.running, error, task.error = False, task.error, 0
+        task.running, task.committed, error, task.error = False, task.stays_committed, task.error, 0
         if task.timeout:
             self.expires_s = math.inf
         if error:
@@ -252,8 +288,10 @@ class FakeDaq(nidaqmx_pb2_grpc.NiDAQmxServicer):
 
     @rpc
     def TaskControl(self, task, request):
-        assert request.action_raw == TaskMode.TASK_UNRESERVE.value
-        task.queue, task.written, task.generated = deque(), 0, 0
+        task.stays_committed = request.action_raw == TaskMode.TASK_COMMIT.value
+        if not task.stays_committed:
+            assert request.action_raw == TaskMode.TASK_UNRESERVE.value
+            task.queue, task.written, task.generated, task.committed = deque(), 0, 0, False
 
     @rpc
     def ClearTask(self, task, request):

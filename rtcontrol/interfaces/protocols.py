@@ -176,6 +176,19 @@ class Clocked(Protocol):
 
 
 @runtime_checkable
+class Buffered(Protocol):
+    """A deflector whose buffer the host must keep filled may tell `rtcontrol doctor` how well that goes."""
+
+    @property
+    def refill_s(self) -> float:
+        """The time that the device's own calls take from one refill to the next."""
+
+    @property
+    def restarts(self) -> int:
+        """How often it has fallen behind in the dark, and started again."""
+
+
+@runtime_checkable
 class Interlocked(Protocol):
     def interlock_opened(self) -> bool:
         """Whether it is open, or has been since the last call. The deflector itself stays dark until this is asked."""

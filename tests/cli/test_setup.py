@@ -36,15 +36,18 @@ def test_every_line_of_a_template_is_valid_once_it_is_uncommented(cli, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("stall_ms", "lead_ms", "verdict", "text"),
+    ("stall_ms", "refill_ms", "lead_ms", "verdict", "text"),
     [
-        (0.2, 10, "ok", "lead_ms = 3"),
-        (7, 10, "note", "from 10 to 14"),
-        (12, 10, "FIX", "to 24"),
-        (60, 99, "FIX", "real-time"),
+        (0.2, 0, 10, "ok", "lead_ms = 3"),
+        (7, 0, 10, "note", "from 10 to 14"),
+        (12, 0, 10, "FIX", "to 24"),
+        (60, 0, 99, "FIX", "real-time"),
+        (0.5, 8, 10, "ok", "lead_ms = 9"),
+        (1, 16, 10, "FIX", "from 10 to 18"),
+        (1, 45, 50, "FIX", "PCIe"),
     ],
 )
-def test_the_proposed_lead_is_twice_the_longest_stall(stall_ms, lead_ms, verdict, text):
-    finding = judge_stall(stall_ms, 5, lead_ms)
+def test_the_proposed_lead_is_twice_the_longest_stall_and_the_cards_calls(stall_ms, refill_ms, lead_ms, verdict, text):
+    finding = judge_stall(stall_ms, 5, lead_ms, refill_ms)
     assert finding.verdict == verdict
     assert text in finding.text

@@ -92,6 +92,12 @@ class TestNiDaqDeflector(DeflectorContract):
         return lambda addresses: contextlib.nullcontext(daq.last_lit_s)
 
 
+class TestLocalNiDaqDeflector(TestNiDaqDeflector):
+    @pytest.fixture
+    def table(self, local_daq):
+        return local_daq.table(interlock="port0/line1")
+
+
 def test_the_guides_driver_passes_the_suite_as_the_guide_runs_it(root, tmp_path):
     for name, code in re.findall(
         r"```python\n# (\w+\.py)\n(.*?)```", (root / "docs/own-driver.md").read_text("utf-8"), re.DOTALL

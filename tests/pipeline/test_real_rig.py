@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import time
 
@@ -168,3 +169,11 @@ def test_the_doctor_says_what_to_fix_and_emits_no_light(cli, rig, daq, tmp_path)
     for remedy in ("interlock is open", "Run `rtcontrol calibrate`", "Free some space"):
         assert any(line.startswith("FIX") and remedy in line for line in done.stdout.splitlines())
     assert daq.last_lit_s() < 0
+
+
+def test_the_doctor_times_a_card_that_is_too_slow_for_the_default_lead(cli, rig, local_daq):
+    local_daq.watchdog_reset_s = 0.012
+    done = cli("doctor", rig(deflector=local_daq.table(lead_ms=None)), "--seconds", 0.2)
+    assert done.returncode == 1
+    assert re.search("FIX +Deflector: +Dev1 cannot keep a lead of 10 ms", done.stdout)
+    assert float(re.search(r"FIX +Stalls: .* beside ([\d.]+) ms for the card's calls", done.stdout)[1]) >= 12

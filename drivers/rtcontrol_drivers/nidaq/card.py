@@ -2,7 +2,9 @@
 
 import contextlib
 import socket
+import statistics
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +20,7 @@ _UNDERFLOWS = (-200290, -200621, -200018, -200016)
 _EXPIRED = (-200644, -200678, -201433, -201434)  # what an expired watchdog refuses: a reset, a write or a set-up
 _RESERVED = -50103
 _BUFFER_S = 1.0  # room for the lead and the longest cycle. It adds no latency, because it is never filled
+_TIMED_CALLS = 31
 
 
 class FellBehindError(InputError):
@@ -30,7 +33,11 @@ class Card:
     def __init__(self, settings: NiDaqSettings) -> None:
         self._settings, self._daq = settings, library("nidaqmx", "nidaq")
         self._constants = library("nidaqmx.constants", "nidaq")
-        self.written, self._fed_s, self.gate_is_open = 0, 0.0, False
+        self.written = self.generated = 0  # the latter as it was last read
+        self._started_s, self._fed_s, self.gate_is_open = 0.0, 0.0, False
+        self._calls_s = {
+            call: deque[float](maxlen=_TIMED_CALLS) for call in ("write", "gate", "position", "interlock", "watchdog")
+        }
         self._may_release_watchdog = True
         claim(f"The card {settings.device}")  # by name alone, since one server has many addresses
         with self._errors(), contextlib.ExitStack() as self._tasks:
@@ -106,7 +113,8 @@ class Card:
         """Once before the watchdog is touched, in case that fails; and once after, when the line obeys again."""
         self._quietly(lambda: self._gate.write_one_sample_one_line(False))
         self._watchdog.clear_expiration()
-        self._gate.write_one_sample_one_line(False)
+        with self._timed("gate"):
+            self._gate.write_one_sample_one_line(False)
         self.gate_is_open = False
 
     def _open_outputs(self) -> None:
@@ -125,33 +133,47 @@ class Card:
         self._writer.verify_array_shape = False  # which asks the driver at each write
 
     def start(self, first: Array) -> None:
-        """Begin, or begin again, with these samples."""
+        """Begin, or begin again, with these samples. Whatever may be slow comes before the sample clock runs."""
         with self._errors():
             self._shut_gate()
             self._watchdog.stop()
-            self._restart_outputs(first)
-            self._watchdog.start()
+            self._load_outputs(first)
             self._fed_s = time.perf_counter()
+            self._watchdog.start()
+            self._start_outputs()
 
-    def _restart_outputs(self, first: Array) -> None:
+    def _load_outputs(self, first: Array) -> None:
         self._quietly(self._outputs.stop)  # it reports an underflow once more
         self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # forgets what was not generated
-        self.written = 0
+        self._outputs.control(self._constants.TaskMode.TASK_COMMIT)  # or the watchdog's time would go on that
+        self.written = self.generated = 0
         self.write(first)
+
+    def _start_outputs(self) -> None:
+        self._started_s = time.perf_counter()
         self._outputs.start()
+        self.read_position()
+
+    def read_position(self) -> None:
+        """The count was taken at some moment of the call, which bounds when the clock started on the host's time."""
+        before_s = time.perf_counter()
+        with self._errors(), self._timed("position"):
+            self.generated = int(self._outputs.out_stream.total_samp_per_chan_generated)
+        run_s = self.generated / self.rate
+        self._started_s = min(max(self._started_s, before_s - run_s), time.perf_counter() - run_s)
 
     @property
-    def generated(self) -> int:
-        with self._errors():
-            return int(self._outputs.out_stream.total_samp_per_chan_generated)
+    def queued_s(self) -> float:
+        """How long the samples that were written will last. It costs no call."""
+        return max(0.0, self._started_s + self.written / self.rate - time.perf_counter())
 
     def write(self, samples: Array) -> None:
-        with self._errors():
+        with self._errors(), self._timed("write"):
             self.written += self._writer.write_many_sample(samples, timeout=DEAD_MAN_S)
 
     def set_gate(self, is_open: bool) -> None:
         if is_open != self.gate_is_open:
-            with self._errors():
+            with self._errors(), self._timed("gate"):
                 self._gate.write_one_sample_one_line(is_open)
             self.gate_is_open = is_open
 
@@ -161,17 +183,27 @@ class Card:
             if time.perf_counter() - self._fed_s > 0.8 * DEAD_MAN_S and self._watchdog.expired:
                 raise self._expiry()
             self._fed_s = time.perf_counter()
-            self._watchdog.reset_timer()
+            with self._timed("watchdog"):
+                self._watchdog.reset_timer()
 
     @property
     def interlock_is_closed(self) -> bool:
-        with self._errors():
+        with self._errors(), self._timed("interlock"):
             return self._interlock is None or bool(self._interlock.read_one_sample_one_line())
+
+    @property
+    def refill_s(self) -> float:
+        """How long the queued samples must last for the card's own calls. Any thread may ask.
+
+        Between two writes there is at most one other call, and the closing of the gate.
+        """
+        usual_s = {call: statistics.median(times.copy() or [0.0]) for call, times in self._calls_s.items()}
+        return 2 * usual_s.pop("write") + usual_s.pop("gate") + max(usual_s.values())
 
     def close(self, dark: Array | None) -> None:
         """Outputs hold their last value, so the amplitude is driven to 0 V before they are released.
 
-        If the gate cannot be shut, the watchdog is left running, to shut it.
+        If the gate cannot be shut, this waits for the watchdog to shut it, and leaves it expired.
         """
         with self._opened:
             self._may_release_watchdog = False
@@ -180,15 +212,29 @@ class Card:
                 self._may_release_watchdog = True
             if dark is not None:
                 with contextlib.suppress(InputError), self._errors():
-                    self._restart_outputs(dark)
-            time.sleep(0.002 if self._may_release_watchdog else 2 * DEAD_MAN_S)
+                    self._load_outputs(dark)
+                    self._start_outputs()
+                    while not self.generated and time.perf_counter() < self._started_s + DEAD_MAN_S:
+                        self.read_position()
+            if not self._may_release_watchdog:
+                time.sleep(2 * DEAD_MAN_S)
 
     def _expiry(self) -> FellBehindError:
-        return FellBehindError(f"The watchdog of {self._settings.device} expired, because the host stalled.")
+        return FellBehindError(
+            f"The watchdog of {self._settings.device} expired, because the host stalled or the card is slow."
+        )
 
     def _quietly(self, call: Any) -> None:
         with contextlib.suppress(self._daq.errors.Error):
             call()
+
+    @contextlib.contextmanager
+    def _timed(self, call: str) -> Iterator[None]:
+        began_s = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._calls_s[call].append(time.perf_counter() - began_s)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -200,7 +246,7 @@ class Card:
                 raise self._expiry() from None
             if code in _UNDERFLOWS:
                 raise FellBehindError(
-                    f"{device} ran out of samples (underflow {code}), because the host stalled. "
+                    f"{device} ran out of samples (underflow {code}), because the host stalled or the card is slow. "
                     "Raise deflector.lead_ms; `rtcontrol doctor` proposes a value."
                 ) from None
             advice = " Close the program that uses it, or restart the gRPC server." if code == _RESERVED else ""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rtcontrol.control.calibration import BeamMap
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Scanning, ScanTable, Sensor
-from rtcontrol.interfaces.protocols import Addresses, Camera, Clocked, Deflector, Interlocked
+from rtcontrol.interfaces.protocols import Addresses, Buffered, Camera, Clocked, Deflector, Interlocked
 from rtcontrol.pipeline.doctor.finding import Finding
 from rtcontrol.pipeline.outfit import calibration_for
 from rtcontrol.pipeline.rig import Rig
@@ -55,26 +55,40 @@ def camera(rig: Rig, addresses: Addresses) -> Generator[Finding, None, tuple[Sen
     return sensor, last
 
 
-def deflector(rig: Rig, addresses: Addresses) -> Generator[Finding, None, Scanning]:
+def deflector(rig: Rig, addresses: Addresses, seconds: float) -> Generator[Finding, None, tuple[Scanning, float]]:
+    """Runs it in the dark. Also returns the time that its calls take for each refill, if it has a buffer."""
     device: Deflector = rig.deflector.build(addresses)
+    buffered, failure = device if isinstance(device, Buffered) else None, None
     with closing(device):
-        for _ in range(10):
-            device.write(ScanTable.dark(time.perf_counter_ns()))
-            time.sleep(0.01)
+        until_s = time.perf_counter() + (max(seconds, _WATCH_S) if buffered else _WATCH_S / 10)
+        try:
+            while time.perf_counter() < until_s:
+                device.write(ScanTable.dark(time.perf_counter_ns()))
+                time.sleep(0.01)
+        except InputError as error:
+            failure = str(error)
         scanning, dwell_s = device.scanning if isinstance(device, Clocked) else Scanning(), rig.live.dwell_us / 1e6
         is_open = isinstance(device, Interlocked) and device.interlock_opened()
+        refill_s, restarts = (buffered.refill_s, buffered.restarts) if buffered else (0.0, 0)
     scanning.check(dwell_s)
     clock = (
         f", at {1e-3 / scanning.sample_s:.0f} kS/s, with {scanning.duty(dwell_s):.0%} of each dwell lit"
         if scanning.sample_s
         else ""
     )
-    yield Finding(
-        "ok", "Deflector", rig.deflector.type + clock + ("" if scanning.deflects else ", for the power alone")
-    )
+    text = rig.deflector.type + clock + ("" if scanning.deflects else ", for the power alone")
+    text += f". Its calls take {1000 * refill_s:.1f} ms for each refill" if buffered else ""
+    if failure:
+        yield Finding("FIX", "Deflector", failure)
+    elif restarts:
+        times = "once" if restarts == 1 else f"{restarts} times"
+        cause = f"it fell behind {times}, which under light is a fault. Raise deflector.lead_ms, and calibrate."
+        yield Finding("FIX", "Deflector", f"{text}, and {cause}")
+    else:
+        yield Finding("ok", "Deflector", text)
     if is_open:
         yield Finding("FIX", "Deflector", "the interlock is open, so the laser will not arm.")
-    return scanning
+    return scanning, refill_s
 
 
 def calibration(rig: Rig, sensor: Sensor) -> Iterator[Finding]:

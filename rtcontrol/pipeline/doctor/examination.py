@@ -33,15 +33,19 @@ def examine(path: Path | None, seconds: float) -> Iterator[Finding]:
         instance = Instance.create()
         cleanup.callback(instance.remove)
         sensor, frame = (yield from _trying("Camera", devices.camera(rig, instance.addresses))) or (None, None)
+        refill_s = 0.0
         if rig.deflector.type != "none":
-            scanning = yield from _trying("Deflector", devices.deflector(rig, instance.addresses))
+            tried = yield from _trying("Deflector", devices.deflector(rig, instance.addresses, seconds))
+            scanning, refill_s = tried or (None, 0.0)
             if sensor and (scanning is None or scanning.deflects):
                 yield from _trying("Calibration", (each for each in devices.calibration(rig, sensor)))
     load = (yield from _trying("Analyzer", _analysis(rig, sensor, frame))) if sensor else None
     yield host.disk(rig.recording, sensor)
     if sensor:
         yield from _trying("Memory", (each for each in host.shared_memory(sensor)))
-    yield host.stalls(seconds, load or (lambda: None), getattr(rig.deflector.settings, "lead_ms", None))
+    yield host.stalls(
+        seconds, load or (lambda: None), getattr(rig.deflector.settings, "lead_ms", None), 1000 * refill_s
+    )
 
 
 def _trying(subject: str, check: Generator[Finding, None, Outcome]) -> Generator[Finding, None, Outcome | None]:

@@ -87,7 +87,7 @@ def shared_memory(sensor: Sensor) -> Iterator[Finding]:
         )
 
 
-def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None) -> Finding:
+def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None, refill_ms: float) -> Finding:
     """How late a thread that naps, as the DAQ's feeder does, wakes while the analyzer runs beside it."""
     done, worst_s = threading.Event(), 0.0
 
@@ -103,21 +103,21 @@ def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None) ->
         worst_s = max(worst_s, time.perf_counter() - before_s)
     done.set()
     worker.join()
-    return judge_stall(1000 * worst_s, seconds, lead_ms)
+    return judge_stall(1000 * worst_s, seconds, lead_ms, refill_ms)
 
 
-def judge_stall(worst_ms: float, seconds: float, lead_ms: float | None) -> Finding:
-    proposal = min(max(_SHORTEST_LEAD_MS, math.ceil(_MARGIN * worst_ms)), round(1000 * DEAD_MAN_S))
+def judge_stall(worst_ms: float, seconds: float, lead_ms: float | None, refill_ms: float) -> Finding:
+    """The lead must cover a stall on top of `refill_ms`, the time that the card's own calls take."""
+    needed_ms = worst_ms + refill_ms
+    proposal = min(max(_SHORTEST_LEAD_MS, math.ceil(_MARGIN * worst_ms + refill_ms)), round(1000 * DEAD_MAN_S))
     text = f"the longest in {seconds:g} s was {worst_ms:.1f} ms"
-    if worst_ms > _LONGEST_LEAD_MS:
-        return Finding(
-            "note" if lead_ms is None else "FIX",
-            "Stalls",
-            f"{text}, too long for a DAQ. See docs/deployment.md on real-time settings.",
-        )
+    text += f", beside {refill_ms:.1f} ms for the card's calls" if refill_ms else ""
+    if needed_ms > _LONGEST_LEAD_MS:
+        remedy = "Use a PCIe card" if refill_ms > worst_ms else "See docs/deployment.md on real-time settings"
+        return Finding("note" if lead_ms is None else "FIX", "Stalls", f"{text}, too long for a DAQ. {remedy}.")
     if lead_ms is not None and lead_ms < proposal:
         return Finding(
-            "FIX" if lead_ms < worst_ms else "note",
+            "FIX" if lead_ms < needed_ms else "note",
             "Stalls",
             f"{text}. Raise deflector.lead_ms from {lead_ms:g} to {proposal}, and calibrate.",
         )
