@@ -1,6 +1,7 @@
 """A Micro-Manager camera behind the camera interface. It never opens a shutter."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -10,15 +11,17 @@ from pydantic import Field, model_validator
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
-from rtcontrol.interfaces.messages import Control, Frame, Sensor, Stamps
+from rtcontrol.interfaces.messages import Control, Frame, Sensor
 from rtcontrol.interfaces.protocols import Addresses, Strict
 from rtcontrol.interfaces.rig_paths import RigPath
 from rtcontrol.transport.claims import claim
-from rtcontrol_drivers.arrivals import Arrivals
 from rtcontrol_drivers.device_settings import DeviceCameraSettings, Value, verify
+from rtcontrol_drivers.micromanager_acquisition import Acquisition
 
-_POLL_S = 0.0005  # the core has no call that waits for a frame
+_BINNING_AXES = ("BinningVertical", "BinningHorizontal")
+_AUTOMATICS = ("ExposureAuto", "Exposure Auto", "GainAuto", "Gain Auto")
 _ANY_EXPOSURE_MS = (0.001, 60_000.0)
+_SETTLED_C, _TIMING_POLL_S = 3.0, 5e-5
 _TIMED_FRAMES, _TIMED_FOR_S, _FIRST_FRAME_WITHIN_S = 12, 0.5, 10.0
 
 
@@ -54,7 +57,7 @@ class MicroManagerCamera:
     Settings: ClassVar[type[Strict]] = MicroManagerSettings
 
     def __init__(self, settings: MicroManagerSettings, addresses: Addresses) -> None:
-        self._settings, self._count = settings, 0
+        self._settings, self._is_started = settings, False
         if settings.folder is not None and not settings.folder.is_dir():
             raise InputError(f"camera.folder: {settings.folder} is not a folder.")
         self._core: Any = library("pymmcore_plus", "micromanager").CMMCorePlus(settings.folder and str(settings.folder))
@@ -66,6 +69,8 @@ class MicroManagerCamera:
                 self._load()
                 self._configure()
                 self.sensor = self._describe()
+                self._acquisition = Acquisition(self._core, self.sensor.triggered)
+                self.remarks = self._remarks()
             opening.pop_all()
 
     def _load(self) -> None:
@@ -91,10 +96,10 @@ class MicroManagerCamera:
     def _configure(self) -> None:
         core, settings = self._core, self._settings
         wanted = {name: (f"properties.{name}", value) for name, value in settings.properties.items()}
-        if settings.binning != 1 or core.hasProperty(self._label, "Binning"):
-            square = f"{settings.binning}x{settings.binning}"
-            spelt = square if square in self._choices("Binning") else settings.binning
-            wanted = {"Binning": ("binning", spelt)} | wanted
+        wanted = {name: ("binning", value) for name, value in self._binning().items()} | wanted
+        for name in _AUTOMATICS:  # a brightness that regulates itself would pass for a change in the sample
+            if self._is_writable(name) and "Off" in self._choices(name):
+                core.setProperty(self._label, name, "Off")
         for name, (key, value) in wanted.items():
             self._set(key, name, value)
         core.clearROI()
@@ -109,6 +114,43 @@ class MicroManagerCamera:
                 self.adjust(name, number)
         for name, (key, value) in wanted.items():  # a later property may have moved an earlier one
             self._verify(key, name, value)
+        self._verify_binning()
+
+    def _binning(self) -> dict[str, Value]:
+        """Some adapters' `Binning` is read-only. They may offer the camera's own two features in its place."""
+        binning = self._settings.binning
+        names = ("Binning",) if self._is_writable("Binning") else filter(self._is_writable, _BINNING_AXES)
+        return {
+            name: next((each for each in self._choices(name) if _factor(each) == binning), binning) for name in names
+        }
+
+    def _verify_binning(self) -> None:
+        binning = self._settings.binning
+        own = {} if self._is_writable("Binning") else {name: self._text(name) for name in _BINNING_AXES}
+        for name, text in (
+            {name: text for name, text in own.items() if text} or {"Binning": self._text("Binning")}
+        ).items():
+            if _factor(text) != binning and not self._is_writable(name):
+                cause = f"this camera's {name} is read-only, at {text!r}" if text else "this camera has no Binning"
+                raise InputError(
+                    f"camera.binning: {cause}. Set binning to match, or choose a mode in camera.properties."
+                )
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if self._acquisition.is_andor and self._text("CoolerMode"):  # it does so in either mode
+            remarks.append(
+                "The Andor adapter stops the cooler whenever the camera is released: at the end of each command, "
+                "and after a fault of the camera."
+            )
+        with contextlib.suppress(ValueError):  # few cameras state both
+            now_c, wanted_c = (float(self._text(name)) for name in ("CCDTemperature", "CCDTemperatureSetPoint"))
+            if now_c > wanted_c + _SETTLED_C:
+                remarks.append(
+                    f"The sensor was at {now_c:g} °C when it was opened. "
+                    f"Its dark counts and gain will drift until it has cooled to {wanted_c:g} °C."
+                )
+        return remarks
 
     def _describe(self) -> Sensor:
         core, settings = self._core, self._settings
@@ -134,7 +176,8 @@ class MicroManagerCamera:
     def _measure_fps(self) -> float:
         """Micro-Manager has no common property for it."""
         core, times_s = self._core, list[float]()
-        core.startContinuousSequenceAcquisition(0)
+        acquisition = Acquisition(core, triggered=False)
+        acquisition.start(max(core.getExposure() / 1000, 1e-5))
         give_up_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + 2 * core.getExposure() / 1000
         while len(times_s) < 2 or (len(times_s) < _TIMED_FRAMES and times_s[-1] - times_s[0] < _TIMED_FOR_S):
             if core.getRemainingImageCount():
@@ -142,8 +185,8 @@ class MicroManagerCamera:
                 times_s.append(time.perf_counter())
             elif time.perf_counter() > give_up_s:
                 raise InputError("The camera sends no frames. If it waits for a trigger, set camera.trigger_fps.")
-            time.sleep(_POLL_S / 10)
-        core.stopSequenceAcquisition()
+            time.sleep(_TIMING_POLL_S)
+        acquisition.stop()
         return round(min((len(times_s) - 1) / (times_s[-1] - times_s[0]), 1000 / max(core.getExposure(), 0.01)), 2)
 
     @property
@@ -156,8 +199,8 @@ class MicroManagerCamera:
     def adjust(self, name: str, value: float) -> None:
         core = self._core
         with _named(f"camera.{name}"), contextlib.ExitStack() as afterwards:
-            if core.isSequenceRunning():  # many adapters take no change while they acquire
-                core.stopSequenceAcquisition()
+            if self._is_started:  # many adapters take no change while they acquire
+                self._acquisition.stop()
                 afterwards.callback(self.start)
             if name == "gain":
                 gain = self._settings.gain_property
@@ -172,25 +215,16 @@ class MicroManagerCamera:
     def start(self) -> None:
         # With a shorter exposure the rate is unknown, so a backlog is taken for as old as it could be.
         exposure_s = self._core.getExposure() / 1000
-        self._arrivals, self._frame_s = (
-            Arrivals(),
-            exposure_s if exposure_s < self.sensor.exposure_s else 1 / self.sensor.fps,
+        self._acquisition.start(
+            exposure_s if exposure_s < self.sensor.exposure_s else max(exposure_s, 1 / self.sensor.fps)
         )
-        self._core.startContinuousSequenceAcquisition(0)
+        self._is_started = True
 
     def read(self, timeout_s: float) -> Frame | None:
-        core, until_s = self._core, time.perf_counter() + timeout_s
-        while not core.getRemainingImageCount():
-            self._arrivals.saw_none()
-            if core.isBufferOverflowed() or not core.isSequenceRunning():
-                raise InputError("The Micro-Manager camera has stopped acquiring.")
-            if time.perf_counter() >= until_s:
-                return None
-            time.sleep(_POLL_S)
-        self._count += 1
-        stamps = Stamps(self._count - 1, self._arrivals.stamp(True, self._frame_s))
+        with _named("The Micro-Manager camera has failed"):
+            found = self._acquisition.read(timeout_s)
         # The core hands 32-bit floats over as integers.
-        return Frame(np.asarray(core.popNextImage()).view(self.sensor.dtype), stamps)
+        return found and Frame(np.asarray(found[0]).view(self.sensor.dtype), found[1])
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # a camera that is gone cannot be stopped
@@ -200,6 +234,9 @@ class MicroManagerCamera:
 
     def _text(self, name: str) -> str:
         return str(self._core.getProperty(self._label, name)) if self._core.hasProperty(self._label, name) else ""
+
+    def _is_writable(self, name: str) -> bool:
+        return bool(self._core.hasProperty(self._label, name) and not self._core.isPropertyReadOnly(self._label, name))
 
     def _choices(self, name: str) -> tuple[str, ...]:
         return tuple(self._core.getAllowedPropertyValues(self._label, name)) if self._text(name) else ()
@@ -212,9 +249,9 @@ class MicroManagerCamera:
 
     def _set(self, key: str, name: str, value: Value) -> None:
         core, label = self._core, self._label
-        _require(
-            key, name, [each for each in core.getDevicePropertyNames(label) if not core.isPropertyReadOnly(label, each)]
-        )
+        if core.hasProperty(label, name) and not self._is_writable(name):
+            raise InputError(f"camera.{key}: {name} is read-only, at {self._text(name)!r}. Remove the key.")
+        _require(key, name, list(filter(self._is_writable, core.getDevicePropertyNames(label))))
         try:
             if not core.isPropertyPreInit(label, name):
                 core.setProperty(label, name, value)
@@ -232,6 +269,13 @@ class MicroManagerCamera:
             verify(f"camera.{key}", str(int(value) if isinstance(value, bool) else value), text)
         else:
             verify(f"camera.{key}", float(value), float(text) if kind == "Float" else int(text), 1e-3)
+
+
+def _factor(binning: str) -> int:
+    """Of "2" or "2x2". Adapters write "N/A" or "No Binning" for none."""
+    if square := re.fullmatch(r"(\d+)(?: ?x ?\1)?", binning):
+        return int(square[1])
+    return 0 if re.search(r"\d", binning) else 1
 
 
 def _require(key: str, name: str | None, available: list[str], advice: str = "") -> None:

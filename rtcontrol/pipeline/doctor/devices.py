@@ -35,6 +35,7 @@ def camera(rig: Rig, addresses: Addresses) -> Generator[Finding, None, tuple[Sen
                 times_s.append(frame.stamps.exposed_ns / 1e9)
     field = "{:.3g}×{:.3g} µm".format(*sensor.field_um)
     text = f"{sensor.name}, {sensor.width_px}×{sensor.height_px} {sensor.dtype}, a field of {field}"
+    yield from (Finding("note", "Camera", remark) for remark in getattr(device, "remarks", ()))
     if last is None:
         yield Finding(
             "FIX", "Camera", f"{text}, sent no frame. Check its {'trigger' if sensor.triggered else 'cable'}."
