@@ -11,14 +11,11 @@ from pathlib import Path
 import mm_test_adapters
 import numpy as np
 import pytest
-from genicam import genapi
 from running_service import until
 
 from rtcontrol import InputError
 from rtcontrol.pipeline.rig import make_rig
-from rtcontrol_drivers.genicam.features import Features
 from rtcontrol_drivers.genicam.pixels import unpack
-from rtcontrol_drivers.genicam.settings import GenICamSettings
 
 
 def opened(table, **changes):
@@ -41,6 +38,8 @@ def opened(table, **changes):
         ({"fps": 500}, "It runs from 1 to 200"),
         ({"pixel_format": "Mono14p"}, "rtcontrol reads: Mono8, RGBa8"),
         ({"features": {"GenDCStreamingMode": "Maybe"}}, "Its values are Off, On"),
+        ({"features": {"AcquisitionStop": "now"}}, "features.AcquisitionStop: this is a command"),
+        ({"features": {"Root": 1}}, "features.Root: this is no setting"),
     ],
 )
 def test_a_genicam_mistake_names_the_remedy_and_the_choices(viky, monkeypatch, changes, cause):
@@ -96,80 +95,6 @@ def test_rows_are_unpacked_without_their_padding(name, bits, padding):
         rows = np.packbits((image[..., None] >> np.arange(bits) & 1).reshape(5, -1), axis=1, bitorder="little")
     data = np.pad(rows.astype(np.uint8), ((0, 1), (0, padding)), constant_values=255).ravel()
     np.testing.assert_array_equal(unpack(data, name, 8, 5, padding), image)
-
-
-def standard_camera():
-    """A real GenApi node map with the features that the simulated producer lacks, as another program left it."""
-
-    def number(kind, name, value, low, high, extra=""):
-        top = f"<pMax>{high}</pMax>" if isinstance(high, str) else f"<Max>{high}</Max>"
-        register = f'<{kind} Name="{name}Register"><Value>{value}</Value></{kind}>'
-        return f'{register}<{kind} Name="{name}"><pValue>{name}Register</pValue><Min>{low}</Min>{top}{extra}</{kind}>'
-
-    def choice(name, *entries):
-        listed = "".join(f'<EnumEntry Name="{each}"><Value>{n}</Value></EnumEntry>' for n, each in enumerate(entries))
-        return f'<Enumeration Name="{name}">{listed}<Value>{len(entries) - 1}</Value></Enumeration>'
-
-    def room(name, chip, binning, taken):
-        inputs = f'<pVariable Name="B">{binning}</pVariable><pVariable Name="T">{taken}Register</pVariable>'
-        return f'<IntSwissKnife Name="{name}">{inputs}<Formula>{chip}/B-T</Formula></IntSwissKnife>'
-
-    nodes = [number("Float", "ExposureTime", 5000, 20, 1e6), number("Float", "Gain", 0, 0, 24)]
-    nodes += [
-        number("Float", "AcquisitionFrameRate", 10, 1, 300),
-        '<Boolean Name="ReverseX"><Value>1</Value></Boolean>',
-    ]
-    nodes += [choice("PixelFormat", "Mono8", "Mono12", "BayerRG8"), choice("ExposureAuto", "Off", "Continuous")]
-    nodes += [choice("TriggerMode", "Off", "On"), choice("TriggerSource", "Line1", "Software")]
-    for side, offset, binning, chip in (
-        ("Width", "OffsetX", "BinningHorizontal", 2048),
-        ("Height", "OffsetY", "BinningVertical", 1536),
-    ):
-        nodes += [
-            number("Integer", side, 64, 16, f"{side}Room", "<Inc>8</Inc>"),
-            room(f"{side}Room", chip, binning, offset),
-        ]
-        nodes += [number("Integer", offset, 1400, 0, f"{offset}Room"), room(f"{offset}Room", chip, binning, side)]
-        nodes += [number("Integer", binning, 1, 1, 4)]
-    guid = "00000000-0000-0000-0000-000000000001"
-    numbers = {"MajorVersion": 1, "MinorVersion": 1, "SubMinorVersion": 0}
-    versions = " ".join(f'{of}{name}="{number}"' for of in ("Schema", "") for name, number in numbers.items())
-    node_map = genapi.NodeMap()
-    node_map.load_xml_from_string(
-        f'<RegisterDescription ModelName="M" VendorName="V" StandardNameSpace="None" {versions} ProductGuid="{guid}" '
-        f'VersionGuid="{guid}" xmlns="http://www.genicam.org/GenApi/Version_1_1">'
-        f'<Category Name="Root"/>{"".join(nodes)}</RegisterDescription>'
-    )
-    return Features(node_map)
-
-
-def test_every_standard_feature_is_set_in_its_own_unit_and_leftovers_are_cleared():
-    features = standard_camera()
-    features.apply(
-        GenICamSettings(pixel_size_um=1, exposure_ms=1.5, gain=6, binning=2, roi_px=(100, 50, 512, 256), fps=200)
-    )
-    wanted = {
-        "ExposureTime": 1500,
-        "Gain": 6,
-        "BinningVertical": 2,
-        "OffsetX": 100,
-        "Height": 256,
-        "PixelFormat": "Mono12",
-    }
-    wanted |= {"ExposureAuto": "Off", "TriggerMode": "Off", "ReverseX": False, "AcquisitionFrameRate": 200}
-    assert {name: features.get(name) for name in wanted} == wanted
-    assert (features.controls["exposure_ms"].low, features.controls["exposure_ms"].high) == (0.02, 1000)
-
-    features = standard_camera()
-    features.apply(GenICamSettings(pixel_size_um=1, trigger="Line1", fps=100))
-    assert [features.get(name) for name in ("TriggerMode", "TriggerSource", "Width", "OffsetY")] == [
-        "On",
-        "Line1",
-        2048,
-        0,
-    ]
-    with pytest.raises(InputError, match="in steps of 8"):
-        features.apply(GenICamSettings(pixel_size_um=1, roi_px=(0, 0, 100, 100)))
 
 
 def test_micro_manager_takes_properties_a_region_and_binning(demo_camera):

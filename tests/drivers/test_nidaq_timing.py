@@ -1,4 +1,4 @@
-"""Slow cards at the default lead, through nidaqmx's path for a local card. The clock is simulated, so no load matters."""
+"""Slow cards at the default lead, through nidaqmx's path for a local card, on a simulated clock."""
 
 import contextlib
 import gc

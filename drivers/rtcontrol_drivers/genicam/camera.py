@@ -53,7 +53,7 @@ class GenICamCamera:
                 triggered=settings.trigger is not None,
             )
             self._opened = opening.pop_all()
-        self._number, self._incomplete = -1, 0
+        self._number, self._incomplete, self._fps = -1, 0, fps
         self._last: tuple[int | None, int | None] = None, None
 
     def _open(self, harvester: Any, settings: GenICamSettings) -> tuple[str, Any]:
@@ -92,6 +92,8 @@ class GenICamCamera:
 
     def adjust(self, name: str, value: float) -> None:
         self._features.adjust(name, value)
+        if not self.sensor.triggered:
+            self._fps = self._features.fps or self._fps
 
     def start(self) -> None:
         """The stream keeps its oldest-first order, since the recorder wants every frame. A backlog is dated as such."""
@@ -134,7 +136,7 @@ class GenICamCamera:
         by_id = 0 if frame_id is None or last_id is None else frame_id - last_id
         passed = by_id if 0 < by_id < _LONGEST_GAP else 1 + self._incomplete * (self._number >= 0)
         self._number, self._incomplete = self._number + passed, 0
-        since_s = (camera_ns - last_ns) / 1e9 if camera_ns and last_ns else passed / self.sensor.fps
+        since_s = (camera_ns - last_ns) / 1e9 if camera_ns and last_ns else passed / self._fps
         return Stamps(self._number, self._arrivals.stamp(was_waiting, since_s), camera_ns)
 
     def _optional(self, module: Any, name: str) -> int | None:

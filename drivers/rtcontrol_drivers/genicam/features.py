@@ -1,5 +1,6 @@
 """Set a GenICam camera's features in the order that their limits demand, and verify them all."""
 
+import time
 from typing import Any
 
 from rtcontrol.interfaces.errors import InputError
@@ -14,14 +15,37 @@ _CONTROLS = {"exposure_ms": (("ExposureTime", "ExposureTimeAbs"), 1000.0), "gain
 _AUTOMATICS = {"exposure_ms": "ExposureAuto", "gain": "GainAuto"}
 _ROUNDING = {"exposure_ms": 30.0, "gain": 0.2}  # a line's time in µs, and an amplifier's step in dB
 _RATES = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
-_RESULTING_RATES = ("ResultingFrameRate", "AcquisitionResultingFrameRate", "ResultingFrameRateAbs")
+_RESULTING_RATES = (
+    "ResultingFrameRate",
+    "AcquisitionResultingFrameRate",
+    "ResultingFrameRateAbs",
+    "CurrentAcquisitionFrameRate",
+)
+# What turns the limit on the rate off and on: the standard's switch, older FLIR cameras', and Daheng's.
+_RATE_SWITCHES: dict[str, tuple[Value, Value]] = {
+    "AcquisitionFrameRateEnable": (False, True),
+    "AcquisitionFrameRateEnabled": (False, True),
+    "AcquisitionFrameRateMode": ("Off", "On"),
+}
+_BINNINGS = ("BinningHorizontal", "BinningVertical")  # one may be read-only, and follow the other
+_MIRRORS = ("ReverseX", "ReverseY")
+_COMMAND_WITHIN_S = 10.0
 # Whatever another program has left behind. A mirrored image would send the beam to the wrong side.
 _PLAIN: dict[str, Value] = {
     "AcquisitionMode": "Continuous",
     "ReverseX": False,
     "ReverseY": False,
     "ChunkModeActive": False,
+    # Every analysis takes the counts to be proportional to the light, by a factor that stays the same.
+    "ExposureAuto": "Off",
+    "GainAuto": "Off",
+    "BlackLevelAuto": "Off",
+    "BalanceWhiteAuto": "Off",
+    "LUTEnable": False,
+    "SharpeningEnable": False,
+    "SharpnessEnabled": False,
 }
+_NO_GAMMA: dict[str, Value] = {"Gamma": 1.0, "GammaEnable": False, "GammaEnabled": False}
 
 
 class Features:
@@ -64,7 +88,19 @@ class Features:
         self._set(key, name, round(value * unit) if isinstance(self.get(name), int) else value * unit, _ROUNDING[key])
 
     def apply(self, settings: GenICamSettings) -> None:
-        for name, value in _PLAIN.items():
+        try:
+            self._apply(settings)
+        except self._genapi.GenericException as error:
+            raise InputError(f"The camera cannot be set up: {error}") from None
+
+    def _apply(self, settings: GenICamSettings) -> None:
+        names = list(settings.features)
+        first = names.index("UserSetLoad") + 1 if "UserSetLoad" in names else 0  # it would undo all that came before
+        for name in names[:first]:
+            self._set_own(name, settings.features[name])
+        self._wanted.clear()
+        sets_gamma = any(name.startswith("Gamma") for name in names)
+        for name, value in (_PLAIN | ({} if sets_gamma else _NO_GAMMA)).items():
             self._set_if_there(name, value)
         self._set("pixel_format", "PixelFormat", self._format(settings.pixel_format))
         self._frame(settings)
@@ -75,26 +111,57 @@ class Features:
             self._set_if_there("TriggerSelector", trigger)
             self._set_if_there("TriggerMode", "Off")
         free_running = settings.fps is not None and settings.trigger is None
-        self._set_if_there("AcquisitionFrameRateEnable", False)  # an old rate would limit the exposure
+        self._limit_rate(False)  # an old rate would limit the exposure
         for key in _CONTROLS:
             if (wanted := getattr(settings, key)) is not None:
                 self.adjust(key, wanted)
         if free_running:
-            self._set_if_there("AcquisitionFrameRateEnable", True)
+            self._limit_rate(True)
             self._set("fps", self.find(*_RATES) or _RATES[0], float(settings.fps or 0))
         if settings.trigger is not None:
             self._set("trigger", "TriggerSource", settings.trigger)
             self._set("trigger", "TriggerMode", "On")
-        for name, value in settings.features.items():
-            self._set(f"features.{name}", name, value)
+        for name in names[first:]:
+            self._set_own(name, settings.features[name])
+        if mirrored := next((name for name in _MIRRORS if self.get(name) and self._is_writable(name)), None):
+            raise InputError(f"camera.features: they turn {mirrored} on, which would send the beam to the wrong side.")
         for name, (key, value, step) in self._wanted.items():  # a later feature may have moved an earlier one
             verify(f"camera.{key}", value, self.get(name), step)
+
+    def _limit_rate(self, is_limited: bool) -> None:
+        for name, values in _RATE_SWITCHES.items():
+            self._set_if_there(name, values[is_limited])
+        self._set_if_there("AcquisitionFrameRateAuto", "Off")  # until then an older FLIR camera's rate is read-only
+
+    def _set_own(self, name: str, value: Value) -> None:
+        key, node = f"features.{name}", self._node(name) if self._nodes.has_node(name) else None
+        if isinstance(node, self._genapi.ICommand):
+            self._execute(key, node, value)
+        elif node is not None and not _has_a_value(node):
+            raise InputError(f"camera.{key}: this is no setting. The camera can set: {', '.join(self._writable())}.")
+        else:
+            self._set(key, name, value)
+
+    def _execute(self, key: str, command: Any, value: Value) -> None:
+        if value not in (True, False):
+            raise InputError(f"camera.{key}: this is a command, which takes no {value!r}. Give true to run it.")
+        if not value:
+            return
+        until_s = time.perf_counter() + _COMMAND_WITHIN_S
+        try:
+            command.execute()
+            while not command.is_done():
+                if time.perf_counter() > until_s:
+                    raise InputError(f"camera.{key}: the command has not ended after {_COMMAND_WITHIN_S:g} s.")
+                time.sleep(0.01)
+        except self._genapi.GenericException as error:
+            raise InputError(f"camera.{key}: the camera refuses this command. ({error})") from None
 
     def _frame(self, settings: GenICamSettings) -> None:
         """Binning limits the size, and the size and the offsets limit each other."""
         for name in ("OffsetX", "OffsetY"):
             self._set_if_there(name, 0)
-        for name in ("BinningHorizontal", "BinningVertical"):
+        for name in sorted(_BINNINGS, key=self._is_writable, reverse=True):
             if self.get(name, 1) != settings.binning:
                 self._set("binning", name, settings.binning)
         left, top, width, height = settings.roi_px or (0, 0, self._node("Width").max, self._node("Height").max)
@@ -119,11 +186,14 @@ class Features:
     def _node(self, name: str) -> Any:
         return self._nodes.get_node(name)
 
+    def _is_writable(self, name: str) -> bool:
+        return bool(self.find(name) and self._genapi.is_writable(self._node(name)))
+
     def _set_if_there(self, name: str, value: Value) -> None:
         if (
-            self.find(name)
-            and self._genapi.is_writable(node := self._node(name))
-            and value in getattr(node, "symbolics", [value])
+            self._is_writable(name)
+            and value in getattr(node := self._node(name), "symbolics", [value])
+            and node.value != value
         ):
             node.value = value
 
@@ -153,5 +223,10 @@ class Features:
         return f"It is now {node.value!r}"
 
     def _writable(self) -> list[str]:
-        features = (each for each in self._nodes.nodes if each.node.is_feature() and hasattr(type(each), "value"))
+        features = (each for each in self._nodes.nodes if each.node.is_feature() and _has_a_value(each))
         return [each.node.name for each in features if self._genapi.is_writable(each)]
+
+
+def _has_a_value(node: Any) -> bool:
+    """Unlike a command, a category or a register."""
+    return hasattr(type(node), "value")

@@ -21,7 +21,9 @@ class GenICamSettings(DeviceCameraSettings):
         None, description="The TriggerSource; unset, the camera runs freely", examples=["Line1"]
     )
     features: dict[str, Value] = Field(
-        {}, description="Any others, set in this order", examples=[{"TriggerActivation": "RisingEdge"}]
+        {},
+        description="Any others, set in this order; true runs a command",
+        examples=[{"TriggerActivation": "RisingEdge"}],
     )
 
     @model_validator(mode="after")
