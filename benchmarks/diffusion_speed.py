@@ -30,7 +30,7 @@ def live(side_px, diffusion_um2_s):
     times = []
     for number, frame in enumerate(film("gaussian", diffusion_um2_s, size_px=(side_px, side_px), frames=58)):
         start = time.perf_counter()
-        analyzer.analyse(Frame(frame, Stamps(number, round(1e9 * number / FPS))), LiveSettings(0, 0, None, 10, None))
+        analyzer.analyse(Frame(frame, Stamps(number, 0, period_s=1 / FPS)), LiveSettings(0, 0, None, 10, None))
         times.append(time.perf_counter() - start)
     return f"{len(times[2:]) / sum(times):.0f}", f"{1000 * max(times):.0f}"
 

@@ -62,6 +62,7 @@ class Stamps(msgspec.Struct, frozen=True):
     analysed_ns: int = 0
     take: int = 0  # the recording that it belongs to, if any
     covers: int = 1  # the frames that its result stands for: itself, and those before that gave none
+    period_s: float | None = None  # between exposures; None while it is being measured. Drivers leave it unset
 
 
 class Frame(msgspec.Struct, frozen=True):

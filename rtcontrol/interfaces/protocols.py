@@ -41,7 +41,10 @@ class CameraSettings(Strict):
 
 
 class Camera(Protocol):
-    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot."""
+    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot.
+
+    It may list in `remarks` what its user should know, such as that its sensor is still warm.
+    """
 
     Settings: ClassVar[type[Strict]]
     sensor: Sensor
@@ -99,7 +102,10 @@ class Analyzer(Protocol):
     def __init__(self, settings: Any, sensor: Sensor) -> None: ...
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
-        """None means that there is nothing to say yet."""
+        """None means that there is nothing to say yet.
+
+        The frame rate may differ from the sensor's, and change. `frame.stamps.period_s` is as it was measured.
+        """
 
 
 @runtime_checkable

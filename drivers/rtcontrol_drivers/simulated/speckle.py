@@ -3,8 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import Frame
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.sensors import Chip
@@ -79,6 +81,13 @@ class SpeckleCamera(SimulatedCamera):
         "mode": "reach",
         "light": "lowers",
     }
+
+    def read(self, timeout_s: float) -> Frame | None:
+        """The speckle moves on by one period a frame, however late the host draws it. That is the camera's clock."""
+        if (frame := super().read(timeout_s)) is None:
+            return None
+        camera_ns = round(1e9 * (frame.stamps.frame + 1) / self.sensor.fps)
+        return Frame(frame.pixels, replace(frame.stamps, camera_ns=camera_ns))
 
 
 @compiled

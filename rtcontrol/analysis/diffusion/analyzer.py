@@ -14,14 +14,14 @@ from rtcontrol.analysis.diffusion.reasons import UnmeasurableError
 from rtcontrol.analysis.diffusion.settings import SPECTRAL, DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Stamps
+from rtcontrol.interfaces.frame_rate import next_frame_within_s
+from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics.diffusion_clips import Clip
 
 _ARROWS = slice(4, None, 8)  # of the flow's nodes
 _FLOW = np.dtype([("position_um", np.float32, 2), ("velocity_um_s", np.float32, 2)])
 _OVERDUE_S = 1.0  # the frame that ends a block takes as long as all of its frames
-_TIMED_S = 0.5  # at least, so that the host's jitter does not matter
 _MOST_SPOILT = 2  # blocks in a row that a gap has cut short; then the last estimate is withdrawn
 
 
@@ -34,7 +34,7 @@ class DiffusionAnalyzer:
     Settings: ClassVar[type[Strict]] = LiveDiffusionSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
-    remembers = ("_meter", "_cells", "_expected", "_spoilt", "_controls", "_times_ns")
+    remembers = ("_meter", "_cells", "_expected", "_spoilt", "_controls")
 
     def __init__(self, settings: LiveDiffusionSettings, sensor: Sensor) -> None:
         if sensor.assumed:
@@ -42,8 +42,6 @@ class DiffusionAnalyzer:
             raise InputError(f"The video does not state its {' or its '.join(sensor.assumed)}. Give {options}.")
         self._settings, self._sensor, shape = settings, sensor, (sensor.height_px, sensor.width_px)
         network, scale = settings.network(shape), Scale(sensor.pixel_size_um, sensor.fps)
-        self._times_ns: list[int] = []
-        self._timed_frames = max(settings.block_frames - 1, round(_TIMED_S * sensor.fps))
         self.provider = network.model.provider if network else "CPU"
         self._model = network.model.path.stem if network else SPECTRAL
         self._meter = Diffusometer(scale, settings.block_frames, network, settings.blocks)
@@ -58,19 +56,18 @@ class DiffusionAnalyzer:
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
         meters, stamps = [self._meter, *self._cells.meters], frame.stamps
-        if stamps.frame != self._expected or (live.exposure_ms, live.gain) != self._controls:
-            self._times_ns = []
+        if stamps.frame != self._expected or (live.exposure_ms, live.gain) != self._controls or not stamps.period_s:
             for meter in meters:
                 meter.drop()  # a step across the gap would be taken for diffusion
         self._spoilt += stamps.frame != self._expected
         self._expected, self._controls = stamps.frame + 1, (live.exposure_ms, live.gain)
         exposure_s = live.exposure_ms / 1000 if live.exposure_ms else self._sensor.exposure_s
-        scale = Scale(self._sensor.pixel_size_um, self._fps(stamps), exposure_s)
-        for meter in meters:
-            meter.scale = scale
-        self._cells.add(frame.pixels)
-        if self._meter.add(frame.pixels):
-            self._spoilt, self._is_told = 0, False
+        if stamps.period_s:  # D is proportional to the rate
+            for meter in meters:
+                meter.scale = Scale(self._sensor.pixel_size_um, 1 / stamps.period_s, exposure_s)
+            self._cells.add(frame.pixels)
+            if self._meter.add(frame.pixels):
+                self._spoilt, self._is_told = 0, False
         if self._spoilt > _MOST_SPOILT:
             self._tell(None, "Frames are being lost, and too few are consecutive.")
         elif not self._is_told:
@@ -79,14 +76,7 @@ class DiffusionAnalyzer:
                 self._tell(self._meter.estimate(), None)
             except UnmeasurableError as error:
                 self._tell(None, str(error))
-        return Result(stamps, 1 / self._sensor.fps + _OVERDUE_S, self._tables, self._images)
-
-    def _fps(self, stamps: Stamps) -> float:
-        """D is proportional to the rate, and a camera may fall short of its own. A replay's pace means nothing."""
-        if self._sensor.name == "replay":
-            return self._sensor.filmed_fps or self._sensor.fps
-        times = self._times_ns = [*self._times_ns[-self._timed_frames :], stamps.camera_ns or stamps.exposed_ns]
-        return 1e9 * (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else self._sensor.fps
+        return Result(stamps, next_frame_within_s(self._sensor, stamps, live) + _OVERDUE_S, self._tables, self._images)
 
     def _tell(self, estimate: Estimate | None, reason: str | None) -> None:
         """Without an estimate the images are NaN, and a regulator then gives no light."""

@@ -12,6 +12,7 @@ from rtcontrol.analysis.molecules.resolution import RingCorrelation
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
@@ -80,7 +81,7 @@ class MoleculeAnalyzer:
     def clear(self) -> None:
         """Begin a new reconstruction."""
         self._count = self._held = self._frames = 0
-        self._stride = 1
+        self._stride, self._unjudged_s = 1, 0.0
         self._resolution_nm: float | None = None
         self._depths_um: tuple[float, float] | None = None
         self._correlation.halves[:] = 0
@@ -101,12 +102,12 @@ class MoleculeAnalyzer:
         }
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
-        conversion, self._localiser.threshold = self._conversion(frame, live), live.threshold
+        frame_s = next_frame_within_s(self._sensor, frame.stamps, live)
+        conversion, self._localiser.threshold = self._conversion(frame, live, frame_s), live.threshold
         if conversion is None or (proposal := self._localiser.propose(frame.pixels, conversion)) is None:
             return None
         table = self._localiser.finish(proposal, conversion)
-        self._add(molecule_table.with_frames(table, frame.stamps.frame))
-        frame_s = max(1 / self._sensor.fps, (live.exposure_ms or 0) / 1000)
+        self._add(molecule_table.with_frames(table, frame.stamps.frame), frame_s)
         return Result(frame.stamps, frame_s + _OVERDUE_S, {molecule_table.NAME: table})
 
     def picture(self, window: Window) -> Array:
@@ -119,7 +120,7 @@ class MoleculeAnalyzer:
             self._depths_um,
         )
 
-    def _conversion(self, frame: Frame, live: LiveSettings) -> counts.Conversion | None:
+    def _conversion(self, frame: Frame, live: LiveSettings, frame_s: float) -> counts.Conversion | None:
         """Measured again until there has been signal to measure it on, and after a change of the camera's gain."""
         if live.gain != self._camera_gain:
             self._camera_gain, self._noise, self._samples = live.gain, (), []
@@ -137,10 +138,10 @@ class MoleculeAnalyzer:
                     conversion.is_certain and whole,
                 )
                 if whole:
-                    self._samples, self._measure_at = [], frame.stamps.frame + round(_JUDGE_EVERY_S * self._sensor.fps)
+                    self._samples, self._measure_at = [], frame.stamps.frame + round(_JUDGE_EVERY_S / frame_s)
         return conversion
 
-    def _add(self, table: Array) -> None:
+    def _add(self, table: Array, frame_s: float) -> None:
         self._correlation.add(table)
         self._count, self._frames = self._count + len(table), self._frames + 1
         if self._held + len(table) > _MOST_KEPT:
@@ -149,6 +150,8 @@ class MoleculeAnalyzer:
         if self._frames % self._stride == 0:
             self._kept[self._held : self._held + len(table)] = table
             self._held += len(table)
-        if self._frames % max(1, round(_JUDGE_EVERY_S * self._sensor.fps)) == 0 or self._frames == 20:
+        self._unjudged_s += frame_s
+        if self._unjudged_s >= _JUDGE_EVERY_S or self._frames == 20:
+            self._unjudged_s %= _JUDGE_EVERY_S
             self._resolution_nm = self._correlation.resolution_nm() if self._frames > _FRC_BLOCK_FRAMES else None
             self._depths_um = rendering.depth_range_um(self._kept[: self._held])

@@ -16,6 +16,7 @@ from rtcontrol.analysis.speckle.meter import DEFAULT_MODEL, FlowMeter, Method
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath, RigPath
@@ -67,6 +68,8 @@ class SpeckleAnalyzer:
         self._settings, self._sensor, self._shape = settings, sensor, (sensor.height_px, sensor.width_px)
         self._exposure_ms = self._gathered_ms = 1000 * sensor.exposure_s
         self._meter = self._meter_for(self._exposure_ms)
+        if self._needs_period and not sensor.triggered:  # so that too much dead time is refused at the start
+            self._meter.set_period(1000 / sensor.fps)
         self._gatherer = Gatherer(self._meter.schedule)
         self.provider = self._meter.network.model.provider if self._meter.network else "CPUExecutionProvider"
         self._estimate: tuple[Any, ...] = ()
@@ -86,9 +89,13 @@ class SpeckleAnalyzer:
         if sensor.name == "replay":  # it knows no exposure, and its pace may not be the camera's
             period_ms = 1000 / (sensor.filmed_fps or (math.inf if settings.frame_ms else sensor.fps))
             frame_ms = settings.frame_ms or period_ms
-        else:
-            frame_ms, period_ms = settings.frame_ms or exposure_ms, 0 if sensor.triggered else 1000 / sensor.fps
-        return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
+            return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
+        return FlowMeter(method, self._shape, None, settings.frame_ms or exposure_ms)
+
+    @property
+    def _needs_period(self) -> bool:
+        """The dead time between summed frames would read as flow."""
+        return self._meter.schedule.frame_ms is not None and self._sensor.name != "replay"
 
     def _warm_up(self) -> None:
         count = self._meter.schedule.frames
@@ -115,12 +122,17 @@ class SpeckleAnalyzer:
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
         self._follow(live)
+        period_s = frame.stamps.period_s
+        if self._needs_period and not period_s:
+            self._gatherer = Gatherer(self._meter.schedule)  # no set reaches back past this frame
         frames = None if self._refused else self._gatherer.add(frame.stamps.frame, frame.pixels.copy())
         if frames is None:
             return None
-        schedule = self._meter.schedule
-        set_s = max(schedule.frames / self._sensor.fps, 0 if schedule.frame_ms else sum(schedule.exposures_ms) / 1000)
+        schedule, frame_s = self._meter.schedule, next_frame_within_s(self._sensor, frame.stamps, live)
+        set_s = max(schedule.frames * frame_s, 0 if schedule.frame_ms else sum(schedule.exposures_ms) / 1000)
         try:
+            if self._needs_period and period_s:
+                self._meter.set_period(1000 * period_s)
             if (calibration := self._calibration or self._calibrate(frames, set_s)) is None:
                 return None
             rates = self._meter.map(frames, calibration).rates

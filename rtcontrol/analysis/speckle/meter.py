@@ -81,6 +81,14 @@ class FlowMeter:
         path = method.calibration
         self._stored = calibrations.read_calibration(path, shape, method.window_px) if path else None
 
+    def set_period(self, period_ms: float) -> None:
+        """Of summed frames. It is rounded to 1% of the exposure, so that jitter needs no new table for the fit."""
+        if frame_ms := self.schedule.frame_ms:
+            schedule = replace(self.schedule, period_ms=frame_ms * max(1.0, round(period_ms / frame_ms, 2)))
+            if self.network and schedule != self.schedule:
+                self.network.check(schedule, self._method.window_px)
+            self.schedule = schedule
+
     @property
     def sets_needed(self) -> int:
         """By `calibrate`."""

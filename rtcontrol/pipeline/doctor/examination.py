@@ -66,7 +66,7 @@ def _analysis(rig: Rig, sensor: Sensor, frame: Frame | None) -> Generator[Findin
     numbers, times_ms = itertools.count(), []
 
     def analyse() -> Result | None:
-        return analyse_fully(analyzer, Frame(pixels, Stamps(next(numbers), 0)), rig.live)
+        return analyse_fully(analyzer, Frame(pixels, Stamps(next(numbers), 0, period_s=1 / sensor.fps)), rig.live)
 
     for _ in range(9):
         began_s = time.perf_counter()

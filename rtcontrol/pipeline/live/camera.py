@@ -1,5 +1,6 @@
 """The camera's process: frames into the ring, and a notice for each to its readers."""
 
+import sys
 import time
 from contextlib import closing
 from typing import Any
@@ -8,6 +9,7 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.frame_rate import PeriodMeter
 from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Adjustable, Camera, Playable
 from rtcontrol.pipeline.live.orders import Orders, Refusal
@@ -19,6 +21,7 @@ from rtcontrol.transport.ring import Ring
 
 _READ_TIMEOUT_S = 0.02
 _STALLED_AFTER_S, _STALLED_AFTER_FRAMES, _FIRST_FRAME_WITHIN_S = 1.0, 3, 10.0
+_TRIGGER_WAIT_S = 10.0
 _AHEAD_FRAMES = 2  # of the analyzer, when no frame may be dropped
 
 
@@ -26,7 +29,9 @@ def work(stage: Stage, rig: Rig) -> None:
     notices = Sender(zmq.XPUB, stage.addresses["frames"], bind=True)
     camera: Camera = rig.camera.build(stage.addresses)
     with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
-        knobs = _Knobs(camera, stage)
+        knobs, periods = _Knobs(camera, stage), PeriodMeter(camera.sensor)
+        for remark in (remarks := list(getattr(camera, "remarks", ()))):
+            print(f"Camera: {remark}", file=sys.stderr, flush=True)
         # An XPUB socket becomes readable when a reader has subscribed.
         orders = stage.wait_for(
             lambda orders: orders.acquire and notices.socket.poll(0),
@@ -51,7 +56,10 @@ def work(stage: Stage, rig: Rig) -> None:
                     except EOFError:
                         finished = True
                 if frame is not None:
-                    newest = replace(frame.stamps, frame=first + frame.stamps.frame, take=orders.rolling)
+                    period_s = periods.add(frame.stamps)
+                    newest = replace(
+                        frame.stamps, frame=first + frame.stamps.frame, take=orders.rolling, period_s=period_s
+                    )
                     ring.write(newest.frame, frame.pixels)
                     notices.send(newest)
                     journal.add(newest.take, Exposed(newest))
@@ -62,10 +70,11 @@ def work(stage: Stage, rig: Rig) -> None:
                 journal.tick()
                 if (newer := stage.orders.receive()) and knobs.follow(orders := newer):
                     due_s = max(due_s, time.perf_counter()) + knobs.patience_s
+                    periods.restart()
                 if stage.report_is_due:
                     mark = newest and (newest.frame, newest.exposed_ns / 1e9)
                     detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished, "newest": mark}
-                    stage.report(detail=detail | {"lost": lost} | knobs.detail())
+                    stage.report(detail=detail | {"lost": lost, "remarks": remarks} | knobs.detail())
 
 
 class _Knobs:
@@ -92,7 +101,8 @@ class _Knobs:
         changed = False
         for name, asked in self._asked.items():
             if self._adjustable and (wanted := getattr(orders.live, name)) not in (None, asked):
-                self._stage.report(busy_s=self.patience_s)  # a camera may first finish its exposure
+                # A camera may first finish its exposure, or its wait for a trigger.
+                self._stage.report(busy_s=self.patience_s + _TRIGGER_WAIT_S * self._sensor.triggered)
                 try:
                     self._adjustable.adjust(name, wanted)
                 except InputError as error:

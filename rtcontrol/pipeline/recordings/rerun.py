@@ -13,7 +13,7 @@ from rtcontrol.control.calibration import Calibration
 from rtcontrol.control.controller import Controller
 from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
+from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots
 from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
 from rtcontrol.interfaces.state import restore
 from rtcontrol.pipeline.recordings.events import intents
@@ -106,7 +106,7 @@ class Rerun:
             listed = min(int(np.searchsorted(numbers, frame)), len(numbers) - 1)
             if listed < 0 or numbers[listed] != frame:
                 continue
-            stamps = Stamps(frame, int(recording.frames["exposed_ns"][listed]))
+            stamps = recording.stamps(listed)
             then = (
                 None
                 if np.isnan(row["stale_after_s"])

@@ -13,7 +13,7 @@ import tifffile
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.messages import Sensor, Stamps
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.unreadable import named_errors
 
@@ -82,6 +82,15 @@ class RecordingFolder:
             return self.sensor.fps
         steady = times_s / frames < 3 * np.median(times_s / frames)
         return float(frames[steady].sum() / times_s[steady].sum())
+
+    def stamps(self, row: int) -> Stamps:
+        """What the analyzer got with that row of `frames`. Where no period was stored, the mean one stands in."""
+        found, names = self.frames[row], self.frames.dtype.names or ()
+        period_s = float(found["period_s"]) if "period_s" in names else 1 / (self.sensor.filmed_fps or self.fps)
+        camera_ns = int(found["camera_ns"]) if found["camera_ns"] >= 0 else None
+        return Stamps(
+            int(found["frame"]), int(found["exposed_ns"]), camera_ns, period_s=period_s if period_s > 0 else None
+        )
 
     def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:
         """Of `stored[start:stop]`."""

@@ -8,7 +8,14 @@ PIXELS, RESULTS, STATES = "frames", "results", "states"
 
 TABLES = {
     "frames": np.dtype(
-        [("frame", "<i8"), ("exposed_ns", "<i8"), ("camera_ns", "<i8"), ("file", "<i4"), ("page", "<i4")]
+        [
+            ("frame", "<i8"),
+            ("exposed_ns", "<i8"),
+            ("camera_ns", "<i8"),
+            ("file", "<i4"),
+            ("page", "<i4"),
+            ("period_s", "<f8"),
+        ]
     ),
     "analyses": np.dtype(
         [("frame", "<i8"), ("revision", "<i8"), ("taken_ns", "<i8"), ("analysed_ns", "<i8"), ("stale_after_s", "<f8")]

@@ -91,7 +91,7 @@ class RecordingWriter:
                     cause = error.strerror or "the disk is full"  # NumPy reports a short write without one
                     self.trouble = f"frames cannot be written ({cause}), so the rest are missing"
         camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
-        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place))
+        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place, stamps.period_s or math.nan))
         self._pending_frames += place[0] >= 0
         return place[0] >= 0
 

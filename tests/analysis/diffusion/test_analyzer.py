@@ -21,9 +21,8 @@ FRAMES = Clip(1.0, "gaussian", "uniform", 2, size_px=(192, 192), particles=8000,
 
 
 def run(analyzer, numbers, fps=8):
-    return [
-        analyzer.analyse(Frame(FRAMES[n], Stamps(n, n * 10**9 // fps)), LIVE).images["diffusion_um2_s"] for n in numbers
-    ]
+    frames = (Frame(FRAMES[n], Stamps(n, 0, period_s=fps and 1 / fps)) for n in numbers)
+    return [analyzer.analyse(frame, LIVE).images["diffusion_um2_s"] for frame in frames]
 
 
 def test_the_laser_holds_a_diffusion_coefficient_and_with_it_the_temperature():
@@ -56,7 +55,8 @@ def test_a_gap_is_not_diffusion_and_constant_losses_withdraw_the_estimate():
 
 def test_a_camera_that_falls_short_of_its_rate_is_timed():
     analyzer = DiffusionAnalyzer(LiveDiffusionSettings(), SENSOR)
-    assert run(analyzer, range(16), fps=4)[-1].item() == pytest.approx(1, rel=0.08)
+    assert np.isnan(run(analyzer, range(20), fps=None)).all()
+    assert run(analyzer, range(20, 36), fps=4)[-1].item() == pytest.approx(1, rel=0.08)
 
 
 def test_a_restored_analyzer_goes_on_exactly_as_the_first():
@@ -68,8 +68,6 @@ def test_a_restored_analyzer_goes_on_exactly_as_the_first():
     assert np.array_equal(maps, run(second, range(23, 35)))
 
 
-def test_a_replay_is_measured_at_the_rate_it_was_filmed_and_never_at_an_assumed_one():
-    analyzer = DiffusionAnalyzer(LiveDiffusionSettings(), replace(SENSOR, name="replay", fps=99.0, filmed_fps=8.0))
-    assert run(analyzer, range(16), fps=99)[-1].item() == pytest.approx(2, rel=0.08)
+def test_a_replay_is_never_measured_at_an_assumed_rate():
     with pytest.raises(InputError, match="--pixel-size-um and --fps"):
         DiffusionAnalyzer(LiveDiffusionSettings(), replace(SENSOR, assumed=("pixel_size_um", "fps")))

@@ -1,0 +1,55 @@
+"""The time from one frame to the next. The camera's stage measures it for all analyses, as `Stamps.period_s`."""
+
+from collections import deque
+
+from rtcontrol.interfaces.messages import LiveSettings, Sensor, Stamps
+
+_WINDOW_NS, _WINDOW_FRAMES = 500_000_000, 15  # whichever is longer
+_SHORTEST_NS, _FEWEST_FRAMES = 100_000_000, 3  # so that the host's jitter does not matter
+_UNDER_WAY = 2  # frames that may still be of the old exposure, after a change
+_PAUSE = 3  # of a trigger, in periods
+
+
+class PeriodMeter:
+    """A camera may fall short of the rate that it states, and one that runs freely follows its exposure."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._sensor = sensor
+        self.restart(0)
+
+    def restart(self, skip: int = _UNDER_WAY) -> None:
+        """After a change of the camera's settings, the period is unknown until it has been measured again."""
+        self._intervals_ns, self._total_ns, self._last_interval_ns, self._skip = deque[int](), 0, 0, skip
+        self._last: tuple[int, int] | None = None  # a frame, and its time
+
+    def add(self, stamps: Stamps) -> float | None:
+        """None while it is unknown, and for the frame that follows a pause of the trigger."""
+        if self._sensor.name == "replay":  # the pace at which it is played means nothing
+            return 1 / (self._sensor.filmed_fps or self._sensor.fps)
+        if self._skip:
+            self._skip -= 1
+            return None
+        time_ns = stamps.exposed_ns if stamps.camera_ns is None else stamps.camera_ns
+        last, self._last, intervals = self._last, (stamps.frame, time_ns), self._intervals_ns
+        # A driver may have had to guess how many frames a gap holds, and a camera's clock may begin again.
+        if last and stamps.frame == last[0] + 1 and time_ns >= last[1]:
+            usual_ns = max(
+                self._last_interval_ns, self._total_ns / len(intervals) if intervals else 1e9 / self._sensor.fps
+            )
+            interval_ns = self._last_interval_ns = time_ns - last[1]
+            if self._sensor.triggered and interval_ns > _PAUSE * usual_ns:
+                return None
+            intervals.append(interval_ns)
+            self._total_ns += interval_ns
+            while len(intervals) > _WINDOW_FRAMES and self._total_ns - intervals[0] >= _WINDOW_NS:
+                self._total_ns -= intervals.popleft()
+        is_known = len(intervals) >= _FEWEST_FRAMES and self._total_ns >= _SHORTEST_NS
+        return self._total_ns / len(intervals) / 1e9 if is_known else None
+
+
+def next_frame_within_s(sensor: Sensor, stamps: Stamps, live: LiveSettings) -> float:
+    """For a result's `stale_after_s`. It is bounded, so that a stall or a slow trigger cannot keep the light on."""
+    stated_s, exposure_s = 1 / sensor.fps, (live.exposure_ms or 0) / 1000
+    if stamps.period_s is None or sensor.name == "replay":
+        return max(stated_s, exposure_s)
+    return min(max(stamps.period_s, exposure_s), stated_s + exposure_s)
