@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import fake_daq_library
+import mm_test_adapters
 import pytest
 from fake_daq import FakeDaq
 from hypothesis import settings
@@ -22,6 +23,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the user's folder
+os.environ["MICROMANAGER_PATH"] = str(mm_test_adapters.device_adapter_path())  # and takes no installed Micro-Manager
+
+collect_ignore = [] if find_spec("torch") else ["models"]
 
 ROOT = Path(__file__).parents[1]
 CLOCKED = {"start", "page", "daq"}

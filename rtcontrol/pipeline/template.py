@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tomlkit
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from rtcontrol.control.settings import LaserSettings, Settings
 from rtcontrol.interfaces.errors import InputError
@@ -65,6 +64,7 @@ def _keys(model: type[BaseModel], needed: Mapping[str, Any] = {}, prefix: str = 
 
 def _toml(value: Any) -> str:
     try:
-        return str(tomlkit.item([[to_jsonable_python(value)]]).as_string()[2:-2])  # within a list, tables are inline
-    except ValueError as error:
+        plain = TypeAdapter(type(value)).dump_python(value, mode="json")
+        return str(tomlkit.item([[plain]]).as_string()[2:-2])  # within a list, tables are inline
+    except (PydanticUserError, ValueError) as error:
         raise InputError(f"A default cannot be written as TOML: {error}") from None

@@ -26,8 +26,8 @@ def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
         def append(picture: Array) -> None:
             # The colour planes have half the resolution, so both sides must be even.
             even = np.pad(picture, ((0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)))
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = even.shape[:2]
+            if not (encoder := stream.codec_context).is_open:
+                encoder.height, encoder.width = even.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="bgr24")))
 
         yield append

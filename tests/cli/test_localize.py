@@ -87,6 +87,7 @@ def test_what_would_give_wrong_places_is_refused(cli, drifting, tmp_path, argume
 
 
 def test_depths_are_recovered_with_a_model_made_from_a_measured_stack(cli, data, tmp_path):
+    pytest.importorskip("torch")
     (path,) = (data / "astigmatic_psf").glob("*.tif")
     model, options = tmp_path / "own.onnx", ("--pixel-size-nm", 74)
     succeeds(cli("beads", path, "-o", model, *options, "--step-nm", 50, "--steps", 400, "--threads", 1))

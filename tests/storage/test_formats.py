@@ -46,7 +46,7 @@ def ome_zarr(path, data=STACK, letters="tyx"):
     scale = {"type": "scale", "scale": [units.get(each, (0, 200))[1] for each in letters]}
     ome = {"multiscales": [{"axes": axes, "datasets": [{"path": "0", "coordinateTransformations": [scale]}]}]}
     ome["omero"] = {"channels": [{"label": "GFP"}, {"label": "RFP"}]}
-    zarr.create_group(path, attributes={"ome": ome}).create_array("0", data=data)
+    zarr.create_group(path, attributes={"ome": ome}).create_array("0", shape=data.shape, dtype=data.dtype)[:] = data
 
 
 def ome_tiff(path, data=STACK, axes="TYX", **more):
@@ -163,7 +163,7 @@ def test_an_ome_stack_over_several_files_is_whole_or_refused(tmp_path):
         np.testing.assert_array_equal(list(open_video(path)), STACK)
     (tmp_path / "1.ome.tif").unlink()
     for path in (tmp_path, tmp_path / "0.ome.tif"):
-        with pytest.raises(InputError, match="missing"):
+        with pytest.raises(InputError, match=r"(?i)missing"):
             open_video(path)
 
 

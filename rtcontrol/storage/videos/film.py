@@ -19,7 +19,7 @@ def open_film(path: Path) -> Video:
         if not container.streams.video:
             raise InputError(f"{path} holds no video stream.")
         stream = container.streams.video[0]
-        check_size(path, stream.width, stream.height)
+        check_size(path, stream.codec_context.width, stream.codec_context.height)
         count, fps = stream.frames or None, float(stream.average_rate) if stream.average_rate else None
         # How long the header says that it is. A container's own duration may be that of its sound.
         if count and fps and container.format.name == "avi":
@@ -33,7 +33,7 @@ def open_film(path: Path) -> Video:
         seen, first_s, end_s = 0, None, 0.0
         with named_errors(path, av.FFmpegError), av.open(path) as container:
             for frame in _from(container, start / fps - 0.5 / fps) if start and fps else container.decode(video=0):
-                if frame.pts is not None and fps:
+                if frame.time is not None and fps:
                     first_s = frame.time if first_s is None else first_s
                     end_s = max(end_s, frame.time + max(1 / fps, float(frame.duration * (frame.time_base or 0))))
                 seen += 1
