@@ -125,12 +125,11 @@ class MicroManagerCamera:
         }
 
     def _verify_binning(self) -> None:
-        binning = self._settings.binning
-        own = {} if self._is_writable("Binning") else {name: self._text(name) for name in _BINNING_AXES}
-        for name, text in (
-            {name: text for name, text in own.items() if text} or {"Binning": self._text("Binning")}
-        ).items():
-            if _factor(text) != binning and not self._is_writable(name):
+        """Where it could not be set."""
+        if self._is_writable("Binning"):
+            return
+        for name in [name for name in _BINNING_AXES if self._text(name)] or ["Binning"]:
+            if _factor(text := self._text(name)) != self._settings.binning:
                 cause = f"this camera's {name} is read-only, at {text!r}" if text else "this camera has no Binning"
                 raise InputError(
                     f"camera.binning: {cause}. Set binning to match, or choose a mode in camera.properties."

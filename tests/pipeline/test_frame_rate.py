@@ -111,6 +111,7 @@ def test_the_service_follows_the_exposure_and_records_what_it_measured(start, cl
     assert "the same in all" in cli("compare", tmp_path / "run").stdout
 
 
-def test_a_recording_without_periods_gives_its_mean_one(root):
+def test_a_recording_without_periods_is_timed_from_its_stamps(root):
     recording = RecordingFolder(root / "tests/stored/recording-1")
-    assert recording.stamps(0).period_s == 1 / recording.fps
+    assert recording.stamps(0).period_s == 1 / recording.sensor.fps
+    assert recording.stamps(3).period_s == pytest.approx(np.diff(recording.frames["exposed_ns"][:4]).mean() / 1e9)

@@ -84,13 +84,22 @@ class RecordingFolder:
         return float(frames[steady].sum() / times_s[steady].sum())
 
     def stamps(self, row: int) -> Stamps:
-        """What the analyzer got with that row of `frames`. Where no period was stored, the mean one stands in."""
-        found, names = self.frames[row], self.frames.dtype.names or ()
-        period_s = float(found["period_s"]) if "period_s" in names else 1 / (self.sensor.filmed_fps or self.fps)
+        """What the analyzer got with that row of `frames`."""
+        found = self.frames[row]
+        period_s = float(found["period_s"]) if "period_s" in (found.dtype.names or ()) else self._period_s(row)
         camera_ns = int(found["camera_ns"]) if found["camera_ns"] >= 0 else None
         return Stamps(
             int(found["frame"]), int(found["exposed_ns"]), camera_ns, period_s=period_s if period_s > 0 else None
         )
+
+    def _period_s(self, row: int) -> float:
+        """Release 0.2 stored none, and timed the consecutive frames of the last half second."""
+        rows = self.frames[max(0, row - max(15, round(self.sensor.fps / 2))) : row + 1]
+        rows = rows[rows["frame"][-1] - rows["frame"] == np.arange(len(rows))[::-1]]
+        times_ns = rows["camera_ns" if rows["camera_ns"][0] > 0 else "exposed_ns"]
+        if self.sensor.name == "replay" or times_ns[-1] <= times_ns[0]:
+            return 1 / (self.sensor.filmed_fps or self.sensor.fps)
+        return float(times_ns[-1] - times_ns[0]) / 1e9 / (len(rows) - 1)
 
     def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:
         """Of `stored[start:stop]`."""
