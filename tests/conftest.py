@@ -8,6 +8,8 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import fake_daq_library
+import mm_test_adapters
 import pytest
 from fake_daq import FakeDaq
 from hypothesis import settings
@@ -21,6 +23,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["PYTEST_RUNNING"] = "1"  # pymmcore-plus then keeps no log in the user's folder
+os.environ["MICROMANAGER_PATH"] = str(mm_test_adapters.device_adapter_path())  # and takes no installed Micro-Manager
+
+collect_ignore = [] if find_spec("torch") else ["models"]
 
 ROOT = Path(__file__).parents[1]
 CLOCKED = {"start", "page", "daq"}
@@ -135,6 +140,14 @@ def page():
 def daq():
     with FakeDaq() as card:
         yield card
+
+
+@pytest.fixture
+def local_daq(daq, monkeypatch):
+    """The same card, as nidaqmx reaches it without a server. Only this process can."""
+    fake_daq_library.install(daq, monkeypatch)
+    daq.address = None
+    return daq
 
 
 @pytest.fixture(scope="session")

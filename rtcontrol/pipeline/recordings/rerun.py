@@ -14,7 +14,7 @@ from rtcontrol.control.calibration import Calibration
 from rtcontrol.control.controller import Controller
 from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots, Stamps
+from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots
 from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
 from rtcontrol.interfaces.state import Kept, restore
 from rtcontrol.pipeline.recordings.events import intents
@@ -134,7 +134,7 @@ class Rerun:
             if listed < 0 or numbers[listed] != frame:  # the camera's last page was lost
                 in_step, self._frames_left_out = not whole, self._frames_left_out + 1
                 continue
-            stamps = Stamps(frame, int(recording.frames["exposed_ns"][listed]))
+            stamps = recording.stamps(listed)
             then = (
                 None
                 if np.isnan(row["stale_after_s"])

@@ -100,7 +100,7 @@ class RecordingWriter:
                     self._wants_pixels = False
                     self.trouble = f"frames cannot be written ({cause_of(error)}), so the rest are missing"
         camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
-        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place))
+        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place, stamps.period_s or math.nan))
         self._pending_frames += place[0] >= 0
         return place[0] >= 0
 
