@@ -119,6 +119,9 @@ class Particle(BaseModel):
     confidence: float = Field(examples=[0.999])
     error_um: float = Field(description="The standard error of x and of y", examples=[0.003])
     age: int = Field(description="Frames in which the track has been seen", examples=[1200])
+    contrast: str = Field("bright", description="bright or dark")
+    intensity: float = Field(0.0, description="Height above the background, or depth below it, in counts")
+    eligible: bool = Field(True, description="Its contrast is the one that is steered unless a request names another")
 
 
 class _Timed(BaseModel):

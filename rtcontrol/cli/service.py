@@ -73,6 +73,7 @@ def replay(
     record_every: Every = None,
     model: AnyModel = None,
     invert: options.Invert = False,
+    contrast: options.ContrastOption = None,
     scale: options.Scale = None,
     threshold: options.Threshold = None,
     provider: options.ProviderOption = Provider.auto,
@@ -93,6 +94,7 @@ def replay(
         | choice
     )
     analyzer = given(type=analysis.value, model=model, invert=invert or None, scale=scale, provider=provider.value)
+    analyzer |= given(contrast=contrast and contrast.value)
     tables = {
         "camera": camera,
         "analyzer": analyzer,

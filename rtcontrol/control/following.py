@@ -26,10 +26,13 @@ def confirmed_particles(result: Result) -> Array:
 
 
 def chosen(particles: Array, choice: Choice) -> Array:
-    classes = particles["class"]
-    if choice.ids is not None:
-        return np.isin(particles["id"], choice.ids) & (True if choice.kind is None else classes == choice.kind)
-    return np.asarray((classes == "ring") | (classes == "janus") if choice.kind is None else classes == choice.kind)
+    classes, named = particles["class"], choice.ids is not None
+    wanted = particle_table.of_contrast(particles, choice.contrast or ("both" if named else None))
+    if choice.kind is not None:
+        wanted = wanted & (classes == choice.kind)
+    elif not named:
+        wanted = wanted & ((classes == "ring") | (classes == "janus"))
+    return wanted if choice.ids is None else wanted & np.isin(particles["id"], choice.ids)
 
 
 def focus_offsets_um(radii_um: Array, live: LiveSettings) -> Array:

@@ -13,6 +13,7 @@ from rtcontrol.control.regions import Region
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Result, Sensor
+from rtcontrol.interfaces.particle_table import Contrast, of_contrast
 from rtcontrol.interfaces.protocols import Strict
 
 _SAMPLES = MOST_CELLS  # along each side of a region's box, so that they miss no cell of the dose map
@@ -26,6 +27,7 @@ class MeasureRequest(Strict):
         "density", max_length=100, description="Rows of the result for each µm², or a column's or an image's name"
     )
     regions: list[Region] = Field([], max_length=16, description="None means the whole field")
+    contrast: Contrast | None = Field(None, description="Of the particles; by default bright, or dark with `invert`")
 
     def check_value(self, measures: Sequence[str]) -> None:
         """Against the analyzer's values, if it lists any."""
@@ -87,7 +89,7 @@ class Patch:
             else self.samples_um[[np.hypot(*(self.samples_um - self.samples_um.mean(axis=0)).T).argmin()]]
         )
 
-    def measure(self, result: Result, value: str) -> float:
+    def measure(self, result: Result, value: str, contrast: Contrast | None = None) -> float:
         """NaN if the result does not have it."""
         if value in result.images:
             image = result.images[value]
@@ -99,7 +101,7 @@ class Patch:
         for table in result.tables.values():
             names = table.dtype.names or ()
             if "position_um" in names and (value == "density" or value in names):
-                inside = self._region.contains(table["position_um"])
+                inside = self._region.contains(table["position_um"]) & of_contrast(table, contrast)
                 return float(inside.sum()) / self.area_um2 if value == "density" else _mean(table[value][inside])
         return math.nan
 

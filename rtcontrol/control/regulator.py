@@ -112,7 +112,7 @@ class Regulator:
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
         if (request := self._request) is None:
             return Spots.none()
-        measured = np.array([patch.measure(result, request.value) for patch in self._patches])
+        measured = np.array([patch.measure(result, request.value, request.contrast) for patch in self._patches])
         # A pause counts as a short step, so that the light does not come back with a leap.
         passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
         steps = min(passed_s / request.response_s, 0.25)

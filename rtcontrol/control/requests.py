@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from rtcontrol.control.shapes import FONT
+from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.interfaces.protocols import Strict
 
 MOST_TARGETS = 1000
@@ -18,10 +19,11 @@ Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | St
 
 
 class Choice(Strict):
-    """Which particles a request is about. By default, the swimmers: rings and Janus particles."""
+    """Which particles a request is about. By default, the swimmers: bright rings and Janus particles."""
 
     kind: str | None = Field(None, alias="class", max_length=100, description="Only particles of this class")
     ids: list[TrackId] | None = Field(None, max_length=MOST_TARGETS, description="Only these tracks")
+    contrast: Contrast | None = Field(None, description="By default bright, or dark with `invert`; for `ids`, both")
 
 
 class PatternRequest(Choice):

@@ -65,9 +65,18 @@ class Stamps(msgspec.Struct, frozen=True):
     period_s: float | None = None  # between exposures; None while it is being measured. Drivers leave it unset
 
 
+class Pushes(msgspec.Struct, frozen=True):
+    """The light that is on particles, which a tracker may allow for."""
+
+    ids: Array  # (n,), of their tracks
+    aimed_mw: Array  # (n, 2): the power, along the direction in which it should push
+
+
 class Frame(msgspec.Struct, frozen=True):
     pixels: Array  # (rows, columns)
     stamps: Stamps
+    armed: bool = False
+    pushes: Pushes | None = None  # the newest that were known when it was taken for analysis
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -95,6 +104,11 @@ class Spots(msgspec.Struct, frozen=True):
     @classmethod
     def none(cls) -> "Spots":
         return cls.at([], 0.0)
+
+    @property
+    def pushes(self) -> Pushes:
+        owned = self.owners >= 0
+        return Pushes(self.owners[owned], self.aims[owned] * self.power_mw[owned, None])
 
 
 class Command(msgspec.Struct, frozen=True):

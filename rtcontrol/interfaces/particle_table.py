@@ -1,11 +1,14 @@
 """The table of tracked particles that the particle analyzer gives and the steering policies take."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from rtcontrol.interfaces.arrays import Array
+
 NAME = "particles"
+Contrast = Literal["both", "bright", "dark"]
 
 
 def columns(classes: Sequence[str]) -> np.dtype[Any]:
@@ -19,8 +22,18 @@ def columns(classes: Sequence[str]) -> np.dtype[Any]:
             ("confidence", "f8"),
             ("age", "i8"),  # frames in which the track has been seen
             ("class", f"U{max(map(len, classes))}"),
+            ("contrast", "U6"),  # bright or dark
+            ("intensity", "f8"),  # height above the background, or depth below it, in the camera's counts
+            ("eligible", "?"),  # it has the contrast that is steered and counted unless a request names another
         ]
     )
 
 
 NAMES = columns(["ring"]).names or ()
+
+
+def of_contrast(table: Array, contrast: Contrast | None) -> Array:
+    """Which rows a request is about. A table without contrasts, as from a lab's own analyzer, has one kind."""
+    if contrast == "both" or "contrast" not in (table.dtype.names or ()):
+        return np.ones(len(table), bool)
+    return np.asarray(table["eligible"] if contrast is None else table["contrast"] == contrast)

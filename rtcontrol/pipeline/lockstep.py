@@ -151,7 +151,8 @@ class Simulation:
                 self.controller.decide(self._on_the_way.popleft(), now_s)
             self._write(now_s)
         self.time_s, self.frame = until_s, self.world.expose(until_s).copy()
-        frame = Frame(self.frame, Stamps(self._frames - 1, round(until_s * 1e9), period_s=1 / self.sensor.fps))
+        stamps = Stamps(self._frames - 1, round(until_s * 1e9), period_s=1 / self.sensor.fps)
+        frame = Frame(self.frame, stamps, self._console.laser.state == "armed", self.controller.sent[-1].spots.pushes)
         result = analyse_fully(self.analyzer, frame, self._console.live)
         if result is not None:
             # The latency was chosen, so it must not count against the result's freshness.

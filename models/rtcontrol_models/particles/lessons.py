@@ -24,13 +24,15 @@ class Targets:
 
 
 class ParticleLessons:
-    def __init__(self, network: ParticleNetwork, scenes: Scenes) -> None:
-        self._network, self._scenes = network, scenes
+    def __init__(self, network: ParticleNetwork, scenes: Scenes, steps: int) -> None:
+        self._network, self._scenes, self._steps = network, scenes, steps
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Targets]:
         network = self._network
         side, count = network.batches[step % len(network.batches)]
-        scenes = [self._scenes.draw(rng, side) for _ in range(count)]
+        # The faintest scenes teach nothing until the plain ones have been learnt.
+        advanced = step >= self._steps / 4
+        scenes = [self._scenes.draw(rng, side, "faint" if advanced and n % 5 == 2 else "usual") for n in range(count)]
         levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
         grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))
         examples = list(map(verification.Example, scenes, levels))

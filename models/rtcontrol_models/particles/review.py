@@ -1,7 +1,5 @@
 """The network that has the last word on each candidate, from its context, and its training on the other two's results."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,9 +9,9 @@ from rtcontrol.analysis.particles import context, rows
 from rtcontrol.analysis.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol_models.particles import verification
-from rtcontrol_models.particles.scenes import Scene
+from rtcontrol_models.particles.scenes import Scenes
 
-SIDE_PX = 352
+_SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
 _PHANTOM = 2.0  # how much worse than a miss it is
 
@@ -41,11 +39,11 @@ class Reviewer(nn.Module):
         return logits + 3 * change
 
 
-def examples(search: Search, draw: Callable[[], Scene], count: int, rng: np.random.Generator) -> list[Array]:
+def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generator) -> list[Array]:
     """The features of the candidates in `count` scenes, and whether each is a particle."""
     parts = []
-    for _ in range(count):
-        scene = draw()
+    for n in range(count):
+        scene = scenes.draw(rng, _SIDE_PX, "dirty" if n % 4 else "faint")
         found, features = search.with_context(*search.candidates(scene.frame))
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]

@@ -1,7 +1,7 @@
 """Training scenes, drawn on the fly and as varied as real frames are. Heights are in units of the noise."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -21,6 +21,8 @@ _ABOVE_TEXTURE = 6.0  # how far a particle stands above one octave of the backgr
 _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species' greatest
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
+# Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
+Style = Literal["usual", "faint", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -39,8 +41,7 @@ class Scene(NamedTuple):
 class Scenes(Protocol):
     classes: tuple[ParticleClass, ...]
 
-    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
-        """Dirt looks like faint particles, so only a network that sees their context is shown `dirty` scenes."""
+    def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene: ...
 
 
 class _Population(NamedTuple):
@@ -70,9 +71,11 @@ class DrawnScenes:
         # The first classes of a recipe are taken to be the commoner.
         self._shares = _COMMON[self._kinds] * np.linspace(1, 0.8, len(classes))
 
-    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
-        species, members, labels, particles = self._population(rng, side)
+    def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene:
         low, high = self._snr
+        if style == "faint" and low < 2:
+            return self._faint(rng, side)
+        species, members, labels, particles = self._population(rng, side)
         # Many scenes are faint, because there is much to learn there.
         faint = rng.random() < 0.22
         contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
@@ -93,7 +96,7 @@ class DrawnScenes:
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
         light += backdrop + imperfections.texture(rng, side, mottling) if mottling else backdrop
-        if dirty and contrast > 8 and rng.random() < 0.6:
+        if style == "dirty" and contrast > 8 and rng.random() < 0.6:
             light += obstacles.dirt(rng, side, min(float(np.median(np.abs(peaks))) if len(peaks) else 30, contrast))
         heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
         lit, hidden, obscured = _obstruct(rng, light, shapes, heights, contrast)
@@ -109,6 +112,29 @@ class DrawnScenes:
         shown = ~haze & ~hidden
         optional |= obscured
         return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
+
+    def _faint(self, rng: np.random.Generator, side: int) -> Scene:
+        """Particles at the limit of detection, in plain noise."""
+        light, count = imperfections.white_noise(rng, side), rng.integers(1, 4)
+        labels = rng.choice(len(self._shares), count, p=self._shares / self._shares.sum())
+        sizes = log_uniform(rng, *np.clip([2.5, 16], *self._radii[labels].T[:, :, None]).T)
+        species = [
+            Crops(self._crops[label]) if self._crops[label] else Profiles(int(self._kinds[label]), rng.random() < 0.7)
+            for label in labels
+        ]
+        crowd = 1 + rng.poisson(self._crowding * (side / 128) ** 2 * log_uniform(rng, 0.1 if side > 256 else 2.5, 9))
+        members = np.sort(rng.integers(count, size=crowd))
+        radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
+        parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
+        particles = Particles(*map(np.concatenate, zip(*parts, strict=True)))
+        placed = _arrange(rng, particles, side, None, 2.0, 0.0)
+        members, particles = members[placed], Particles(*(each[placed] for each in particles))
+        peaks = np.maximum(rng.uniform(_FAINTEST, 9.5) / np.sqrt(particles.energies), rng.uniform(0.8, 1.4))
+        peaks = (peaks * np.exp(rng.normal(0, rng.choice((0, 0.1)), len(peaks)))).astype(np.float32)
+        for n in np.unique(members):
+            species[n].draw(rng, light, Particles(*(each[members == n] for each in particles)), peaks[members == n])
+        sign = -1 if self._both_contrasts and rng.random() < 0.5 else 1
+        return Scene(sign * light, labels[members], particles.shapes, sign * np.sign(particles.strengths))
 
     def _species(self, rng: np.random.Generator, label: int, radius_px: float, packed: bool) -> Species:
         kind = int(self._kinds[label])

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -96,7 +95,7 @@ class Training:
         recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
         trainer.fit(
             self.network,
-            ParticleLessons(self.network, self.scenes),
+            ParticleLessons(self.network, self.scenes, recipe.steps),
             steps=recipe.steps,
             rate=self._rate,
             seed=recipe.seed,
@@ -116,8 +115,7 @@ class Training:
             self.export(path := Path(folder) / "unreviewed.onnx")
             search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
         rng = np.random.default_rng([_REVIEW_STREAM, self.recipe.seed])
-        draw = partial(self.scenes.draw, rng, review.SIDE_PX, dirty=True)
-        features, real = review.examples(search, draw, 1 + self.recipe.steps // 8, rng)
+        features, real = review.examples(search, self.scenes, 1 + self.recipe.steps // 8, rng)
         review.fit(self.reviewer, features, real, self._rate, rng)
 
     def export(self, output: Path) -> float:

@@ -17,7 +17,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p
 from rtcontrol.storage.images import IMAGE_SUFFIXES, read_image
 from rtcontrol_models.particles import imperfections
-from rtcontrol_models.particles.scenes import Scene
+from rtcontrol_models.particles.scenes import Scene, Style
 
 
 class Annotated(NamedTuple):
@@ -89,7 +89,7 @@ class AnnotatedScenes:
         index = {each.name: n for n, each in enumerate(classes)}
         self._labels = [np.array([index[name] for name in each.names], int) for each in images]
 
-    def draw(self, rng: np.random.Generator, side: int, dirty: bool = False) -> Scene:
+    def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene:
         choice = int(rng.integers(len(self._images)))
         (image, _, shapes), labels = self._images[choice], self._labels[choice]
         size = np.array(image.shape[::-1])

@@ -1,7 +1,7 @@
 """Find the particles in one frame, of either contrast and at the scale that suits them."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from rtcontrol.analysis.particles.search import Search
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.physics import profiles as p
-
-Contrast = Literal["both", "bright", "dark"]
 
 SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
 _EITHER = 1.0  # within this logit, a particle passes for bright and for dark
@@ -66,6 +65,10 @@ class Detector:
     def negates(self) -> bool:
         """A model of bright particles finds dark ones in the frame's negative."""
         return self.contrast == "dark" and not self.spec.both_contrasts
+
+    @property
+    def is_voting(self) -> bool:
+        return self.scales is None and bool(self._votes)
 
     @property
     def least_logit(self) -> float:

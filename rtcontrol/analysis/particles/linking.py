@@ -52,6 +52,14 @@ class Linker:
         self._beliefs, self._rates = 0.5 * m.flat_belief(), state.first_rates()
         self._usual_gain, self._next_id = 0.0, 0
 
+    @classmethod
+    def warm_up(cls) -> None:
+        """Compile every step."""
+        linker, ones = cls(1, (100, 100)), np.ones(9)
+        for shift in range(3):
+            centres = 20.0 * np.indices((3, 3)).reshape(2, -1).T + shift
+            linker.link(Detections(centres, 0 * ones.astype(int), *[ones] * 6))
+
     def prepare(self, first_frames: Sequence[Detections], numbers: Sequence[int]) -> None:
         """Learn the motion at a video's start by linking its first frames backwards. Then link them as usual."""
         for n in reversed(range(len(first_frames))):

@@ -76,9 +76,21 @@ def surroundings(noise: Array, background: Array, shapes: Array) -> Array:
     for n in range(len(shapes)):
         x, y = (shapes[n, 0] + 0.5) / CELL_PX - 0.5, (shapes[n, 1] + 0.5) / CELL_PX - 0.5
         out[n, NOISE], out[n, LEVEL] = interpolate(noise, x, y), interpolate(background, x, y)
-        out[n, SLOPE_X] = (interpolate(background, x + 1, y) - interpolate(background, x - 1, y)) / (2 * CELL_PX)
-        out[n, SLOPE_Y] = (interpolate(background, x, y + 1) - interpolate(background, x, y - 1)) / (2 * CELL_PX)
+        out[n, SLOPE_X], out[n, SLOPE_Y] = _slope(background, x, y, 1.0, 0.0), _slope(background, x, y, 0.0, 1.0)
     return out
+
+
+@compiled
+def _slope(background: Array, x: float, y: float, dx: float, dy: float) -> float:
+    """The least of three stretches, or none if they disagree: a large particle makes a bump, and uneven light a ramp."""
+    low, high = np.inf, -np.inf
+    for start in (-3.0, -1.0, 1.0):
+        x0, y0 = x + start * dx, y + start * dy
+        x1, y1 = x0 + 2 * dx, y0 + 2 * dy
+        if start == -1 or (min(x0 * dx, y0 * dy) >= 0 and x1 * dx < background.shape[1] and y1 * dy < len(background)):
+            rise = (interpolate(background, x1, y1) - interpolate(background, x0, y0)) / (2 * CELL_PX)
+            low, high = min(low, rise), max(high, rise)
+    return max(low, 0.0) + min(high, 0.0)
 
 
 @compiled

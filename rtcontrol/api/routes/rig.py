@@ -60,7 +60,7 @@ def router(service: Service) -> APIRouter:
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
             raise StateError("The analyzer has had nothing to say yet.")
-        values = [region.measure(result, body.value) for region in regions]
+        values = [region.measure(result, body.value, body.contrast) for region in regions]
         return _when(result) | {"values": [value if math.isfinite(value) else None for value in values]}
 
     @routes.get(

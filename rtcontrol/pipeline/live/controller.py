@@ -50,6 +50,7 @@ class _Loop:
         self._clocked = deflector if isinstance(deflector, Clocked) else None
         self._interlocked = deflector if isinstance(deflector, Interlocked) else None
         self._views = Broadcaster(stage.addresses["views"])
+        self._pushes = Broadcaster(stage.addresses["pushes"])
         self._decode_intent = Decoder(Intent)
         self._revision, self._take = -1, 0
         self._written_s = self._shown_s = 0.0
@@ -117,6 +118,8 @@ class _Loop:
             self._clocked.lead_s if self._clocked else 0.0,
             controller.sent[-1],
         )
+        if sent is not before and self._pushes.has_readers:
+            self._pushes.send(sent.spots.pushes)
         if result is not None:
             at = result.stamps
             waiting_ms, analysis_ms = (at.taken_ns - at.exposed_ns) / 1e6, (at.analysed_ns - at.taken_ns) / 1e6

@@ -8,7 +8,7 @@ import cv2
 import zmq
 from msgspec.structs import replace
 
-from rtcontrol.interfaces.messages import Frame, Stamps
+from rtcontrol.interfaces.messages import Frame, Pushes, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, Hurrying, Picturing
 from rtcontrol.interfaces.state import capture
 from rtcontrol.pipeline.live.gallery import Gallery
@@ -28,6 +28,7 @@ def work(stage: Stage, rig: Rig) -> None:
     analyzer: Analyzer = kind(settings, orders.layout.sensor)
     every_frame = analyzer.takes_every_frame or rig.drops_no_frame
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
+    light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
     detail["measures"] = list(getattr(analyzer, "measures", ()))
     gc.freeze()  # so that no collection has to walk through everything that was imported
@@ -45,7 +46,9 @@ def work(stage: Stage, rig: Rig) -> None:
             elif (pixels := fetch(stamps.frame)) is not None:
                 if journal.begins(stamps.take):
                     journal.add(stamps.take, State("analyzer", stamps.frame, capture(analyzer)))
-                result = analyzer.analyse(Frame(pixels, stamps), orders.live)
+                pushes = (light.receive() or pushes) if orders.armed else None
+                frame = Frame(pixels, stamps, orders.armed, pushes)
+                result = analyzer.analyse(frame, orders.live)
                 stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=unanswered + 1)
                 unanswered = stamps.covers if result is None else 0
                 if hurrying and not ring.holds(stamps.frame):
@@ -53,10 +56,10 @@ def work(stage: Stage, rig: Rig) -> None:
                 if result is not None:
                     results.send(result := replace(result, stamps=stamps))
                 if hurrying:
-                    hurrying.afterwards(Frame(pixels, stamps))
-                del pixels  # shared memory cannot be closed while it is in view
+                    hurrying.afterwards(frame)
+                del pixels, frame  # shared memory cannot be closed while it is in view
                 ring.analysed = stamps.frame
-                journal.add(stamps.take, Analysed(stamps, orders.revision, result))
+                journal.add(stamps.take, Analysed(stamps, orders.revision, result, pushes))
             journal.tick()
             orders = stage.orders.receive() or orders
             if picturing and orders.clearings != clearings:

@@ -42,6 +42,7 @@ class Orders(msgspec.Struct, frozen=True):
     take: Take | None  # the recording that should be open
     rolling: int  # its id once it is, for the camera to mark frames with; otherwise 0
     port_empty_s: float  # as the API last reported it, for the API that comes after it
+    armed: bool = False  # as the intent has it
 
 
 class Refusal(msgspec.Struct, frozen=True):

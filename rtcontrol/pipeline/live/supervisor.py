@@ -164,6 +164,7 @@ class Supervisor:
                 self._ledger.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
             if report.stage == "inference" and report.detail:
                 self.console.classes, self.console.measures = report.detail["classes"], report.detail["measures"]
+                self._takes.follow_scales(report.detail.get("scales"))
             if report.stage == "controller" and report.detail:
                 before, self._dose_trouble = self._dose_trouble, report.detail["trouble"]
                 if self._dose_trouble and self._dose_trouble != before:
@@ -253,6 +254,7 @@ class Supervisor:
                     takes.take,
                     takes.rolling,
                     self._port_empty_s,
+                    wanted.laser == "armed",
                 )
             )
             self._ordered_s = now_s

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import zmq
 
-from rtcontrol.interfaces.messages import Command, Result, Stamps
+from rtcontrol.interfaces.messages import Command, Pushes, Result, Stamps
 from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Sender
@@ -25,6 +25,7 @@ class Analysed(msgspec.Struct, frozen=True, tag=True):
     stamps: Stamps
     revision: int  # of the settings that were used
     result: Result | None
+    pushes: Pushes | None = None  # that the analyzer was told of
 
 
 class Step(msgspec.Struct, frozen=True, tag=True):

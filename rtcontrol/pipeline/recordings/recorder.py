@@ -181,8 +181,8 @@ class Recorder:
                     self._stored + stored,
                     self._unwritten + (pixels is not None and not stored),
                 )
-            case Analysed(stamps, revision, result):
-                writer.add_result(stamps, revision, result)
+            case Analysed(stamps, revision, result, pushes):
+                writer.add_result(stamps, revision, result, pushes)
             case Step():
                 writer.add_step({name: getattr(entry, name) for name in entry.__struct_fields__[:-1]}, entry.command)
             case State(stage, frame, kept):

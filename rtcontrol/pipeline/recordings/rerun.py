@@ -14,7 +14,7 @@ from rtcontrol.control.calibration import Calibration
 from rtcontrol.control.controller import Controller
 from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import Command, Frame, Result, Scanning, Spots
+from rtcontrol.interfaces.messages import Command, Frame, Pushes, Result, Scanning, Spots
 from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
 from rtcontrol.interfaces.state import Kept, restore
 from rtcontrol.pipeline.recordings.events import intents
@@ -122,7 +122,7 @@ class Rerun:
     def _analyses(self) -> Iterator[_Analysis]:
         recording = self._recording
         stored: Iterator[tuple[int, Array]] = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
-        numbers = np.ascontiguousarray(recording.frames["frame"])
+        numbers, pushed = (np.ascontiguousarray(table["frame"]) for table in (recording.frames, recording.pushes))
         # Tracks can be followed again only through all of the frames. Otherwise the controller gets the recorded ones.
         whole = recording.is_whole
         if self._analyzer.takes_every_frame and not whole:
@@ -149,7 +149,9 @@ class Rerun:
                 yield _Analysis(frame, then, None)
                 continue
             if in_step:
-                now = analyse_fully(self._analyzer, Frame(pixels, stamps), self._intent(row["revision"]).live)
+                intent, lit = self._intent(row["revision"]), recording.pushes[slice(*pushed.searchsorted([frame, frame + 1]))]
+                pushes = Pushes(np.array(lit["id"]), np.array(lit["aimed_mw"]))
+                now = analyse_fully(self._analyzer, Frame(pixels, stamps, intent.laser == "armed", pushes), intent.live)
                 # One that reads in place drops its result if the frame was overwritten while it stood still.
                 used, in_step = True, then is not None or now is None or not isinstance(self._analyzer, Hurrying)
             if in_step:

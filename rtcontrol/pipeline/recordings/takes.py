@@ -52,6 +52,7 @@ class Takes:
         self.status: dict[str, Any] = {"state": "idle"}
         self._noted: Intent | None = None
         self._noted_revision = -1
+        self._noted_scales: tuple[int, list[float]] | None = None
 
     def start(self, body: dict[str, Any], recorder_is_ready: bool, folder: Path | None = None) -> dict[str, Any]:
         request, settings = validated(RecordingRequest, body), self._settings
@@ -124,6 +125,12 @@ class Takes:
             for kind, fields in changes(self._noted, intent, self._console.laser.fault):
                 self.note(kind, {"revision": revision} | fields)
             self._noted, self._noted_revision = intent, revision
+
+    def follow_scales(self, scales: list[float] | None) -> None:
+        """Notes those that the detector has chosen, once in each take."""
+        if scales and self.rolling and self._noted_scales != (self._id, scales):
+            self.note("scale", {"scales": scales})
+            self._noted_scales = self._id, scales
 
     def note(self, kind: str, fields: dict[str, Any]) -> None:
         when = {

@@ -42,6 +42,8 @@ class RecordingFolder:
             self.end = msgspec.json.decode((path / layout.END).read_bytes(), type=dict)
         # Against the order of writing, so that all that a row refers to is there.
         self.steps, self.spots, self.analyses = (self._load(f"{name}.npy") for name in ("steps", "spots", "analyses"))
+        lacks_pushes = not (path / "pushes.npy").exists()  # as one of release 0.2 does
+        self.pushes = np.zeros(0, layout.TABLES["pushes"]) if lacks_pushes else self._load("pushes.npy")
         files = sorted((path / layout.RESULTS).glob("[!.]*.npy"))
         self.results = {file.stem: self._load(f"{layout.RESULTS}/{file.name}") for file in files if file.stat().st_size}
         self.frames = self._load("frames.npy")

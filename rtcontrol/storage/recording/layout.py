@@ -38,6 +38,7 @@ TABLES = {
             ("shines_s", "<f8"),
         ]
     ),
+    "pushes": np.dtype([("frame", "<i8"), ("id", "<i8"), ("aimed_mw", "<f8", (2,))]),
     "spots": np.dtype(
         [("step", "<i8"), ("position_um", "<f8", (2,)), ("power_mw", "<f8"), ("owner", "<i8"), ("aim", "<f8", (2,))]
     ),

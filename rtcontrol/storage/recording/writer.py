@@ -15,7 +15,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import Command, Result, Sensor, Stamps
+from rtcontrol.interfaces.messages import Command, Pushes, Result, Sensor, Stamps
 from rtcontrol.storage.outputs import cause_of
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.recording.growing import GrowingArray
@@ -104,7 +104,11 @@ class RecordingWriter:
         self._pending_frames += place[0] >= 0
         return place[0] >= 0
 
-    def add_result(self, stamps: Stamps, revision: int, result: Result | None) -> None:
+    def add_result(self, stamps: Stamps, revision: int, result: Result | None, pushes: Pushes | None = None) -> None:
+        if pushes is not None:
+            lit = np.empty(len(pushes.ids), layout.TABLES["pushes"])
+            lit["frame"], lit["id"], lit["aimed_mw"] = stamps.frame, pushes.ids, pushes.aimed_mw
+            self._tables["pushes"].append(lit)
         stale_s = result.stale_after_s if result else math.nan
         self._add("analyses", (stamps.frame, revision, stamps.taken_ns, stamps.analysed_ns, stale_s))
         if result is None:
@@ -182,7 +186,7 @@ class RecordingWriter:
             self.bytes, self._events_size = self.bytes + len(events), self._events_size + len(events)
         self.bytes += self._tables["frames"].flush()
         self.stored, self._pending_frames = self.stored + self._pending_frames, 0
-        for table in (*self._results.values(), *(self._tables[name] for name in ("analyses", "spots", "steps"))):
+        for table in (*self._results.values(), *(self._tables[name] for name in ("pushes", "analyses", "spots", "steps"))):
             self.bytes += table.flush()
         self._inventory.expect(layout.EVENTS, self._events_size)
         for folder, tables in (("", self._tables), (f"{layout.RESULTS}/", self._results)):
