@@ -8,7 +8,7 @@ from peers import tuned_trackpy
 from rtcontrol import Detector
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles import trials
-from rtcontrol_models.particles.cases import AUTHORS, FAINT, SNR, UNEQUAL, Case, evaluate, standard_cases
+from rtcontrol_models.particles.cases import AUTHORS, FAINT, MONOLAYER, SNR, UNEQUAL, Case, evaluate, standard_cases
 from rtcontrol_models.tables import markdown
 
 FRAMES, SEED = 100, 2027
@@ -36,6 +36,7 @@ def main():
         cases[Case(f"{classes[each.label].name} alone, at SNR", 10)] = partial(trials.scattered, species=[each], snr=10)
     others = [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2), Case(AUTHORS, 1)]
     others += [Case(UNEQUAL.format("spot"), 10), Case(UNEQUAL.format("ring"), 10), Case("chains of touching rings")]
+    others += [Case(MONOLAYER.format(name)) for name in ("spot", "disc", "ring")]
     cases |= {case: standard[case] for case in others + [case for case in standard if case.series.startswith("empty")]}
     lone = partial(trials.scattered, species=[trials.Species(p.SPOT, p.SPOT, (4, 4))], snr=2, across=1)
     cases[Case("one spot of s = 2 px in a frame, at SNR", 2)] = lone
@@ -45,7 +46,12 @@ def main():
         if not case.series.startswith("empty"):
             own["trackpy"] = tuned_trackpy([draw(rng) for _ in range(2)], classes)
         cells = [
-            describe(evaluate(find, {case: draw}, classes, FRAMES, SEED, list)[case], name != "trackpy")
+            describe(
+                evaluate(find, {case: draw}, classes, FRAMES // (10 if "monolayer" in case.series else 1), SEED, list)[
+                    case
+                ],
+                name != "trackpy",
+            )
             for name, find in own.items()
         ]
         rows.append([case.title, *cells, ""][:4])

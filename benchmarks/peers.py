@@ -52,7 +52,7 @@ def locate(frame, diameter, **options):
 
 def _as_detections(table):
     blank = np.full(len(table), np.nan)
-    return Detections(table[["x", "y"]].to_numpy(float), np.zeros(len(table), int), blank, blank, blank, blank)
+    return Detections(table[["x", "y"]].to_numpy(float), np.zeros(len(table), int), *[blank] * 6)
 
 
 def tuned_trackpy(scenes, classes):

@@ -31,7 +31,9 @@ class Companion(NamedTuple):
     sample: Array
 
 
-def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, companions: Sequence[Companion] = ()) -> float:
+def export(
+    network: nn.Module, card: ModelCard, sample: Array, path: Path, companions: Sequence[Companion] = ()
+) -> float:
     """Write a network for images of any size. Returns its largest difference from torch on `sample`.
 
     Weights are stored at half precision, which halves the file; all arithmetic stays in float32.
@@ -57,7 +59,9 @@ def export(network: nn.Module, card: ModelCard, sample: Array, path: Path, compa
         differences = [float(np.abs(ours - theirs).max()) for ours, theirs in zip(outputs, expected, strict=True)]
         for difference, theirs in zip(differences, expected, strict=True):
             if not difference <= _TOLERANCE * np.abs(theirs).max():
-                raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written.")
+                raise RuntimeError(
+                    f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written."
+                )
     return max(differences)
 
 

@@ -39,7 +39,9 @@ Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
 Model = Annotated[str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")]
 ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]
-Invert = Annotated[bool, typer.Option("--invert", help="Find only the particles that are darker than their background.")]
+Invert = Annotated[
+    bool, typer.Option("--invert", help="Find only the particles that are darker than their background.")
+]
 ContrastOption = Annotated[Contrast | None, typer.Option(help="Which particles to keep; by default both kinds.")]
 Scale = Annotated[float | None, typer.Option(help="Resize frames by this; by default chosen from the first frames.")]
 Threshold = Annotated[float | None, typer.Option(help="Least confidence, 0.05 to 0.99; by default the model's own.")]

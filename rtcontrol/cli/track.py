@@ -44,12 +44,21 @@ def track(
 
     settings = validated(
         ParticleSettings,
-        given(model=model, invert=invert, contrast=contrast and contrast.value, scale=scale, max_step_px=max_step_px, provider=provider.value),
+        given(
+            model=model,
+            invert=invert,
+            contrast=contrast and contrast.value,
+            scale=scale,
+            max_step_px=max_step_px,
+            provider=provider.value,
+        ),
     )
     options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
     model_file = model_path(settings.model)
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
-    tracking = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice, pixel_size_um, fps)
+    tracking = Tracking(
+        settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice, pixel_size_um, fps
+    )
     tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
     check_outputs([(formats.TABLE, tables), (formats.OVERLAY, films)], [*videos, model_file], overwrite)
     run_each(tracking.run, videos, tables, films, scheduler=scheduler)

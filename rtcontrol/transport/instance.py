@@ -22,7 +22,19 @@ from rtcontrol.transport.claims import claims_of
 from rtcontrol.transport.curve import new_key
 from rtcontrol.transport.scratch import scratch_root
 
-LINKS = ("frames", "results", "orders", "reports", "requests", "journal", "views", "pushes", "pictures", "light", "truth")
+LINKS = (
+    "frames",
+    "results",
+    "orders",
+    "reports",
+    "requests",
+    "journal",
+    "views",
+    "pushes",
+    "pictures",
+    "light",
+    "truth",
+)
 _FOLDER_NAME = re.compile(r"rtcontrol-(\d+)-\w{8}")
 _USUAL_URL = "http://127.0.0.1:8000"
 _TOUCH_EVERY_S = 3600

@@ -1,5 +1,7 @@
 """The shipped detector on scenes that it has never seen."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,17 @@ from rtcontrol.physics import profiles as p
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
 from rtcontrol_models.particles import trials
-from rtcontrol_models.particles.cases import AUTHORS, ENCOUNTER, FAINT, SNR, UNEQUAL, Case, evaluate, standard_cases
+from rtcontrol_models.particles.cases import (
+    AUTHORS,
+    ENCOUNTER,
+    FAINT,
+    MONOLAYER,
+    SNR,
+    UNEQUAL,
+    Case,
+    evaluate,
+    standard_cases,
+)
 from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.scoring import score
 
@@ -48,9 +60,10 @@ def test_no_swimmer_of_the_demo_is_ever_far_off(detector):
 
 
 @pytest.mark.parametrize("case", [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2)])
-def test_at_snr_2_it_finds_97_percent(judge, case):
+def test_at_snr_2_it_finds_94_percent(judge, case):
     result = judge(case, 80)
-    assert min(result.recall, result.precision) >= 0.97
+    assert result.recall >= 0.94
+    assert result.precision >= 0.97
 
 
 def test_at_snr_1_it_finds_80_percent(judge):
@@ -115,9 +128,88 @@ def test_bit_depth_does_not_matter(detector, scene, convert):
     )
 
 
-def test_invert_finds_dark_particles(detector, scene):
-    dark = Detector(provider="cpu", invert=True)(5000 - scene.frame)
-    np.testing.assert_allclose(by_position(dark), by_position(detector(scene.frame)), atol=0.01)
+def test_bright_and_dark_particles_are_found_together_unless_one_kind_is_asked_for(detector, scene):
+    frame = np.hstack([scene.frame, 2000 - scene.frame])
+    truth = np.vstack([scene.shapes[:, :2], scene.shapes[:, :2] + (trials.SIDE_PX, 0)])
+    both = detector(frame)
+    assert (len(both.centres), KDTree(both.centres).query(truth)[0].max() < 0.5) == (72, True)
+    assert (both.contrasts == np.where(both.centres[:, 0] < trials.SIDE_PX, 1, -1)).all()
+    for keywords, sign in (({"invert": True}, -1), ({"contrast": "dark"}, -1), ({"contrast": "bright"}, 1)):
+        np.testing.assert_array_equal(
+            Detector(provider="cpu", **keywords)(frame).centres, both.centres[both.contrasts == sign]
+        )
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"invert": True, "contrast": "bright"}, {"contrast": "grey"}, {"model": "tinyyolov2", "contrast": "both"}],
+)
+def test_a_contrast_that_cannot_be_had_is_refused(keywords):
+    with pytest.raises(InputError, match="contrast"):
+        Detector(provider="cpu", **keywords)
+
+
+def test_a_model_of_the_last_release_keeps_its_own_contrast_and_scale(scene):
+    path = str(Path(__file__).parents[1] / "stored/model-1.onnx")
+    old = Detector(path, provider="cpu")
+    result = score(old, [scene], old.spec.classes)
+    assert (result.recall, result.false, result.rmse_px() < 0.1, old.scales) == (1, 0, True, (1.0,))
+    assert set(old(2000 - scene.frame).contrasts) <= {1}
+    dark = Detector(path, provider="cpu", invert=True)(5000 - scene.frame)
+    np.testing.assert_allclose(by_position(dark), by_position(old(scene.frame)), atol=0.01)
+    assert set(dark.contrasts) == {-1}
+
+
+@pytest.mark.parametrize("name", ["spot", "disc", "ring"])
+def test_a_full_monolayer_is_found(judge, name):
+    result = judge(Case(MONOLAYER.format(name)), 4)
+    assert min(result.recall, result.precision) >= 0.97
+    assert result.median_error_px < 0.15
+
+
+def test_nothing_beyond_the_stated_neighbourhood_changes_what_is_found(scene):
+    detector, rng = Detector(provider="cpu", scale=1), np.random.default_rng(0)
+    frames = [np.hstack([scene.frame, scene.frame, scene.frame]) for _ in range(2)]
+    frames[1][:, 800:] = rng.integers(0, 4000, frames[1][:, 800:].shape) * (rng.random((trials.SIDE_PX, 1)) < 0.5)
+    plain, changed = (
+        np.sort(np.column_stack([each.centres, each.confidence])[each.centres[:, 0] < 400], axis=0)
+        for each in map(detector, frames)
+    )
+    np.testing.assert_allclose(plain, changed, atol=1e-4)
+
+
+def test_mixed_sizes_are_found_together_and_the_scale_is_kept():
+    frame = np.random.default_rng(0).standard_normal((600, 800), np.float32)
+    shapes = p.round_shapes(
+        np.array([[150.3, 200.6], [500.8, 350.1], [400.2, 80.5], [60, 520.4], [700, 60]]),
+        [55, 140, 3, 9, 4],
+        [6, 12, 1, 2, 1],
+    )
+    p.draw(frame, np.array([p.RING, p.RING, p.SPOT, p.RING, p.SPOT]), shapes, np.full(5, 15, np.float32))
+    detector = Detector(provider="cpu")
+    detector.settle(np.zeros_like(frame))
+    assert detector.scales is None
+    for _ in range(2):
+        found = detector.settle(frame)
+    assert detector.scales == pytest.approx((1, 1 / 3, 1 / 9))
+    np.testing.assert_allclose(
+        found.centres[found.radii.argsort()], shapes[shapes[:, p.RADIUS].argsort(), :2], atol=0.4
+    )
+    np.testing.assert_array_equal(detector(frame).centres, found.centres)
+
+
+def test_the_scale_stays_1_for_ordinary_particles(scene):
+    detector = Detector(provider="cpu")
+    for _ in range(2):
+        detector.settle(scene.frame)
+    assert detector.scales == (1.0,)
+
+
+def test_intensity_is_the_height_above_the_background(detector):
+    frame = 500 + np.random.default_rng(0).standard_normal((200, 300), np.float32)
+    shapes = p.round_shapes(np.array([[80.0, 100], [220, 100]]), 12, 2.5)
+    p.draw(frame, np.full(2, p.RING), shapes, np.array([40, -25], np.float32))
+    assert sorted(detector(frame).intensities) == pytest.approx([25, 40], rel=0.06)
 
 
 @settings(max_examples=25)

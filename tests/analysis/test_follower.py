@@ -1,9 +1,12 @@
 """Following particles between searches loses nothing against searching every frame."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from rtcontrol import Detector
 from rtcontrol.analysis.particles.follower import follower_for
 from rtcontrol.physics import profiles as p
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
@@ -61,8 +64,9 @@ def test_a_particle_that_jumps_blinks_or_leaves_is_reported_as_it_is_in_each_fra
 
 
 @pytest.mark.parametrize("invert", [False, True])
-def test_hot_and_missing_pixels_do_not_move_a_followed_particle(detector, invert, monkeypatch):
-    monkeypatch.setattr(detector, "invert", invert)
+@pytest.mark.parametrize("model", ["particles", str(Path(__file__).parents[1] / "stored/model-1.onnx")])
+def test_hot_and_missing_pixels_do_not_move_a_followed_particle(model, invert):
+    detector = Detector(model, provider="cpu", invert=invert)
     rng = np.random.default_rng(2)
     frames = np.array([drawn([200, 300], (512, 512), rng, p.RING, 20) for _ in range(6)])
     frames[:, 300, 223], frames[2:, 283, 200] = 4000, np.nan

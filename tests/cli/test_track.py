@@ -29,7 +29,23 @@ def test_the_table_has_the_stated_columns_and_conventions(cli, tmp_path):
     done = cli("track", drawn_video(tmp_path / "a.tif", 8), "-o", tmp_path / "a.csv", "--overlay", tmp_path / "a.mp4")
     assert done.returncode == 0
     table = pd.read_csv(tmp_path / "a.csv")
-    assert list(table) == ["frame", "particle", "x", "y", "class", "radius", "angle", "confidence"]
+    assert list(table) == [
+        "frame",
+        "particle",
+        "x",
+        "y",
+        "class",
+        "radius",
+        "angle",
+        "confidence",
+        "contrast",
+        "intensity",
+        "error",
+        "track_class",
+    ]
+    assert (set(table.contrast), (table.track_class == table["class"]).all()) == ({"bright"}, True)
+    assert "Scale: 1\n" in done.stdout
+    assert "Warning" not in done.stdout
     spot, janus = (table[table["class"] == name] for name in ("spot", "janus"))
     assert (len(table), spot.particle.nunique(), spot.frame.tolist()) == (16, 1, list(range(8)))
     np.testing.assert_allclose(spot[["x", "y", "radius"]], [[20 + n, 30.5, 5] for n in range(8)], atol=0.2)
@@ -38,8 +54,31 @@ def test_the_table_has_the_stated_columns_and_conventions(cli, tmp_path):
     assert len(list(open_video(tmp_path / "a.mp4"))) == 8
 
 
+def test_micrometres_and_seconds_are_added_where_they_are_known(cli, tmp_path):
+    video = drawn_video(tmp_path / "a.tif", 4)
+    assert cli("track", video, "-o", tmp_path / "a.csv", "--pixel-size-um", 0.25, "--fps", 50).returncode == 0
+    table = pd.read_csv(tmp_path / "a.csv")
+    np.testing.assert_allclose(table[["x_um", "y_um", "time_s"]], table[["x", "y", "frame"]] * (0.25, 0.25, 0.02))
+    assert "--fps" in cli("track", video, "-o", tmp_path / "a.csv", "--fps", 0).stderr
+
+
+@pytest.mark.parametrize(
+    ("step_px", "shown", "warning"), [(9, 1, "links are ambiguous"), (0, 0.03, "tracks are short"), (1, 1, None)]
+)
+def test_the_summary_says_when_not_to_trust_the_tracks(cli, tmp_path, step_px, shown, warning):
+    rng = np.random.default_rng(0)
+    stack, places = rng.standard_normal((14, 200, 200), np.float32), rng.uniform(0, 200, (int(40 / shown), 2))
+    for frame in stack:
+        places = (places + rng.normal(0, step_px, places.shape)) % 200
+        shapes = p.round_shapes(places[rng.random(len(places)) < shown], 3)
+        p.draw(frame, np.full(len(shapes), p.SPOT), shapes, np.full(len(shapes), 20, np.float32))
+    np.save(tmp_path / "a.npy", stack)
+    said = cli("track", tmp_path / "a.npy", "-o", tmp_path / "a.csv").stdout
+    assert warning in said if warning else "Warning" not in said
+
+
 def test_latex_spheres_diffuse_as_theory_says(cli, data, tmp_path):
-    assert cli("track", data / "bulk_water", "--invert", "-o", tmp_path / "a.csv").returncode == 0
+    assert cli("track", data / "bulk_water", "-o", tmp_path / "a.csv").returncode == 0
     tracks = trackpy.filter_stubs(pd.read_csv(tmp_path / "a.csv"), 25).reset_index(drop=True)
     assert tracks.groupby("frame").size().reindex(range(150), fill_value=0).min() >= 100
     still = trackpy.subtract_drift(tracks, trackpy.compute_drift(tracks)).reset_index(drop=True)

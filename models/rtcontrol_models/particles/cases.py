@@ -16,6 +16,7 @@ from rtcontrol_models.particles.scoring import Finder, Score, score
 
 SNR, AUTHORS, FAINT = "all classes, at SNR", "the paper's sizes, at SNR", "spots and rings, at SNR"
 ENCOUNTER, UNEQUAL = "pairs of {}s, diameters apart", "{}s beside a brighter one, by a factor"
+MONOLAYER = "a monolayer of {}s"
 _SNRS = (1, 1.5, 2, 3, 5, 10, 30, 100)
 
 
@@ -48,9 +49,12 @@ def standard_cases(classes: Sequence[ParticleClass]) -> Cases:
         for factor in (1, 3, 10, 20):
             pairs = partial(trials.pairs, species=each, snr=5, separation=1.25, dimmer=factor)
             cases[Case(UNEQUAL.format(name), factor)] = pairs
+        cases[Case(MONOLAYER.format(name))] = partial(trials.monolayer, species=each)
         if each.kind == p.RING:
             cases[Case(f"chains of touching {name}s")] = partial(trials.chains, species=each, snr=10)
         elif each.radius_px[0] <= 4:
+            discs = each._replace(radius_px=(6, 20))
+            cases[Case(MONOLAYER.format("disc"))] = partial(trials.monolayer, species=discs, filled=True)
             smallest = [each._replace(radius_px=(4, 4))]
             cases[Case(f"{name}s of s = 2 px, at SNR", 2)] = partial(trials.scattered, species=smallest, snr=2)
     cases[Case("empty")] = trials.empty

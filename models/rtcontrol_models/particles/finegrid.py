@@ -75,7 +75,9 @@ class FineGrid(ParticleNetwork):
         return targets
 
     def losses(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        count = targets[..., _SCORE].numel() / 100  # a fixed scale, so that an empty batch weighs no more than a full one
+        count = (
+            targets[..., _SCORE].numel() / 100
+        )  # a fixed scale, so that an empty batch weighs no more than a full one
         found = functional.binary_cross_entropy_with_logits(
             predictions[..., _SCORE], targets[..., _SCORE], weight=targets[..., _SCORE_WEIGHT], reduction="sum"
         )

@@ -42,7 +42,7 @@ def texture(rng: np.random.Generator, side: int, height: float) -> Array:
         image += smooth_field(rng, side, scale) * np.float32(weight)
     if rng.random() < 0.25:  # the speckle and the fringes of coherent light
         grain = float(log_uniform(rng, 0.8, 2.5))
-        speckle = cv2.GaussianBlur(white_noise(rng, side), (0, 0), grain, sigmaY=grain * rng.uniform(1, 2.5))
+        speckle: Array = cv2.GaussianBlur(white_noise(rng, side), (0, 0), grain, sigmaY=grain * rng.uniform(1, 2.5))
         speckle -= cv2.GaussianBlur(speckle, (0, 0), 2 * grain)
         image += (speckle if rng.random() < 0.5 else speckle.T) * np.float32(height / speckle.std())
     if rng.random() < 0.2:  # smudges, all of one sign
@@ -107,7 +107,7 @@ def photograph(rng: np.random.Generator, light: Array, contrast: float, lit: Arr
         grey = np.clip((image - (low - 4)) * gain + 0.5, 0, 255).astype(np.uint8)
         if rng.random() < 0.2:
             return Photograph(grey, ceiling, shot_noise, 2 / gain)
-        quality = int(rng.integers(np.interp(gain * contrast, (15, 60, 150), (75, 40, 20)), 96))
+        quality = int(rng.integers(int(np.interp(gain * contrast, (15, 60, 150), (75, 40, 20))), 96))
         return Photograph(_compress(rng, grey, quality), ceiling, shot_noise, (4 + 0.2 * (95 - quality)) / gain)
     return Photograph(image, ceiling, shot_noise, 0.0)
 

@@ -59,14 +59,16 @@ def simulate(motion: Motion, seed: int, frames: int = 40, side: int = 512) -> It
     margin = 30 + frames * motion.speed * (motion.flow is not _vortex) + 4 * motion.swimming
     count = round(((side + 2 * margin) / motion.spacing) ** 2)
     places, steps = rng.uniform(-margin, side + margin, (count, 2)), rng.choice(motion.steps, (count, 1))
-    headings, free = rng.uniform(0, 2 * np.pi, count), np.ones((count, 1))
+    headings, free = rng.uniform(0, 2 * np.pi, count), np.ones((count, 1), bool)
     for frame in range(-5, frames):
         if frame >= 0:
             free = steps > 0
             midway = places + motion.speed * motion.flow(places / side) / 2
             headings = np.where(rng.random(count) < 0.1, rng.uniform(0, 7, count), headings + rng.normal(0, 0.1, count))
             own = motion.swimming * np.column_stack([np.cos(headings), np.sin(headings)])
-            places += free * (motion.speed * motion.flow(midway / side) + own + rng.normal(0, steps / 2**0.5, own.shape))
+            places += free * (
+                motion.speed * motion.flow(midway / side) + own + rng.normal(0, steps / 2**0.5, own.shape)
+            )
         for _ in range(3):
             a, b = KDTree(places).query_pairs(motion.diameter, output_type="ndarray").T
             apart = places[b] - places[a]
@@ -80,7 +82,9 @@ def simulate(motion: Motion, seed: int, frames: int = 40, side: int = 512) -> It
 def as_detections(centres: Array, radius_px: float = 4.0) -> Detections:
     """Particles that all look alike."""
     ones = np.ones(len(centres))
-    return Detections(centres, 0 * ones.astype(int), radius_px * ones, np.nan * ones, ones, _ERROR_PX * ones, ones, ones)
+    return Detections(
+        centres, 0 * ones.astype(int), radius_px * ones, np.nan * ones, ones, _ERROR_PX * ones, ones, ones
+    )
 
 
 def link(frames: Sequence[Array], side: int = 512) -> list[Array]:

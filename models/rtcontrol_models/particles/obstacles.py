@@ -49,7 +49,10 @@ def fibres(rng: np.random.Generator, side: int) -> Array:
 
 def dirt(rng: np.random.Generator, side: int, contrast: float) -> Array:
     """Specks on the glass and the mottling that comes with them, far fainter than particles of height `contrast`."""
-    height, count = min(contrast / 12, 4.0) * float(log_uniform(rng, 0.3, 1)), rng.poisson(log_uniform(rng, 2, 30))
+    height, count = (
+        min(contrast / 12, 4.0) * float(log_uniform(rng, 0.3, 1)),
+        rng.poisson(float(log_uniform(rng, 2, 30))),
+    )
     image = imperfections.texture(rng, side, height * rng.uniform(0.12, 0.4))
     shapes = p.round_shapes(rng.uniform(0, side, (count, 2)), log_uniform(rng, 2.5, 22, count))
     shapes[:, p.MINOR] *= rng.uniform(0.5, 1, count)
@@ -62,9 +65,15 @@ def dirt(rng: np.random.Generator, side: int, contrast: float) -> Array:
 def caption(rng: np.random.Generator, side: int) -> Array:
     """How opaque a time stamp or a scale bar is at each pixel."""
     image, (x, y) = np.zeros((side, side), np.uint8), rng.integers(-10, side - 20, 2).tolist()
-    text = "".join(rng.choice(list(string.digits * 3 + "00000.:= msut" * 2 + string.ascii_letters), rng.integers(3, 12)))
+    text = "".join(
+        rng.choice(list(string.digits * 3 + "00000.:= msut" * 2 + string.ascii_letters), rng.integers(3, 12))
+    )
     size = float(log_uniform(rng, 0.3, 1.2))
-    cv2.putText(image, text, (x, y), int(rng.choice((0, 2, 3))), size, 255, int(1 + 2 * size * rng.random()), cv2.LINE_AA)
+    cv2.putText(
+        image, text, (x, y), int(rng.choice((0, 2, 3))), size, 255, int(1 + 2 * size * rng.random()), cv2.LINE_AA
+    )
     if rng.random() < 0.5:
-        cv2.rectangle(image, (x, y + 6), (x + int(rng.integers(40, 140)), y + int(rng.integers(8, 16))), 255, cv2.FILLED)
+        cv2.rectangle(
+            image, (x, y + 6), (x + int(rng.integers(40, 140)), y + int(rng.integers(8, 16))), 255, cv2.FILLED
+        )
     return image.astype(np.float32) / 255

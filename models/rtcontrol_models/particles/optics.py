@@ -202,7 +202,7 @@ def aberrated_psf(rng: np.random.Generator) -> Psf | None:
     phase = rng.normal(0, 1.6) * k2 + rng.normal(0, 1.8) * (kx**2 - ky**2) + rng.normal(0, 3) * (k2 * k2 - k2)
     phase += rng.normal(0, 0.7) * (k2 - 0.67) * kx  # coma
     field = (pupil * np.exp(1j * phase)).astype(np.complex64)
-    image = np.fft.fftshift(np.abs(np.fft.fft2(field)) ** 2)[1:, 1:].astype(np.float32)
+    image: Array = np.fft.fftshift(np.abs(np.fft.fft2(field)) ** 2)[1:, 1:].astype(np.float32)
     image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 1.2))
     middle = side // 2 - 1
     if image[middle, middle] < 0.9 * image.max():

@@ -1,4 +1,4 @@
-"""The network that has the last word on each candidate, from its context, and its training on the other two's results."""
+"""The network that scores each candidate from its context, and its training on the other two's results."""
 
 import numpy as np
 import torch

@@ -171,7 +171,7 @@ class DrawnScenes:
             count = len(sites)
         else:
             room = 18.0 if mixed else min(140, 4000 / (float(sizes.mean()) ** 2 + 20) + 4)
-            count = rng.poisson(area * log_uniform(rng, 0.8, room)) * (rng.random() > 0.04)
+            count = rng.poisson(area * float(log_uniform(rng, 0.8, room))) * (rng.random() > 0.04)
         members = np.sort(rng.integers(len(species), size=count))
         radii = sizes[members] * np.exp(rng.normal(0, spread, count))
         if packed and rng.random() < 0.3:  # a few giants
@@ -187,7 +187,9 @@ class DrawnScenes:
             free = np.array([not isinstance(each, PointSources) for each in species])[members]
             particles.shapes[free, p.ANGLE] = rng.uniform(0, 7) + rng.normal(0, 0.15, free.sum())
         placed = _arrange(rng, particles, side, sites, spacing, sticky)
-        return _Population(species, members[placed], classes[members[placed]], Particles(*(x[placed] for x in particles)))
+        return _Population(
+            species, members[placed], classes[members[placed]], Particles(*(x[placed] for x in particles))
+        )
 
     def _peaks(
         self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, least: Array
@@ -242,7 +244,9 @@ def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: fl
     if faintest < 3:
         return light
     if rng.random() < 0.15:  # halos, as from phase contrast or from sharpening
-        light -= cv2.GaussianBlur(light, (0, 0), min(width * rng.uniform(0.8, 2.5), 8)) * np.float32(rng.uniform(0.3, 1))
+        light -= cv2.GaussianBlur(light, (0, 0), min(width * rng.uniform(0.8, 2.5), 8)) * np.float32(
+            rng.uniform(0.3, 1)
+        )
     if rng.random() < 0.08 and faintest > 5 and width > 3:  # cells and grains are not regular
         light = _warped(rng, light, shapes)
     if rng.random() < 0.13 and width > 1.8:  # the relief of oblique illumination
@@ -287,7 +291,7 @@ def _obstruct(
         obscured |= _at(cv2.dilate(image, np.ones((5, 5), np.uint8)), shapes) > 0.5 * peaks
     if rng.random() > 0.12:
         return None, hidden, obscured
-    distance, soft_px = obstacles.outline(rng, side), float(rng.choice((0.01, 0.7, log_uniform(rng, 1, 12))))
+    distance, soft_px = obstacles.outline(rng, side), float(rng.choice((0.01, 0.7, float(log_uniform(rng, 1, 12)))))
     inside = _at(distance, shapes)
     lit = 0.5 + 0.5 * np.tanh(distance / np.float32(soft_px))
     return lit, inside < -radii - soft_px, obscured | (inside < 0.7 * radii + 1.5 * soft_px + 1)

@@ -46,6 +46,11 @@ class Score:
         """Of the distance from the true centre."""
         return math.sqrt(2 * _mean(self.offsets_px[(self.given >= 0) & self._of(label)] ** 2))
 
+    @property
+    def median_error_px(self) -> float:
+        errors = np.hypot(*self.offsets_px[self.given >= 0].T)
+        return float(np.median(errors)) if len(errors) else math.nan
+
     def angle_error_deg(self, label: int | None = None) -> float:
         """The median."""
         turns = self.turns_deg[np.isfinite(self.turns_deg) & self._of(label)]

@@ -130,7 +130,9 @@ class PointSources:
 class Imaged:
     """One object of the optics library, at one depth or at many. Ellipses and rods are stretched from it."""
 
-    def __init__(self, rng: np.random.Generator, kind: int, radius_px: float, at_depths: bool, filled: bool = False) -> None:
+    def __init__(
+        self, rng: np.random.Generator, kind: int, radius_px: float, at_depths: bool, filled: bool = False
+    ) -> None:
         library, self._kind = optics.library(), kind
         self._aspect = rng.uniform(*{p.ELLIPSE: (0.3, 0.7), p.ROD: (0.14, 0.5)}.get(kind, (1, 1)))
         self._aspect = max(self._aspect, min(1.8 / radius_px, 1))

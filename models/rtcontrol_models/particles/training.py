@@ -39,7 +39,9 @@ class Training:
             fits = recipe.network == "finegrid" and recipe.width == 1
             recipe = replace(recipe, start_from="particles" if fits else "scratch")
         self.recipe = recipe
-        self._rate = recipe.learning_rate or (_RATE_FROM_SCRATCH if recipe.start_from == "scratch" else _RATE_FROM_A_MODEL)
+        self._rate = recipe.learning_rate or (
+            _RATE_FROM_SCRATCH if recipe.start_from == "scratch" else _RATE_FROM_A_MODEL
+        )
         self.scenes = scenes_for(recipe, folder)
         torch.manual_seed(recipe.seed)
         self.network: ParticleNetwork = _NETWORKS[recipe.network](self.scenes.classes, recipe.width)
@@ -75,7 +77,9 @@ class Training:
             )
             target[:, list(rows)] = source[:, list(rows.values())]
         if layout.verified:
-            self.reviewer.load_state_dict({name: weights.pop(f"{spec.REVIEWER}.{name}") for name in self.reviewer.state_dict()})
+            self.reviewer.load_state_dict(
+                {name: weights.pop(f"{spec.REVIEWER}.{name}") for name in self.reviewer.state_dict()}
+            )
         self.network.load_state_dict({**fresh, **weights})
 
     def preview(self, path: Path) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import ndtr
 
 from rtcontrol.analysis.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
@@ -81,6 +83,24 @@ def chains(rng: np.random.Generator, species: Species, snr: float) -> Scene:
         shapes[1:, :2] += np.cumsum(2 * shapes[0, p.RADIUS] * np.column_stack([np.cos(turn), np.sin(turn)]), axis=0)
         rows.append(shapes)
     return _photograph(rng, [species] * 21, np.vstack(rows), snr * rng.uniform(1, 1.5, 21))
+
+
+def monolayer(rng: np.random.Generator, species: Species, filled: bool = False, snr: float = 15) -> Scene:
+    """A slightly disordered crystal of touching particles over the whole frame. `filled` makes spots flat discs."""
+    radius, turn = rng.uniform(*species.radius_px), np.exp(1j * rng.uniform(0, np.pi))
+    pitch = 2.1 * radius * (1.15 if species.kind == p.RING else 1)
+    across, up = np.indices((2 * round(SIDE_PX / pitch),) * 2).reshape(2, -1) - SIDE_PX / pitch
+    sites = pitch * turn * (across + up * np.exp(1j * np.pi / 3))
+    centres = np.column_stack([sites.real, sites.imag]) + rng.normal(SIDE_PX / 2, 0.02 * pitch, (len(sites), 2))
+    centres = centres[(np.abs(centres - SIDE_PX / 2) < SIDE_PX / 2 + pitch).all(axis=1)]
+    shapes = p.round_shapes(centres, radius * rng.uniform(0.95, 1, len(centres)), max(1, 0.12 * radius))
+    heights = snr * rng.uniform(0.8, 1.2, len(centres))
+    scene = _photograph(rng, [species] * len(centres), shapes, heights * (not filled))
+    if filled:
+        distances, owners = KDTree(centres).query(np.indices(scene.frame.shape)[::-1].transpose(1, 2, 0))
+        discs = _NOISE * heights[owners] * ndtr(shapes[owners, p.RADIUS] - distances)
+        scene = scene._replace(frame=scene.frame + discs.round().astype(np.uint16))
+    return scene._replace(optional=(np.abs(centres - SIDE_PX / 2) > SIDE_PX / 2 - radius).any(axis=1))
 
 
 def empty(rng: np.random.Generator, hot_pixels: int = 0, glare: bool = False) -> Scene:

@@ -26,7 +26,9 @@ class _Mixer(nn.Module):
         super().__init__()
         steps = (torch.arange(RAYS)[:, None] - torch.arange(RAYS)).abs()
         self.register_buffer("apart", torch.minimum(steps, RAYS - steps), persistent=False)
-        self.kernel = nn.Parameter(0.3 * torch.randn(channels, RAYS // 2 + 1) / (1 + torch.arange(RAYS // 2 + 1)) ** 0.5)
+        self.kernel = nn.Parameter(
+            0.3 * torch.randn(channels, RAYS // 2 + 1) / (1 + torch.arange(RAYS // 2 + 1)) ** 0.5
+        )
         self.across = nn.Linear(channels, channels, bias=False)
         self.gather, self.spread = _Dense(channels, 3 * channels), _Dense(3 * channels, channels)
 
@@ -58,5 +60,10 @@ class Verifier(nn.Module):
         x = self.mixers(self.stem(rays.flatten(1)).view(self.stem.out_features, -1, RAYS))
         scalars = self.head(torch.relu(self.pooled(x.mean(dim=2)))).T
         vectors = torch.bmm((self.head_vectors.weight @ x.flatten(1)).view(3, -1, RAYS), self.waves)
-        score, sizes, last, classes = scalars[:, :1], scalars[:, 1:4], scalars[:, 4:FIRST_CLASS], scalars[:, FIRST_CLASS:]
+        score, sizes, last, classes = (
+            scalars[:, :1],
+            scalars[:, 1:4],
+            scalars[:, 4:FIRST_CLASS],
+            scalars[:, FIRST_CLASS:],
+        )
         return torch.cat([score, vectors[0], sizes, vectors[1], vectors[2], classes, last], dim=1)

@@ -77,7 +77,9 @@ def _read(path: Path, images: list[Path]) -> Annotated:
         shape[:2] = x - 0.5, y - 0.5
         shape[p.RADIUS] = shape[p.MINOR] = max(right - left, bottom - top) / 2
         shape[p.ANGLE] = -2 * math.pi * turns
-    return Annotated((prepared.image - np.median(prepared.image)) / (float(np.median(prepared.noise)) or 1.0), names, shapes)
+    return Annotated(
+        (prepared.image - np.median(prepared.image)) / (float(np.median(prepared.noise)) or 1.0), names, shapes
+    )
 
 
 class AnnotatedScenes:

@@ -104,7 +104,10 @@ class Follower:
         # Without a verifier, only a search can tell that something is no longer a particle.
         kept = ~_inside(known, tile) | np.bool_(self._detector.spec.verified)
         new = found[~_has_successor(found, known[kept])]
-        self._known, self._missed = np.concatenate([known[kept], new]), np.append(self._missed[kept], [_PATIENCE] * len(new))
+        self._known, self._missed = (
+            np.concatenate([known[kept], new]),
+            np.append(self._missed[kept], [_PATIENCE] * len(new)),
+        )
         self._next_tile = (self._next_tile + 1) % len(self.tiles)
         self._sweep_due = number + self._cycle // len(self.tiles)
 
@@ -147,10 +150,16 @@ class Follower:
         """As `Search.candidates`, with those that the region decides on in the frame's pixels. It keeps the maps."""
         (left, top), (right, bottom) = region.start, region.start + region.size
         window = frame[top:bottom, left:right]
-        levels, mottling, found = self._search.candidates(-window.astype(np.float32) if self._detector.negates else window)
+        levels, mottling, found = self._search.candidates(
+            -window.astype(np.float32) if self._detector.negates else window
+        )
         found[:, :2] += region.start
         corners = (np.clip([region.low, region.high], region.start, region.start + region.size) + 0.5) / CELL_PX
-        (x0, y0), (x1, y1), (x, y) = corners[0].astype(int), np.ceil(corners[1] - 0.04).astype(int), region.start // CELL_PX
+        (x0, y0), (x1, y1), (x, y) = (
+            corners[0].astype(int),
+            np.ceil(corners[1] - 0.04).astype(int),
+            region.start // CELL_PX,
+        )
         maps = np.concatenate([[levels.noise, levels.background], mottling])
         self._maps[:, y0:y1, x0:x1] = maps[:, y0 - y : y1 - y, x0 - x : x1 - x]
         return levels, mottling, found[_inside(found, region, 2.0)]

@@ -16,6 +16,8 @@ from rtcontrol.interfaces.arrays import Array
 _AMBIGUOUS = math.log(5)  # a link is ambiguous if another choice is a fifth as likely
 _FEWEST_TO_VOTE, _ROUNDS = 6, 4
 _COLLAPSE = 0.7  # of the usual gain of a link; below it the sample may have jumped
+_SMALL_SHIFT = 0.25  # of the spacing; less cannot lay particles onto strangers
+_SURE_GAIN = 3.5
 _REPEAT_PX = 1e-6
 
 
@@ -33,8 +35,13 @@ class _Matching(NamedTuple):
     partners: Array  # for each track, its detection or −1
     proven: Array
     ambiguous: Array
-    gain: float  # the log-odds of all the links
+    gains: Array  # the log-odds of each link
     shifts: Array
+    sample: Array
+
+    @property
+    def gain(self) -> float:
+        return float(self.gains.sum())
 
 
 class Linker:
@@ -100,7 +107,11 @@ class Linker:
             shifts = np.zeros_like(places)
             shifts[seen] = voted_flow(places[seen], found)
             plain, voted = (self._refined(found, passed, places, each) for each in (best.shifts, shifts))
-            # A flow that is fitted to the very steps that it predicts must be clearly better.
+            # A flow that is fitted to the very steps that it predicts must be clearly better, nearby and overall.
+            leads = np.column_stack([tracks[seen, :2], np.tile((voted.gains - plain.gains)[seen, None], 2)])
+            wanted = flow_at(tracks[:, :2].copy(), leads, np.full(len(tracks), -1))[:, :1] > 0
+            near = np.hypot(*voted.shifts.T)[:, None] < _SMALL_SHIFT * math.sqrt(self._area / pairs)
+            voted = self._assign(found, voted.sample, passed, voted.shifts * (wanted | near))
             best = max(best, plain if plain.gain + 0.3 * pairs + 3 > voted.gain else voted, key=lambda each: each.gain)
         self._usual_gain += 0.3 * (best.gain / pairs - self._usual_gain)
         return best
@@ -126,11 +137,15 @@ class Linker:
         linked, chosen = choice >= 0, (np.arange(len(tracks)), choice)
         close = margins(columns, gains, choice, len(found)) < _AMBIGUOUS
         partners = np.where(linked, columns[chosen], -1)
-        return _Matching(partners, proven[chosen], close, float(gains[chosen] @ linked), shifts)
+        return _Matching(partners, proven[chosen], close, gains[chosen] * linked, shifts, sample)
 
     def _advance(self, found: Array, matching: _Matching, passed: int) -> None:
         tracks, partners = self._states, matching.partners
-        beliefs = m.posteriors(tracks, found, partners, state.normalised(self._beliefs), passed, matching.shifts)
+        sample = state.normalised(self._beliefs)
+        beliefs = m.posteriors(tracks, found, partners, sample, passed, matching.shifts)
+        # A doubtful link must not teach a track, or the sample, the distance between strangers.
+        doubtful = (partners >= 0) & (matching.gains < _SURE_GAIN)
+        beliefs[doubtful] += (sample - beliefs[doubtful]) * (1 - np.exp(matching.gains[doubtful, None] - _SURE_GAIN))
         if len(tracks):
             self._beliefs = state.pooled(self._beliefs, tracks, beliefs)
             state.learn_rates(self._rates, tracks, found, partners)

@@ -59,7 +59,13 @@ def _plane(work: Array, count: int) -> tuple[float, float]:
         x, y, u, v = x / w, y / w, u / w, v / w
         ridge = 0.03 * w * spread + 1e-9  # few neighbours, or all in a line, give no slope
         xx, xy, yy = xx - w * x * x + ridge, xy - w * x * y, yy - w * y * y + ridge
-        xu, yu, xv, yv, inverse = xu - w * x * u, yu - w * y * u, xv - w * x * v, yv - w * y * v, 1 / (xx * yy - xy * xy)
+        xu, yu, xv, yv, inverse = (
+            xu - w * x * u,
+            yu - w * y * u,
+            xv - w * x * v,
+            yv - w * y * v,
+            1 / (xx * yy - xy * xy),
+        )
         ux, uy = (yy * xu - xy * yu) * inverse, (xx * yu - xy * xu) * inverse
         vx, vy = (yy * xv - xy * yv) * inverse, (xx * yv - xy * xv) * inverse
         u0, v0 = u - ux * x - uy * y, v - vx * x - vy * y

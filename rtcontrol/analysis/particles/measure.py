@@ -14,6 +14,7 @@ _EXPLAINED = 1.15  # the misfit of a profile that is right, apart from chance
 _PLAIN_RIM = 0.7
 _SIGNIFICANT = 6.0  # for a network without a verifier, which may take noise for a particle
 _FIRST_CLASS, _HEADING = spec.FIRST_CLASS, spec.HEADING.start
+_SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))
 
 
 @compiled
@@ -72,8 +73,5 @@ def _add_intensities(image: Array, around: Array, found: Array, kinds: Array, co
         for point in range(32):  # a sunflower's spiral covers a disc evenly
             rho = 1.0 if hollow else 0.5 * math.sqrt((point + 0.5) / 32)
             u, v = rho * row[p.RADIUS] * _SPIRAL[point].real, rho * row[p.MINOR] * _SPIRAL[point].imag
-            total += interpolate(image, row[p.X] + u * cos - v * sin, row[p.Y] + u * sin + v * cos)
+            total += float(interpolate(image, row[p.X] + u * cos - v * sin, row[p.Y] + u * sin + v * cos))
         row[rows.INTENSITY] = contrasts[n] * (total / 32 - around[n, LEVEL])
-
-
-_SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))

@@ -28,11 +28,11 @@ BELIEFS = 3 + 3 * SIZES
 VOTES = BELIEF + BELIEFS  # one for each class
 
 CANDIDATES = 8
-_LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.15, 0.04
+_LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.3, 0.03
 _SIGMAS = 5.5
 _SURPRISE, _FURTHEST_SURPRISE_PX = 1e-3, 60.0  # a step like none before; its density falls as 1/r²
 _OVERLAP = 1e-3  # that a particle moves to anywhere within its own body
-UNPROVEN = 30.0  # the odds that a surprise needs before it keeps the id
+_UNPROVEN = 30.0  # the odds that a surprise needs before it keeps the id
 _ODD_LOOK = 0.02  # that a particle looks like a stranger in the next frame
 
 
@@ -62,14 +62,19 @@ def likeliest(tracks: Array, frames_passed: int) -> Array:
 
 
 @compiled
-def _prepare(track: Array, sample: Array, frames: float, model: Array) -> None:
-    """Fill `model` (3, 3, SIZES): each prediction's prior over the sizes, 1/variance, and that prior's density at 0."""
+def _prepare(track: Array, sample: Array, frames: float, error: float, model: Array) -> None:
+    """Fill `model` (3, 3, SIZES): each prediction's prior over the sizes, 1/variance, and that prior's density at 0.
+
+    `error` is that of the next detection.
+    """
     leak, total = (_LEAK_OF_WEIGHTS if track[STEPS] > 1 else 1.0), 0.0
     for kind in range(3):
         weight = (1 - leak) * track[BELIEF + kind] + leak * (sample[kind] + 0.05)
         weight *= kind != ONWARD or track[STEPS] > 0
         own = 1 - _LEAK_OF_SIZES if track[STEPS] > (kind == ONWARD) else 0.0
-        doubt = 2 * track[ERROR] ** 2 + (0.25 * (track[PUSH] ** 2 + track[PUSH + 1] ** 2) if kind != STILL else 0.0)
+        doubt = (
+            track[ERROR] ** 2 + error**2 + (0.25 * (track[PUSH] ** 2 + track[PUSH + 1] ** 2) if kind != STILL else 0.0)
+        )
         growth, at = frames * math.sqrt(frames) if kind == ONWARD else frames, 3 + kind * SIZES
         for size in range(SIZES):
             model[0, kind, size] = own * track[BELIEF + at + size] + (1 - own) * sample[at + size]
@@ -109,7 +114,14 @@ def _likeness(track: Array, found: Array, looks: Array) -> float:
 
 @compiled
 def candidates(
-    tracks: Array, found: Array, sample: Array, looks: Array, bars: Array, frames_passed: int, shifts: Array, limit: float
+    tracks: Array,
+    found: Array,
+    sample: Array,
+    looks: Array,
+    bars: Array,
+    frames_passed: int,
+    shifts: Array,
+    limit: float,
 ) -> tuple[Array, Array, Array]:
     """(tracks, CANDIDATES) each: detections; the log-odds of a link to them; and whether the link would keep the id.
 
@@ -120,8 +132,8 @@ def candidates(
     proven, cells, near = np.zeros(gains.shape, np.bool_), cell_list(found), np.empty(len(found), np.int64)
     model, places, tried = np.empty((3, 3, SIZES), f32), np.empty((3, 2)), np.full(len(found), -1)
     for t, track in enumerate(tracks):
-        frames = track[MISSED] + frames_passed
-        _prepare(track, sample, frames, model)
+        frames, error = track[MISSED] + frames_passed, track[ERROR]
+        _prepare(track, sample, frames, error, model)
         for kind in range(3):
             places[kind, 0], places[kind, 1] = predicted(track, kind, frames, shifts[t])
         body = math.exp(2 * track[LOG_RADIUS])
@@ -133,13 +145,19 @@ def candidates(
                 if tried[d] == t:
                     continue
                 tried[d], density, least = t, 0.0, np.inf
+                if abs(found[d, ERROR] ** 2 - error**2) > 0.05 and math.hypot(found[d, X] - x, found[d, Y] - y) < 20:
+                    error = found[d, ERROR]
+                    _prepare(track, sample, frames, error, model)
                 for kind in range(3):
                     squared = (found[d, X] - places[kind, 0]) ** 2 + (found[d, Y] - places[kind, 1]) ** 2
                     density, least = density + _density(model, kind, squared), min(least, squared)
                 density += _OVERLAP / body if least < body and not track[MISSED] else 0.0
                 surprise = _SURPRISE / (least + 4) if least < _FURTHEST_SURPRISE_PX**2 and not track[MISSED] else 0.0
                 odds = _likeness(track, found[d], looks) / bars[t] if density + surprise > 0 else 0.0
-                gain, keeps = math.log((density + surprise) * odds + 1e-300), (density + surprise / UNPROVEN) * odds > 1
+                gain, keeps = (
+                    math.log((density + surprise) * odds + 1e-300),
+                    (density + surprise / _UNPROVEN) * odds > 1,
+                )
                 if limit < np.inf:
                     step = ((found[d, X] - track[X]) ** 2 + (found[d, Y] - track[Y]) ** 2) / (limit**2 * frames)
                     gain, keeps = max(gain, 0.0) + 2 - step if step <= 1 else 0.0, True
@@ -157,7 +175,7 @@ def posteriors(tracks: Array, found: Array, partners: Array, sample: Array, fram
         if partners[t] < 0:
             continue
         frames, belief, all_kinds = track[MISSED] + frames_passed, out[t], 0.0
-        _prepare(track, sample, frames, model)
+        _prepare(track, sample, frames, found[partners[t], ERROR], model)
         for kind in range(3):
             x, y = predicted(track, kind, frames, shifts[t])
             squared, total = (found[partners[t], X] - x) ** 2 + (found[partners[t], Y] - y) ** 2, 0.0

@@ -65,7 +65,8 @@ def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
     pedestal = levels.pedestal if layout.verified else background
     step = CELL_PX // 2 // binning
     maps = (pedestal, gain, _compressed((pedestal - background) * gain))
-    _compress(image, *(cv2.resize(each, None, fx=step, fy=1) for each in maps), step, tensor)
+    pedestal, gain, base = (cv2.resize(each, None, fx=step, fy=1) for each in maps)
+    _compress(image, pedestal, gain, base, step, tensor)
     return levels, tensor
 
 
@@ -82,13 +83,13 @@ def surroundings(noise: Array, background: Array, shapes: Array) -> Array:
 
 @compiled
 def _slope(background: Array, x: float, y: float, dx: float, dy: float) -> float:
-    """The least of three stretches, or none if they disagree: a large particle makes a bump, and uneven light a ramp."""
+    """The least of three stretches, or none if they disagree: a particle makes a bump, and uneven light a ramp."""
     low, high = np.inf, -np.inf
     for start in (-3.0, -1.0, 1.0):
         x0, y0 = x + start * dx, y + start * dy
         x1, y1 = x0 + 2 * dx, y0 + 2 * dy
         if start == -1 or (min(x0 * dx, y0 * dy) >= 0 and x1 * dx < background.shape[1] and y1 * dy < len(background)):
-            rise = (interpolate(background, x1, y1) - interpolate(background, x0, y0)) / (2 * CELL_PX)
+            rise = float(interpolate(background, x1, y1) - interpolate(background, x0, y0)) / (2 * CELL_PX)
             low, high = min(low, rise), max(high, rise)
     return max(low, 0.0) + min(high, 0.0)
 

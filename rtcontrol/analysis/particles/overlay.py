@@ -27,7 +27,7 @@ def to_picture(frame: Array, levels: tuple[float, float], zoom: int = 1) -> Arra
 def mark(
     picture: Array, labels: Array, centres: Array, radii: Array, angles: Array, zoom: int = 1, dark: Array | None = None
 ) -> None:
-    """A circle for each particle in its class's colour, dashed if it is dark, with a line along its angle if it has one."""
+    """A circle for each particle in its class's colour, dashed if it is dark, with a line along any angle."""
     unit = 1 << _SUBPIXEL_BITS
     dashed = np.zeros(len(labels), bool) if dark is None else dark
     for label, centre, radius, angle, dashes in zip(

@@ -69,7 +69,9 @@ def windows(kinds: Array, shapes: Array) -> Array:
 
 
 @compiled
-def _fit(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array, windows: Array) -> Array:
+def _fit(
+    image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array, windows: Array
+) -> Array:
     count = len(kinds)
     report = np.zeros((count, REPORT_COLUMNS), np.float64)
     start, bounds = shapes.copy(), np.zeros(count + 1, np.int64)

@@ -72,7 +72,9 @@ class Search:
         """The candidates whose final logit is above `least`, measured."""
         if not self.layout.verified:
             found = found[found[:, rows.LOGIT] > least]
-            measure(levels.image, surroundings(levels.noise, levels.background, rows.shapes_of(found)), found, self.layout)
+            measure(
+                levels.image, surroundings(levels.noise, levels.background, rows.shapes_of(found)), found, self.layout
+            )
         elif len(found):
             found, features = self.with_context(levels, mottling, found)
             for start in range(0, len(found), _REVIEWS):

@@ -14,18 +14,18 @@ _HIDDEN = 0.125  # of a frame, is what it counts against a track's memory while 
 _STUCK_PX = 0.3
 
 # What is known of the whole sample, as running sums. Each has its count last.
-ESTABLISHED, NEW, WAITING = 0, 2, 4  # how often such tracks were found again
-BIRTHS, LOOKS = 6, 8  # new tracks in a frame; and the variances that `motion_model` takes
-RATES = 13
+ESTABLISHED, NEW, WAITING, FLICKERED = 0, 2, 4, 6  # how often such tracks were found again
+BIRTHS, LOOKS = 8, 10  # new tracks in a frame; and the variances that `motion_model` takes
+RATES = 15
 
 
 def first_rates() -> Array:
-    return np.array([9.5, 10, 1.5, 2, 1, 3, 0.2, 1, 0.02, 0.06, 0.02, 0.1, 2])
+    return np.array([9.5, 10, 1.5, 2, 1, 3, 0.5, 3, 0.2, 1, 0.02, 0.06, 0.02, 0.1, 2])
 
 
 @compiled
 def _standing(track: Array) -> int:
-    return WAITING if track[m.MISSED] else NEW if track[m.AGE] == 1 else ESTABLISHED
+    return (ESTABLISHED if track[m.STEPS] else NEW) + (WAITING if track[m.MISSED] else 0)
 
 
 @compiled
@@ -33,7 +33,7 @@ def link_bars(tracks: Array, rates: Array, area: float) -> Array:
     """For each track: the density of new particles, over its odds of being found again."""
     bars, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
     for t, track in enumerate(tracks):
-        again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.15), 0.995)
+        again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.05), 0.995)
         bars[t] = births * (1 - again) / again
     return bars
 
@@ -55,7 +55,8 @@ def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array) -> N
                 usual = rates[LOOKS + n] / rates[RATES - 1]
                 fresh[LOOKS + n] += min((look - track[m.LOG_RADIUS + n]) ** 2, 6 * usual) + 2e-4
                 fresh[LOOKS + 2 + n] += (look - means[n]) ** 2
-    for first, last in ((ESTABLISHED, NEW), (NEW, WAITING), (WAITING, BIRTHS), (BIRTHS, LOOKS), (LOOKS, RATES)):
+    for first in range(0, LOOKS + 1, 2):
+        last = RATES if first == LOOKS else first + 2
         keep = 0.9 if first == BIRTHS else max(0.9, 1 - fresh[last - 1] / 200)
         for n in range(first, last):
             rates[n] = keep * rates[n] + fresh[n]
@@ -113,12 +114,11 @@ def advance(
     merged, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
     places, taken = m.likeliest(tracks, passed), np.zeros(len(found), np.bool_)
     for t, track in enumerate(tracks):
-        # A track that was seen only once is more likely noise than a particle to wait for.
-        if partners[t] >= 0 or track[m.AGE] == 1:
+        if partners[t] >= 0:
             continue
-        hidden = False
-        if track[m.AGE] > 3 and memory:
-            for d in near[: within(found, cells, places[t, 0], places[t, 1], 2 * math.exp(track[m.LOG_RADIUS]), near)]:
+        x, y, radius, hidden = places[t, 0], places[t, 1], math.exp(track[m.LOG_RADIUS]), False
+        for d in near[: within(found, cells, x, y, 4 * radius, near) if track[m.STEPS] > 1 else 0]:
+            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < 0.5 * radius + math.exp(found[d, m.LOG_RADIUS]):
                 hidden = merged[d] = True
         waited = track[m.WAITED] + passed * (_HIDDEN if hidden else 1.0)
         if waited <= memory:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -30,7 +30,9 @@ class TrackTable:
 
     def add(self, number: int, found: Detections, links: Links) -> None:
         columns = (np.full(len(links.ids), number), links.ids, found.centres, found.labels, found.radii, found.angles)
-        self._spool.write(np.column_stack([*columns, found.confidence, links.contrasts, found.intensities, found.errors]))
+        self._spool.write(
+            np.column_stack([*columns, found.confidence, links.contrasts, found.intensities, found.errors]).tobytes()
+        )
         if (last := int(links.ids.max(initial=-1))) >= len(self._votes):
             self._votes = np.pad(self._votes, ((0, last + 1), (0, 0)))
         self._votes[links.ids, found.labels] += 1
@@ -44,7 +46,7 @@ class TrackTable:
         self._spool.seek(0)
         while chunk := self._spool.read(_CHUNK * _NUMBERS * 8):
             numbers = np.frombuffer(chunk).reshape(-1, _NUMBERS).T
-            columns = numbers.tolist()
+            columns: list[Any] = numbers.tolist()
             columns[_LABEL] = self._cells[numbers[_LABEL].astype(int)]
             columns[_ANGLE] = [f"{angle:.4f}" if angle == angle else "" for angle in columns[_ANGLE]]
             columns[_CONTRAST] = np.where(numbers[_CONTRAST] > 0, "bright", "dark").tolist()

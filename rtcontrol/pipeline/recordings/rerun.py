@@ -149,7 +149,10 @@ class Rerun:
                 yield _Analysis(frame, then, None)
                 continue
             if in_step:
-                intent, lit = self._intent(row["revision"]), recording.pushes[slice(*pushed.searchsorted([frame, frame + 1]))]
+                intent, lit = (
+                    self._intent(row["revision"]),
+                    recording.pushes[slice(*pushed.searchsorted([frame, frame + 1]))],
+                )
                 pushes = Pushes(np.array(lit["id"]), np.array(lit["aimed_mw"]))
                 now = analyse_fully(self._analyzer, Frame(pixels, stamps, intent.laser == "armed", pushes), intent.live)
                 # One that reads in place drops its result if the frame was overwritten while it stood still.

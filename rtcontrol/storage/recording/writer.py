@@ -186,7 +186,10 @@ class RecordingWriter:
             self.bytes, self._events_size = self.bytes + len(events), self._events_size + len(events)
         self.bytes += self._tables["frames"].flush()
         self.stored, self._pending_frames = self.stored + self._pending_frames, 0
-        for table in (*self._results.values(), *(self._tables[name] for name in ("pushes", "analyses", "spots", "steps"))):
+        for table in (
+            *self._results.values(),
+            *(self._tables[name] for name in ("pushes", "analyses", "spots", "steps")),
+        ):
             self.bytes += table.flush()
         self._inventory.expect(layout.EVENTS, self._events_size)
         for folder, tables in (("", self._tables), (f"{layout.RESULTS}/", self._results)):
