@@ -1,5 +1,6 @@
 """Typed ZeroMQ links. No sender ever waits for a reader."""
 
+import atexit
 import contextlib
 from typing import Generic, TypeVar
 
@@ -74,6 +75,13 @@ class Receiver(Generic[Message]):
 
     def close(self) -> None:
         self.socket.close()
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        for socket in _idle.popitem()[1]:
+            socket.close()
 
 
 def ask(address: str, question: object, answer: type[Message], timeout_s: float) -> Message:

@@ -249,7 +249,7 @@ def test_the_loop_runs_restarts_and_disarms_over_the_links_that_windows_has(star
 
 
 def test_a_disarm_during_the_warm_up_keeps_the_demo_from_arming(start, cli, monkeypatch):
-    first = start("--version")  # for its folder
+    first = start("--help")  # for its folder
     monkeypatch.setenv("RTCONTROL_RUNTIME_DIR", str(first.temporary))
     with ThreadPoolExecutor(1) as pool:
         starting = pool.submit(start, "demo", "--fps", 25)
