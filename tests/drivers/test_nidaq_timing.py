@@ -112,6 +112,17 @@ def test_stalls_in_the_dark_are_no_fault_however_many_there_are(slow, clock):
         assert driver.restarts == 15
 
 
+def test_a_host_that_is_too_busy_for_a_second_in_the_dark_is_no_fault(slow, clock):
+    with opened() as driver:
+        serve(driver, clock, DARK, 3)
+        slow.call_s = 0.005
+        serve(driver, clock, DARK, 1.5)
+        slow.call_s = 0.0
+        serve(driver, clock, DARK, 0.1)
+        serve(driver, clock, LIT, 0.05)
+        assert (slow.is_lit(), driver.restarts > 10) == (True, True)
+
+
 @pytest.mark.parametrize("error", [-1e-2, 1e-2])
 def test_the_lead_follows_the_cards_clock_and_not_the_hosts(slow, clock, error):
     with opened() as driver:

@@ -175,5 +175,5 @@ def test_the_doctor_times_a_card_that_is_too_slow_for_the_default_lead(cli, rig,
     local_daq.watchdog_reset_s = 0.012
     done = cli("doctor", rig(deflector=local_daq.table(lead_ms=None)), "--seconds", 0.2)
     assert done.returncode == 1
-    assert re.search("FIX +Deflector: +Dev1 cannot keep a lead of 10 ms", done.stdout)
+    assert re.search("FIX +Deflector: .* fell behind", done.stdout)
     assert float(re.search(r"FIX +Stalls: .* beside ([\d.]+) ms for the card's calls", done.stdout)[1]) >= 12

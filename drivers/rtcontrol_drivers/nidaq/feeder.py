@@ -16,6 +16,7 @@ DARK = ScanTable.dark(0)
 _LONGEST_NAP_S = 0.005
 _NAP_SHARE, _SLACK_SHARE = 0.2, 0.1  # of the lead, which may drain between rounds, and within one before a write
 _STEADY_ROUNDS, _MOST_FAILED_STARTS = 25, 10  # a start has failed if the card falls behind within those rounds
+_LONGEST_FAILING_S = 2.0  # so that a host that is busy for a moment, in the dark, is no fault
 
 
 class Feeder:
@@ -28,6 +29,7 @@ class Feeder:
         self.table = self._queued = DARK
         self._cycle = self._dark = waveform.cycle(DARK, settings, self.scanning, self.card.rate)
         self.restarts = self._failed_starts = 0
+        self._steady_s = time.perf_counter()
         try:
             self.interlock_is_open = self.interlock_opened = not self.card.interlock_is_closed
             self._start()
@@ -43,30 +45,33 @@ class Feeder:
         except FellBehindError as error:
             if was_open or self.card.gate_is_open:
                 raise
-            self._restart(error)  # no light was lost
+            self._count_restart(error)  # no light was lost
+            self._start()
         return min(max(0.0, self.card.queued_s - (1 - _NAP_SHARE) * self._wanted_lead_s), _LONGEST_NAP_S)
 
     def close(self) -> None:
         self.card.close(self._repeated(self._dark, 0.01))
 
     def _start(self) -> None:
-        self._lit_until = self._cancelled_until = 0  # in samples
-        self._rounds = 0
-        try:
-            self.card.start(self._repeated(self._dark, self._wanted_lead_s))
-        except FellBehindError as error:
-            self._restart(error)
+        while True:
+            self._lit_until = self._cancelled_until = 0  # in samples
+            self._rounds = 0
+            try:
+                return self.card.start(self._repeated(self._dark, self._wanted_lead_s))
+            except FellBehindError as error:
+                self._count_restart(error)
 
-    def _restart(self, cause: FellBehindError) -> None:
+    def _count_restart(self, cause: FellBehindError) -> None:
         self.restarts += 1
         self._failed_starts = self._failed_starts + 1 if self._rounds < _STEADY_ROUNDS else 0
-        if self._failed_starts >= _MOST_FAILED_STARTS:
+        if not self._failed_starts:
+            self._steady_s = time.perf_counter()
+        if self._failed_starts >= _MOST_FAILED_STARTS and time.perf_counter() > self._steady_s + _LONGEST_FAILING_S:
             raise InputError(
                 f"{self._settings.device} cannot keep a lead of {self._settings.lead_ms:g} ms: it fell behind right "
                 f"after each of {self._failed_starts} starts, and its calls take {1000 * self.card.refill_s:.1f} ms "
                 f"for each refill. {cause}"
             )
-        self._start()
 
     def _round(self) -> None:
         """On USB each call can take milliseconds, so the outputs are refilled between any two."""
