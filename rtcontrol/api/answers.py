@@ -138,6 +138,8 @@ class TrueParticle(BaseModel):
     x_um: float
     y_um: float
     z_um: float | None = Field(None, description="Of a molecule that was on in the last frame")
+    in_view: bool | None = Field(None, description="Whether a particle is wholly in the lit field, and near the focus")
+    visit: int | None = Field(None, description="How many times a particle has come into view")
 
 
 class Truth(BaseModel):

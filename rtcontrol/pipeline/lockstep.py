@@ -34,6 +34,7 @@ class Trace:
     classes: Array  # (particles,)
     power_mw: Array  # (frames,): all the light on the sample
     targets_um: Array  # (frames, targets, 2)
+    in_view: Array  # (frames, particles): wholly in the lit field, and near enough to the focus
 
     def errors_um(self, kind: str = "ring") -> Array:
         """(frames, targets): from each target to the nearest particle of that class."""
@@ -130,9 +131,10 @@ class Simulation:
         for _ in range(count):
             self.step()
             targets = pattern.targets(self.time_s - goal.since_s)
-            rows.append((self.time_s, self.world.sample.positions_um.copy(), self.world.foci[:, 2].sum(), targets))
-        time_s, positions, power, targets = map(np.array, zip(*rows, strict=True))
-        return Trace(time_s, positions, np.array(PROFILES)[self.world.sample.kinds], power, targets)
+            positions, power = self.world.sample.positions_um.copy(), self.world.foci[:, 2].sum()
+            rows.append((self.time_s, positions, power, targets, self.world.in_view()))
+        time_s, positions, power, targets, in_view = map(np.array, zip(*rows, strict=True))
+        return Trace(time_s, positions, np.array(PROFILES)[self.world.sample.kinds], power, targets, in_view)
 
     def step(self) -> None:
         """Everything that the controller does until the next exposure ends, and then that frame."""

@@ -78,4 +78,6 @@ def test_the_example_rigs_are_valid_once_their_measured_values_are_filled_in(roo
     assert read_rig(root / "examples/own_rule/rig.toml").is_simulated
     for path in root.glob("deploy/rigs/*.toml"):
         (tmp_path / path.name).write_text(re.sub(r"# (\w+ = )", r"\1", path.read_text()))
-        assert read_rig(tmp_path / path.name).needs_token == (path.stem not in ("simulated", "harder", "large"))
+        assert read_rig(tmp_path / path.name).needs_token == (
+            path.stem not in ("simulated", "harder", "large", "realistic")
+        )

@@ -9,22 +9,43 @@ from rtcontrol.physics import profiles
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.thermophoresis import relative_speed
 from rtcontrol_drivers.simulated.optics import BEAM_WIDTH_UM
-from rtcontrol_drivers.simulated.settings import JANUS_RADIUS_UM, SWIMMER_RADIUS_UM, TRACER_RADIUS_UM, SimulatedSettings
+from rtcontrol_drivers.simulated.settings import (
+    JANUS_RADIUS_UM,
+    SIZE_LIMIT,
+    SWIMMER_RADIUS_UM,
+    TRACER_RADIUS_UM,
+    SimulatedSettings,
+)
 
 # At the whole beam's 40 µm/s a swimmer moves 10 nm in a step, a thirtieth of the beam's width.
 _LONGEST_STEP_S = 0.25e-3
 _RANGE_UM, _RANGE_POINTS = 3.0, 601  # the table of speed against offset
 _NEAR_UM = 1.5  # the gap within which a pair is watched, until some particle has moved a third of it
 _JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's best
+_MARGIN_UM = 3.0  # how far a sample without walls extends beyond the field: further than a particle's light
+_EXCESS_KG_M3 = (510.0, 2500.0, 50.0)  # over water's density: melamine, gold-capped polystyrene, polystyrene
+_THERMAL_J = 4.1e-21
 
 
 class Sample:
+    """Without walls, what leaves the margin on one side enters it on the other, so the count stays the same."""
+
     def __init__(self, settings: SimulatedSettings, rng: np.random.Generator) -> None:
         counts = (settings.swimmers, settings.janus, settings.tracers)
         self.kinds = np.repeat([profiles.RING, profiles.JANUS, profiles.SPOT], counts)
         self.radii_um = np.repeat([SWIMMER_RADIUS_UM, JANUS_RADIUS_UM, TRACER_RADIUS_UM], counts)
-        self._walls_um = (np.array([settings.width_px, settings.height_px]) - 1) * settings.pixel_size_um
-        self.positions_um = _scatter(rng, self.radii_um, self._walls_um)
+        (extra,) = rng.spawn(1)  # so that sizes and heights leave a seed's other draws as they are
+        self.radii_um *= np.exp(settings.size_spread * extra.normal(size=sum(counts)).clip(-SIZE_LIMIT, SIZE_LIMIT))
+        self._field_um = (np.array([settings.width_px, settings.height_px]) - 1) * settings.pixel_size_um
+        margin_um = 0.0 if settings.walls else _MARGIN_UM
+        self.positions_um = _scatter(rng, self.radii_um, self._field_um + 2 * margin_um) - margin_um
+        # In equilibrium, the gap below a particle is distributed as exp(−gap × weight / kT).
+        weights_n = np.repeat(_EXCESS_KG_M3, counts) * 9.81 * 4 / 3 * np.pi * (1e-6 * self.radii_um) ** 3
+        self._scale_heights_um = 1e6 * _THERMAL_J / weights_n
+        self.heights_um = np.zeros(len(self.kinds))  # of the centres above the glass, if there is a film
+        if settings.film_um:
+            gaps_um = extra.exponential(self._scale_heights_um) % (settings.film_um - 2 * self.radii_um)
+            self.heights_um = self.radii_um + gaps_um
         self.angles = rng.uniform(-np.pi, np.pi, len(self.kinds))  # towards a Janus particle's bright cap
         self.speeds = settings.speed_um_s_per_mw * np.repeat([1.0, _JANUS_SPEED, 0.0], counts)
         self.speeds *= np.exp(rng.normal(0, settings.speed_spread, len(self.kinds)))
@@ -38,24 +59,35 @@ class Sample:
             self._response = np.interp(offsets * squeeze, offsets, self._response)
         self._settings, self._rng = settings, rng
 
+    def in_frame(self) -> Array:
+        """Whether each lies wholly within the camera's field."""
+        radii = self.radii_um[:, None]
+        return np.asarray(((self.positions_um >= radii) & (self.positions_um <= self._field_um - radii)).all(axis=1))
+
     def advance(self, duration_s: float, foci: Array) -> None:
         """Move on under constant light: rows of x and y in µm and power in mW."""
         steps = max(1, math.ceil(duration_s / _LONGEST_STEP_S))
         _move(
             self.positions_um,
+            self.heights_um,
             self.angles,
             self.kinds,
             self.radii_um,
             self.speeds,
             self._mobility,
-            self._rng.standard_normal((steps, len(self.kinds), 3)),
+            self._scale_heights_um,
+            self._rng.standard_normal((steps, len(self.kinds), 4 if self._settings.film_um else 3)),
             duration_s / steps,
             self._settings.diffusion_um2_s,
             self._settings.drift_um_s,
             foci,
             self._response,
-            self._walls_um,
+            self._field_um,
+            self._settings.walls,
+            self._settings.film_um or 0.0,
         )
+        if not self._settings.walls:
+            self.positions_um[:] = (self.positions_um + _MARGIN_UM) % (self._field_um + 2 * _MARGIN_UM) - _MARGIN_UM
 
 
 def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
@@ -70,18 +102,22 @@ def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
 @compiled
 def _move(
     positions: Array,
+    heights: Array,
     angles: Array,
     kinds: Array,
     radii: Array,
     speeds: Array,
     mobility: Array,
+    scale_heights: Array,
     kicks: Array,
     step_s: float,
     diffusion: float,
     drift: tuple[float, float],
     foci: Array,
     response: Array,
-    walls: Array,
+    field: Array,
+    walls: bool,
+    film: float,
 ) -> None:
     pairs, listed_at = _near_pairs(positions, radii), positions.copy()
     for kick in kicks:
@@ -101,7 +137,8 @@ def _move(
                         )
                         vx, vy = vx - speed * math.cos(angles[n]), vy - speed * math.sin(angles[n])
                     else:
-                        at = offset * (_RANGE_POINTS - 1) / _RANGE_UM
+                        # The response scales with the radius, of which the mobility is the inverse.
+                        at = min(offset * mobility[n] * (_RANGE_POINTS - 1) / _RANGE_UM, _RANGE_POINTS - 2)
                         below = int(at)
                         speed = (
                             speeds[n]
@@ -113,12 +150,19 @@ def _move(
             positions[n, 0] += vx * step_s + spread * kick[n, 0]
             positions[n, 1] += vy * step_s + spread * kick[n, 1]
             angles[n] += spread * math.sqrt(0.75) / radii[n] * kick[n, 2]  # D_rot = 3D / 4R²
+            if film:
+                risen = heights[n] + spread * kick[n, 3] - diffusion * mobility[n] / scale_heights[n] * step_s
+                floor, ceiling = radii[n], film - radii[n]
+                heights[n] = ceiling - abs(ceiling - floor - abs(risen - floor))  # both surfaces reflect
             moved_um2 = max(
                 moved_um2, (positions[n, 0] - listed_at[n, 0]) ** 2 + (positions[n, 1] - listed_at[n, 1]) ** 2
             )
         if moved_um2 > (_NEAR_UM / 3) ** 2:
             pairs, listed_at = _near_pairs(positions, radii), positions.copy()
-        _collide(positions, radii, mobility, walls, pairs)
+        _collide(positions, heights, radii, mobility, pairs)
+        for n in range(len(positions) if walls else 0):
+            for axis in range(2):
+                positions[n, axis] = min(max(positions[n, axis], radii[n]), field[axis] - radii[n])
 
 
 @compiled
@@ -133,17 +177,18 @@ def _near_pairs(positions: Array, radii: Array) -> list[tuple[int, int]]:
 
 
 @compiled
-def _collide(positions: Array, radii: Array, mobility: Array, walls: Array, pairs: list[tuple[int, int]]) -> None:
+def _collide(positions: Array, heights: Array, radii: Array, mobility: Array, pairs: list[tuple[int, int]]) -> None:
     """Hard spheres: overlaps are undone, and the more mobile particle gives way more."""
     for n, m in pairs:
         dx, dy = positions[n, 0] - positions[m, 0], positions[n, 1] - positions[m, 1]
-        contact = radii[n] + radii[m]
-        if dx * dx + dy * dy < contact * contact and mobility[n] + mobility[m] > 0:
-            push = (contact / (math.sqrt(dx * dx + dy * dy) + 1e-12) - 1) / (mobility[n] + mobility[m])
+        contact, dz, squared = radii[n] + radii[m], heights[n] - heights[m], dx * dx + dy * dy
+        if dz:
+            squared += dz * dz
+        if squared < contact * contact and mobility[n] + mobility[m] > 0:
+            push = (contact / (math.sqrt(squared) + 1e-12) - 1) / (mobility[n] + mobility[m])
             positions[n, 0] += mobility[n] * push * dx
             positions[n, 1] += mobility[n] * push * dy
             positions[m, 0] -= mobility[m] * push * dx
             positions[m, 1] -= mobility[m] * push * dy
-    for n in range(len(positions)):
-        for axis in range(2):
-            positions[n, axis] = min(max(positions[n, axis], radii[n]), walls[axis] - radii[n])
+            heights[n] += mobility[n] * push * dz
+            heights[m] -= mobility[m] * push * dz

@@ -1,5 +1,6 @@
 """The simulated rig's parameters: by default those of Fränzl and Cichos (2020), at eight times their frame rate."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 from rtcontrol.interfaces.protocols import CameraSettings, Strict
 
 SWIMMER_RADIUS_UM, TRACER_RADIUS_UM, JANUS_RADIUS_UM = 1.09, 0.25, 0.5
+SIZE_LIMIT = 2.0  # in standard deviations: particles are sold sieved
 _DENSEST = 0.45  # the share of the field that particles dropped at random can cover
 
 
@@ -20,6 +22,19 @@ class BeamSettings(Strict):
     quadratic: float = Field(0.025, ge=-0.1, le=0.1, description="Distortion at 1 V, as a share of the deflection")
     falloff: float = Field(0.35, ge=0, le=2, description="Efficiency is about exp(−falloff × volts²)")
     delay_ms: float = Field(0.0, ge=0, le=40, description="From a table's writing to its light")
+
+
+class MicroscopeSettings(Strict):
+    """Diffraction optics and a camera that counts photons, in place of ideal profiles in Gaussian noise."""
+
+    numerical_aperture: float = Field(0.9, ge=0.5, le=1.2, description="Of the objective, stopped down for darkfield")
+    tilt_deg: float = Field(0.0, ge=-5, le=5, description="Of the glass against the focal plane")
+    unevenness: float = Field(0.0, ge=0, le=0.5, description="Relative RMS of the brightness along a ring")
+    brightness_spread: float = Field(0.0, ge=0, le=1, description="Standard deviation of ln(brightness)")
+    background_photons: float = Field(25.0, ge=10, le=1e4, description="In a pixel at the middle of the field")
+    vignetting: float = Field(0.0, ge=0, le=0.9, description="The share of the light that the corners lose")
+    field_stop_um: float | None = Field(None, gt=0, description="The diameter of the lit field")
+    dirt: int = Field(0, ge=0, le=1000, description="Clumps on the two glass surfaces")
 
 
 class RigSettings(CameraSettings):
@@ -46,6 +61,12 @@ class SimulatedSettings(RigSettings):
     speed_spread: float = Field(0.0, ge=0, le=1, description="Standard deviation of ln(speed) between particles")
     best_offset: float | None = Field(None, ge=0.2, le=1.2, description="In radii; the beam model gives 0.85")
     drift_um_s: tuple[float, float] = (0.0, 0.0)
+    size_spread: float = Field(0.0, ge=0, le=0.2, description="Standard deviation of ln(radius) between particles")
+    film_um: float | None = Field(None, gt=0, le=10, description="The liquid's depth. Unset, all move in one plane")
+    walls: bool = Field(True, description="At the field's edge. Without them, particles leave and arrive")
+    microscope: MicroscopeSettings | None = Field(
+        None, description="Diffraction optics and shot noise", examples=[{"field_stop_um": 30.0, "dirt": 10}]
+    )
 
     @model_validator(mode="after")
     def _particles_fit(self) -> Self:
@@ -55,6 +76,9 @@ class SimulatedSettings(RigSettings):
         width, height = (side * self.pixel_size_um - 2 * SWIMMER_RADIUS_UM for side in (self.width_px, self.height_px))
         if radii2 and (min(width, height) <= 0 or 3.1416 * radii2 > _DENSEST * width * height):
             raise ValueError("the particles do not fit in the field. Use fewer, or a larger field")
+        thickest_um = 2 * SWIMMER_RADIUS_UM * math.exp(SIZE_LIMIT * self.size_spread)
+        if self.film_um is not None and self.film_um <= thickest_um:
+            raise ValueError(f"film_um must be more than the largest swimmer's {thickest_um:.2f} µm")
         return self
 
 

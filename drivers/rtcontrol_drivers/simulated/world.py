@@ -12,6 +12,7 @@ from rtcontrol.interfaces.messages import Control, ScanTable, Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol_drivers.simulated.darkfield import Darkfield
+from rtcontrol_drivers.simulated.microscope import Microscope
 from rtcontrol_drivers.simulated.optics import Optics
 from rtcontrol_drivers.simulated.sample import Sample
 from rtcontrol_drivers.simulated.settings import RigSettings, SimulatedSettings
@@ -86,6 +87,10 @@ class LitWorld(ABC):
     @abstractmethod
     def particles(self) -> list[dict[str, Any]]: ...
 
+    def in_view(self) -> Array:
+        """For each row of the sample's positions, whether the camera can see all of that particle."""
+        return np.ones(len(self.sample.kinds), bool)
+
     def truth(self) -> dict[str, Any]:
         beam_on = self.time_s - self._last_lit_s < 1 / self.sensor.fps
         return {"time_s": self.time_s - self._start_s, "beam_on": beam_on, "particles": self.particles()}
@@ -99,7 +104,10 @@ class World(LitWorld):
     def __init__(self, settings: SimulatedSettings, time_s: float = 0.0) -> None:
         motion, noise = np.random.default_rng(settings.seed).spawn(2)
         super().__init__(settings, Sample(settings, motion), time_s)
-        self._camera = Darkfield(settings, self.sample, noise)
+        self._microscope = settings.microscope and Microscope(settings, settings.microscope, self.sample, noise)
+        self._camera = self._microscope or Darkfield(settings, self.sample, noise)
+        self._was_in_view = self.in_view()
+        self._visits = self._was_in_view.astype(int)
 
     def expose(self, until_s: float) -> Array:
         exposure_s = self.exposure_s
@@ -110,10 +118,23 @@ class World(LitWorld):
             doses += self.advance(until_s - exposure_s * (1 - (n + 0.5) / count))
             glimpses.append((self.sample.positions_um.copy(), self.sample.angles.copy()))
         doses += self.advance(until_s)
+        self._count_visits()
         return self._camera.render(
             glimpses, np.concatenate(doses) / (1, 1, exposure_s), exposure_s / self.sensor.exposure_s
         )
 
+    def in_view(self) -> Array:
+        return self.sample.in_frame() & (self._microscope.shows() if self._microscope else True)
+
     def particles(self) -> list[dict[str, Any]]:
-        rows = zip(self.sample.kinds.tolist(), self.sample.positions_um.tolist(), strict=True)
-        return [{"id": n, "class": PROFILES[kind], "x_um": x, "y_um": y} for n, (kind, (x, y)) in enumerate(rows)]
+        self._count_visits()
+        columns = (self.sample.kinds, self.sample.positions_um, self._was_in_view, self._visits)
+        return [
+            {"id": n, "class": PROFILES[kind], "x_um": x, "y_um": y, "in_view": in_view, "visit": visit}
+            for n, (kind, (x, y), in_view, visit) in enumerate(zip(*(each.tolist() for each in columns), strict=True))
+        ]
+
+    def _count_visits(self) -> None:
+        in_view = self.in_view()
+        self._visits += in_view & ~self._was_in_view
+        self._was_in_view = in_view
