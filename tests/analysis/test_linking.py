@@ -69,11 +69,11 @@ def test_a_stuck_particle_that_comes_loose_keeps_its_id():
 
 def test_a_particle_that_vanishes_does_not_take_a_distant_newcomer():
     rng, grid = np.random.default_rng(0), 60.0 * np.indices((6, 6)).reshape(2, -1).T
-    frames = [grid + rng.normal(0, 0.5, grid.shape) for _ in range(30)]
-    for number in range(10, 30):
-        frames[number][:number] += 25
-    ids = np.array(ids_of(frames))
-    assert (ids[-1, :29] != ids[0, :29]).all()
+    frames = grid + rng.normal(0, 0.5, (40, *grid.shape))
+    for particle in range(4):
+        frames[10 + 7 * particle :, particle] += rng.choice([-12, 12], 2)
+    ids = np.array(ids_of([[*frame, *rng.uniform(320, 512, (2, 2))] for frame in frames]))
+    assert (ids[-1, :36] != ids[0, :36]).tolist() == [True] * 4 + [False] * 32
 
 
 def test_identities_survive_a_touch_that_is_longer_than_the_memory():

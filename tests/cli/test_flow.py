@@ -30,7 +30,7 @@ def stacks(tmp_path_factory):
     write("still", sums, Phantom(np.zeros(SHAPE), np.zeros(SHAPE)))
     write("dark", sums, Phantom(np.zeros(SHAPE), np.zeros(SHAPE), 0.0))
     write("seven", Schedule.cycling(PAPER_MS), *[paper_channel(SHAPE, 100, 1)] * 2)
-    write("four", Schedule.cycling((8, 0.5, 2, 30)), paper_channel(SHAPE, 100, 1))
+    write("four", Schedule.cycling((8, 0.5, 2, 30)), *[paper_channel(SHAPE, 100, 1)] * 6)
     return folder
 
 
@@ -75,8 +75,7 @@ def test_other_exposures_are_refused_by_a_network_and_taken_by_the_fit(cli, stac
     refused = cli(*arguments)
     assert (refused.returncode, "--model fit" in refused.stderr, list(tmp_path.iterdir())) == (1, True, [])
     assert cli(*arguments, "--model", "fit").returncode == 0
-    # β comes from this one small set, and the draws differ between NumPy's releases.
-    assert np.median(read(tmp_path / "a.tif")[0][60:71]) == pytest.approx(2 * np.pi * 3300 / 0.633, rel=0.3)
+    assert np.median(read(tmp_path / "a.tif")[0][:, 60:71]) == pytest.approx(2 * np.pi * 3300 / 0.633, rel=0.2)
 
 
 def test_several_stacks_go_into_a_folder_and_a_bad_one_spoils_no_other(cli, stacks, tmp_path):

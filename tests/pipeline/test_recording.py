@@ -92,7 +92,8 @@ def test_it_holds_every_frame_with_its_results_commands_and_events(takes, detect
         atol=0.2,
     )
     assert timing["latency_ms"].min() > 0
-    assert list(events["kind"][5:]) == [
+    assert [event["scales"] for event in full.folder.events if event["kind"] == "scale"] == [[1]]
+    assert list(events["kind"][events["kind"] != "scale"][5:]) == [
         "mark",
         "settings",
         "pattern",

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rtcontrol.analysis.particles import rays, rows
-from rtcontrol.analysis.particles.decode import distinct
 from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.neighbours import cell_list, within
 from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around
@@ -86,7 +85,7 @@ class Follower:
             if len(lost) > self._most_windows:
                 found = None
             elif len(lost):
-                found = self._follow(frame, _joined(found, self._look_again(frame, lost)))
+                found = self._follow(frame, rows.joined(found, self._look_again(frame, lost)))
         if found is None:
             found = self._search.reviewed(*self._candidates(frame, self._whole), least - _DOUBTFUL)
             self._sweep_due = number + self._cycle // len(self.tiles)
@@ -135,7 +134,7 @@ class Follower:
         if self._detector.spec.verified:
             found = self._search.verified(levels, shapes, np.zeros(len(shapes), bool))
         else:
-            found = _joined(known, known[:0])
+            found = rows.joined(known)
         return self._search.reviewed(levels, self._maps[2:], found, least)
 
     def _look_again(self, frame: Array, places: Array) -> Array:
@@ -167,11 +166,6 @@ class Follower:
 
 def _inside(points: Array, region: _Region, slack_px: float = 0.0) -> Array:
     return np.asarray(((points[:, :2] >= region.low - slack_px) & (points[:, :2] < region.high + slack_px)).all(axis=1))
-
-
-def _joined(some: Array, others: Array) -> Array:
-    both = np.concatenate([some, others])
-    return np.asarray(both[distinct(rows.shapes_of(both), both[:, rows.LOGIT], 1.0)])
 
 
 @compiled

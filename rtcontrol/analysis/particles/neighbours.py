@@ -54,6 +54,15 @@ def within(points: Array, cells: Cells, x: float, y: float, reach: float, out: A
 
 
 @compiled
+def count_within(places: Array, points: Array, reach: float) -> Array:
+    """How many of the points lie within `reach` of each place."""
+    counts, cells, near = np.empty(len(places), np.int64), cell_list(points), np.empty(len(points), np.int64)
+    for n in range(len(places)):
+        counts[n] = within(points, cells, float(places[n, 0]), float(places[n, 1]), reach, near)
+    return counts
+
+
+@compiled
 def nearest(points: Array, cells: Cells, x: float, y: float, wanted: int, out: Array) -> int:
     """As `within`, for the `wanted` nearest points, the nearest first. `out` has room for every point."""
     wanted = min(wanted, len(points))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rtcontrol.analysis.particles.decode import distinct
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
@@ -12,6 +13,12 @@ COLUMNS = p.SHAPE_COLUMNS + 6
 
 def shapes_of(rows: Array) -> Array:
     return rows[:, : p.SHAPE_COLUMNS].astype(np.float32)
+
+
+def joined(*parts: Array) -> Array:
+    """Each particle once, the most confident first."""
+    rows = np.concatenate(parts)
+    return np.asarray(rows[distinct(shapes_of(rows), rows[:, LOGIT], 1.0)])
 
 
 def magnified(rows: Array, factor: float) -> Array:

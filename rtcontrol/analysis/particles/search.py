@@ -3,14 +3,16 @@
 import numpy as np
 
 from rtcontrol.analysis.particles import context, rays, rows, spec
-from rtcontrol.analysis.particles.decode import decode, distinct
+from rtcontrol.analysis.particles.decode import decode
 from rtcontrol.analysis.particles.measure import as_rows, measure
+from rtcontrol.analysis.particles.neighbours import count_within
 from rtcontrol.analysis.particles.normalise import NOISE, Levels, normalise, surroundings
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 _WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
+_WEAKEST_AMONG_FAINT, _FEW, _AMONG_PX = -5.5, 3, 160.0
 _BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
 _UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
 _CENTRED = (0.05, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
@@ -33,14 +35,27 @@ class Search:
     def candidates(self, frame: Array) -> tuple[Levels, Array, Array]:
         """The frame's levels, its mottling, and the candidates that have not been ruled out."""
         levels, tensor = normalise(frame, self.layout)
-        shapes, outputs = decode(self._model.run(tensor[None, None])[0], self.layout, _WEAKEST_PROPOSAL)
+        predictions = self._model.run(tensor[None, None])[0]
+        shapes, outputs = decode(predictions, self.layout, _WEAKEST_PROPOSAL)
         if self.layout.verified:
             found = self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
+            found = self._with_weaker(levels, predictions, found, shapes[outputs[:, spec.SCORE] > 0])
         else:
             found = as_rows(shapes, outputs, self._symmetry, self._kinds)
             found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
             found[:, rows.LOGIT] = outputs[:, spec.SCORE]
         return levels, context.mottling(levels.quartered), found
+
+    def _with_weaker(self, levels: Levels, predictions: Array, found: Array, expected: Array) -> Array:
+        """Around particles that the search network nearly missed, its weaker proposals are verified too."""
+        sure = rows.shapes_of(found[found[:, rows.LOGIT] > 1])
+        faint = sure[count_within(sure, expected, 8.0) == 0]
+        if len(faint) < _FEW:
+            return found
+        shapes, outputs = decode(predictions, self.layout, _WEAKEST_AMONG_FAINT)
+        hopeful = (outputs[:, spec.SCORE] <= _WEAKEST_PROPOSAL) & (count_within(shapes, faint, _AMONG_PX) >= _FEW)
+        more = self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool))
+        return rows.joined(found, more)
 
     def verified(self, levels: Levels, shapes: Array, expected: Array) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
@@ -59,8 +74,7 @@ class Search:
                 break
             shapes = rows.shapes_of(found)
             found[again] = self._look(levels, shapes[again])
-        found = found[found[:, rows.LOGIT] > _WEAKEST]
-        return np.asarray(found[distinct(rows.shapes_of(found), found[:, rows.LOGIT], self.layout.overlap)])
+        return rows.joined(found[found[:, rows.LOGIT] > _WEAKEST])
 
     def with_context(self, levels: Levels, mottling: Array, found: Array) -> tuple[Array, Array]:
         """The candidates, measured, and what the reviewer sees of them."""
