@@ -16,6 +16,7 @@ Float32s = NDArray[np.float32]
 
 PROFILES = ("spot", "ring", "janus", "ellipse", "rod", "bead")
 SPOT, RING, JANUS, ELLIPSE, ROD, BEAD = range(6)
+DISC = 6  # for fits alone: a spot that has an edge. RIM is how much dimmer it is there than in its middle
 # How often the image repeats in a full turn; 0 for the round ones, which have no angle.
 SYMMETRY = (0, 0, 1, 2, 2, 0)
 
@@ -75,6 +76,11 @@ def evaluate(kind: int, shape: Float32s, xs: Float32s, ys: Float32s, out: Float3
         for i in range(xs.size):
             dx, dy = xs[i] - x0, ys[i] - y0
             out[i] *= _bar(dy * cos - dx * sin, minor, sharpness)
+    elif kind == DISC:
+        dome = shape[RIM] / (radius * radius)
+        for i in range(xs.size):
+            rho = np.sqrt((xs[i] - x0) ** 2 + (ys[i] - y0) ** 2)
+            out[i] = (f32(1) - dome * min(rho, radius) ** 2) * _edge((radius - rho) * sharpness)
     elif kind == BEAD:
         core, rim = f32(1 / _BEAD_CORE**2) / (radius * radius), shape[RIM]
         for i in range(xs.size):

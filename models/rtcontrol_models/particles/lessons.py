@@ -10,7 +10,7 @@ from rtcontrol.analysis.particles.normalise import normalise
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol_models.particles import verification
 from rtcontrol_models.particles.network import ParticleNetwork
-from rtcontrol_models.particles.scenes import Scenes
+from rtcontrol_models.particles.scenes import Scenes, Style
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,11 @@ class ParticleLessons:
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Targets]:
         network = self._network
         side, count = network.batches[step % len(network.batches)]
-        # The faintest scenes teach nothing until the plain ones have been learnt.
-        advanced = step >= self._steps / 4
-        scenes = [self._scenes.draw(rng, side, "faint" if advanced and n % 5 == 2 else "usual") for n in range(count)]
+        # The hardest scenes teach nothing until the plain ones have been learnt.
+        styles: list[Style] = ["usual"] * 5
+        styles[2] = "faint" if step >= self._steps / 4 else "usual"
+        styles[4] = "touching" if step >= self._steps / 2 else "usual"
+        scenes = [self._scenes.draw(rng, side, styles[n % 5]) for n in range(count)]
         levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
         grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))
         examples = list(map(verification.Example, scenes, levels))

@@ -9,10 +9,11 @@ from rtcontrol.analysis.particles import context, rows
 from rtcontrol.analysis.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol_models.particles import verification
-from rtcontrol_models.particles.scenes import Scenes
+from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
+_STYLES: tuple[Style, ...] = ("dirty", "faint", "dirty", "usual", "dirty", "faint", "dirty", "touching")
 _PHANTOM = 2.0  # how much worse than a miss it is
 
 
@@ -43,7 +44,7 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
     """The features of the candidates in `count` scenes, and whether each is a particle."""
     parts = []
     for n in range(count):
-        scene = scenes.draw(rng, _SIDE_PX, "dirty" if n % 4 else "faint")
+        scene = scenes.draw(rng, _SIDE_PX, _STYLES[n % len(_STYLES)])
         found, features = search.with_context(*search.candidates(scene.frame))
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]

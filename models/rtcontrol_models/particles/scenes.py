@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
-Style = Literal["usual", "faint", "dirty"]
+Style = Literal["usual", "faint", "touching", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -75,7 +75,11 @@ class DrawnScenes:
         low, high = self._snr
         if style == "faint" and low < 2:
             return self._faint(rng, side)
-        species, members, labels, particles = self._population(rng, side)
+        spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
+        if style == "touching" and len(spots) and self._crowding >= 1:
+            species, members, labels, particles = self._touching(rng, side, int(spots[0]))
+        else:
+            species, members, labels, particles = self._population(rng, side)
         # Many scenes are faint, because there is much to learn there.
         faint = rng.random() < 0.22
         contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
@@ -190,6 +194,23 @@ class DrawnScenes:
         return _Population(
             species, members[placed], classes[members[placed]], Particles(*(x[placed] for x in particles))
         )
+
+    def _touching(self, rng: np.random.Generator, side: int, label: int) -> _Population:
+        """A monolayer of crisp discs, whose gaps look like dark rings; or spots so close that they look like one."""
+        packed = rng.random() < self._optics
+        size = float(np.clip(log_uniform(rng, *((6, 26) if packed else (1.8, 11))), *self._radii[label]))
+        species: Species
+        if packed:
+            species, spacing = Imaged(rng, p.SPOT, size, False, filled=True, crisp=True), rng.uniform(0.98, 1.1)
+            sites = lattice(rng, side, 2 * spacing * size * species.particles(rng, np.array([size])).bodies[0])
+            count = len(sites)
+        else:
+            species, spacing, sites = Profiles(p.SPOT, rng.random() < 0.7), rng.uniform(0.65, 1.1), None
+            count = 2 + rng.poisson(side**2 / (40 * size**2 + 400) * rng.uniform(0.3, 1))
+        particles = species.particles(rng, size * np.exp(rng.normal(0, rng.choice((0, 0.04, 0.12)), count)))
+        placed = _arrange(rng, particles, side, sites, spacing, 0.5)
+        zeros = np.zeros(len(placed), int)
+        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
 
     def _peaks(
         self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, least: Array

@@ -4,74 +4,144 @@ import math
 
 import numpy as np
 
-from rtcontrol.analysis.particles import refine, rows, spec
-from rtcontrol.analysis.particles.normalise import LEVEL, interpolate
+from rtcontrol.analysis.particles import refine, rows, spec, symmetry
+from rtcontrol.analysis.particles.neighbours import cell_list, within
+from rtcontrol.analysis.particles.normalise import LEVEL, NOISE, interpolate
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
 _EXPLAINED = 1.15  # the misfit of a profile that is right, apart from chance
+_NEARLY_EXPLAINED = 3.0
 _PLAIN_RIM = 0.7
+_LARGE_PX, _FINE_PX = 5.0, 0.05
 _SIGNIFICANT = 6.0  # for a network without a verifier, which may take noise for a particle
 _FIRST_CLASS, _HEADING = spec.FIRST_CLASS, spec.HEADING.start
 _SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))
 
 
 @compiled
-def as_rows(shapes: Array, outputs: Array, symmetry: Array, kinds: Array) -> Array:
-    """With each one's likeliest class and its angle. `symmetry` and `kinds` have one number for each class."""
+def as_rows(shapes: Array, outputs: Array, symmetries: Array, kinds: Array) -> Array:
+    """With each one's likeliest class and its angle. `symmetries` and `kinds` have one number for each class."""
     out = np.zeros((len(shapes), rows.COLUMNS), np.float64)
     for n in range(len(shapes)):
-        row, label = out[n], int(np.argmax(outputs[n, _FIRST_CLASS : _FIRST_CLASS + len(symmetry)]))
+        row, label = out[n], int(np.argmax(outputs[n, _FIRST_CLASS : _FIRST_CLASS + len(symmetries)]))
         for column in range(p.ANGLE):
             row[column] = shapes[n, column]
-        turns = max(symmetry[label], 1)
+        turns = max(symmetries[label], 1)
         cos, sin = outputs[n, _HEADING + 2 * turns - 2], outputs[n, _HEADING + 2 * turns - 1]
         row[p.ANGLE], row[p.RIM], row[rows.LABEL] = math.atan2(sin, cos) / turns, _PLAIN_RIM, label
         row[rows.KIND] = kinds[label]
-        if symmetry[label] == 0:
+        if symmetries[label] == 0:
             row[p.RADIUS] = row[p.MINOR] = math.sqrt(row[p.RADIUS] * row[p.MINOR])
     return out
 
 
 def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> Array:
-    """Improve the rows `found` in place, and add their intensities. Returns the report of `refine`."""
-    kinds, contrasts = found[:, rows.KIND].astype(int), np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0)
-    report = np.zeros((len(found), refine.REPORT_COLUMNS))
+    """Improve the rows `found` in place, and add their intensities. Returns the report of `refine`.
+
+    A fit is the best estimate where it explains the pixels. Elsewhere the verifier's stands, which assumes no profile,
+    and a large round particle's is improved from its symmetry, or in a crowd by a fit of discs.
+    """
+    kinds, report = found[:, rows.KIND].astype(int), np.zeros((len(found), refine.REPORT_COLUMNS))
     if layout.refine:
         fitted = rows.shapes_of(found)
         # A doubtful candidate may be a phantom, and must not take light from a particle.
         doubtful = found[:, rows.LOGIT] < (0 if layout.verified else -np.inf)
-        report = refine.refine(image, around, kinds, fitted, contrasts, doubtful)
-        _adopt(found, fitted, report, kinds, layout.verified)
-    _add_intensities(image, around, found, kinds, contrasts)
+        report = refine.refine(image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), doubtful)
+        discs = _packed(found, report) & layout.verified
+        if discs.any():
+            discs = _fit_discs(image, around, found, report, discs, layout)
+        _adopt(image, around, found, fitted, report, ~discs, layout.verified)
+    _add_intensities(image, around, found)
     return report
 
 
 @compiled
-def _adopt(found: Array, fitted: Array, report: Array, kinds: Array, verified: bool) -> None:
-    """A fit is the better estimate where it explains the pixels. Elsewhere the verifier's, which assumes no profile."""
-    for n in range(len(found)):
-        fit = report[n]
-        converged = fit[refine.PEAK] > 0
-        explained = converged and fit[refine.MISFIT] < _EXPLAINED + 4 * math.sqrt(2 / fit[refine.PIXELS])
-        if explained or (converged and not verified):
-            for column in range(p.SHAPE_COLUMNS):
-                found[n, column] = fitted[n, column]
-            found[n, rows.ERROR] = fit[refine.ERROR]
-        if kinds[n] >= 0 and not verified:
-            found[n, rows.LOGIT] += 3 * min(fit[refine.SIGNIFICANCE] - _SIGNIFICANT, 0.0) if converged else -2.0
+def _explains(fit: Array) -> bool:
+    return bool(fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _EXPLAINED + 4 * math.sqrt(2 / fit[refine.PIXELS]))
 
 
 @compiled
-def _add_intensities(image: Array, around: Array, found: Array, kinds: Array, contrasts: Array) -> None:
+def _packed(found: Array, report: Array) -> Array:
+    """Which rows may be discs in a crowd: large and round, touching several others, and no plain Gaussian."""
+    packed, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
+    for n, row in enumerate(found):
+        if _is_large_and_round(row) and not (_explains(report[n]) and row[rows.KIND] == p.SPOT):
+            count = 0
+            for m in near[: within(found, cells, row[p.X], row[p.Y], 2.4 * row[p.RADIUS], near)]:
+                count += _is_large_and_round(found[m])
+            packed[n] = count > (2 if row[rows.KIND] == p.SPOT else 3)
+    return packed
+
+
+@compiled
+def _is_large_and_round(row: Array) -> bool:
+    kind = int(row[rows.KIND])
+    return kind in (p.SPOT, p.RING, p.BEAD) and row[p.RADIUS] > _LARGE_PX and row[rows.LOGIT] > 0
+
+
+def _fit_discs(
+    image: Array, around: Array, found: Array, report: Array, packed: Array, layout: spec.DetectorSpec
+) -> Array:
+    """Fit the `packed` rows together as discs. Returns the rows for which that is better than their own profile.
+
+    The gaps between bright discs look like dark rings, so such a row also becomes a bright spot.
+    """
+    discs, contrasts = rows.shapes_of(found), np.sign(found[:, rows.CONTRAST])
+    contrasts[found[:, rows.KIND] == p.RING] *= -1
+    discs[:, p.RADIUS] *= 0.9
+    discs[:, p.BLUR], discs[:, p.RIM] = np.maximum(0.1 * discs[:, p.RADIUS], 1.1), 0.25
+    fits = refine.refine(image, around, np.where(packed, p.DISC, -1), discs, contrasts, ~packed)
+    own = np.where(report[:, refine.PEAK] > 0, report[:, refine.MISFIT], np.inf)
+    better = packed & (fits[:, refine.PEAK] > 0) & (fits[:, refine.MISFIT] < np.minimum(own, _NEARLY_EXPLAINED))
+    found[better, :2], found[better, rows.ERROR] = discs[better, :2], fits[better, refine.ERROR]
+    spots = [label for label, each in enumerate(layout.classes) if each.profile == "spot"]
+    if spots and layout.both_contrasts:
+        found[better, rows.LABEL], found[better, rows.KIND] = spots[0], p.SPOT
+        found[better, rows.CONTRAST] = contrasts[better] * np.maximum(np.abs(found[better, rows.CONTRAST]), 2)
+    return np.asarray(better)
+
+
+@compiled
+def _adopt(
+    image: Array, around: Array, found: Array, fitted: Array, report: Array, unsettled: Array, verified: bool
+) -> None:
+    for n in np.flatnonzero(unsettled):
+        row, fit = found[n], report[n]
+        converged = fit[refine.PEAK] > 0
+        if _explains(fit) or (converged and not verified):
+            for column in range(p.SHAPE_COLUMNS):
+                row[column] = fitted[n, column]
+            row[rows.ERROR] = fit[refine.ERROR]
+        elif verified and _is_large_and_round(row) and row[rows.ERROR] > _FINE_PX:
+            _centre(image, row, around[n, NOISE])
+        if row[rows.KIND] >= 0 and not verified:
+            row[rows.LOGIT] += 3 * min(fit[refine.SIGNIFICANCE] - _SIGNIFICANT, 0.0) if converged else -2.0
+
+
+@compiled
+def _centre(image: Array, row: Array, noise: float) -> None:
+    """The mean of the verifier's centre and that of symmetry, each weighted by its precision."""
+    radius, known = row[p.RADIUS], row[rows.ERROR]
+    rim = 0.0 if row[rows.KIND] == p.SPOT else min(1.3 * row[p.BLUR], 0.2 * radius)
+    inner = max(radius - 3 * row[p.BLUR], 0.0) if row[rows.KIND] == p.RING else 0.0
+    x, y, error = symmetry.centre(image, row[p.X], row[p.Y], inner, radius + rim, max(noise, 1e-30))
+    if error < np.inf:
+        share = known**2 / (known**2 + error**2)
+        row[p.X], row[p.Y] = row[p.X] + share * (x - row[p.X]), row[p.Y] + share * (y - row[p.Y])
+        row[rows.ERROR] = error * math.sqrt(share)
+
+
+@compiled
+def _add_intensities(image: Array, around: Array, found: Array) -> None:
     """The mean height above the background of a ring's rim, or of another particle's inner half."""
     for n in range(len(found)):
         row, total = found[n], 0.0
         cos, sin = math.cos(row[p.ANGLE]), math.sin(row[p.ANGLE])
-        hollow = kinds[n] == p.RING or kinds[n] == p.JANUS
+        hollow = int(row[rows.KIND]) in (p.RING, p.JANUS)
         for point in range(32):  # a sunflower's spiral covers a disc evenly
             rho = 1.0 if hollow else 0.5 * math.sqrt((point + 0.5) / 32)
             u, v = rho * row[p.RADIUS] * _SPIRAL[point].real, rho * row[p.MINOR] * _SPIRAL[point].imag
             total += float(interpolate(image, row[p.X] + u * cos - v * sin, row[p.Y] + u * sin + v * cos))
-        row[rows.INTENSITY] = contrasts[n] * (total / 32 - around[n, LEVEL])
+        row[rows.INTENSITY] = math.copysign(1.0, row[rows.CONTRAST]) * (total / 32 - around[n, LEVEL])

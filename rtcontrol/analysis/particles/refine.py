@@ -31,6 +31,7 @@ _FREE = np.array(  # the columns fitted for each profile, ended by -1
         [p.X, p.Y, p.RADIUS, p.MINOR, p.ANGLE, -1, -1],
         [p.X, p.Y, p.RADIUS, p.MINOR, p.BLUR, p.ANGLE, -1],
         [p.X, p.Y, p.RADIUS, p.BLUR, p.RIM, -1, -1],
+        [p.X, p.Y, p.RADIUS, p.BLUR, p.RIM, -1, -1],
     ]
 )
 _TERMS = 8  # peak, background and up to six of the shape's columns
@@ -225,7 +226,7 @@ def _step(
         stiffness = variance / _doubt(column, start) ** 2
         system[a, a] += stiffness
         system[a, terms] += stiffness * (start[column] - shape[column])
-    _solve(system)
+    solve(system)
     report[PEAK] = peak * (1 + min(max(system[0, terms], -0.5), 0.5))
     # From a poor start, whole steps can leap to and fro across the answer.
     moved, share = 0.0, 0.5 if 0 < _OVERSHOT * last_misfit < report[MISFIT] else 1.0
@@ -250,15 +251,15 @@ def _doubt(column: int, start: Array) -> float:
 
 
 @compiled
-def _solve(system: Array) -> None:
-    """Gauss–Jordan elimination of a positive definite system, leaving the answer in the last column."""
+def solve(system: Array) -> None:
+    """Gauss–Jordan elimination of a positive definite system, leaving the answers in the columns beyond the square."""
     size = len(system)
     for a in range(size):
         scale = 1 / (system[a, a] + 1e-9)
-        for c in range(a, size + 1):
+        for c in range(a, system.shape[1]):
             system[a, c] *= scale
         for b in range(size):
             if b != a:
                 factor = system[b, a]
-                for c in range(a, size + 1):
+                for c in range(a, system.shape[1]):
                     system[b, c] -= factor * system[a, c]
