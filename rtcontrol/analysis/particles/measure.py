@@ -88,8 +88,7 @@ def _fit_discs(
 
     The gaps between bright discs look like dark rings, so such a row also becomes a bright spot.
     """
-    discs, contrasts = rows.shapes_of(found), np.sign(found[:, rows.CONTRAST])
-    contrasts[found[:, rows.KIND] == p.RING] *= -1
+    discs, contrasts = rows.shapes_of(found), _disc_contrasts(image, found)
     discs[:, p.RADIUS] *= 0.9
     discs[:, p.BLUR], discs[:, p.RIM] = np.maximum(0.1 * discs[:, p.RADIUS], 1.1), 0.25
     fits = refine.refine(image, around, np.where(packed, p.DISC, -1), discs, contrasts, ~packed)
@@ -101,6 +100,14 @@ def _fit_discs(
         found[better, rows.LABEL], found[better, rows.KIND] = spots[0], p.SPOT
         found[better, rows.CONTRAST] = contrasts[better] * np.maximum(np.abs(found[better, rows.CONTRAST]), 2)
     return np.asarray(better)
+
+
+@compiled
+def _disc_contrasts(image: Array, found: Array) -> Array:
+    contrasts = np.ones(len(found))
+    for n, row in enumerate(found):
+        contrasts[n] = math.copysign(1.0, _mean_on(image, row, False) - _mean_on(image, row, True))
+    return contrasts
 
 
 @compiled
@@ -136,12 +143,17 @@ def _centre(image: Array, row: Array, noise: float) -> None:
 @compiled
 def _add_intensities(image: Array, around: Array, found: Array) -> None:
     """The mean height above the background of a ring's rim, or of another particle's inner half."""
-    for n in range(len(found)):
-        row, total = found[n], 0.0
-        cos, sin = math.cos(row[p.ANGLE]), math.sin(row[p.ANGLE])
-        hollow = int(row[rows.KIND]) in (p.RING, p.JANUS)
-        for point in range(32):  # a sunflower's spiral covers a disc evenly
-            rho = 1.0 if hollow else 0.5 * math.sqrt((point + 0.5) / 32)
-            u, v = rho * row[p.RADIUS] * _SPIRAL[point].real, rho * row[p.MINOR] * _SPIRAL[point].imag
-            total += float(interpolate(image, row[p.X] + u * cos - v * sin, row[p.Y] + u * sin + v * cos))
-        row[rows.INTENSITY] = math.copysign(1.0, row[rows.CONTRAST]) * (total / 32 - around[n, LEVEL])
+    for n, row in enumerate(found):
+        height = _mean_on(image, row, int(row[rows.KIND]) in (p.RING, p.JANUS)) - around[n, LEVEL]
+        row[rows.INTENSITY] = math.copysign(1.0, row[rows.CONTRAST]) * height
+
+
+@compiled
+def _mean_on(image: Array, row: Array, rim: bool) -> float:
+    """Of the rim, or else of the inner half, which a sunflower's spiral covers evenly."""
+    cos, sin, total = math.cos(row[p.ANGLE]), math.sin(row[p.ANGLE]), 0.0
+    for point, turn in enumerate(_SPIRAL):
+        rho = 1.0 if rim else 0.5 * math.sqrt((point + 0.5) / len(_SPIRAL))
+        u, v = rho * row[p.RADIUS] * turn.real, rho * row[p.MINOR] * turn.imag
+        total += float(interpolate(image, row[p.X] + u * cos - v * sin, row[p.Y] + u * sin + v * cos))
+    return total / len(_SPIRAL)
