@@ -21,7 +21,7 @@ from rtcontrol.interfaces.model_card import METADATA_KEY, ModelCard
 Provider = Literal["auto", "cpu", "cuda"]
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_FATAL_ONLY, _MOST_PLANS = 4, 4
+_FATAL_ONLY, _MOST_PLANS = 4, 8
 _UNREADABLE = (
     ort_errors.Fail,
     ort_errors.InvalidArgument,

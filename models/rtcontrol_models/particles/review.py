@@ -45,7 +45,8 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
     parts = []
     for n in range(count):
         scene = scenes.draw(rng, _SIDE_PX, _STYLES[n % len(_STYLES)])
-        found, features = search.with_context(*search.candidates(scene.frame))
+        levels, mottling, found = search.candidates(scene.frame)
+        features = search.features(levels, mottling, found)
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen]))

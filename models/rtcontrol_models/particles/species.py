@@ -131,7 +131,13 @@ class Imaged:
     """One object of the optics library, at one depth or at many. Ellipses and rods are stretched from it."""
 
     def __init__(
-        self, rng: np.random.Generator, kind: int, radius_px: float, at_depths: bool, filled: bool = False, crisp: bool = False
+        self,
+        rng: np.random.Generator,
+        kind: int,
+        radius_px: float,
+        at_depths: bool,
+        filled: bool = False,
+        crisp: bool = False,
     ) -> None:
         library, self._kind = optics.library(), kind
         self._aspect = rng.uniform(*{p.ELLIPSE: (0.3, 0.7), p.ROD: (0.14, 0.5)}.get(kind, (1, 1)))
@@ -146,7 +152,9 @@ class Imaged:
         largest = max(radius_px * self._aspect / _FEWEST_PX_A_UNIT, 1.3 * library.radii[wanted].min())
         if crisp:
             wanted &= library.radii >= 0.5 * library.radii[wanted & (library.radii <= largest)].max()
-            wanted &= library.bodies / library.radii >= np.median((library.bodies / library.radii)[wanted & (library.radii <= largest)])
+            wanted &= library.bodies / library.radii >= np.median(
+                (library.bodies / library.radii)[wanted & (library.radii <= largest)]
+            )
         self._row = int(rng.choice(np.flatnonzero(wanted & (library.radii <= largest))))
         self._at_depths = at_depths and kind in (p.SPOT, p.RING, p.BEAD)
 

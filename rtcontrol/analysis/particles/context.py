@@ -33,13 +33,13 @@ def mottling(quartered: Array) -> Array:
 
 
 @compiled
-def features(found: Array, report: Array, around: Array, mottled: Array, height: int, width: int) -> Array:
+def features(found: Array, around: Array, mottled: Array, height: int, width: int) -> Array:
     """(CHANNELS, n, 1 + NEIGHBOURS): each candidate's own numbers, and then how it stands to each neighbour."""
     out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
     for n, row in enumerate(found):
-        own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, report[n]
+        own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, row[rows.REPORT :]
         radius, kind = row[p.RADIUS], row[rows.KIND]
-        own[0], own[1], own[2] = row[rows.LOGIT], math.log(radius) - 2, math.log(row[p.MINOR] / radius)
+        own[0], own[1], own[2] = row[rows.UNREVIEWED], math.log(radius) - 2, math.log(row[p.MINOR] / radius)
         own[3], own[4] = math.log(row[rows.ERROR] / radius) / 2 + 1.5, min(abs(row[rows.CONTRAST]), 6.0) / 3 - 1
         own[5], own[6], own[7] = math.asinh(row[rows.INTENSITY] / noise) - 2, kind == p.SPOT, kind == p.BEAD
         own[8] = kind == p.RING or kind == p.JANUS
@@ -63,8 +63,8 @@ def features(found: Array, report: Array, around: Array, mottled: Array, height:
             link, slot = out[:, n, slot], slot + 1
             direction = math.atan2(other[p.Y] - row[p.Y], other[p.X] - row[p.X])
             mine, theirs = _extent(row, direction), _extent(other, direction)
-            link[PRESENCE] = min(3 - 3 * distance / _REACH_PX, 1.0) / (1 + math.exp(-2 - other[rows.LOGIT]))
-            link[1], link[2] = min(other[rows.LOGIT], 9.0) / 3, math.tanh((other[rows.LOGIT] - row[rows.LOGIT]) / 2)
+            link[PRESENCE] = min(3 - 3 * distance / _REACH_PX, 1.0) / (1 + math.exp(-2 - other[rows.UNREVIEWED]))
+            link[1], link[2] = min(other[rows.UNREVIEWED], 9.0) / 3, math.tanh((other[rows.UNREVIEWED] - row[rows.UNREVIEWED]) / 2)
             link[3], link[4] = min(distance / mine, 3.0) - 2, min(distance / theirs, 3.0) - 2
             link[5], link[6] = math.log(distance / (mine + theirs) + 0.1), 2 * math.log(other[p.RADIUS] / row[p.RADIUS])
             link[7], link[8] = abs(link[6]), math.tanh(row[rows.CONTRAST] / 2) * math.tanh(other[rows.CONTRAST] / 2)

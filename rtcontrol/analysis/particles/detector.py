@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtcontrol.analysis.particles import rows, spec
-from rtcontrol.analysis.particles.scale import SURE, Scales, choose, search_at
+from rtcontrol.analysis.particles.scale import SURE, Scales, choose, population, search_at
 from rtcontrol.analysis.particles.search import Search
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
@@ -15,6 +15,8 @@ from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.physics import profiles as p
 
 SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
+_ALIKE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
+_NOTHING_CHOSEN: tuple[tuple[int, ...], Scales, Array] = (), (), np.zeros(2)
 _EITHER = 1.0  # within this logit, a particle passes for bright and for dark
 
 
@@ -34,7 +36,8 @@ class Detections(NamedTuple):
 class Detector:
     """`invert` is short for `contrast="dark"`. `scale` resizes frames for the network.
 
-    Without a `scale`, each frame gets those that it needs, until `settle` has fixed them for a video.
+    Without a `scale`, they are chosen from a frame, and again whenever its size or its particles are unlike that
+    one's. `settle` fixes them for a video.
     """
 
     remembers = ("scales", "_votes")
@@ -57,6 +60,7 @@ class Detector:
         self.contrast = _contrast_for(layout, model, contrast, invert)
         self.scales: Scales | None = (scale,) if scale else None if layout.any_scale else (1.0,)
         self._fits_a_square = layout.input_px is not None and not scale
+        self._chosen = _NOTHING_CHOSEN
         self._votes: list[Scales] = []
         symmetry = np.array([each.symmetry for each in layout.classes])
         self._periods = 2 * np.pi / np.where(symmetry > 0, symmetry, np.nan)
@@ -77,11 +81,21 @@ class Detector:
 
     def __call__(self, frame: Array) -> Detections:
         """`frame` is (rows, columns) of any real type."""
-        return self.describe(self._find(frame)[1], frame.shape)
+        shape, scales, typical = self._chosen
+        if self.scales is None and shape == frame.shape:
+            found = self._find(frame, scales)[1]
+            if (np.abs(population(found) - typical) < _ALIKE).all():
+                return self.describe(found, frame.shape)
+        scales, found = self._find(frame, self.scales_for(frame.shape))
+        if self.scales is None and np.isfinite(typical := population(found)).all():
+            self._chosen = frame.shape, scales, typical
+        elif self.scales is None:
+            self._chosen = _NOTHING_CHOSEN
+        return self.describe(found, frame.shape)
 
     def settle(self, frame: Array) -> Detections:
         """As a call, but the first three frames that hold particles vote on the `scales` of all later ones."""
-        scales, found = self._find(frame)
+        scales, found = self._find(frame, self.scales_for(frame.shape))
         if self.scales is None and (found[:, rows.LOGIT] > SURE).any():
             self._votes.append(scales)
             if self._votes.count(scales) > 1 or len(self._votes) > 2:
@@ -111,12 +125,11 @@ class Detector:
         """None until they have been chosen."""
         return ((self.spec.input_px or 1) / max(*shape, 1),) if self._fits_a_square else self.scales
 
-    def _find(self, frame: Array) -> tuple[Scales, Array]:
+    def _find(self, frame: Array, scales: Scales | None) -> tuple[Scales, Array]:
         if frame.ndim != 2 or frame.dtype.kind not in "buif":
             raise InputError(
                 f"A frame must be a two-dimensional array of real numbers, not {frame.dtype} {frame.shape}."
             )
-        scales = self.scales_for(frame.shape)
         scale = scales[0] if scales else 1.0
         if min(frame.shape) * min(scale, 1) < SMALLEST_SIDE_PX or max(frame.shape) * max(scale, 1) > LARGEST_SIDE_PX:
             raise InputError(

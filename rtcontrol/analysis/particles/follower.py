@@ -1,7 +1,7 @@
-"""Keep up with a fast camera: take known particles as the next frame's candidates, and search a tile at a time.
+"""Keep up with a fast camera: measure known particles where they were, and search the field a tile at a time.
 
-Each is verified, measured and reviewed as in a search. Where a sure one is lost, a window around it is searched at
-once, or the whole frame if that is quicker.
+Any that is in doubt is verified and reviewed as in a search. Where one is lost, a window around it is searched at once,
+or the whole frame if that is quicker.
 """
 
 import math
@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtcontrol.analysis.particles import rays, rows
+from rtcontrol.analysis.particles import rays, refine, rows
 from rtcontrol.analysis.particles.detector import Detections, Detector
-from rtcontrol.analysis.particles.neighbours import cell_list, within
-from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around
+from rtcontrol.analysis.particles.measure import follow
+from rtcontrol.analysis.particles.neighbours import cell_list, count_within, within
+from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around, surroundings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
@@ -23,6 +24,8 @@ _SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 70e6, 30_000, 0.5
 _ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
 _GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
 _DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
+_CLEAR, _FAINT = 3.0, 13.0  # the logit and the significance above which no network is asked again
+_TOUCHING_PX = 36.0
 _PATIENCE = 3  # frames in which a lost particle is looked for
 
 
@@ -70,8 +73,9 @@ class Follower:
     def warm_up(self, frame: Array) -> None:
         """Plan the network for every size of window."""
         for region in (self.tiles[0], self._around(self._size / 2, self._size / 2, self._window)):
-            self._candidates(frame, region)
-        for number in range(2):
+            self._search_in(frame, region)
+        for number in range(3):
+            self._missed[:1] = 1  # so that one is in doubt
             self(frame, number)
             self.sweep(frame, number + self._cycle)
         self.forget()
@@ -79,19 +83,15 @@ class Follower:
     def __call__(self, frame: Array, number: int) -> Detections:
         """Call `sweep` with the same frame afterwards."""
         least, known = self._detector.least_logit, self._known
-        found = None if number > self._sweep_due + self._cycle else self._follow(frame, known)
-        if found is not None:
-            lost = known[(known[:, rows.LOGIT] > least) & ~_has_successor(known, found), :2]
-            if len(lost) > self._most_windows:
-                found = None
-            elif len(lost):
-                found = self._follow(frame, rows.joined(found, self._look_again(frame, lost)))
+        found = None if number > self._sweep_due + self._cycle else self._follow(frame)
+        if found is not None and len(lost := known[_is_lost(known, found, least), :2]):
+            found = self._look_again(frame, lost, found) if len(lost) <= self._most_windows else None
         if found is None:
-            found = self._search.reviewed(*self._candidates(frame, self._whole), least - _DOUBTFUL)
+            found = self._search_in(frame, self._whole)
             self._sweep_due = number + self._cycle // len(self.tiles)
-        waiting = (known[:, rows.LOGIT] > least) & (self._missed < _PATIENCE) & ~_has_successor(known, found)
+        waiting = _is_lost(known, found, least) & (self._missed < _PATIENCE)
         self._known = np.concatenate([found, known[waiting]])
-        self._missed = np.append(np.zeros(len(found), int), self._missed[waiting] + 1)
+        self._missed = np.concatenate([np.zeros(len(found), int), self._missed[waiting] + 1])
         return self._detector.describe(found[found[:, rows.LOGIT] > least], frame.shape)
 
     def sweep(self, frame: Array, number: int) -> None:
@@ -99,14 +99,15 @@ class Follower:
         if number < self._sweep_due:
             return
         tile, known = self.tiles[self._next_tile], self._known
-        found = self._candidates(frame, tile)[2]
-        # Without a verifier, only a search can tell that something is no longer a particle.
-        kept = ~_inside(known, tile) | np.bool_(self._detector.spec.verified)
-        new = found[~_has_successor(found, known[kept])]
-        self._known, self._missed = (
-            np.concatenate([known[kept], new]),
-            np.append(self._missed[kept], [_PATIENCE] * len(new)),
-        )
+        found = self._search_in(frame, tile)
+        kept = ~_has_successor(known, found)
+        unconfirmed = kept & _inside(known, tile)
+        if self._detector.spec.verified:
+            known[unconfirmed, rows.LOGIT] = np.minimum(known[unconfirmed, rows.LOGIT], _CLEAR)
+        else:  # only a search can tell that something is no longer a particle
+            kept &= ~unconfirmed
+        self._known = np.concatenate([known[kept], found])
+        self._missed = np.concatenate([self._missed[kept], np.zeros(len(found), int)])
         self._next_tile = (self._next_tile + 1) % len(self.tiles)
         self._sweep_due = number + self._cycle // len(self.tiles)
 
@@ -125,33 +126,39 @@ class Follower:
         start = np.clip(_GRID_PX * np.rint((low + high - size) / 2 / _GRID_PX).astype(int), 0, self._size - size)
         return _Region(start, size, np.where(low < 0, -np.inf, low), np.where(high >= self._size - 1, np.inf, high))
 
-    def _follow(self, frame: Array, known: Array) -> Array:
-        """What has become of the `known` rows."""
-        shapes, least = rows.shapes_of(known), self._detector.least_logit - _DOUBTFUL
-        levels = Levels(self._canvas, self._maps[0], self._maps[1], self._maps[1], self._maps[1])
-        reaches = rays.reach_px(shapes[:, p.RADIUS]) + rays.unit_px(shapes[:, p.RADIUS]) / 2 + 2
-        copy_around(frame, shapes, reaches, -1.0 if self._detector.negates else 1.0, levels)
-        if self._detector.spec.verified:
-            found = self._search.verified(levels, shapes, np.zeros(len(shapes), bool))
-        else:
-            found = rows.joined(known)
-        return self._search.reviewed(levels, self._maps[2:], found, least)
+    def _follow(self, frame: Array) -> Array:
+        """What has become of the known rows."""
+        known, search, sign = self._known.copy(), self._search, -1.0 if self._detector.negates else 1.0
+        shapes, levels = rows.shapes_of(known), Levels(self._canvas, self._maps[0], *[self._maps[1]] * 3)
+        significance = known[:, rows.REPORT + refine.SIGNIFICANCE]
+        clear = (known[:, rows.LOGIT] > _CLEAR) & (self._missed == 0) & ~((significance > 0) & (significance < _FAINT))
+        around = surroundings(levels.noise, levels.background, shapes)
+        copy_around(frame, shapes, (1.35 * shapes[:, p.RADIUS] + 6) * clear, sign, levels)
+        good = follow(levels.image, around, known, clear, search.layout.verified)
+        if good.all() or not search.layout.verified:
+            return np.asarray(known[good])
+        copy_around(frame, shapes, (3 * rays.unit_px(shapes[:, p.RADIUS]) + 14) * ~good, sign, levels)
+        doubted = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool))
+        doubted = doubted[~_has_successor(doubted, known[good])]
+        # Their neighbours' light matters to their fits.
+        near = good & (count_within(rows.shapes_of(known), rows.shapes_of(doubted), _TOUCHING_PX) > 0)
+        doubted = search.measured(levels, np.concatenate([doubted, known[near]]))[: len(doubted)]
+        least = self._detector.least_logit - _DOUBTFUL
+        return search.reviewed(levels, self._maps[2:], np.concatenate([doubted, known[good]]), least)
 
-    def _look_again(self, frame: Array, places: Array) -> Array:
-        parts = []
+    def _look_again(self, frame: Array, places: Array, found: Array) -> Array:
         while len(places):
             region = self._around(places[0] - _GRID_PX, places[0] + _GRID_PX, self._window)
-            parts.append(self._candidates(frame, region)[2])
-            places = places[~_inside(places, region)]
-        return np.concatenate(parts)
+            more = self._search_in(frame, region)
+            found, places = np.concatenate([found, more[~_has_successor(more, found)]]), places[~_inside(places, region)]
+        return found
 
-    def _candidates(self, frame: Array, region: _Region) -> tuple[Levels, Array, Array]:
-        """As `Search.candidates`, with those that the region decides on in the frame's pixels. It keeps the maps."""
+    def _search_in(self, frame: Array, region: _Region) -> Array:
+        """The rows that the region decides on, in the frame's pixels. It keeps the region's maps."""
         (left, top), (right, bottom) = region.start, region.start + region.size
         window = frame[top:bottom, left:right]
-        levels, mottling, found = self._search.candidates(
-            -window.astype(np.float32) if self._detector.negates else window
-        )
+        levels, mottling, found = self._search.candidates(-window.astype(np.float32) if self._detector.negates else window)
+        found = self._search.reviewed(levels, mottling, found, self._detector.least_logit - _DOUBTFUL)
         found[:, :2] += region.start
         corners = (np.clip([region.low, region.high], region.start, region.start + region.size) + 0.5) / CELL_PX
         (x0, y0), (x1, y1), (x, y) = (
@@ -161,11 +168,17 @@ class Follower:
         )
         maps = np.concatenate([[levels.noise, levels.background], mottling])
         self._maps[:, y0:y1, x0:x1] = maps[:, y0 - y : y1 - y, x0 - x : x1 - x]
-        return levels, mottling, found[_inside(found, region, 2.0)]
+        return np.asarray(found[_inside(found, region, 2.0)])
 
 
 def _inside(points: Array, region: _Region, slack_px: float = 0.0) -> Array:
     return np.asarray(((points[:, :2] >= region.low - slack_px) & (points[:, :2] < region.high + slack_px)).all(axis=1))
+
+
+@compiled
+def _is_lost(before: Array, after: Array, least: float) -> Array:
+    lost: Array = (before[:, rows.LOGIT] > least) & ~_has_successor(before, after)
+    return lost
 
 
 @compiled

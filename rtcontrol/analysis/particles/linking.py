@@ -12,6 +12,7 @@ from rtcontrol.analysis.particles.assignment import best_matching, margins
 from rtcontrol.analysis.particles.detector import Detections
 from rtcontrol.analysis.particles.local_flow import flow_at, voted_flow
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
 
 _AMBIGUOUS = math.log(5)  # a link is ambiguous if another choice is a fifth as likely
 _FEWEST_TO_VOTE, _ROUNDS = 6, 4
@@ -130,33 +131,48 @@ class Linker:
         return self._assign(found, sample, passed, shifts)
 
     def _assign(self, found: Array, sample: Array, passed: int, shifts: Array) -> _Matching:
-        tracks, looks = self._states, self._rates[state.LOOKS : -1] / self._rates[-1]
-        bars = state.link_bars(tracks, self._rates, self._area)
-        columns, gains, proven = m.candidates(tracks, found, sample, looks, bars, passed, shifts, self._limit)
-        choice = best_matching(columns, gains, len(found))
-        linked, chosen = choice >= 0, (np.arange(len(tracks)), choice)
-        close = margins(columns, gains, choice, len(found)) < _AMBIGUOUS
-        partners = np.where(linked, columns[chosen], -1)
-        return _Matching(partners, proven[chosen], close, gains[chosen] * linked, shifts, sample)
+        links = _best_links(self._states, found, sample, self._rates, self._area, passed, shifts, self._limit)
+        return _Matching(*links, shifts, sample)
 
     def _advance(self, found: Array, matching: _Matching, passed: int) -> None:
-        tracks, partners = self._states, matching.partners
-        sample = state.normalised(self._beliefs)
-        beliefs = m.posteriors(tracks, found, partners, sample, passed, matching.shifts)
-        # A doubtful link must not teach a track, or the sample, the distance between strangers.
-        doubtful = (partners >= 0) & (matching.gains < _SURE_GAIN)
-        beliefs[doubtful] += (sample - beliefs[doubtful]) * (1 - np.exp(matching.gains[doubtful, None] - _SURE_GAIN))
-        if len(tracks):
-            self._beliefs = state.pooled(self._beliefs, tracks, beliefs)
-            state.learn_rates(self._rates, tracks, found, partners)
-        steps, _ = state.flow_steps(tracks, found, partners, passed)
+        partners, proven, _, gains, shifts, _ = matching
+        beliefs = _learn(self._states, found, partners, gains, self._beliefs, self._rates, passed, shifts)
         self._states, self._next_id = state.advance(
-            tracks, found, partners, matching.proven, beliefs, passed, self._memory, self._next_id
+            self._states, found, partners, proven, beliefs, passed, self._memory, self._next_id
         )
-        tracks = self._states
-        # The flow is wanted at the middle of the next step.
-        ahead = tracks[:, :2] + tracks[:, m.VELOCITY : m.VELOCITY + 2] * (tracks[:, m.MISSED, None] + 1) / 2
-        tracks[:, m.FLOW : m.FLOW + 2] = flow_at(ahead, steps, np.full(len(tracks), -1))
+
+
+@compiled
+def _best_links(
+    tracks: Array, found: Array, sample: Array, rates: Array, area: float, passed: int, shifts: Array, limit: float
+) -> tuple[Array, Array, Array, Array]:
+    """The first four fields of a `_Matching`."""
+    looks, bars = rates[state.LOOKS : -1] / rates[-1], state.link_bars(tracks, rates, area)
+    columns, gains, proven = m.candidates(tracks, found, sample, looks, bars, passed, shifts, limit)
+    choice = best_matching(columns, gains, len(found))
+    partners, keeps, won = np.full(len(tracks), -1), np.zeros(len(tracks), np.bool_), np.zeros(len(tracks))
+    for t, k in enumerate(choice):
+        if k >= 0:
+            partners[t], keeps[t], won[t] = columns[t, k], proven[t, k], gains[t, k]
+    return partners, keeps, margins(columns, gains, choice, len(found)) < _AMBIGUOUS, won
+
+
+@compiled
+def _learn(
+    tracks: Array, found: Array, partners: Array, gains: Array, sums: Array, rates: Array, passed: int, shifts: Array
+) -> Array:
+    """Update the sample's `sums` and `rates`, and return the tracks' new beliefs."""
+    sample = state.normalised(sums)
+    beliefs = m.posteriors(tracks, found, partners, sample, passed, shifts)
+    for t, belief in enumerate(beliefs):
+        # A doubtful link must not teach a track, or the sample, the distance between strangers.
+        for n in range(len(belief) if partners[t] >= 0 and gains[t] < _SURE_GAIN else 0):
+            belief[n] += (sample[n] - belief[n]) * (1 - math.exp(gains[t] - _SURE_GAIN))
+    if len(tracks):
+        for n, total in enumerate(state.pooled(sums, tracks, beliefs)):
+            sums[n] = total
+        state.learn_rates(rates, tracks, found, partners)
+    return beliefs
 
 
 def _rows(found: Detections) -> Array:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rtcontrol.analysis.particles import refine, rows, spec, symmetry
+from rtcontrol.analysis.particles import rays, refine, rows, spec, symmetry
 from rtcontrol.analysis.particles.neighbours import cell_list, within
 from rtcontrol.analysis.particles.normalise import LEVEL, NOISE, interpolate
 from rtcontrol.interfaces.arrays import Array
@@ -13,8 +13,10 @@ from rtcontrol.physics.compiled import compiled
 
 _EXPLAINED = 1.15  # the misfit of a profile that is right, apart from chance
 _NEARLY_EXPLAINED = 3.0
+_WORSE, _OFF_CENTRE_PX = 1.5, 1.5
 _PLAIN_RIM = 0.7
 _LARGE_PX, _FINE_PX = 5.0, 0.05
+_UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
 _SIGNIFICANT = 6.0  # for a network without a verifier, which may take noise for a particle
 _FIRST_CLASS, _HEADING = spec.FIRST_CLASS, spec.HEADING.start
 _SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))
@@ -31,30 +33,74 @@ def as_rows(shapes: Array, outputs: Array, symmetries: Array, kinds: Array) -> A
         turns = max(symmetries[label], 1)
         cos, sin = outputs[n, _HEADING + 2 * turns - 2], outputs[n, _HEADING + 2 * turns - 1]
         row[p.ANGLE], row[p.RIM], row[rows.LABEL] = math.atan2(sin, cos) / turns, _PLAIN_RIM, label
-        row[rows.KIND] = kinds[label]
+        row[rows.KIND], row[rows.CONTRAST], row[rows.ERROR] = kinds[label], _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
+        row[rows.LOGIT] = row[rows.UNREVIEWED] = outputs[n, spec.SCORE]
         if symmetries[label] == 0:
             row[p.RADIUS] = row[p.MINOR] = math.sqrt(row[p.RADIUS] * row[p.MINOR])
     return out
 
 
-def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> Array:
-    """Improve the rows `found` in place, and add their intensities. Returns the report of `refine`.
+def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> None:
+    """Improve the rows `found` in place, and add their intensities and the reports of their fits.
 
     A fit is the best estimate where it explains the pixels. Elsewhere the verifier's stands, which assumes no profile,
     and a large round particle's is improved from its symmetry, or in a crowd by a fit of discs.
     """
-    kinds, report = found[:, rows.KIND].astype(int), np.zeros((len(found), refine.REPORT_COLUMNS))
     if layout.refine:
-        fitted = rows.shapes_of(found)
+        kinds, fitted = found[:, rows.KIND].astype(int), rows.shapes_of(found)
         # A doubtful candidate may be a phantom, and must not take light from a particle.
-        doubtful = found[:, rows.LOGIT] < (0 if layout.verified else -np.inf)
+        doubtful = found[:, rows.LOGIT] < 0
         report = refine.refine(image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), doubtful)
+        found[:, rows.REPORT :] = report
         discs = _packed(found, report) & layout.verified
         if discs.any():
             discs = _fit_discs(image, around, found, report, discs, layout)
         _adopt(image, around, found, fitted, report, ~discs, layout.verified)
     _add_intensities(image, around, found)
-    return report
+
+
+@compiled
+def follow(image: Array, around: Array, known: Array, chosen: Array, verified: bool) -> Array:
+    """Move the `chosen` rows to where they are in a new frame, without a network. Returns which are beyond doubt.
+
+    Those have kept their brightness, and either their fit or their symmetry is as good as it was.
+    """
+    count, shapes = len(known), known[:, : p.SHAPE_COLUMNS].astype(np.float32)
+    kinds, contrasts, good = np.full(count, -1), np.ones(count), np.zeros(count, np.bool_)
+    for n, row in enumerate(known):
+        contrasts[n] = math.copysign(1.0, row[rows.CONTRAST])
+        if chosen[n] and (_explains(row[rows.REPORT :]) or not verified):
+            kinds[n] = int(row[rows.KIND])
+    start = shapes.copy()
+    report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
+    if count and np.abs(shapes[:, :2] - start[:, :2]).max() > _OFF_CENTRE_PX:  # a window to one side missed some light
+        report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
+    for n in np.flatnonzero(chosen):
+        row, fit, before = known[n].copy(), report[n], known[n, rows.REPORT :]
+        if kinds[n] >= 0:
+            for column in range(p.SHAPE_COLUMNS):
+                row[column] = shapes[n, column]
+            row[rows.ERROR] = fit[refine.ERROR]
+            good[n] = fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _WORSE * max(1.0, before[refine.MISFIT])
+        elif _is_large_and_round(row):
+            row[p.X], row[p.Y], error = _symmetry_centre(image, row, around[n, NOISE])
+            good[n] = error < _WORSE * row[rows.ERROR] + _FINE_PX
+        intensity = _intensity(image, row, around[n, LEVEL])
+        good[n] &= row[rows.INTENSITY] / _WORSE < intensity < row[rows.INTENSITY] * _WORSE
+        if good[n]:  # the intensity and the misfit stay those that the networks vouched for
+            for column in range(rows.INTENSITY):
+                known[n, column] = row[column]
+    return good
+
+
+@compiled
+def verdicts(shapes: Array, outputs: Array, signs: Array, symmetries: Array, kinds: Array, both: bool) -> Array:
+    """The rows that the verifier's outputs give for these candidates, whose samples were multiplied by `signs`."""
+    found = as_rows(rays.moved(shapes, outputs), outputs, symmetries, kinds)
+    for n, row in enumerate(found):
+        row[rows.CONTRAST] = signs[n] * outputs[n, spec.CONTRAST] if both else _SURELY_BRIGHT
+        row[rows.ERROR] = rays.unit_px(shapes[n, p.RADIUS]) * math.exp(outputs[n, spec.LOG_ERROR])
+    return found
 
 
 @compiled
@@ -128,12 +174,17 @@ def _adopt(
 
 
 @compiled
+def _symmetry_centre(image: Array, row: Array, noise: float) -> tuple[float, float, float]:
+    radius = row[p.RADIUS]
+    rim = 0.0 if row[rows.KIND] == p.SPOT else min(1.3 * row[p.BLUR], 0.2 * radius)
+    inner = max(radius - 2 * row[p.BLUR], 0.0) if row[rows.KIND] == p.RING else 0.0
+    return symmetry.centre(image, row[p.X], row[p.Y], inner, radius + rim, max(noise, 1e-30))
+
+
+@compiled
 def _centre(image: Array, row: Array, noise: float) -> None:
     """The mean of the verifier's centre and that of symmetry, each weighted by its precision."""
-    radius, known = row[p.RADIUS], row[rows.ERROR]
-    rim = 0.0 if row[rows.KIND] == p.SPOT else min(1.3 * row[p.BLUR], 0.2 * radius)
-    inner = max(radius - 3 * row[p.BLUR], 0.0) if row[rows.KIND] == p.RING else 0.0
-    x, y, error = symmetry.centre(image, row[p.X], row[p.Y], inner, radius + rim, max(noise, 1e-30))
+    known, (x, y, error) = row[rows.ERROR], _symmetry_centre(image, row, noise)
     if error < np.inf:
         share = known**2 / (known**2 + error**2)
         row[p.X], row[p.Y] = row[p.X] + share * (x - row[p.X]), row[p.Y] + share * (y - row[p.Y])
@@ -142,10 +193,15 @@ def _centre(image: Array, row: Array, noise: float) -> None:
 
 @compiled
 def _add_intensities(image: Array, around: Array, found: Array) -> None:
-    """The mean height above the background of a ring's rim, or of another particle's inner half."""
     for n, row in enumerate(found):
-        height = _mean_on(image, row, int(row[rows.KIND]) in (p.RING, p.JANUS)) - around[n, LEVEL]
-        row[rows.INTENSITY] = math.copysign(1.0, row[rows.CONTRAST]) * height
+        row[rows.INTENSITY] = _intensity(image, row, around[n, LEVEL])
+
+
+@compiled
+def _intensity(image: Array, row: Array, background: float) -> float:
+    """The mean height above the background of a ring's rim, or of another particle's inner half."""
+    height = _mean_on(image, row, int(row[rows.KIND]) in (p.RING, p.JANUS)) - background
+    return math.copysign(1.0, row[rows.CONTRAST]) * height
 
 
 @compiled

@@ -25,6 +25,7 @@ _TURNS = np.array(
 )
 _COS, _SIN = (wave(2 * np.pi / RAYS * _TURNS).astype(np.float32) for wave in (np.cos, np.sin))
 _SMALLEST_PX, _LARGEST_PX = 0.6, 90.0
+_OFFSET, _LOG_SIZES = spec.OFFSET.start, spec.LOG_SIZES.start
 
 
 @compiled
@@ -40,13 +41,17 @@ def reach_px(radius_px: Array) -> Array:
     return reach
 
 
+@compiled
 def moved(shapes: Array, outputs: Array) -> Array:
     """The shapes with the centres and sizes that the verifier gives for them."""
-    unit, better = unit_px(shapes[:, p.RADIUS])[:, None], shapes.copy()
-    better[:, :2] += unit * outputs[:, spec.OFFSET].clip(-1, 1)
-    better[:, p.RADIUS : p.BLUR + 1] = (unit * np.exp(outputs[:, spec.LOG_SIZES].clip(-5, 1))).clip(
-        _SMALLEST_PX, _LARGEST_PX
-    )
+    better = shapes.copy()
+    for n, shape in enumerate(better):
+        unit = unit_px(shape[p.RADIUS])
+        for axis in range(2):
+            shape[axis] += unit * min(max(outputs[n, _OFFSET + axis], -1), 1)
+        for size in range(3):
+            length = unit * math.exp(min(max(outputs[n, _LOG_SIZES + size], -5), 1))
+            shape[p.RADIUS + size] = min(max(length, _SMALLEST_PX), _LARGEST_PX)
     return better
 
 

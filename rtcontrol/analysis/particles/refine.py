@@ -44,6 +44,7 @@ _OVERSHOT = 1.1  # the factor by which a step has made the misfit worse
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
+@compiled
 def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array) -> Array:
     """Improve `shapes` in place, skipping negative kinds, and return the report.
 

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from rtcontrol.analysis.particles import refine
 from rtcontrol.analysis.particles.decode import distinct
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 # After the columns of its shape. KIND is its class's profile, or −1; CONTRAST is the logit that it is bright.
-LABEL, KIND, LOGIT, CONTRAST, ERROR, INTENSITY = range(p.SHAPE_COLUMNS, p.SHAPE_COLUMNS + 6)
-COLUMNS = p.SHAPE_COLUMNS + 6
+LABEL, KIND, CONTRAST, ERROR, INTENSITY = range(p.SHAPE_COLUMNS, p.SHAPE_COLUMNS + 5)
+LOGIT, UNREVIEWED = INTENSITY + 1, INTENSITY + 2  # that it is a particle: at last, and before its context was seen
+REPORT = UNREVIEWED + 1  # where the report of its profile's fit begins
+COLUMNS = REPORT + refine.REPORT_COLUMNS
 
 
 def shapes_of(rows: Array) -> Array:

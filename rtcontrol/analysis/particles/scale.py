@@ -15,6 +15,7 @@ Scales = tuple[float, ...]  # the finest first; each further one is for the part
 SURE = 3.0  # the logit of a particle that may decide the scale
 _STEP, _SMALLEST_SIDE_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
+_PROPOSED_PX = 0.8 * _HANDOVER_PX / _STEP
 _GLARE_PX = 75.0
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
@@ -23,7 +24,8 @@ _OVERSAMPLED, _PROMINENT = 3.0, 0.25
 def search_at(search: Search, frame: Array, scales: Scales, least: float) -> Array:
     found = _search_one(search, frame, scales[0], least)
     for scale in scales[1:]:
-        found = _joined(found, _large(_search_one(search, frame, scale, least), found, scale, _HANDOVER_PX))
+        coarse = _search_one(search, frame, scale, least, _PROPOSED_PX)
+        found = _joined(found, _large(coarse, found, scale, _HANDOVER_PX))
     return found
 
 
@@ -31,12 +33,21 @@ def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
     """The scales that this frame needs, and the particles at those."""
     scales, scale, found = [1.0], 1.0, _search_one(search, frame, 1.0, least)
     while min(frame.shape) * (scale := scale / _STEP) >= _SMALLEST_SIDE_PX:
-        coarse = _search_one(search, frame, scale, least)
-        if len(scales) == 1 and _adds_nothing(found, coarse, frame, scales[0], scale):
-            scales, found = [scale], coarse
-        elif _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
+        if len(scales) == 1 and _is_oversampled(frame, found, scales[0], scale):
+            coarse = _search_one(search, frame, scale, least)
+            if _adds_nothing(found, coarse, scale):
+                scales, found = [scale], coarse
+                continue
+        coarse = _search_one(search, frame, scale, least, _PROPOSED_PX)
+        if _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
             scales, found = [*scales, scale], _joined(found, _large(coarse, found, scale, _HANDOVER_PX))
     return tuple(scales), found
+
+
+def population(found: Array) -> Array:
+    """The logarithms of the number and the mean radius of the sure particles; NaN if there are none."""
+    radii = found[found[:, rows.LOGIT] > SURE, p.RADIUS]
+    return np.log([len(radii), radii.mean()]) if len(radii) else np.full(2, np.nan)
 
 
 def described(scales: Scales | None) -> str:
@@ -51,8 +62,8 @@ def resized(frame: Array, scale: float) -> Array:
     return cv2.resize(finite(frame), None, fx=scale, fy=scale, interpolation=method)
 
 
-def _search_one(search: Search, frame: Array, scale: float, least: float) -> Array:
-    return rows.magnified(search(resized(frame, scale), least), 1 / scale)
+def _search_one(search: Search, frame: Array, scale: float, least: float, smallest_px: float = 0.0) -> Array:
+    return rows.magnified(search(resized(frame, scale), least, smallest_px), 1 / scale)
 
 
 def _large(coarse: Array, fine: Array, scale: float, least_px: float) -> Array:
@@ -86,21 +97,21 @@ def _joined(fine: Array, large: Array) -> Array:
     return np.concatenate([fine[whole], large])
 
 
-def _adds_nothing(fine: Array, coarse: Array, frame: Array, fine_scale: float, scale: float) -> bool:
-    """Whether the finer scale has empty magnification: no detail, and no sure particle of its own.
-
-    Where both scales find the same, there is no reason to change.
-    """
-    sure = fine[fine[:, rows.LOGIT] > SURE]
-    if not len(sure) or not len(coarse) or np.median(sure[:, p.MINOR]) * scale < _SMALLEST_PX:
-        return False
-    distances, _ = KDTree(coarse[:, :2]).query(sure[:, :2])
-    if np.mean(distances * scale < 1) < 0.9 or (len(coarse) == len(fine) and distances.max() * scale < 1):
+def _is_oversampled(frame: Array, found: Array, fine_scale: float, scale: float) -> bool:
+    """Whether it has empty magnification: the noise is smooth, and the particles would survive a reduction."""
+    sizes = found[found[:, rows.LOGIT] > SURE, p.MINOR]
+    if not len(sizes) or np.median(sizes) * scale < _SMALLEST_PX:
         return False
     # White noise is as rough between neighbours as between pixels further apart.
     image = finite(resized(frame, fine_scale))
     near, far = (np.sqrt(np.abs(_twist(image, lag))).mean() ** 2 for lag in (1, _STEP))
     return bool(far > _OVERSAMPLED * near)
+
+
+def _adds_nothing(fine: Array, coarse: Array, scale: float) -> bool:
+    """Whether the finer scale has few sure particles of its own. Where both find the same, nothing need change."""
+    misses = KDTree(coarse[:, :2]).query(fine[fine[:, rows.LOGIT] > SURE, :2])[0] * scale > 1
+    return bool(misses.mean() <= 0.1 and (len(coarse) != len(fine) or misses.any()))
 
 
 def _twist(image: Array, lag: int) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from rtcontrol.analysis.particles import context, rays, rows, spec
 from rtcontrol.analysis.particles.decode import decode
-from rtcontrol.analysis.particles.measure import as_rows, measure
+from rtcontrol.analysis.particles.measure import as_rows, measure, verdicts
 from rtcontrol.analysis.particles.neighbours import count_within
 from rtcontrol.analysis.particles.normalise import NOISE, Levels, normalise, surroundings
 from rtcontrol.inference.session import Model
@@ -13,9 +13,9 @@ from rtcontrol.physics import profiles as p
 
 _WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
 _WEAKEST_AMONG_FAINT, _FEW, _AMONG_PX = -5.5, 3, 160.0
+_OBVIOUS = 7.0  # a logit that a second look will not overturn
 _BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
-_UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
-_CENTRED = (0.05, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
+_CENTRED = (0.07, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
 
 
 class Search:
@@ -28,23 +28,23 @@ class Search:
         self._symmetry = np.array([each.symmetry for each in layout.classes])
         self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in layout.classes])
 
-    def __call__(self, frame: Array, least: float) -> Array:
-        """The particles whose logit is above `least`."""
-        return self.reviewed(*self.candidates(frame), least)
+    def __call__(self, frame: Array, least: float, smallest_px: float = 0.0) -> Array:
+        """The particles whose logit is above `least`, of those proposed with at least that radius."""
+        return self.reviewed(*self.candidates(frame, smallest_px), least)
 
-    def candidates(self, frame: Array) -> tuple[Levels, Array, Array]:
-        """The frame's levels, its mottling, and the candidates that have not been ruled out."""
+    def candidates(self, frame: Array, smallest_px: float = 0.0) -> tuple[Levels, Array, Array]:
+        """The frame's levels, its mottling, and the candidates that have not been ruled out, measured."""
         levels, tensor = normalise(frame, self.layout)
         predictions = self._model.run(tensor[None, None])[0]
-        shapes, outputs = decode(predictions, self.layout, _WEAKEST_PROPOSAL)
+        shapes, outputs = decode(predictions, self.layout, _WEAKEST_PROPOSAL if self.layout.verified else _WEAKEST)
         if self.layout.verified:
-            found = self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
-            found = self._with_weaker(levels, predictions, found, shapes[outputs[:, spec.SCORE] > 0])
+            large = shapes[:, p.RADIUS] > smallest_px
+            shapes, expected = shapes[large], outputs[large, spec.SCORE] > 0
+            found = self.verified(levels, shapes, expected)
+            found = found if smallest_px else self._with_weaker(levels, predictions, found, shapes[expected])
         else:
             found = as_rows(shapes, outputs, self._symmetry, self._kinds)
-            found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
-            found[:, rows.LOGIT] = outputs[:, spec.SCORE]
-        return levels, context.mottling(levels.quartered), found
+        return levels, context.mottling(levels.quartered), self.measured(levels, found)
 
     def _with_weaker(self, levels: Levels, predictions: Array, found: Array, expected: Array) -> Array:
         """Around particles that the search network nearly missed, its weaker proposals are verified too."""
@@ -70,27 +70,27 @@ class Search:
         for centred in _CENTRED:
             off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
             again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
+            again &= (off > _CENTRED[1] * rays.unit_px(shapes[:, p.RADIUS])) | (found[:, rows.LOGIT] < _OBVIOUS)
             if not again.any():
                 break
             shapes = rows.shapes_of(found)
             found[again] = self._look(levels, shapes[again])
         return rows.joined(found[found[:, rows.LOGIT] > _WEAKEST])
 
-    def with_context(self, levels: Levels, mottling: Array, found: Array) -> tuple[Array, Array]:
-        """The candidates, measured, and what the reviewer sees of them."""
+    def measured(self, levels: Levels, found: Array) -> Array:
         around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
-        report = measure(levels.image, around, found, self.layout)
-        return found, context.features(found, report, around, mottling, *levels.image.shape)
+        measure(levels.image, around, found, self.layout)
+        return found
+
+    def features(self, levels: Levels, mottling: Array, found: Array) -> Array:
+        """What the reviewer sees of measured rows."""
+        around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
+        return context.features(found, around, mottling, *levels.image.shape)
 
     def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float) -> Array:
-        """The candidates whose final logit is above `least`, measured."""
-        if not self.layout.verified:
-            found = found[found[:, rows.LOGIT] > least]
-            measure(
-                levels.image, surroundings(levels.noise, levels.background, rows.shapes_of(found)), found, self.layout
-            )
-        elif len(found):
-            found, features = self.with_context(levels, mottling, found)
+        """The measured rows whose final logit is above `least`."""
+        if self.layout.verified and len(found):
+            features = self.features(levels, mottling, found)
             for start in range(0, len(found), _REVIEWS):
                 batch = slice(start, start + _REVIEWS)
                 found[batch, rows.LOGIT] = self._reviewer(features[:, batch])[:, 0]
@@ -98,14 +98,9 @@ class Search:
 
     def _look(self, levels: Levels, shapes: Array) -> Array:
         noise = surroundings(levels.noise, levels.background, shapes)[:, NOISE].copy()
-        found = np.empty((len(shapes), rows.COLUMNS))
+        found, both = np.empty((len(shapes), rows.COLUMNS)), self.layout.both_contrasts
         for start in range(0, len(shapes), _BATCH):
             batch = slice(start, start + _BATCH)
-            samples, signs = rays.sample(levels.image, shapes[batch], noise[batch], self.layout.both_contrasts)
-            outputs = self._verifier(samples)
-            found[batch] = as_rows(rays.moved(shapes[batch], outputs), outputs, self._symmetry, self._kinds)
-            found[batch, rows.LOGIT] = outputs[:, spec.SCORE]
-            bright = signs * outputs[:, spec.CONTRAST] if self.layout.both_contrasts else _SURELY_BRIGHT
-            found[batch, rows.CONTRAST] = bright
-            found[batch, rows.ERROR] = rays.unit_px(shapes[batch, p.RADIUS]) * np.exp(outputs[:, spec.LOG_ERROR])
+            samples, signs = rays.sample(levels.image, shapes[batch], noise[batch], both)
+            found[batch] = verdicts(shapes[batch], self._verifier(samples), signs, self._symmetry, self._kinds, both)
         return found

@@ -36,7 +36,12 @@ def centre(image: Array, x: float, y: float, inner: float, outer: float, noise: 
             rise, cos, sin = profile[at + 1] - profile[at], (xs[i] - dx) / radii[i], (ys[i] - dy) / radii[i]
             level = profile[at] + (places[i] - at) * rise
             terms[0, i], terms[1, i], terms[6, i] = -rise / width * cos, -rise / width * sin, values[i] - level
-            terms[2, i], terms[3, i], terms[4, i], terms[5, i] = (level - base) * cos, (level - base) * sin, xs[i], ys[i]
+            terms[2, i], terms[3, i], terms[4, i], terms[5, i] = (
+                (level - base) * cos,
+                (level - base) * sin,
+                xs[i],
+                ys[i],
+            )
             squares += terms[6, i] ** 2
         system = _normal_equations(terms)
         projections = system[:, 6].copy()

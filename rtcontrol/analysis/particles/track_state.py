@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rtcontrol.analysis.particles import motion_model as m
+from rtcontrol.analysis.particles.local_flow import flow_at
 from rtcontrol.analysis.particles.neighbours import cell_list, within
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
@@ -139,6 +140,13 @@ def advance(
         track[m.AGE] += 1
         track[m.VOTES + int(row[m.LABEL])] += 1
         track[m.LABEL] = np.argmax(track[m.VOTES :])
+    ahead = np.empty((count, 2))  # the flow is wanted at the middle of the next step
+    for n, track in enumerate(out[:count]):
+        for axis in range(2):
+            ahead[n, axis] = track[axis] + track[m.VELOCITY + axis] * (track[m.MISSED] + 1) / 2
+    flows = flow_at(ahead, flow_steps(tracks, found, partners, passed)[0], np.full(count, -1))
+    for n, flow in enumerate(flows):
+        out[n, m.FLOW], out[n, m.FLOW + 1] = flow[0], flow[1]
     return out[:count], next_id
 
 
