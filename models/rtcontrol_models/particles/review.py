@@ -46,7 +46,7 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
     for n in range(count):
         scene = scenes.draw(rng, _SIDE_PX, _STYLES[n % len(_STYLES)])
         levels, mottling, found = search.candidates(scene.frame)
-        features = search.features(levels, mottling, found)
+        features = search.features(levels, mottling, found, len(found))
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen]))

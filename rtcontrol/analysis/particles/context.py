@@ -33,8 +33,8 @@ def mottling(quartered: Array) -> Array:
 
 
 @compiled
-def features(found: Array, around: Array, mottled: Array, height: int, width: int) -> Array:
-    """(CHANNELS, n, 1 + NEIGHBOURS): each candidate's own numbers, and then how it stands to each neighbour."""
+def features(found: Array, wanted: int, around: Array, mottled: Array, height: int, width: int) -> Array:
+    """(CHANNELS, wanted, 1 + NEIGHBOURS) for the first rows: their own numbers, and how they stand to each neighbour."""
     out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
     for n, row in enumerate(found):
         own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, row[rows.REPORT :]
@@ -53,7 +53,7 @@ def features(found: Array, around: Array, mottled: Array, height: int, width: in
         own[16] = min(min(row[p.X], row[p.Y], width - 1 - row[p.X], height - 1 - row[p.Y]) / radius, 1.5) - 1
         own[17] = min(row[p.BLUR] / row[p.MINOR], 1.0)
     cells, near = cell_list(found), np.empty(len(found), np.int64)
-    for n, row in enumerate(found):
+    for n, row in enumerate(found[:wanted]):
         count, slot = nearest(found, cells, row[p.X], row[p.Y], NEIGHBOURS + 1, near), 1
         for m in near[:count]:
             other = found[m]
@@ -64,14 +64,17 @@ def features(found: Array, around: Array, mottled: Array, height: int, width: in
             direction = math.atan2(other[p.Y] - row[p.Y], other[p.X] - row[p.X])
             mine, theirs = _extent(row, direction), _extent(other, direction)
             link[PRESENCE] = min(3 - 3 * distance / _REACH_PX, 1.0) / (1 + math.exp(-2 - other[rows.UNREVIEWED]))
-            link[1], link[2] = min(other[rows.UNREVIEWED], 9.0) / 3, math.tanh((other[rows.UNREVIEWED] - row[rows.UNREVIEWED]) / 2)
+            link[1], link[2] = (
+                min(other[rows.UNREVIEWED], 9.0) / 3,
+                math.tanh((other[rows.UNREVIEWED] - row[rows.UNREVIEWED]) / 2),
+            )
             link[3], link[4] = min(distance / mine, 3.0) - 2, min(distance / theirs, 3.0) - 2
             link[5], link[6] = math.log(distance / (mine + theirs) + 0.1), 2 * math.log(other[p.RADIUS] / row[p.RADIUS])
             link[7], link[8] = abs(link[6]), math.tanh(row[rows.CONTRAST] / 2) * math.tanh(other[rows.CONTRAST] / 2)
             link[9], link[10] = out[5, m, 0] - out[5, n, 0], other[rows.LABEL] == row[rows.LABEL]
             link[11], link[12], link[13], link[14] = abs(link[9]), out[10, m, 0], out[11, m, 0], out[2, m, 0]
             link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[7, m, 0]
-    return out
+    return out[:, :wanted]
 
 
 @compiled

@@ -20,12 +20,12 @@ from rtcontrol.physics.compiled import compiled
 
 _FOUND_WITHIN_S = 0.09  # one frame after the sweep has come round
 # What a search costs on a usual core. Fixed figures, so that a recording repeats on any machine.
-_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 70e6, 30_000, 0.5
+_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 60e6, 30_000, 0.6
 _ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
 _GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
 _DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
 _CLEAR, _FAINT = 3.0, 13.0  # the logit and the significance above which no network is asked again
-_TOUCHING_PX = 36.0
+_TOUCHING_PX, _FITS = 36.0, 1.4
 _PATIENCE = 3  # frames in which a lost particle is looked for
 
 
@@ -84,7 +84,7 @@ class Follower:
         """Call `sweep` with the same frame afterwards."""
         least, known = self._detector.least_logit, self._known
         found = None if number > self._sweep_due + self._cycle else self._follow(frame)
-        if found is not None and len(lost := known[_is_lost(known, found, least), :2]):
+        if found is not None and len(lost := known[_is_lost(known, found, max(least, _CLEAR)), :2]):
             found = self._look_again(frame, lost, found) if len(lost) <= self._most_windows else None
         if found is None:
             found = self._search_in(frame, self._whole)
@@ -138,26 +138,32 @@ class Follower:
         if good.all() or not search.layout.verified:
             return np.asarray(known[good])
         copy_around(frame, shapes, (3 * rays.unit_px(shapes[:, p.RADIUS]) + 14) * ~good, sign, levels)
-        doubted = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool))
+        doubted = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool), hurry=True)
         doubted = doubted[~_has_successor(doubted, known[good])]
         # Their neighbours' light matters to their fits.
-        near = good & (count_within(rows.shapes_of(known), rows.shapes_of(doubted), _TOUCHING_PX) > 0)
+        near = good & (known[:, rows.REPORT + refine.MISFIT] < _FITS)
+        near &= count_within(rows.shapes_of(known), rows.shapes_of(doubted), _TOUCHING_PX) > 0
         doubted = search.measured(levels, np.concatenate([doubted, known[near]]))[: len(doubted)]
         least = self._detector.least_logit - _DOUBTFUL
-        return search.reviewed(levels, self._maps[2:], np.concatenate([doubted, known[good]]), least)
+        return search.reviewed(levels, self._maps[2:], np.concatenate([doubted, known[good]]), least, int(good.sum()))
 
     def _look_again(self, frame: Array, places: Array, found: Array) -> Array:
         while len(places):
             region = self._around(places[0] - _GRID_PX, places[0] + _GRID_PX, self._window)
             more = self._search_in(frame, region)
-            found, places = np.concatenate([found, more[~_has_successor(more, found)]]), places[~_inside(places, region)]
+            found, places = (
+                np.concatenate([found, more[~_has_successor(more, found)]]),
+                places[~_inside(places, region)],
+            )
         return found
 
     def _search_in(self, frame: Array, region: _Region) -> Array:
         """The rows that the region decides on, in the frame's pixels. It keeps the region's maps."""
         (left, top), (right, bottom) = region.start, region.start + region.size
         window = frame[top:bottom, left:right]
-        levels, mottling, found = self._search.candidates(-window.astype(np.float32) if self._detector.negates else window)
+        levels, mottling, found = self._search.candidates(
+            -window.astype(np.float32) if self._detector.negates else window
+        )
         found = self._search.reviewed(levels, mottling, found, self._detector.least_logit - _DOUBTFUL)
         found[:, :2] += region.start
         corners = (np.clip([region.low, region.high], region.start, region.start + region.size) + 0.5) / CELL_PX

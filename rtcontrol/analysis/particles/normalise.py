@@ -143,7 +143,8 @@ def repair(image: Array, noise: Array) -> None:
     `noise` has a value for each column, and a row for each row of cells.
     """
     rows, columns = image.shape
-    suspect = np.ones(columns, np.bool_)
+    suspect = np.ones(-(-columns // 8) * 8, np.uint8)
+    words = suspect.view(np.uint64)
     for y in range(rows):
         left, here, right = image[y], image[y, 1:], image[y, 2:]
         up, down = image[abs(y - 1), 1:], image[_mirrored(y + 1, rows), 1:]
@@ -151,12 +152,10 @@ def repair(image: Array, noise: Array) -> None:
         for i in range(columns - 2):
             across, along = f32(2) * here[i] - left[i] - right[i], f32(2) * here[i] - up[i] - down[i]
             marks[i] = min(abs(across), abs(along)) > f32(1.3 * _DEFECT_SIGMAS) * floors[i]
-        count = 0  # counting vectorises, and nearly every row has nothing to repair
-        for i in range(columns):
-            count += suspect[i]
-        for x in range(0, columns, 1 if count > 2 else columns - 1):
-            if suspect[x]:
-                _repair_pixel(image, y, x, f32(_DEFECT_SIGMAS) * noise[y // CELL_PX, x])
+        for word in range(len(words)):  # eight pixels at a time, since few are suspect
+            for x in range(8 * word, min(8 * word + 8, columns) if words[word] else 0):
+                if suspect[x]:
+                    _repair_pixel(image, y, x, f32(_DEFECT_SIGMAS) * noise[y // CELL_PX, x])
 
 
 @compiled

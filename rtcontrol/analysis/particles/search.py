@@ -57,7 +57,7 @@ class Search:
         more = self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool))
         return rows.joined(found, more)
 
-    def verified(self, levels: Levels, shapes: Array, expected: Array) -> Array:
+    def verified(self, levels: Levels, shapes: Array, expected: Array, hurry: bool = False) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
         found = self._look(levels, shapes)
         # If it leaves such a place for something smaller, that was the middle of a pair.
@@ -67,7 +67,7 @@ class Search:
             others[:, :2] = 2 * shapes[halves, :2] - others[:, :2]
             found, shapes = np.vstack([found, others]), np.vstack([shapes, shapes[halves]])
             expected = np.append(expected, expected[halves])
-        for centred in _CENTRED:
+        for centred in _CENTRED[hurry:]:
             off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
             again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
             again &= (off > _CENTRED[1] * rays.unit_px(shapes[:, p.RADIUS])) | (found[:, rows.LOGIT] < _OBVIOUS)
@@ -82,18 +82,17 @@ class Search:
         measure(levels.image, around, found, self.layout)
         return found
 
-    def features(self, levels: Levels, mottling: Array, found: Array) -> Array:
-        """What the reviewer sees of measured rows."""
+    def features(self, levels: Levels, mottling: Array, found: Array, wanted: int) -> Array:
+        """What the reviewer sees of the first `wanted` of these measured rows."""
         around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
-        return context.features(found, around, mottling, *levels.image.shape)
+        return context.features(found, wanted, around, mottling, *levels.image.shape)
 
-    def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float) -> Array:
-        """The measured rows whose final logit is above `least`."""
-        if self.layout.verified and len(found):
-            features = self.features(levels, mottling, found)
-            for start in range(0, len(found), _REVIEWS):
-                batch = slice(start, start + _REVIEWS)
-                found[batch, rows.LOGIT] = self._reviewer(features[:, batch])[:, 0]
+    def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float, settled: int = 0) -> Array:
+        """The measured rows whose final logit is above `least`. The last `settled` have theirs already."""
+        if self.layout.verified and (wanted := len(found) - settled):
+            features, logits = self.features(levels, mottling, found, wanted), found[:wanted, rows.LOGIT]
+            for start in range(0, wanted, _REVIEWS):
+                logits[start : start + _REVIEWS] = self._reviewer(features[:, start : start + _REVIEWS])[:, 0]
         return np.asarray(found[found[:, rows.LOGIT] > least])
 
     def _look(self, levels: Levels, shapes: Array) -> Array:

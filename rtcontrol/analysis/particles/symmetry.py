@@ -9,7 +9,7 @@ from rtcontrol.analysis.particles.refine import solve
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_ROUNDS, _SETTLED_PX, _FURTHEST_PX = 4, 0.05, 1.5
+_ROUNDS, _SETTLED_PX, _FURTHEST_PX = 4, 0.2, 3.0
 _BINS = 28  # over the window's width, at most; none is under a pixel
 
 

@@ -118,8 +118,12 @@ def advance(
         if partners[t] >= 0:
             continue
         x, y, radius, hidden = places[t, 0], places[t, 1], math.exp(track[m.LOG_RADIUS]), False
-        for d in near[: within(found, cells, x, y, 4 * radius, near) if track[m.STEPS] > 1 else 0]:
-            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < 0.5 * radius + math.exp(found[d, m.LOG_RADIUS]):
+        for d in near[: within(found, cells, x, y, 3 * radius + 30, near) if track[m.STEPS] > 1 else 0]:
+            # Two alike merge into one between them, and a small one is lost in the light of a large one beside it.
+            other = math.exp(found[d, m.LOG_RADIUS])
+            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < other + radius * (
+                2.0 if other > 1.6 * radius else 0.5
+            ):
                 hidden = merged[d] = True
         waited = track[m.WAITED] + passed * (_HIDDEN if hidden else 1.0)
         if waited <= memory:

@@ -1,7 +1,8 @@
-"""Dust gets no light: only particles of the rig's own contrast are steered or counted, unless a request says so."""
+"""Tracking in the loop: which particles may get light, when the scale is chosen, and that ids last."""
 
 import numpy as np
 import pytest
+from realistic_rig import held_on_the_realistic_rig
 
 from rtcontrol import Simulation
 from rtcontrol.analysis.particles.analyzer import ParticleAnalyzer, ParticleSettings
@@ -60,3 +61,8 @@ def test_the_demos_tracers_keep_their_ids_at_40_fps():
         simulation.step()
         ids |= set(simulation.particles["id"][simulation.particles["age"] >= 3])
     assert len(ids) == 15
+
+
+def test_on_the_realistic_rig_nine_swimmers_are_held_and_keep_their_ids():
+    rms_um, changes = held_on_the_realistic_rig(seed=2, seconds=14)
+    assert (rms_um < 0.08, changes) == (True, 0), rms_um
