@@ -34,7 +34,7 @@ def mottling(quartered: Array) -> Array:
 
 @compiled
 def features(found: Array, wanted: int, around: Array, mottled: Array, height: int, width: int) -> Array:
-    """(CHANNELS, wanted, 1 + NEIGHBOURS) for the first rows: their own numbers, and how they stand to each neighbour."""
+    """(CHANNELS, wanted, 1 + NEIGHBOURS) for the first rows: their own numbers, and those beside each neighbour."""
     out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
     for n, row in enumerate(found):
         own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, row[rows.REPORT :]

@@ -78,15 +78,14 @@ class Recording:
             "angle": rows["angle_rad"],
             "confidence": rows["confidence"],
         }
-        return pd.DataFrame(
-            {
-                "frame": rows["frame"] - self.folder.first,
-                **columns,
-                "time_s": self._times_s(rows["frame"]),
-                "x_um": x_um,
-                "y_um": y_um,
+        columns |= {"time_s": self._times_s(rows["frame"]), "x_um": x_um, "y_um": y_um}
+        if "contrast" in (rows.dtype.names or ()):
+            columns |= {
+                "contrast": rows["contrast"],
+                "intensity": rows["intensity"],
+                "error": rows["error_um"] / self.pixel_size_um,
             }
-        )
+        return pd.DataFrame({"frame": rows["frame"] - self.folder.first, **columns})
 
     def commands(self) -> pd.DataFrame:
         """One row for each spot, and one without a position for darkness. Each command holds until the next."""
