@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
 from rtcontrol.analysis.particles import overlay
+from rtcontrol.analysis.particles import track_table as t
 from rtcontrol.analysis.particles.analyzer import ParticleSettings
 from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.linking import Linker, Links
 from rtcontrol.analysis.particles.scale import described
-from rtcontrol.analysis.particles.track_table import TrackTable
 from rtcontrol.analysis.particles.trust import Trust
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.pipeline.threads import in_order
@@ -55,24 +56,31 @@ class Tracking:
         linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
         step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
         stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
-        frames, dark, levels = 0, 0, overlay.display_range(first)
+        frames, least = 0, detector.least_logit
+        detector.threshold = float(expit(least - t.WEAKER * detector.spec.verified))
         with ExitStack() as stack:
             text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
             spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
-            table = TrackTable([as_text(name) for name in detector.classes], spool)
+            prunes = self.threshold is None and detector.spec.verified
+            table = t.TrackTable([as_text(name) for name in detector.classes], least, prunes, spool)
             append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
             for tracked in track(video, detector, linker, cores, video.numbers):
-                table.add(tracked.number, tracked.found, tracked.links)
-                trust.add(tracked.frame, tracked.links)
-                if append:
-                    append(_picture(tracked, levels, detector.classes))
-                frames, dark = frames + 1, dark + int((tracked.links.contrasts < 0).sum())
+                trust.add(tracked.frame, tracked.links, table.add(tracked.number, tracked.found, tracked.links))
+                frames += 1
                 update(advance=1)
             text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
+            dark = sum(int((rows[:, t.CONTRAST] < 0).sum()) for rows in table.chunks())
+            if append:
+                levels = overlay.display_range(first)
+                numbers = itertools.count() if video.numbers is None else map(int, video.numbers)
+                for frame, rows in zip(video, table.frames(numbers), strict=False):
+                    append(_picture(frame, rows, levels, detector.classes))
         lengths = table.lengths
         lines = [f"Saved {output}: {lengths.sum()} detections in {len(lengths)} tracks over {frames} frames."]
         if 0 < dark < lengths.sum():
             lines.append(f"{lengths.sum() - dark} are bright and {dark} dark. --contrast keeps one kind.")
+        if table.left_out:
+            lines.append(f"Left out {table.left_out} faint ones that no track bore out. --threshold 0.5 keeps them.")
         said = [
             f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
             f"{stated_fps:.5g} fps" if stated_fps else "",
@@ -107,12 +115,12 @@ def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterat
     yield from in_order(detector, frames, workers)
 
 
-def _picture(tracked: Tracked, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
-    _, frame, found, links = tracked
+def _picture(frame: Array, rows: Array, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
     zoom = max(1, min(6, 1280 // max(frame.shape)))
     picture = overlay.to_picture(frame, levels, zoom)
-    overlay.mark(picture, found.labels, found.centres, found.radii, found.angles, zoom, links.contrasts < 0)
-    if len(links.ids) <= 100:  # more numbers would hide the particles
-        for particle, label, centre, radius in zip(links.ids, found.labels, found.centres, found.radii, strict=True):
+    labels, centres, radii = rows[:, t.LABEL].astype(int), rows[:, t.X : t.Y + 1], rows[:, t.RADIUS]
+    overlay.mark(picture, labels, centres, radii, rows[:, t.ANGLE], zoom, rows[:, t.CONTRAST] < 0)
+    if len(rows) <= 100:  # more numbers would hide the particles
+        for particle, label, centre, radius in zip(rows[:, t.ID].astype(int), labels, centres, radii, strict=True):
             overlay.write(picture, str(particle), label, (centre + (0.8 * radius + 2, -0.8 * radius - 2)) * zoom)
     return overlay.with_legend(picture, classes)

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
 
-from rtcontrol import Detector
+from rtcontrol import Detector, InputError
 from rtcontrol.analysis.particles.decode import decode
 from rtcontrol.inference.shipped import model_path
 from rtcontrol_models.exporter import read_weights
@@ -116,18 +117,27 @@ def test_the_full_tinyyolov2_is_the_papers_and_trains_and_exports(tmp_path):
 @pytest.mark.parametrize("name", ["particles", "tinyyolov2"])
 def test_decoding_a_perfect_prediction_gives_back_the_labels(name):
     training = Training(*load_recipe(name))
-    _, labels, shapes = max(
-        (training.scenes.draw(np.random.default_rng(n), 256) for n in range(3)), key=lambda each: len(each.labels)
+    scenes = (training.scenes.draw(np.random.default_rng(n), 256) for n in range(20))
+    scene = next(each for each in scenes if 8 < (~each.optional_rows).sum() < 30)
+    targets, layout = training.network.targets(scene).transpose(0, 3, 1, 2), training.network.spec
+    rest = (
+        [targets[:, 1:4]]
+        if layout.verified
+        else [targets[:, 1:10], 9.0 * (targets[:, 10:] == np.arange(6)[:, None, None])]
     )
-    targets = training.network.targets(labels, shapes, 256).transpose(0, 3, 1, 2)
-    perfect = np.concatenate(
-        [20 * targets[:, :1] - 15, targets[:, 1:10], 9.0 * (targets[:, 10:] == np.arange(6)[:, None, None])], axis=1
+    shapes, outputs = decode(np.concatenate([20 * targets[:, :1] - 15, *rest], axis=1).astype(np.float32), layout, 0.0)
+    match = np.linalg.norm(shapes[:, None, :2] - scene.shapes[:, :2], axis=2).argmin(axis=1)
+    assert len(match) >= 0.8 * (~scene.optional_rows).sum()
+    np.testing.assert_allclose(shapes[:, :3], scene.shapes[match, :3], atol=1e-3)
+    assert layout.verified or (outputs[:, 10:].argmax(axis=1) == scene.labels[match]).all()
+
+
+def test_a_model_of_the_last_release_is_refused_as_a_start_with_the_remedy(tmp_path):
+    (tmp_path / "r.toml").write_text(
+        f"start_from = '{Path(__file__).parents[1] / 'stored/model-1.onnx'}'\n[classes.spot]"
     )
-    found = decode(perfect.astype(np.float32), training.network.spec, 0.0)
-    match = np.linalg.norm(found.shapes[:, None, :2] - shapes[:, :2], axis=2).argmin(axis=1)
-    assert len(match) >= 0.8 * ((shapes[:, :2] > 0) & (shapes[:, :2] < 255)).all(axis=1).sum() > 0
-    np.testing.assert_allclose(found.shapes[:, :3], shapes[match, :3], atol=1e-3)
-    assert (found.class_odds.argmax(axis=1) == labels[match]).all()
+    with pytest.raises(InputError, match="Leave start_from out"):
+        Training(*load_recipe(str(tmp_path / "r.toml")))
 
 
 @pytest.mark.parametrize("name", ["particles", "tinyyolov2"])

@@ -89,11 +89,13 @@ def _has_prominent(large: Array, fine: Array) -> bool:
 
 
 def _joined(fine: Array, large: Array) -> Array:
-    """What was found within a large particle is a part of it."""
-    whole = np.ones(len(fine), bool)
-    if len(large):
-        for parts in KDTree(fine[:, :2]).query_ball_point(large[:, :2], large[:, p.MINOR]):
-            whole[parts] = False
+    """What was found at the centre or the rim of a large particle is a part of it, as is anything doubtful within."""
+    whole, tree = np.ones(len(fine), bool), KDTree(fine[:, :2])
+    for each in large:
+        inside = np.array(tree.query_ball_point(each[:2], each[p.MINOR]), int)
+        radii = np.hypot(*(fine[inside, :2] - each[:2]).T) / each[p.MINOR]
+        small = fine[inside, p.RADIUS] < 0.3 * each[p.MINOR]
+        whole[inside] &= small & (fine[inside, rows.LOGIT] > SURE) & (radii > 0.15) & (radii < 0.8)
     return np.concatenate([fine[whole], large])
 
 

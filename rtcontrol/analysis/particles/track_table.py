@@ -1,4 +1,7 @@
-"""The table of `rtcontrol track`. Rows wait in a temporary file until each track's class is settled."""
+"""The table of `rtcontrol track`. Rows wait in a temporary file until each track's class and worth are settled.
+
+Detections a little below the threshold are linked too. They carry an id through a faint spell, and are never written.
+"""
 
 import csv
 import io
@@ -6,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
+from scipy.special import logit
 
 from rtcontrol.analysis.particles.detector import Detections
 from rtcontrol.analysis.particles.linking import Links
@@ -13,46 +17,87 @@ from rtcontrol.interfaces.arrays import Array
 
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
 COLUMNS_ADDED = ("contrast", "intensity", "error", "track_class")
-_FRAME, _ID, _X, _Y, _LABEL, _RADIUS, _ANGLE, _CONFIDENCE, _CONTRAST, _INTENSITY, _ERROR, _NUMBERS = range(12)
+FRAME, ID, X, Y, LABEL, RADIUS, ANGLE, CONFIDENCE, CONTRAST, INTENSITY, ERROR, _NUMBERS = range(12)
+WEAKER = 1.5  # logits below the threshold
+SHORT = 5  # frames
+_BORNE_OUT = 4.0  # logits above the threshold, summed over a track's best stretch
 _CHUNK = 2048  # rows
 
 
 class TrackTable:
-    def __init__(self, classes: Sequence[str], spool: IO[bytes]) -> None:
+    """With `prunes`, a video whose particles make long tracks loses the faint flickers that make none."""
+
+    def __init__(self, classes: Sequence[str], least_logit: float, prunes: bool, spool: IO[bytes]) -> None:
         self._cells, self._spool = np.array([_cell(name) for name in classes], object), spool
+        self._least, self._prunes = least_logit, prunes
         self._votes = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
+        self._evidence = np.zeros((0, 2), np.float32)  # in its current stretch, and in its best
+
+    def add(self, number: int, found: Detections, links: Links) -> Array:
+        """Returns which detections reach the threshold."""
+        ids, excess = links.ids, np.minimum(logit(found.confidence) - self._least, _BORNE_OUT)
+        if (last := int(ids.max(initial=-1))) >= len(self._votes):
+            self._votes, self._evidence = (
+                np.pad(each, ((0, last + 1), (0, 0))) for each in (self._votes, self._evidence)
+            )
+        stretch, sure = np.maximum(self._evidence[ids, 0] + excess, 0), excess > 0
+        self._evidence[ids] = np.column_stack([stretch, np.maximum(stretch, self._evidence[ids, 1])])
+        self._votes[ids, found.labels] += sure
+        columns = (np.full(len(ids), number), ids, found.centres, found.labels, found.radii, found.angles)
+        numbers = np.column_stack([*columns, found.confidence, links.contrasts, found.intensities, found.errors])
+        self._spool.write(numbers[sure].tobytes())
+        return np.asarray(sure)
+
+    @property
+    def _kept(self) -> Array:
+        lengths = self._votes.sum(axis=1)
+        well_tracked = lengths[lengths >= SHORT].sum() > 0.8 * lengths.sum()
+        return np.asarray(self._evidence[:, 1] >= _BORNE_OUT if self._prunes and well_tracked else lengths > 0)
 
     @property
     def lengths(self) -> Array:
         """The number of rows of each track."""
-        lengths = self._votes.sum(axis=1)
-        return np.asarray(lengths[lengths > 0])
+        return np.asarray(self._votes.sum(axis=1)[self._kept])
 
-    def add(self, number: int, found: Detections, links: Links) -> None:
-        columns = (np.full(len(links.ids), number), links.ids, found.centres, found.labels, found.radii, found.angles)
-        self._spool.write(
-            np.column_stack([*columns, found.confidence, links.contrasts, found.intensities, found.errors]).tobytes()
-        )
-        if (last := int(links.ids.max(initial=-1))) >= len(self._votes):
-            self._votes = np.pad(self._votes, ((0, last + 1), (0, 0)))
-        self._votes[links.ids, found.labels] += 1
+    @property
+    def left_out(self) -> int:
+        return int(self._votes.sum() - self.lengths.sum())
+
+    def chunks(self) -> Iterator[Array]:
+        """(rows, columns) in order, with the tracks numbered from 0."""
+        kept = self._kept
+        ids = kept.cumsum() - 1
+        self._spool.seek(0)
+        while chunk := self._spool.read(_CHUNK * _NUMBERS * 8):
+            numbers = np.frombuffer(chunk).reshape(-1, _NUMBERS)
+            numbers = numbers[kept[numbers[:, ID].astype(int)]]
+            numbers[:, ID] = ids[numbers[:, ID].astype(int)]
+            yield numbers
+
+    def frames(self, numbers: Iterator[int]) -> Iterator[Array]:
+        """The rows of each of these frames, which are in order."""
+        chunks, waiting = self.chunks(), np.zeros((0, _NUMBERS))
+        for number in numbers:
+            while not (waiting[-1:, FRAME] > number).any() and (more := next(chunks, None)) is not None:
+                waiting = np.concatenate([waiting, more])
+            rows, waiting = np.split(waiting, [np.searchsorted(waiting[:, FRAME], number, "right")])
+            yield rows
 
     def lines(self, pixel_size_um: float | None, fps: float | None) -> Iterator[str]:
         """The CSV text, in pieces. `fps` is the rate of the column `frame`."""
         units = (["x_um", "y_um"] if pixel_size_um else []) + (["time_s"] if fps else [])
         yield ",".join([*COLUMNS, *COLUMNS_ADDED, *units]) + "\r\n"
         line = "%d,%d,%.3f,%.3f,%s,%.2f,%s,%.3f,%s,%.5g,%.3g,%s" + ",%.9g" * len(units) + "\r\n"
-        settled = self._votes.argmax(axis=1)
-        self._spool.seek(0)
-        while chunk := self._spool.read(_CHUNK * _NUMBERS * 8):
-            numbers = np.frombuffer(chunk).reshape(-1, _NUMBERS).T
+        settled = self._votes.argmax(axis=1)[self._kept]
+        for chunk in self.chunks():
+            numbers = chunk.T
             columns: list[Any] = numbers.tolist()
-            columns[_LABEL] = self._cells[numbers[_LABEL].astype(int)]
-            columns[_ANGLE] = [f"{angle:.4f}" if angle == angle else "" for angle in columns[_ANGLE]]
-            columns[_CONTRAST] = np.where(numbers[_CONTRAST] > 0, "bright", "dark").tolist()
-            columns.append(self._cells[settled[numbers[_ID].astype(int)]])
-            columns += (numbers[_X : _Y + 1].round(3) * pixel_size_um).tolist() if pixel_size_um else []
-            columns += [(numbers[_FRAME] / fps).tolist()] if fps else []
+            columns[LABEL] = self._cells[numbers[LABEL].astype(int)]
+            columns[ANGLE] = [f"{angle:.4f}" if angle == angle else "" for angle in columns[ANGLE]]
+            columns[CONTRAST] = np.where(numbers[CONTRAST] > 0, "bright", "dark").tolist()
+            columns.append(self._cells[settled[numbers[ID].astype(int)]])
+            columns += (numbers[X : Y + 1].round(3) * pixel_size_um).tolist() if pixel_size_um else []
+            columns += [(numbers[FRAME] / fps).tolist()] if fps else []
             yield "".join(map(line.__mod__, zip(*columns, strict=True)))
 
 

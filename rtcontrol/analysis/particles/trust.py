@@ -5,10 +5,10 @@ from array import array
 import numpy as np
 
 from rtcontrol.analysis.particles.linking import Links
+from rtcontrol.analysis.particles.track_table import SHORT
 from rtcontrol.interfaces.arrays import Array
 
 _AMBIGUOUS = 0.02  # of the links
-_SHORT = 5  # frames
 _SAMPLES = 64  # pixels along each side, by which frames are compared
 _NEARLY_THE_SAME = 0.2  # of the usual difference between frames; compression keeps a repeat from being exact
 
@@ -18,8 +18,8 @@ class Trust:
         self._links = self._ambiguous = 0
         self._changes, self._before = array("f"), np.zeros(0, np.float32)
 
-    def add(self, frame: Array, links: Links) -> None:
-        linked = links.ages > 1
+    def add(self, frame: Array, links: Links, counted: Array) -> None:
+        linked = (links.ages > 1) & counted
         self._links += int(linked.sum())
         self._ambiguous += int((links.ambiguous & linked).sum())
         rows, columns = (1 + side // (4 * _SAMPLES) for side in frame.shape)
@@ -36,9 +36,9 @@ class Trust:
                 f"{self._ambiguous / self._links:.0%} of the links are ambiguous, so tracks may swap particles. The "
                 "particles move too far for their spacing: film faster, or dilute the sample."
             )
-        if len(changes) >= 2 * _SHORT and (short := lengths[lengths < _SHORT].sum()) > lengths.sum() / 2:
+        if len(changes) >= 2 * SHORT and (short := lengths[lengths < SHORT].sum()) > lengths.sum() / 2:
             said.append(
-                f"Most tracks are short: {short / lengths.sum():.0%} of the detections are in tracks of under {_SHORT} "
+                f"Most tracks are short: {short / lengths.sum():.0%} of the detections are in tracks of under {SHORT} "
                 "frames. The particles may blink, move too far between frames, or be noise. Look at --overlay."
             )
         if len(changes) and (repeats := int((changes <= _NEARLY_THE_SAME * np.percentile(changes, 90)).sum())):
