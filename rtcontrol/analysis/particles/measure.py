@@ -75,7 +75,9 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
     report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
     if count and np.abs(shapes[:, :2] - start[:, :2]).max() > _OFF_CENTRE_PX:  # a window to one side missed some light
         report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
-    for n in np.flatnonzero(chosen):
+    for n in range(count):
+        if not chosen[n]:
+            continue
         row, fit, before = known[n].copy(), report[n], known[n, rows.REPORT :]
         if kinds[n] >= 0:
             for column in range(p.SHAPE_COLUMNS):

@@ -73,7 +73,8 @@ def _gather(image: Array, x: float, y: float, inner: float, outer: float) -> Arr
 def _profile(places: Array, values: Array, sums: Array) -> Array:
     """The knots of the broken line that fits best: a tridiagonal system, by Thomas's algorithm."""
     sums[:] = 0
-    diagonal, beside, knots = sums[0], sums[1], sums[2]
+    diagonal, beside = sums[0], sums[1]
+    knots: Array = sums[2]
     for i in range(len(places)):
         at = int(places[i])
         upper = places[i] - at

@@ -30,8 +30,8 @@ class TrackTable:
     def __init__(self, classes: Sequence[str], least_logit: float, prunes: bool, spool: IO[bytes]) -> None:
         self._cells, self._spool = np.array([_cell(name) for name in classes], object), spool
         self._least, self._prunes = least_logit, prunes
-        self._votes = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
-        self._evidence = np.zeros((0, 2), np.float32)  # in its current stretch, and in its best
+        self._votes: Array = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
+        self._evidence: Array = np.zeros((0, 2), np.float32)  # in its current stretch, and in its best
 
     def add(self, number: int, found: Detections, links: Links) -> Array:
         """Returns which detections reach the threshold."""
