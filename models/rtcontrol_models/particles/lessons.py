@@ -34,6 +34,7 @@ class ParticleLessons:
         styles: list[Style] = ["usual"] * 5
         styles[2] = "faint" if step >= self._steps / 4 else "usual"
         styles[4] = "touching" if step >= self._steps / 2 else "usual"
+        styles[1] = "chains" if step >= self._steps * 5 / 6 and step % 2 else "usual"
         scenes = [self._scenes.draw(rng, side, styles[n % 5]) for n in range(count)]
         levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
         grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))

@@ -13,7 +13,7 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
-_STYLES: tuple[Style, ...] = ("dirty", "faint", "dirty", "usual", "dirty", "faint", "dirty", "touching")
+_STYLES: tuple[Style, ...] = ("dirty", "faint", "dirty", "usual", "dirty", "faint", "dirty", "touching", "chains")
 _PHANTOM = 2.0  # how much worse than a miss it is
 
 

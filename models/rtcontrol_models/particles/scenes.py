@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
-Style = Literal["usual", "faint", "touching", "dirty"]
+Style = Literal["usual", "faint", "touching", "chains", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -78,6 +78,8 @@ class DrawnScenes:
         spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
         if style == "touching" and len(spots) and self._crowding >= 1:
             species, members, labels, particles = self._touching(rng, side, int(spots[0]))
+        elif style == "chains" and self._crowding >= 1:
+            species, members, labels, particles = self._chains(rng, side)
         else:
             species, members, labels, particles = self._population(rng, side)
         # Many scenes are faint, because there is much to learn there.
@@ -209,6 +211,30 @@ class DrawnScenes:
             count = 2 + rng.poisson(side**2 / (40 * size**2 + 400) * rng.uniform(0.3, 1))
         particles = species.particles(rng, size * np.exp(rng.normal(0, rng.choice((0, 0.04, 0.12)), count)))
         placed = _arrange(rng, particles, side, sites, spacing, 0.5)
+        zeros = np.zeros(len(placed), int)
+        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+
+    def _chains(self, rng: np.random.Generator, side: int) -> _Population:
+        """Rows of like particles. Without them, a row of rings is taken for the zeros of a caption."""
+        shares = self._shares * np.where(self._kinds == p.RING, 5, 1)
+        label = int(rng.choice(len(shares), p=shares / shares.sum()))
+        size = float(np.clip(log_uniform(rng, 3.5, 16), *self._radii[label]))
+        species = (
+            Profiles(p.RING, True)
+            if self._kinds[label] == p.RING and rng.random() < 0.5
+            else self._species(rng, label, size, True)
+        )
+        pitch = 2 * size * species.particles(rng, np.array([size])).bodies[0] * rng.uniform(0.98, 1.2)
+        chains = []
+        for _ in range(1 + side // 100):
+            turns = rng.choice((0, 0, np.pi / 2, rng.uniform(0, np.pi))) + rng.normal(
+                0, rng.uniform(0, 0.6), rng.integers(2, 10)
+            )
+            path = pitch * np.column_stack([np.cos(turns), np.sin(turns)]).cumsum(axis=0)
+            chains.append(path - path.mean(axis=0) + rng.uniform(0.15, 0.85, 2) * side)
+        sites = np.concatenate(chains)
+        particles = species.particles(rng, np.full(len(sites), size))
+        placed = _arrange(rng, particles, side, sites, 1.0, 0.0)
         zeros = np.zeros(len(placed), int)
         return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
 

@@ -14,6 +14,7 @@ from rtcontrol.physics.compiled import compiled
 _EXPLAINED = 1.15  # the misfit of a profile that is right, apart from chance
 _NEARLY_EXPLAINED = 3.0
 _WORSE, _OFF_CENTRE_PX = 1.5, 1.5
+_WAVERING = 2.0  # a logit
 _PLAIN_RIM = 0.7
 _LARGE_PX, _FINE_PX = 5.0, 0.05
 _UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
@@ -47,6 +48,7 @@ def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec
     and a large round particle's is improved from its symmetry, or in a crowd by a fit of discs.
     """
     if layout.refine:
+        _settle_rims(image, around, found, _label_of(layout, "ring"))
         kinds, fitted = found[:, rows.KIND].astype(int), rows.shapes_of(found)
         # A doubtful candidate may be a phantom, and must not take light from a particle.
         doubtful = found[:, rows.LOGIT] < 0
@@ -105,6 +107,20 @@ def verdicts(shapes: Array, outputs: Array, signs: Array, symmetries: Array, kin
     return found
 
 
+def _label_of(layout: spec.DetectorSpec, profile: str) -> int:
+    return next((label for label, each in enumerate(layout.classes) if each.profile == profile), -1)
+
+
+@compiled
+def _settle_rims(image: Array, around: Array, found: Array, ring: int) -> None:
+    """A bright ring looks like a dark core with a halo. Where the verifier wavers, the background's level decides."""
+    for n, row in enumerate(found):
+        if ring >= 0 and int(row[rows.KIND]) in (p.RING, p.BEAD) and abs(row[rows.CONTRAST]) < _WAVERING:
+            core, rim = _mean_on(image, row, False) - around[n, LEVEL], _mean_on(image, row, True) - around[n, LEVEL]
+            if abs(core) < 0.25 * abs(rim):
+                row[rows.LABEL], row[rows.KIND], row[rows.CONTRAST] = ring, p.RING, math.copysign(_WAVERING, rim)
+
+
 @compiled
 def _explains(fit: Array) -> bool:
     return bool(fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _EXPLAINED + 4 * math.sqrt(2 / fit[refine.PIXELS]))
@@ -143,9 +159,8 @@ def _fit_discs(
     own = np.where(report[:, refine.PEAK] > 0, report[:, refine.MISFIT], np.inf)
     better = packed & (fits[:, refine.PEAK] > 0) & (fits[:, refine.MISFIT] < np.minimum(own, _NEARLY_EXPLAINED))
     found[better, :2], found[better, rows.ERROR] = discs[better, :2], fits[better, refine.ERROR]
-    spots = [label for label, each in enumerate(layout.classes) if each.profile == "spot"]
-    if spots and layout.both_contrasts:
-        found[better, rows.LABEL], found[better, rows.KIND] = spots[0], p.SPOT
+    if (spot := _label_of(layout, "spot")) >= 0 and layout.both_contrasts:
+        found[better, rows.LABEL], found[better, rows.KIND] = spot, p.SPOT
         found[better, rows.CONTRAST] = contrasts[better] * np.maximum(np.abs(found[better, rows.CONTRAST]), 2)
     return np.asarray(better)
 

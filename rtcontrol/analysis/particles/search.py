@@ -1,18 +1,22 @@
 """Find the particles in a frame at one scale: normalise, propose, verify, measure and review."""
 
+import math
+
 import numpy as np
 
 from rtcontrol.analysis.particles import context, rays, rows, spec
 from rtcontrol.analysis.particles.decode import decode
 from rtcontrol.analysis.particles.measure import as_rows, measure, verdicts
-from rtcontrol.analysis.particles.neighbours import count_within
-from rtcontrol.analysis.particles.normalise import NOISE, Levels, normalise, surroundings
+from rtcontrol.analysis.particles.neighbours import cell_list, count_within, within
+from rtcontrol.analysis.particles.normalise import NOISE, Levels, interpolate, normalise, surroundings
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
 
 _WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
-_WEAKEST_AMONG_FAINT, _FEW, _AMONG_PX = -5.5, 3, 160.0
+_LAST_CHANCE, _FEW, _AMONG_PX = -5.5, 3, 160.0
+_STANDS_OUT = 1.0  # in the units of the search network's input: five times the noise
 _OBVIOUS = 7.0  # a logit that a second look will not overturn
 _BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
 _CENTRED = (0.07, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
@@ -41,21 +45,24 @@ class Search:
             large = shapes[:, p.RADIUS] > smallest_px
             shapes, expected = shapes[large], outputs[large, spec.SCORE] > 0
             found = self.verified(levels, shapes, expected)
-            found = found if smallest_px else self._with_weaker(levels, predictions, found, shapes[expected])
+            found = found if smallest_px else self._with_weaker(levels, tensor, predictions, found, shapes[expected])
         else:
             found = as_rows(shapes, outputs, self._symmetry, self._kinds)
         return levels, context.mottling(levels.quartered), self.measured(levels, found)
 
-    def _with_weaker(self, levels: Levels, predictions: Array, found: Array, expected: Array) -> Array:
-        """Around particles that the search network nearly missed, its weaker proposals are verified too."""
-        sure = rows.shapes_of(found[found[:, rows.LOGIT] > 1])
-        faint = sure[count_within(sure, expected, 8.0) == 0]
-        if len(faint) < _FEW:
-            return found
-        shapes, outputs = decode(predictions, self.layout, _WEAKEST_AMONG_FAINT)
-        hopeful = (outputs[:, spec.SCORE] <= _WEAKEST_PROPOSAL) & (count_within(shapes, faint, _AMONG_PX) >= _FEW)
-        more = self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool))
-        return rows.joined(found, more)
+    def _with_weaker(self, levels: Levels, tensor: Array, predictions: Array, found: Array, expected: Array) -> Array:
+        """Weaker proposals are verified too: if they stand out, or lie among particles that were nearly missed."""
+        shapes, outputs = decode(predictions, self.layout, _LAST_CHANCE)
+        shapes, sure = (
+            shapes[outputs[:, spec.SCORE] <= _WEAKEST_PROPOSAL],
+            rows.shapes_of(found[found[:, rows.LOGIT] > 1]),
+        )
+        hopeful = _hopeful(shapes, tensor, sure, expected)
+        return (
+            rows.joined(found, self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool)))
+            if hopeful.any()
+            else found
+        )
 
     def verified(self, levels: Levels, shapes: Array, expected: Array, hurry: bool = False) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
@@ -103,3 +110,19 @@ class Search:
             samples, signs = rays.sample(levels.image, shapes[batch], noise[batch], both)
             found[batch] = verdicts(shapes[batch], self._verifier(samples), signs, self._symmetry, self._kinds, both)
         return found
+
+
+@compiled
+def _hopeful(weak: Array, tensor: Array, sure: Array, expected: Array) -> Array:
+    faint = sure[count_within(sure, expected, 8.0) == 0]
+    hopeful: Array = count_within(weak, faint, _AMONG_PX) >= _FEW
+    cells, near = cell_list(sure), np.empty(len(sure), np.int64)
+    for n, shape in enumerate(weak):
+        x, y, radius, rim = float(shape[p.X]), float(shape[p.Y]), float(shape[p.RADIUS]), 0.0
+        for turn in range(12):
+            rim += float(interpolate(tensor, x + radius * math.cos(turn * 2.4), y + radius * math.sin(turn * 2.4))) / 12
+        if abs(float(interpolate(tensor, x, y)) - rim) > _STANDS_OUT:
+            hopeful[n] = True
+        for m in near[: within(sure, cells, x, y, 48.0, near) if hopeful[n] else 0]:
+            hopeful[n] &= math.hypot(sure[m, p.X] - x, sure[m, p.Y] - y) > 1.5 * sure[m, p.MINOR]
+    return hopeful
