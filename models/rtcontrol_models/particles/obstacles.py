@@ -49,16 +49,18 @@ def fibres(rng: np.random.Generator, side: int) -> Array:
 
 def dirt(rng: np.random.Generator, side: int, contrast: float) -> Array:
     """Specks on the glass and the mottling that comes with them, far fainter than particles of height `contrast`."""
-    height, count = (
-        min(contrast / 12, 4.0) * float(log_uniform(rng, 0.3, 1)),
-        rng.poisson(float(log_uniform(rng, 2, 30))),
-    )
-    image = imperfections.texture(rng, side, height * rng.uniform(0.12, 0.4))
-    shapes = p.round_shapes(rng.uniform(0, side, (count, 2)), log_uniform(rng, 2.5, 22, count))
+    height = min(contrast / 10, 5.0) * float(log_uniform(rng, 0.4, 1))
+    count = rng.poisson(float(log_uniform(rng, 1, 30)))
+    image = imperfections.texture(rng, side, height * rng.uniform(0.08, 0.45))
+    image *= np.exp(imperfections.smooth_field(rng, side, 50) * np.float32(rng.uniform(0, 0.3)))
+    shapes = p.round_shapes(rng.uniform(0, side, (count, 2)), log_uniform(rng, 2.2, 22, count))
     shapes[:, p.MINOR] *= rng.uniform(0.5, 1, count)
     shapes[:, p.BLUR], shapes[:, p.ANGLE] = 0.3 * shapes[:, p.RADIUS], rng.uniform(0, np.pi, count)
+    shapes[:, p.RIM] = 0.4
     peaks = height * rng.uniform(0.3, 1, count) * rng.choice((-1, 1), count)
-    p.draw(image, rng.choice((p.ELLIPSE, p.ELLIPSE, p.ELLIPSE, p.RING), count), shapes, peaks.astype(np.float32))
+    p.draw(
+        image, rng.choice((p.ELLIPSE, p.ELLIPSE, p.ELLIPSE, p.RING, p.BEAD), count), shapes, peaks.astype(np.float32)
+    )
     return image
 
 

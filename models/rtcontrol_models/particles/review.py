@@ -14,7 +14,8 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
 _STYLES: tuple[Style, ...] = ("dirty", "faint", "dirty", "usual", "dirty", "faint", "dirty", "touching", "chains")
-_PHANTOM = 2.0  # how much worse than a miss it is
+# How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
+_PHANTOM, _PHANTOM_ON_DIRT = 2.0, 4.0
 
 
 class Reviewer(nn.Module):
@@ -41,19 +42,20 @@ class Reviewer(nn.Module):
 
 
 def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generator) -> list[Array]:
-    """The features of the candidates in `count` scenes, and whether each is a particle."""
+    """The features of the candidates in `count` scenes, whether each is a particle, and what a mistake on it costs."""
     parts = []
     for n in range(count):
-        scene = scenes.draw(rng, _SIDE_PX, _STYLES[n % len(_STYLES)])
+        scene = scenes.draw(rng, _SIDE_PX, style := _STYLES[n % len(_STYLES)])
         levels, mottling, found = search.candidates(scene.frame)
         features = search.features(levels, mottling, found, len(found))
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
-        parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen]))
+        costs = np.where(real[chosen], 1, _PHANTOM_ON_DIRT if style == "dirty" else _PHANTOM).astype(np.float32)
+        parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen], costs))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def fit(reviewer: Reviewer, features: Array, real: Array, rate: float, rng: np.random.Generator) -> None:
+def fit(reviewer: Reviewer, features: Array, real: Array, costs: Array, rate: float, rng: np.random.Generator) -> None:
     steps = _EPOCHS * (len(real) // _BATCH)
     optimiser = torch.optim.AdamW(reviewer.parameters(), weight_decay=0.05, fused=True)
     for step in range(steps):
@@ -61,7 +63,7 @@ def fit(reviewer: Reviewer, features: Array, real: Array, rate: float, rng: np.r
         wanted = torch.from_numpy(real[batch]).float()
         logits = reviewer(torch.from_numpy(features[batch]).float().transpose(0, 1))[:, 0]
         optimiser.zero_grad()
-        weights = _PHANTOM + (1 - _PHANTOM) * wanted
+        weights = torch.from_numpy(costs[batch])
         functional.binary_cross_entropy_with_logits(logits, wanted, weights).backward()  # type: ignore[no-untyped-call]
         optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 100, 1 - step / steps)
         optimiser.step()

@@ -102,7 +102,7 @@ class DrawnScenes:
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
         light += backdrop + imperfections.texture(rng, side, mottling) if mottling else backdrop
-        if style == "dirty" and contrast > 8 and rng.random() < 0.6:
+        if style == "dirty" and contrast > 8:
             light += obstacles.dirt(rng, side, min(float(np.median(np.abs(peaks))) if len(peaks) else 30, contrast))
         heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
         lit, hidden, obscured = _obstruct(rng, light, shapes, heights, contrast)

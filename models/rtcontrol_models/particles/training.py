@@ -119,8 +119,8 @@ class Training:
             self.export(path := Path(folder) / "unreviewed.onnx")
             search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
         rng = np.random.default_rng([_REVIEW_STREAM, self.recipe.seed])
-        features, real = review.examples(search, self.scenes, 1 + self.recipe.steps // 8, rng)
-        review.fit(self.reviewer, features, real, self._rate, rng)
+        features, real, costs = review.examples(search, self.scenes, 1 + self.recipe.steps // 8, rng)
+        review.fit(self.reviewer, features, real, costs, self._rate, rng)
 
     def export(self, output: Path) -> float:
         """Write the network as it is now, checked on a frame of another shape than it was traced with."""

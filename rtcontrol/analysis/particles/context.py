@@ -51,7 +51,10 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
         for scale in range(3):
             own[13 + scale] = min(math.log(interpolate(mottled[scale], x, y) / noise + 0.3), 6.0)
         own[16] = min(min(row[p.X], row[p.Y], width - 1 - row[p.X], height - 1 - row[p.Y]) / radius, 1.5) - 1
-        own[17] = min(row[p.BLUR] / row[p.MINOR], 1.0)
+        # How far it stands out from the mottling of its own size.
+        at = min(max(math.log2(row[p.MINOR] / 3), 0.0), 1.999)
+        mottle = own[13 + int(at)] + (at - int(at)) * (own[14 + int(at)] - own[13 + int(at)])
+        own[17] = min(max(2 * (own[11] - mottle + 0.8), -3.0), 3.0) * own[9]
     cells, near = cell_list(found), np.empty(len(found), np.int64)
     for n, row in enumerate(found[:wanted]):
         count, slot = nearest(found, cells, row[p.X], row[p.Y], NEIGHBOURS + 1, near), 1
@@ -73,7 +76,7 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
             link[7], link[8] = abs(link[6]), math.tanh(row[rows.CONTRAST] / 2) * math.tanh(other[rows.CONTRAST] / 2)
             link[9], link[10] = out[5, m, 0] - out[5, n, 0], other[rows.LABEL] == row[rows.LABEL]
             link[11], link[12], link[13], link[14] = abs(link[9]), out[10, m, 0], out[11, m, 0], out[2, m, 0]
-            link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[7, m, 0]
+            link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[17, m, 0]
     return out[:, :wanted]
 
 

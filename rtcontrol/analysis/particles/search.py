@@ -67,13 +67,10 @@ class Search:
     def verified(self, levels: Levels, shapes: Array, expected: Array, hurry: bool = False) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
         found = self._look(levels, shapes)
-        # If it leaves such a place for something smaller, that was the middle of a pair.
-        halves = expected & (found[:, rows.LOGIT] < 2) & (found[:, p.RADIUS] < 0.85 * shapes[:, p.RADIUS])
-        if halves.any():
-            others = found[halves]
-            others[:, :2] = 2 * shapes[halves, :2] - others[:, :2]
-            found, shapes = np.vstack([found, others]), np.vstack([shapes, shapes[halves]])
-            expected = np.append(expected, expected[halves])
+        if not hurry and len(others := _second_guesses(shapes, found, expected, p.JANUS in self._kinds)):
+            others = rows.shapes_of(others)
+            found, shapes = np.vstack([found, self._look(levels, others)]), np.vstack([shapes, others])
+            expected = np.append(expected, np.zeros(len(others), bool))
         for centred in _CENTRED[hurry:]:
             off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
             again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
@@ -110,6 +107,32 @@ class Search:
             samples, signs = rays.sample(levels.image, shapes[batch], noise[batch], both)
             found[batch] = verdicts(shapes[batch], self._verifier(samples), signs, self._symmetry, self._kinds, both)
         return found
+
+
+@compiled
+def _second_guesses(starts: Array, found: Array, expected: Array, knows_janus: bool) -> Array:
+    """Rows for what else the verifier's first findings may mean."""
+    others, count = np.empty((4 * len(found), rows.COLUMNS)), 0
+    for n, row in enumerate(found):
+        radius, logit = row[p.RADIUS], row[rows.LOGIT]
+        # If it leaves a place where something was expected for something smaller, that was the middle of a pair.
+        halved = expected[n] and logit < 2 and radius < 0.85 * starts[n, p.RADIUS]
+        # In noise, only the bright arc of a Janus particle may show.
+        arc = knows_janus and _WEAKEST < logit < 5 and radius > 7 and row[rows.KIND] != p.RING and not expected[n]
+        for side in range(1 if halved else 0 if not arc else 2 if row[p.MINOR] < 0.75 * radius else 4):
+            other, count = others[count], count + 1
+            for column in range(rows.COLUMNS):
+                other[column] = row[column]
+            if halved:
+                other[p.X], other[p.Y] = 2 * starts[n, p.X] - row[p.X], 2 * starts[n, p.Y] - row[p.Y]
+            else:
+                turn = row[p.ANGLE] + math.pi * (0.5, 1.5, 0.0, 1.0)[side]  # across its length first
+                other[p.X], other[p.Y] = (
+                    row[p.X] + 0.55 * radius * math.cos(turn),
+                    row[p.Y] + 0.55 * radius * math.sin(turn),
+                )
+                other[p.RADIUS] = 0.85 * radius
+    return others[:count]
 
 
 @compiled
