@@ -69,9 +69,9 @@ def test_a_stuck_particle_that_comes_loose_keeps_its_id():
 
 def test_a_particle_that_vanishes_does_not_take_a_distant_newcomer():
     rng, grid = np.random.default_rng(0), 60.0 * np.indices((6, 6)).reshape(2, -1).T
-    frames = grid + rng.normal(0, 0.5, (40, *grid.shape))
+    frames = grid + rng.normal(0, 0.5, (60, *grid.shape))
     for particle in range(4):
-        frames[10 + 7 * particle :, particle] += rng.choice([-12, 12], 2)
+        frames[30 + 7 * particle :, particle] += rng.choice([-12, 12], 2)
     ids = np.array(ids_of([[*frame, *rng.uniform(320, 512, (2, 2))] for frame in frames]))
     assert (ids[-1, :36] != ids[0, :36]).tolist() == [True] * 4 + [False] * 32
 

@@ -58,7 +58,7 @@ def test_micrometres_and_seconds_are_added_where_they_are_known(cli, tmp_path):
     video = drawn_video(tmp_path / "a.tif", 6)
     assert cli("track", video, "-o", tmp_path / "a.csv", "--pixel-size-um", 0.25, "--fps", 50).returncode == 0
     table = pd.read_csv(tmp_path / "a.csv")
-    np.testing.assert_allclose(table[["x_um", "y_um", "time_s"]], table[["x", "y", "frame"]] * (0.25, 0.25, 0.02))
+    np.testing.assert_allclose(table[["x_um", "y_um", "time_s"]], table[["x", "y", "frame"]] * [0.25, 0.25, 0.02])
     assert "--fps" in cli("track", video, "-o", tmp_path / "a.csv", "--fps", 0).stderr
 
 

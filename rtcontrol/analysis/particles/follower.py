@@ -13,7 +13,7 @@ from rtcontrol.analysis.particles import rays, refine, rows
 from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.measure import follow
 from rtcontrol.analysis.particles.neighbours import cell_list, count_within, within
-from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around, surroundings
+from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, repair_around, surroundings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
@@ -61,7 +61,7 @@ class Follower:
         self._cycle = int(_FOUND_WITHIN_S * fps) - 1
         self.tiles = self._tiling(_SHARE_OF_A_FRAME * _SEARCH_PX_S / fps)
         self._most_windows = self._size.prod() // (self._window.prod() + _SEARCH_OVERHEAD_PX) * 2 // 3
-        self._canvas = np.zeros(shape, np.float32)  # holds the pixels around the particles, and no others
+        self._canvas = np.zeros(shape, np.float32)  # the frame, repaired only around the particles
         # For each cell: the noise, the background and the mottling, from its last search.
         self._maps = np.zeros((5, *(-(-side // CELL_PX) for side in shape)), np.float32)
         self.forget()
@@ -128,16 +128,17 @@ class Follower:
 
     def _follow(self, frame: Array) -> Array:
         """What has become of the known rows."""
-        known, search, sign = self._known.copy(), self._search, -1.0 if self._detector.negates else 1.0
+        known, search = self._known.copy(), self._search
         shapes, levels = rows.shapes_of(known), Levels(self._canvas, self._maps[0], *[self._maps[1]] * 3)
         significance = known[:, rows.REPORT + refine.SIGNIFICANCE]
         clear = (known[:, rows.LOGIT] > _CLEAR) & (self._missed == 0) & ~((significance > 0) & (significance < _FAINT))
         around = surroundings(levels.noise, levels.background, shapes)
-        copy_around(frame, shapes, (1.35 * shapes[:, p.RADIUS] + 6) * clear, sign, levels)
+        np.copyto(self._canvas, -frame.astype(np.float32) if self._detector.negates else frame, "unsafe")
+        repair_around(levels.image, shapes, (1.35 * shapes[:, p.RADIUS] + 6) * clear, around)
         good = follow(levels.image, around, known, clear, search.layout.verified)
         if good.all() or not search.layout.verified:
             return np.asarray(known[good])
-        copy_around(frame, shapes, (3 * rays.unit_px(shapes[:, p.RADIUS]) + 14) * ~good, sign, levels)
+        repair_around(levels.image, shapes, rays.reach_px(shapes[:, p.RADIUS]) * ~good, around)
         doubted = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool), hurry=True)
         doubted = doubted[~_has_successor(doubted, known[good])]
         # Their neighbours' light matters to their fits.

@@ -136,7 +136,7 @@ class Linker:
 
     def _advance(self, found: Array, matching: _Matching, passed: int) -> None:
         partners, proven, _, gains, shifts, _ = matching
-        beliefs = _learn(self._states, found, partners, gains, self._beliefs, self._rates, passed, shifts)
+        beliefs = _learn(self._states, found, partners, gains, self._beliefs, self._rates, self._area, passed, shifts)
         self._states, self._next_id = state.advance(
             self._states, found, partners, proven, beliefs, passed, self._memory, self._next_id
         )
@@ -159,7 +159,15 @@ def _best_links(
 
 @compiled
 def _learn(
-    tracks: Array, found: Array, partners: Array, gains: Array, sums: Array, rates: Array, passed: int, shifts: Array
+    tracks: Array,
+    found: Array,
+    partners: Array,
+    gains: Array,
+    sums: Array,
+    rates: Array,
+    area: float,
+    passed: int,
+    shifts: Array,
 ) -> Array:
     """Update the sample's `sums` and `rates`, and return the tracks' new beliefs."""
     sample = state.normalised(sums)
@@ -171,7 +179,7 @@ def _learn(
     if len(tracks):
         for n, total in enumerate(state.pooled(sums, tracks, beliefs)):
             sums[n] = total
-        state.learn_rates(rates, tracks, found, partners)
+        state.learn_rates(rates, tracks, found, partners, gains, area)
     return beliefs
 
 

@@ -17,7 +17,7 @@ from rtcontrol.physics.profiles import gauss
 
 STILL, WITH_FLOW, ONWARD = range(3)
 SIZES = 12
-_VARIANCES = (0.08 * 1.7 ** np.arange(SIZES)) ** 2  # of a step along one axis, in px² a frame
+_VARIANCES = (0.08 * 1.63 ** np.arange(SIZES)) ** 2  # of a step along one axis, in px² a frame
 
 # Columns of a detection. A track begins with the same, as running means where they describe its look.
 X, Y, ERROR, LOG_RADIUS, LOG_INTENSITY, CONTRAST, LABEL = range(7)

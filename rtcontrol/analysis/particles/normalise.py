@@ -159,24 +159,22 @@ def repair(image: Array, noise: Array) -> None:
 
 
 @compiled
-def copy_around(frame: Array, places: Array, reaches: Array, sign: float, levels: Levels) -> None:
-    """Bring `levels.image` up to date within `reaches` of the places, as `measure_levels` would leave it."""
-    around = surroundings(levels.noise, levels.background, places)
+def repair_around(image: Array, places: Array, reaches: Array, around: Array) -> None:
+    """Mend missing, hot and dead pixels within `reaches` of the places, whose `surroundings` are `around`."""
     for n in range(len(places)):
         x, y, reach = int(places[n, 0]), int(places[n, 1]), int(reaches[n])
-        left, right = max(0, x - reach), min(frame.shape[1], x + reach + 1)
-        top, bottom = max(0, y - reach), min(frame.shape[0], y + reach + 1)
+        left, right = max(0, x - reach), min(image.shape[1], x + reach + 1)
+        top, bottom = max(0, y - reach), min(image.shape[0], y + reach + 1)
         if right - left < 3 or bottom - top < 3:
             continue
         window, level = np.empty((bottom - top, right - left), np.float32), f32(around[n, LEVEL])
         for row in range(len(window)):
-            source, target = frame[top + row, left:right], window[row]
+            source, target = image[top + row, left:right], window[row]
             for i in range(len(source)):
-                value = f32(sign) * f32(source[i])
-                target[i] = value if abs(value) < f32(np.inf) else level
+                target[i] = source[i] if abs(source[i]) < f32(np.inf) else level
         repair(window, np.full((len(window) // CELL_PX + 1, right - left), around[n, NOISE], np.float32))
         for row in range(len(window)):
-            source, target = window[row], levels.image[top + row, left:right]
+            source, target = window[row], image[top + row, left:right]
             for i in range(len(source)):
                 target[i] = source[i]
 

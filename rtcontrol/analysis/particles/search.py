@@ -112,21 +112,21 @@ class Search:
 @compiled
 def _second_guesses(starts: Array, found: Array, expected: Array, knows_janus: bool) -> Array:
     """Rows for what else the verifier's first findings may mean."""
-    others, count = np.empty((4 * len(found), rows.COLUMNS)), 0
+    others, count = np.empty((2 * len(found), rows.COLUMNS)), 0
     for n, row in enumerate(found):
         radius, logit = row[p.RADIUS], row[rows.LOGIT]
         # If it leaves a place where something was expected for something smaller, that was the middle of a pair.
         halved = expected[n] and logit < 2 and radius < 0.85 * starts[n, p.RADIUS]
         # In noise, only the bright arc of a Janus particle may show.
-        arc = knows_janus and _WEAKEST < logit < 5 and radius > 7 and row[rows.KIND] != p.RING and not expected[n]
-        for side in range(1 if halved else 0 if not arc else 2 if row[p.MINOR] < 0.75 * radius else 4):
+        arc = knows_janus and _WEAKEST < logit < 5 and radius > 7 and row[p.MINOR] < 0.75 * radius and not expected[n]
+        for side in range(1 if halved else 2 if arc else 0):
             other, count = others[count], count + 1
             for column in range(rows.COLUMNS):
                 other[column] = row[column]
             if halved:
                 other[p.X], other[p.Y] = 2 * starts[n, p.X] - row[p.X], 2 * starts[n, p.Y] - row[p.Y]
             else:
-                turn = row[p.ANGLE] + math.pi * (0.5, 1.5, 0.0, 1.0)[side]  # across its length first
+                turn = row[p.ANGLE] + math.pi * (side + 0.5)
                 other[p.X], other[p.Y] = (
                     row[p.X] + 0.55 * radius * math.cos(turn),
                     row[p.Y] + 0.55 * radius * math.sin(turn),

@@ -13,6 +13,8 @@ from rtcontrol.physics.compiled import compiled
 _VOTE_MEMORY, _LOOK_GAIN, _VELOCITY_GAIN = 0.9, 0.3, 0.5
 _HIDDEN = 0.125  # of a frame, is what it counts against a track's memory while another particle covers it
 _STUCK_PX = 0.3
+_LOWEST_BAR = 3e-7  # in 1/px²
+_CHANCE = 0.4  # of the density of detections; a link that is less likely than that may be one between strangers
 
 # What is known of the whole sample, as running sums. Each has its count last.
 ESTABLISHED, NEW, WAITING, FLICKERED = 0, 2, 4, 6  # how often such tracks were found again
@@ -35,13 +37,17 @@ def link_bars(tracks: Array, rates: Array, area: float) -> Array:
     bars, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
     for t, track in enumerate(tracks):
         again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.05), 0.995)
-        bars[t] = births * (1 - again) / again
+        bars[t] = max(births * (1 - again) / again, _LOWEST_BAR)
     return bars
 
 
 @compiled
-def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array) -> None:
-    """Each sum forgets in about ten frames, or in 200 events where there are fewer."""
+def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array, gains: Array, area: float) -> None:
+    """Each sum forgets in about ten frames, or in 200 events where there are fewer.
+
+    A link that chance would explain counts only in part. Otherwise linking strangers would confirm itself.
+    """
+    bars = link_bars(tracks, rates, area)
     fresh, means = np.zeros(RATES), np.zeros(2)
     fresh[BIRTHS], fresh[BIRTHS + 1] = len(found), 1
     for row in found:
@@ -49,8 +55,9 @@ def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array) -> N
     for t, track in enumerate(tracks):
         fresh[_standing(track) + 1] += 1
         if partners[t] >= 0:
-            fresh[_standing(track)] += 1
-            fresh[BIRTHS], fresh[RATES - 1] = fresh[BIRTHS] - 1, fresh[RATES - 1] + 1
+            real = min(math.exp(gains[t]) * bars[t] * area / (_CHANCE * len(found)), 1.0)
+            fresh[_standing(track)] += real
+            fresh[BIRTHS], fresh[RATES - 1] = fresh[BIRTHS] - real, fresh[RATES - 1] + 1
             for n in range(2):
                 look = found[partners[t], m.LOG_RADIUS + n]
                 usual = rates[LOOKS + n] / rates[RATES - 1]
