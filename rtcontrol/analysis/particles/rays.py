@@ -21,7 +21,7 @@ _INSIDE, _LOG_UNIT, _LOG_CONTRAST, _SIGN = range(_RINGS, _RINGS + 4)
 CHANNELS = _RINGS + 4
 _SPACING_PX, _MOST_ACROSS = 1.4, 4  # of the points that are averaged in one sample
 _TURNS = np.array(
-    [(np.arange(RAYS)[:, None] + (np.arange(_MOST_ACROSS) + 0.5) / n - 0.5) for n in range(1, _MOST_ACROSS + 1)]
+    [(np.arange(RAYS) + (np.arange(_MOST_ACROSS)[:, None] + 0.5) / n - 0.5) for n in range(1, _MOST_ACROSS + 1)]
 )
 _COS, _SIN = (wave(2 * np.pi / RAYS * _TURNS).astype(np.float32) for wave in (np.cos, np.sin))
 _SMALLEST_PX, _LARGEST_PX = 0.6, 90.0
@@ -68,13 +68,14 @@ def sample(image: Array, shapes: Array, noise: Array, both_contrasts: bool) -> t
         floor = max(noise[n] ** 2 / (2 + 0.03 * unit**2), 1e-8 * variance, 1e-200)
         signs[n] = 1.0 if skew >= 0 else -1.0
         gain, log_contrast = signs[n] / math.sqrt(variance + 6 * floor), 0.25 * math.log1p(variance / floor) - 1
+        for ring in range(_RINGS):
+            means, target, outside = values[ring], out[ring, n], out[_INSIDE, n]
+            for ray in range(RAYS):
+                missing = math.isnan(means[ray])
+                z = f32(0) if missing else f32(min(max((means[ray] - level) * gain, -1e6), 1e6))
+                target[ray] = z / np.sqrt(np.sqrt(f32(1) + f32(0.25) * z * z))
+                outside[ray] -= f32(0.1) * f32(missing)
         for ray in range(RAYS):
-            for ring in range(_RINGS):
-                if not math.isnan(values[ring, ray]):
-                    z = f32(min(max((values[ring, ray] - level) * gain, -1e6), 1e6))
-                    out[ring, n, ray] = z / np.sqrt(np.sqrt(f32(1) + f32(0.25) * z * z))
-                else:
-                    out[_INSIDE, n, ray] -= 0.1
             out[_LOG_UNIT, n, ray], out[_LOG_CONTRAST, n, ray] = math.log(unit) - 2, log_contrast
             out[_SIGN, n, ray] = 0.0 if both_contrasts else signs[n]
     return out, signs
@@ -91,15 +92,44 @@ def _average(image: Array, x0: f32, y0: f32, unit: float, reach: float, values: 
         across = round(math.pi * (inner + outer) / RAYS / _SPACING_PX)
         across = min(max(across, 1), _MOST_ACROSS if ring < _INNER else 3)
         width = (outer - inner) / along
+        if min(x0, y0, right - 1 - x0, bottom - 1 - y0) > outer:
+            _average_inside(image, x0, y0, inner, width, along, across, values[ring])
+            continue
         for ray in range(RAYS):
             total, count = f32(0), 0
             for i in range(along):
                 rho = f32(inner + width * (i + 0.5))
                 for j in range(across):
-                    x, y = x0 + rho * _COS[across - 1, ray, j], y0 + rho * _SIN[across - 1, ray, j]
+                    x, y = x0 + rho * _COS[across - 1, j, ray], y0 + rho * _SIN[across - 1, j, ray]
                     if f32(-0.5) <= x <= right and f32(-0.5) <= y <= bottom:
                         total, count = total + interpolate(image, x, y), count + 1
             values[ring, ray] = total / count if count else np.nan
+
+
+@compiled
+def _average_inside(
+    image: Array, x0: f32, y0: f32, inner: float, width: float, along: int, across: int, out: Array
+) -> None:
+    """The same for one ring that lies within the frame, which needs no checks and runs over all rays at once."""
+    pixels, stride, share = image.ravel(), np.uint32(image.shape[1]), f32(1 / (along * across))
+    for ray in range(RAYS):
+        out[ray] = 0
+    for i in range(along):
+        rho = f32(inner + width * (i + 0.5))
+        for j in range(across):
+            cos, sin = _COS[across - 1, j], _SIN[across - 1, j]
+            for ray in range(RAYS):
+                x, y = x0 + rho * cos[ray], y0 + rho * sin[ray]
+                left, top = np.int32(x), np.int32(y)
+                at, u, v = np.uintp(np.uint32(top) * stride + np.uint32(left)), x - f32(left), y - f32(top)
+                a, b, c, d = (
+                    pixels[at],
+                    pixels[at + np.uintp(1)],
+                    pixels[at + stride],
+                    pixels[at + stride + np.uintp(1)],
+                )
+                upper = a + u * (b - a)
+                out[ray] += share * (upper + v * (c + u * (d - c) - upper))
 
 
 @compiled

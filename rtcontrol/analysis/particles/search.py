@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from rtcontrol.analysis.particles import context, rays, rows, spec
-from rtcontrol.analysis.particles.decode import decode
+from rtcontrol.analysis.particles.decode import decode, distinct
 from rtcontrol.analysis.particles.measure import as_rows, measure, verdicts
 from rtcontrol.analysis.particles.neighbours import cell_list, count_within, within
-from rtcontrol.analysis.particles.normalise import NOISE, Levels, interpolate, normalise, surroundings
+from rtcontrol.analysis.particles.normalise import CELL_PX, NOISE, Levels, interpolate, normalise, surroundings
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
 _WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
+_PLAIN, _WEAKEST_ON_MOTTLING = 1.6, -2.5  # a background that is rougher than that, over its noise, gives many more
 _LAST_CHANCE, _FEW, _AMONG_PX = -5.5, 3, 160.0
 _STANDS_OUT = 1.0  # in the units of the search network's input: five times the noise
 _OBVIOUS = 7.0  # a logit that a second look will not overturn
@@ -40,29 +41,20 @@ class Search:
         """The frame's levels, its mottling, and the candidates that have not been ruled out, measured."""
         levels, tensor = normalise(frame, self.layout)
         predictions = self._model.run(tensor[None, None])[0]
-        shapes, outputs = decode(predictions, self.layout, _WEAKEST_PROPOSAL if self.layout.verified else _WEAKEST)
-        if self.layout.verified:
-            large = shapes[:, p.RADIUS] > smallest_px
-            shapes, expected = shapes[large], outputs[large, spec.SCORE] > 0
-            found = self.verified(levels, shapes, expected)
-            found = found if smallest_px else self._with_weaker(levels, tensor, predictions, found, shapes[expected])
-        else:
-            found = as_rows(shapes, outputs, self._symmetry, self._kinds)
-        return levels, context.mottling(levels.quartered), self.measured(levels, found)
-
-    def _with_weaker(self, levels: Levels, tensor: Array, predictions: Array, found: Array, expected: Array) -> Array:
-        """Weaker proposals are verified too: if they stand out, or lie among particles that were nearly missed."""
-        shapes, outputs = decode(predictions, self.layout, _LAST_CHANCE)
-        shapes, sure = (
-            shapes[outputs[:, spec.SCORE] <= _WEAKEST_PROPOSAL],
-            rows.shapes_of(found[found[:, rows.LOGIT] > 1]),
-        )
-        hopeful = _hopeful(shapes, tensor, sure, expected)
-        return (
-            rows.joined(found, self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool)))
-            if hopeful.any()
-            else found
-        )
+        mottling, verified = context.mottling(levels.quartered), self.layout.verified
+        shapes, outputs = decode(predictions, self.layout, _LAST_CHANCE if verified else _WEAKEST)
+        if not verified:
+            return levels, mottling, self.measured(levels, as_rows(shapes, outputs, self._symmetry, self._kinds))
+        large = shapes[:, p.RADIUS] > smallest_px
+        shapes, logits = shapes[large], outputs[large, spec.SCORE]
+        mottled = _roughness(shapes, mottling[1], levels.noise)
+        strong = logits > np.where(mottled < _PLAIN, _WEAKEST_PROPOSAL, _WEAKEST_ON_MOTTLING)
+        found = self.verified(levels, shapes[strong], logits[strong] > 0)
+        sure = rows.shapes_of(found[found[:, rows.LOGIT] > 1])
+        weak = shapes[~strong][_hopeful(shapes[~strong], mottled[~strong], tensor, sure, shapes[logits > 0])]
+        if len(weak):
+            found = rows.joined(found, self.verified(levels, weak, np.zeros(len(weak), bool)))
+        return levels, mottling, self.measured(levels, found)
 
     def verified(self, levels: Levels, shapes: Array, expected: Array, hurry: bool = False) -> Array:
         """What the verifier finds from these starts, each once. `expected` says where there should be something."""
@@ -72,6 +64,8 @@ class Search:
             found, shapes = np.vstack([found, self._look(levels, others)]), np.vstack([shapes, others])
             expected = np.append(expected, np.zeros(len(others), bool))
         for centred in _CENTRED[hurry:]:
+            kept = distinct(rows.shapes_of(found), found[:, rows.LOGIT] + 9 * expected, 1.0)  # starts often converge
+            found, shapes, expected = found[kept], shapes[kept], expected[kept]
             off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
             again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
             again &= (off > _CENTRED[1] * rays.unit_px(shapes[:, p.RADIUS])) | (found[:, rows.LOGIT] < _OBVIOUS)
@@ -136,15 +130,26 @@ def _second_guesses(starts: Array, found: Array, expected: Array, knows_janus: b
 
 
 @compiled
-def _hopeful(weak: Array, tensor: Array, sure: Array, expected: Array) -> Array:
+def _roughness(shapes: Array, mottling: Array, noise: Array) -> Array:
+    ratios = np.empty(len(shapes))
+    for n, shape in enumerate(shapes):
+        x, y = (shape[p.X] + 0.5) / CELL_PX - 0.5, (shape[p.Y] + 0.5) / CELL_PX - 0.5
+        ratios[n] = interpolate(mottling, x, y) / (interpolate(noise, x, y) + 1e-30)
+    return ratios
+
+
+@compiled
+def _hopeful(weak: Array, roughness: Array, tensor: Array, sure: Array, expected: Array) -> Array:
+    """The weak proposals that are verified too: those that stand out, or lie in plain noise among faint particles."""
     faint = sure[count_within(sure, expected, 8.0) == 0]
     hopeful: Array = count_within(weak, faint, _AMONG_PX) >= _FEW
+    hopeful &= roughness < _PLAIN
     cells, near = cell_list(sure), np.empty(len(sure), np.int64)
     for n, shape in enumerate(weak):
         x, y, radius, rim = float(shape[p.X]), float(shape[p.Y]), float(shape[p.RADIUS]), 0.0
         for turn in range(12):
             rim += float(interpolate(tensor, x + radius * math.cos(turn * 2.4), y + radius * math.sin(turn * 2.4))) / 12
-        if abs(float(interpolate(tensor, x, y)) - rim) > _STANDS_OUT:
+        if abs(float(interpolate(tensor, x, y)) - rim) > _STANDS_OUT * max(roughness[n] / 4, 1.0) ** 0.5:
             hopeful[n] = True
         for m in near[: within(sure, cells, x, y, 48.0, near) if hopeful[n] else 0]:
             hopeful[n] &= math.hypot(sure[m, p.X] - x, sure[m, p.Y] - y) > 1.5 * sure[m, p.MINOR]
