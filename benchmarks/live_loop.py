@@ -17,6 +17,7 @@ RUNS = (
     ("Demo at 500 fps, nine", ["demo", "--fps", 500], GRID),
     ("2048² at 100 fps, nine", ["run", RIGS / "large.toml"], np.add(GRID, 41).tolist()),
     ("Harder, nine", ["run", RIGS / "harder.toml"], GRID),
+    ("Realistic, nine", ["run", RIGS / "realistic.toml"], GRID),
 )
 HOLD_S = 20
 
