@@ -91,11 +91,12 @@ def variations(frame, rng):
 
 
 def changed(detector, frame, seed):
-    """For each variation: the detections of either picture that the other lacks within 2 px, and all of them."""
-    before, counts = detector(frame).centres, {}
+    """For each variation: the detections of either picture that the other lacks nearby, and all of them."""
+    found, counts = detector(frame), {}
+    before, tolerance = found.centres, max(3, np.median(found.radii) / 2)
     for name, (picture, back, shown) in variations(frame, np.random.default_rng(seed)).items():
         after = back(detector(picture).centres)
-        alone = [KDTree(b).query(a[shown(a)])[0] > 2 for a, b in ((before, after), (after, before))]
+        alone = [KDTree(b).query(a[shown(a)])[0] > tolerance for a, b in ((before, after), (after, before))]
         counts[name] = np.array([sum(map(np.sum, alone)), sum(map(len, alone))])
     return counts
 

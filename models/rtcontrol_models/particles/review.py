@@ -13,7 +13,7 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
-_STYLES: tuple[Style, ...] = ("dirty", "faint", "dirty", "usual", "dirty", "faint", "dirty", "touching", "chains")
+_STYLES: tuple[Style, ...] = (*("dirty", "faint") * 4, "dirty", "usual", "touching", "chains", "lobed")
 # How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
 _PHANTOM, _PHANTOM_ON_DIRT = 2.0, 4.0
 

@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
-Style = Literal["usual", "faint", "touching", "chains", "dirty"]
+Style = Literal["usual", "faint", "touching", "chains", "lobed", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -78,6 +78,8 @@ class DrawnScenes:
         spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
         if style == "touching" and len(spots) and self._crowding >= 1:
             species, members, labels, particles = self._touching(rng, side, int(spots[0]))
+        elif style == "lobed" and len(spots) and self._optics:
+            species, members, labels, particles = self._lobed(rng, side, int(spots[0]))
         elif style == "chains" and self._crowding >= 1:
             species, members, labels, particles = self._chains(rng, side)
         else:
@@ -128,7 +130,7 @@ class DrawnScenes:
             Crops(self._crops[label]) if self._crops[label] else Profiles(int(self._kinds[label]), rng.random() < 0.7)
             for label in labels
         ]
-        crowd = 1 + rng.poisson(self._crowding * (side / 128) ** 2 * log_uniform(rng, 0.1 if side > 256 else 2.5, 9))
+        crowd = 1 + rng.poisson(self._crowding * (side / 128) ** 2 * log_uniform(rng, 0.015 if side > 256 else 2.5, 9))
         members = np.sort(rng.integers(count, size=crowd))
         radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
         parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
@@ -211,6 +213,15 @@ class DrawnScenes:
             count = 2 + rng.poisson(side**2 / (40 * size**2 + 400) * rng.uniform(0.3, 1))
         particles = species.particles(rng, size * np.exp(rng.normal(0, rng.choice((0, 0.04, 0.12)), count)))
         placed = _arrange(rng, particles, side, sites, spacing, 0.5)
+        zeros = np.zeros(len(placed), int)
+        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+
+    def _lobed(self, rng: np.random.Generator, side: int, label: int) -> _Population:
+        """Point sources whose side lobes all look alike, as particles would."""
+        species = max((PointSources(rng) for _ in range(4)), key=lambda each: each.lobes)
+        size = np.clip(log_uniform(rng, 2.5, 9), *self._radii[label])
+        particles = species.particles(rng, np.full(2 + rng.poisson(float(log_uniform(rng, 4, 60))), size))
+        placed = _arrange(rng, particles, side, None, 1.5, 0.0)
         zeros = np.zeros(len(placed), int)
         return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
 

@@ -107,6 +107,12 @@ class PointSources:
             pass
         self._psf, self._angle = psf, rng.choice((0, np.pi / 2, rng.uniform(0, np.pi)))
 
+    @property
+    def lobes(self) -> float:
+        """The height of the highest peak beside the main one."""
+        stamp = self._psf.stamp
+        return float(np.sort(np.append(stamp[stamp == cv2.dilate(stamp, np.ones((5, 5), np.uint8))], 0))[-2])
+
     def particles(self, rng: np.random.Generator, radii_px: Array) -> Particles:
         aspect = self._psf.minor / self._psf.radius
         shapes = p.round_shapes(np.zeros((len(radii_px), 2)), max(float(radii_px[:1].sum()), 1.6 / aspect))

@@ -114,12 +114,12 @@ class Training:
         return difference
 
     def train_reviewer(self) -> None:
-        """On what the other two networks make of a scene for every eighth of their steps."""
+        """On what the other two networks make of a scene for every fourth of their steps."""
         with TemporaryDirectory() as folder:
             self.export(path := Path(folder) / "unreviewed.onnx")
             search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
         rng = np.random.default_rng([_REVIEW_STREAM, self.recipe.seed])
-        features, real, costs = review.examples(search, self.scenes, 1 + self.recipe.steps // 8, rng)
+        features, real, costs = review.examples(search, self.scenes, 1 + self.recipe.steps // 4, rng)
         review.fit(self.reviewer, features, real, costs, self._rate, rng)
 
     def export(self, output: Path) -> float:

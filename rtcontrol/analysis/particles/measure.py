@@ -54,7 +54,7 @@ def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec
         doubtful = found[:, rows.LOGIT] < 0
         report = refine.refine(image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), doubtful)
         found[:, rows.REPORT :] = report
-        discs = _packed(found, report) & layout.verified
+        discs = _packed(found) & layout.verified
         if discs.any():
             discs = _fit_discs(image, around, found, report, discs, layout)
         _adopt(image, around, found, fitted, report, ~discs, layout.verified)
@@ -127,11 +127,11 @@ def _explains(fit: Array) -> bool:
 
 
 @compiled
-def _packed(found: Array, report: Array) -> Array:
-    """Which rows may be discs in a crowd: large and round, touching several others, and no plain Gaussian."""
+def _packed(found: Array) -> Array:
+    """Which rows may be discs in a crowd: large and round, and touching several others."""
     packed, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
     for n, row in enumerate(found):
-        if _is_large_and_round(row) and not (_explains(report[n]) and row[rows.KIND] == p.SPOT):
+        if _is_large_and_round(row):
             count = 0
             for m in near[: within(found, cells, row[p.X], row[p.Y], 2.4 * row[p.RADIUS], near)]:
                 count += _is_large_and_round(found[m])

@@ -16,7 +16,7 @@ SURE = 3.0  # the logit of a particle that may decide the scale
 _STEP, _SMALLEST_SIDE_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
 _PROPOSED_PX = 0.8 * _HANDOVER_PX / _STEP
-_GLARE_PX = 75.0
+_GLARE_PX, _FILLS_THE_FRAME = 75.0, 0.4  # the second is of its side
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
 
@@ -39,8 +39,12 @@ def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
                 scales, found = [scale], coarse
                 continue
         coarse = _search_one(search, frame, scale, least, _PROPOSED_PX)
+        coarse = coarse[coarse[:, p.RADIUS] < _FILLS_THE_FRAME * min(frame.shape)]
         if _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
-            scales, found = [*scales, scale], _joined(found, _large(coarse, found, scale, _HANDOVER_PX))
+            large = _large(coarse, found, scale, _HANDOVER_PX)
+            scales, found = [*scales, scale], _joined(found, large)
+            if 0 < found[: -len(large), rows.LOGIT].max(initial=0) < SURE:  # the finer scales add only doubt
+                scales, found = [scale], _search_one(search, frame, scale, least)
     return tuple(scales), found
 
 
