@@ -13,9 +13,9 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
-_STYLES: tuple[Style, ...] = (*("dirty", "faint") * 4, "dirty", "usual", "touching", "chains", "lobed")
+_STYLES: tuple[Style, ...] = (*("dirty", "faint") * 4, "dirty", "usual", "touching", "chains", "lobed", "unequal")
 # How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
-_PHANTOM, _PHANTOM_ON_DIRT = 2.0, 4.0
+_PHANTOM, _PHANTOM_ON_DIRT, _PHANTOM_ALONE = 1.4, 4.0, 12.0
 
 
 class Reviewer(nn.Module):
@@ -50,7 +50,8 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
         features = search.features(levels, mottling, found, len(found))
         real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
-        costs = np.where(real[chosen], 1, _PHANTOM_ON_DIRT if style == "dirty" else _PHANTOM).astype(np.float32)
+        phantom = _PHANTOM_ALONE if len(scene.labels) < 3 else _PHANTOM_ON_DIRT if style == "dirty" else _PHANTOM
+        costs = np.where(real[chosen], 1, phantom).astype(np.float32)
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen], costs))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 

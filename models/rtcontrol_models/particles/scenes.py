@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
-Style = Literal["usual", "faint", "touching", "chains", "lobed", "dirty"]
+Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -73,8 +73,8 @@ class DrawnScenes:
 
     def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene:
         low, high = self._snr
-        if style == "faint" and low < 2:
-            return self._faint(rng, side)
+        if style in ("faint", "unequal") and low < 2:
+            return self._in_plain_noise(rng, side, style == "faint")
         spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
         if style == "touching" and len(spots) and self._crowding >= 1:
             species, members, labels, particles = self._touching(rng, side, int(spots[0]))
@@ -121,8 +121,8 @@ class DrawnScenes:
         optional |= obscured
         return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
 
-    def _faint(self, rng: np.random.Generator, side: int) -> Scene:
-        """Particles at the limit of detection, in plain noise."""
+    def _in_plain_noise(self, rng: np.random.Generator, side: int, faint: bool) -> Scene:
+        """Particles at the limit of detection, or else close neighbours of very unequal brightness."""
         light, count = imperfections.white_noise(rng, side), rng.integers(1, 4)
         labels = rng.choice(len(self._shares), count, p=self._shares / self._shares.sum())
         sizes = log_uniform(rng, *np.clip([2.5, 16], *self._radii[labels].T[:, :, None]).T)
@@ -130,15 +130,20 @@ class DrawnScenes:
             Crops(self._crops[label]) if self._crops[label] else Profiles(int(self._kinds[label]), rng.random() < 0.7)
             for label in labels
         ]
-        crowd = 1 + rng.poisson(self._crowding * (side / 128) ** 2 * log_uniform(rng, 0.015 if side > 256 else 2.5, 9))
+        crowd = 1 + rng.poisson(
+            self._crowding * (side / 128) ** 2 * log_uniform(rng, (0.015 if faint else 1) if side > 256 else 2.5, 9)
+        )
         members = np.sort(rng.integers(count, size=crowd))
         radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
         parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
         particles = Particles(*map(np.concatenate, zip(*parts, strict=True)))
-        placed = _arrange(rng, particles, side, None, 2.0, 0.0)
+        placed = _arrange(rng, particles, side, None, *((2.0, 0.0) if faint else (rng.uniform(0.9, 1.4), 0.5)))
         members, particles = members[placed], Particles(*(each[placed] for each in particles))
         peaks = np.maximum(rng.uniform(_FAINTEST, 9.5) / np.sqrt(particles.energies), rng.uniform(0.8, 1.4))
         peaks = (peaks * np.exp(rng.normal(0, rng.choice((0, 0.1)), len(peaks)))).astype(np.float32)
+        if not faint:
+            peaks = np.maximum(2 * peaks, rng.uniform(3, 10)) * rng.uniform(3, 18) ** rng.integers(2, size=len(peaks))
+            peaks = peaks.astype(np.float32)
         for n in np.unique(members):
             species[n].draw(rng, light, Particles(*(each[members == n] for each in particles)), peaks[members == n])
         sign = -1 if self._both_contrasts and rng.random() < 0.5 else 1

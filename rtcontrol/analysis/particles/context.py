@@ -16,7 +16,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
-CHANNELS, NEIGHBOURS = 18, 16
+CHANNELS, NEIGHBOURS = 19, 16
 PRESENCE = 0  # the channel that has a neighbour's weight, and the candidate's own logit
 _REACH_PX = 192.0
 
@@ -77,6 +77,12 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
             link[9], link[10] = out[5, m, 0] - out[5, n, 0], other[rows.LABEL] == row[rows.LABEL]
             link[11], link[12], link[13], link[14] = abs(link[9]), out[10, m, 0], out[11, m, 0], out[2, m, 0]
             link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[17, m, 0]
+            # A side lobe has a twin on the other side of its particle.
+            x, y = 2 * other[p.X] - row[p.X], 2 * other[p.Y] - row[p.Y]
+            for twin in near[: count if distance < 3 * (mine + theirs) else 0]:
+                if twin != m and twin != n:
+                    miss = math.hypot(found[twin, p.X] - x, found[twin, p.Y] - y) / (1 + 0.3 * distance)
+                    link[18] = max(link[18], 2 * (1 - miss) * (abs(out[5, twin, 0] - out[5, n, 0]) < 0.7))
     return out[:, :wanted]
 
 
