@@ -18,6 +18,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Command, Goal, Result, Scanning, ScanTable, Sensor, Spots
 from rtcontrol.interfaces.protocols import Policy
+from rtcontrol.interfaces.state import StoredState
 
 TICK_S = 0.01  # the deflector is refreshed at least this often
 _NO_SPOTS, _DARK = Spots.none(), np.zeros((0, 3))
@@ -37,7 +38,15 @@ class Controller:
     `memory` is that of the sample's history, if it is to outlive this controller.
     """
 
-    remembers = ("_policy", "sent", "_planned", "_volts", "_fresh_until_s", "history")
+    remembers = StoredState(
+        1,
+        policy="_policy",
+        sent="sent",
+        planned="_planned",
+        volts="_volts",
+        fresh_until_s="_fresh_until_s",
+        history="history",
+    )
 
     def __init__(
         self,

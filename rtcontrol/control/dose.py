@@ -8,6 +8,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics.compiled import compiled
 
 MOST_CELLS = 200  # along each side of the field
@@ -33,7 +34,7 @@ class DoseMap:
     given back when the next one comes. So the map is never short, at whatever moment the process is killed.
     """
 
-    remembers = ("cells", "power_mw", "_paid_until_s", "_now_s")
+    remembers = StoredState(1, cells="cells", power_mw="power_mw", paid_until_s="_paid_until_s", now_s="_now_s")
 
     def __init__(self, grid: Grid, energy_mj: Array) -> None:
         self.grid, self._energy_mj = grid, energy_mj[: grid.size]

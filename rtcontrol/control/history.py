@@ -7,6 +7,7 @@ import numpy as np
 from rtcontrol.control.dose import MOST_CELLS, DoseLimits, DoseMap, Grid
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.state import StoredState
 
 _MOST_BASELINES = 4096  # after that, the oldest gives way
 # The sample's number and a count of baselines; dose and finished cells; the baselines' keys and values.
@@ -19,7 +20,7 @@ class SampleHistory:
     controller in turn. A beam that is not deflected always falls on the same place, so its dose map has one cell.
     """
 
-    remembers = ("_nonzero", "dose")
+    remembers = StoredState(1, nonzero="_nonzero", dose="dose")
 
     def __init__(self, sensor: Sensor, deflects: bool = True, memory: Array | None = None) -> None:
         self._memory = np.zeros(HISTORY_LENGTH) if memory is None else memory

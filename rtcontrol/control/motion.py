@@ -13,6 +13,7 @@ import numpy as np
 from rtcontrol.control.roster import Roster
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Sensor
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics.compiled import compiled
 
 _X, _Y, _VARIANCE, _TIME, _SPEED, _SPEED_VARIANCE, _DIFFUSION, _RETRY_AT = range(8)
@@ -36,7 +37,7 @@ class Estimate(NamedTuple):
 
 
 class Motion:
-    remembers = ("_typical", "_time_s")
+    remembers = StoredState(1, typical="_typical", time_s="_time_s")
 
     def __init__(self, roster: Roster, sensor: Sensor, speed_um_s_per_mw: float) -> None:
         self._roster, self._field_um = roster, sensor.field_um

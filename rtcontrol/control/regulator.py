@@ -13,6 +13,7 @@ from rtcontrol.control.regulation import RegulationRequest, patches
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots
 from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.state import StoredState
 
 _MOST_SPOTS = 400
 _FAINTEST = 1e-3  # of the most that a region may have. Below it the light is off
@@ -43,7 +44,18 @@ class Regulator:
     """
 
     Settings: ClassVar[type[Strict]] = RegulatorSettings
-    remembers = (*_STATE, "_last_s", "dose_limits")
+    remembers = StoredState(
+        1,
+        {"dose_mj": "_earlier_doses_mj"},
+        power_mw="_power_mw",
+        limit_mw="_limit_mw",
+        smoothed="_smoothed",
+        baseline="_baseline",
+        watched_s="_watched_s",
+        reached="_reached",
+        last_s="_last_s",
+        dose_limits="dose_limits",
+    )
 
     _power_mw: Array
     _limit_mw: Array
@@ -55,6 +67,13 @@ class Regulator:
     def __init__(self, settings: RegulatorSettings, sensor: Sensor) -> None:
         self._spacing_um, self._sensor = settings.spacing_um, sensor
         self.dose_limits: DoseLimits | None = None
+
+    def _assume_doses(self, doses_mj: Array) -> None:
+        """A recording of release 0.2 has a dose for each region, and no dose map."""
+        if self.dose_limits:
+            self.dose_limits.assume(doses_mj)
+
+    _earlier_doses_mj = property(fset=_assume_doses)
 
     def begin(self, history: SampleHistory) -> None:
         self._history, self._last_s = history, -math.inf

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.state import StoredState
 
 
 class Roster:
     """The first `present` rows belong to the particles of this frame. The rest were lost only a moment ago."""
 
-    remembers = ("ids", "present", "_seen_s", "_arrays")
+    remembers = StoredState(1, ids="ids", present="present", seen_s="_seen_s", arrays="_arrays")
 
     def __init__(self, patience_s: float) -> None:
         self.ids: Array = np.zeros(0, np.int64)

@@ -21,6 +21,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots, Stamps
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import CodeName
+from rtcontrol.interfaces.state import StoredState
 
 _PATIENCE_S = 0.15  # a lost particle keeps its target for this long
 _REASSIGN_EVERY_S = 0.05
@@ -51,7 +52,16 @@ class _Moves(NamedTuple):
 
 class Steering:
     Settings: ClassVar[type[Strict]] = SteeringSettings
-    remembers = ("_roster", "_motion", "_frame_s", "_last_s", "_assigned_s", "_swarm")
+    remembers = StoredState(
+        1,
+        {"roster": "_roster"},
+        tracks="_roster",
+        motion="_motion",
+        frame_s="_frame_s",
+        last_s="_last_s",
+        assigned_s="_assigned_s",
+        swarm="_swarm",
+    )
 
     def __init__(self, settings: SteeringSettings, sensor: Sensor) -> None:
         self._settings, self._sensor = settings, sensor

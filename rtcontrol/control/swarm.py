@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rtcontrol.control.roster import Roster
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.state import StoredState
 
 HISTORY_S = 30.0
 _SNAPSHOT_EVERY_S = 0.01
@@ -27,7 +28,16 @@ class Swarm:
     radii_um: Array
     angles_rad: Array  # the measured orientation; NaN for round particles
 
-    remembers = ("rng", "memory", "time_s", "_started_s", "_roster", "_past")
+    remembers = StoredState(
+        1,
+        {"roster": "_roster"},
+        rng="rng",
+        memory="memory",
+        time_s="time_s",
+        started_s="_started_s",
+        tracks="_roster",
+        past="_past",
+    )
 
     def __init__(self, field_um: tuple[float, float], seed: int) -> None:
         self.field_um = field_um

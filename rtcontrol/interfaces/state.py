@@ -1,4 +1,4 @@
-"""What a stage has learnt so far, as plain values, so that a recording made mid-run can be run again exactly.
+"""Save what a stage has learnt as plain values, so that a recording that began mid-run can be run again exactly.
 
 An object takes part by listing its attributes in `remembers`. They may hold arrays, generators, containers, plain
 values and other such objects. Anything else is left as the fresh object has it.
@@ -6,18 +6,40 @@ values and other such objects. Anything else is left as the fresh object has it.
 
 import json
 from collections import deque
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from rtcontrol.interfaces.messages import Command, Spots
 
-Kept = list[Any]  # a tag, then its contents
-
+Saved = list[Any]  # a tag, then its contents
 _MESSAGES: dict[str, Any] = {"Command": Command, "Spots": Spots}
 
 
-def capture(value: Any) -> Kept:
+class StoredState:
+    """Maps each name in a recording to its attribute, so that attributes can be renamed.
+
+    Raise `version` when the meaning of a value changes. State of another version is then not restored.
+    `formerly` has the names that only earlier recordings hold, each with its attribute, or None if it is not needed.
+    """
+
+    def __init__(self, version: int, formerly: Mapping[str, str | None] = {}, /, **attributes: str) -> None:
+        self.version, self.formerly, self.attributes = version, formerly, attributes
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    @property
+    def remembers(self) -> StoredState | Sequence[str]: ...
+
+
+def _declared(value: object) -> StoredState:
+    names = value.remembers if isinstance(value, Stateful) else ()
+    return names if isinstance(names, StoredState) else StoredState(1, **{name: name for name in names})
+
+
+def capture(value: Any) -> Saved:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufcU":
         return ["array", value.dtype.str, value.shape, value.tobytes()]
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
@@ -32,13 +54,14 @@ def capture(value: Any) -> Kept:
         return ["dict", [(capture(key), capture(each)) for key, each in value.items()]]
     if type(value) in (list, tuple, set, deque):
         return [type(value).__name__, [capture(each) for each in value], getattr(value, "maxlen", None)]
-    names = [name for name in getattr(value, "remembers", ()) if hasattr(value, name)]
-    return ["object", {name: capture(getattr(value, name)) for name in names}]
+    state = _declared(value)
+    saved = {name: capture(getattr(value, each)) for name, each in state.attributes.items() if hasattr(value, each)}
+    return ["object", saved, state.version]
 
 
-def restore(kept: Kept, fresh: Any = None) -> Any:
-    """The value again. Objects are changed in place, so whatever shares them still does."""
-    match kept:
+def restore(saved: Saved, fresh: Any = None, skipped: set[str] | None = None) -> Any:
+    """Objects are changed in place, so whatever shares them still does. What does not fit is named in `skipped`."""
+    match saved:
         case ["array", dtype, shape, data]:
             return np.frombuffer(data, dtype).reshape(shape).copy()
         case ["value", value]:
@@ -53,9 +76,22 @@ def restore(kept: Kept, fresh: Any = None) -> Any:
             return deque(map(restore, items), longest)
         case [("list" | "tuple" | "set") as kind, items, _]:
             return {"list": list, "tuple": tuple, "set": set}[kind](map(restore, items))
-        case ["object", attributes]:
-            for name in attributes.keys() & getattr(fresh, "remembers", ()):
-                if (value := restore(attributes[name], getattr(fresh, name, None))) is not None:
-                    setattr(fresh, name, value)
+        case ["object", values, *version]:  # release 0.2 stored no version
+            if fresh is not None:
+                _restore_attributes(fresh, values, version[0] if version else 1, set() if skipped is None else skipped)
             return fresh
-    return _MESSAGES[kept[0]](*map(restore, kept[1]))
+    return _MESSAGES[saved[0]](*map(restore, saved[1]))
+
+
+def _restore_attributes(fresh: object, values: dict[str, Saved], version: int, skipped: set[str]) -> None:
+    state = _declared(fresh)
+    if version != state.version:
+        skipped.add(type(fresh).__name__)
+        return
+    attributes = {**state.formerly, **state.attributes}
+    for name, saved in values.items():
+        name = name if name in attributes else name.removeprefix("_")  # release 0.2 stored private names
+        if name not in attributes:
+            skipped.add(f"{type(fresh).__name__}.{name}")
+        elif (each := attributes[name]) and (value := restore(saved, getattr(fresh, each, None), skipped)) is not None:
+            setattr(fresh, each, value)

@@ -17,6 +17,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics.diffusion_clips import Clip
 
 _ARROWS = slice(4, None, 8)  # of the flow's nodes
@@ -34,7 +35,15 @@ class DiffusionAnalyzer:
     Settings: ClassVar[type[Strict]] = LiveDiffusionSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
-    remembers = ("_meter", "_cells", "_expected", "_spoilt", "_controls")
+    remembers = StoredState(
+        1,
+        {"spoilt": "_spoilt", "times_ns": None},
+        meter="_meter",
+        cells="_cells",
+        expected="_expected",
+        broken_blocks="_spoilt",
+        controls="_controls",
+    )
 
     def __init__(self, settings: LiveDiffusionSettings, sensor: Sensor) -> None:
         if sensor.assumed:

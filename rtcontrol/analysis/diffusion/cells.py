@@ -23,8 +23,9 @@ class Cells:
         self._places = [(slice(*rows), slice(*columns)) for rows, columns in itertools.product(*spans) if count > 1]
         self.meters = [Diffusometer(scale, block_frames, None, blocks) for _ in self._places]
         # Recordings restore objects in place, and so only those that have a name.
-        self.remembers = tuple(f"_cell_{number}" for number in range(len(self.meters)))
-        vars(self).update(zip(self.remembers, self.meters, strict=True))
+        named = {f"cell_{number}": meter for number, meter in enumerate(self.meters)}
+        self.remembers = tuple(named)
+        vars(self).update(named)
 
     def add(self, frame: Array, spare: int = 0) -> None:
         for place, meter in zip(self._places, self.meters, strict=True):

@@ -12,6 +12,7 @@ from rtcontrol.analysis.diffusion.carried import NODES
 from rtcontrol.analysis.diffusion.reasons import NO_BEADS, TOO_STILL, UnmeasurableError
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.state import StoredState
 
 if TYPE_CHECKING:
     from rtcontrol.analysis.diffusion.dpd import Network
@@ -64,7 +65,17 @@ class Diffusometer:
     With `blocks`, only that many of the newest count, and there is no estimate unless the very newest gave one.
     """
 
-    remembers = ("_frames", "_sum", "_summed", "_span", "_rows", "_flow", "_reason", "_known")
+    remembers = StoredState(
+        1,
+        frames="_frames",
+        sum="_sum",
+        summed="_summed",
+        span="_span",
+        rows="_rows",
+        flow="_flow",
+        reason="_reason",
+        known="_known",
+    )
 
     def __init__(
         self, scale: Scale, block_frames: int, network: "Network | None" = None, blocks: int | None = None

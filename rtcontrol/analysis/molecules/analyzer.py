@@ -16,6 +16,7 @@ from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
+from rtcontrol.interfaces.state import StoredState
 
 _MOST_KEPT = 2_000_000  # for the picture; then every other one is dropped
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 300_000, 20
@@ -53,7 +54,14 @@ class MoleculeAnalyzer:
     takes_every_frame = True
     classes: Sequence[str] = ()
     measures = ("density", "error_um", "z_um", "error_z_um", "width_um", "photons", "background", "confidence")
-    remembers = ("_noise", "_samples", "_camera_gain", "_measure_at", "_localiser")
+    remembers = StoredState(
+        1,
+        noise="_noise",
+        samples="_samples",
+        camera_gain="_camera_gain",
+        measure_at="_measure_at",
+        localiser="_localiser",
+    )
 
     def __init__(self, settings: MoleculeSettings, sensor: Sensor) -> None:
         self._settings, self._sensor, shape = settings, sensor, (sensor.height_px, sensor.width_px)

@@ -14,6 +14,7 @@ from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.state import StoredState
 
 SMALLEST_SIDE_PX = 12
 _LIKELY, _WORTH_A_FIT = 0.5, 0.03
@@ -31,7 +32,7 @@ class Proposal(NamedTuple):
 class Localiser:
     """For the frames of one movie. `corner_px` is where they lie on the sensor; by default in its middle."""
 
-    remembers = ("_carried",)
+    remembers = StoredState(1, {"carried": "_carried"}, previous="_carried")
 
     def __init__(
         self,

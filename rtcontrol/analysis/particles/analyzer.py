@@ -18,6 +18,7 @@ from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics import profiles
 
 _MEMORY_S = 0.1
@@ -54,7 +55,15 @@ class ParticleAnalyzer:
     Settings: ClassVar[type[Strict]] = ParticleSettings
     takes_every_frame = False
     measures = ("density", "error_um", "radius_um", "confidence", "age", "intensity")
-    remembers = ("_detector", "_linker", "_response", "_last_frame", "_survey_due", "_follower")
+    remembers = StoredState(
+        1,
+        detector="_detector",
+        linker="_linker",
+        response="_response",
+        last_frame="_last_frame",
+        survey_due="_survey_due",
+        follower="_follower",
+    )
 
     def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:
         self._detector = detector = settings.detector()

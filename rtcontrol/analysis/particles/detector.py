@@ -12,6 +12,7 @@ from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics import profiles as p
 
 SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
@@ -37,7 +38,7 @@ class Detector:
     Without a `scale`, each frame gets those that it needs, until `settle` has fixed them for a video.
     """
 
-    remembers = ("scales", "_votes")
+    remembers = StoredState(1, scales="scales", votes="_votes")
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ from rtcontrol.analysis.particles.detector import Detections, Detector
 from rtcontrol.analysis.particles.neighbours import cell_list, within
 from rtcontrol.analysis.particles.normalise import CELL_PX, Levels, copy_around
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
@@ -49,7 +50,9 @@ def follower_for(detector: Detector, shape: tuple[int, int], fps: float) -> "Fol
 class Follower:
     """It works at a scale of 1."""
 
-    remembers = ("_known", "_missed", "_maps", "_next_tile", "_sweep_due")
+    remembers = StoredState(
+        2, known="_known", missed="_missed", maps="_maps", next_tile="_next_tile", sweep_due="_sweep_due"
+    )
 
     def __init__(self, detector: Detector, shape: tuple[int, int], fps: float) -> None:
         self._detector, self._search, self._size = detector, detector.search, np.array(shape[::-1])

@@ -12,6 +12,7 @@ from rtcontrol.analysis.particles.assignment import best_matching, margins
 from rtcontrol.analysis.particles.detector import Detections
 from rtcontrol.analysis.particles.local_flow import flow_at, voted_flow
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.state import StoredState
 
 _AMBIGUOUS = math.log(5)  # a link is ambiguous if another choice is a fifth as likely
 _FEWEST_TO_VOTE, _ROUNDS = 6, 4
@@ -51,7 +52,15 @@ class Linker:
     """
 
     FIRST_FRAMES = 8  # for `prepare`
-    remembers = ("_states", "_beliefs", "_rates", "_usual_gain", "_next_id", "_last")
+    remembers = StoredState(
+        2,
+        states="_states",
+        beliefs="_beliefs",
+        rates="_rates",
+        usual_gain="_usual_gain",
+        next_id="_next_id",
+        last="_last",
+    )
 
     def __init__(self, classes: int, shape: Sequence[int], max_step_px: float | None = None, memory: int = 3) -> None:
         self._limit, self._memory, self._area = max_step_px or math.inf, memory, float(math.prod(shape))

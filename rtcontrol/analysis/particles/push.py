@@ -4,6 +4,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Pushes
+from rtcontrol.interfaces.state import StoredState
 
 _FORGETS = 0.98  # at each frame with light
 
@@ -11,7 +12,7 @@ _FORGETS = 0.98  # at each frame with light
 class PushResponse:
     """Least squares of the particles' steps on their pushes, for one speed that all share."""
 
-    remembers = ("_sums", "_ids", "_centres")
+    remembers = StoredState(1, sums="_sums", ids="_ids", centres="_centres")
 
     def __init__(self) -> None:
         self._sums = np.zeros(2)  # of push · step, and of push · push

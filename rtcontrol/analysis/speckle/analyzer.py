@@ -20,7 +20,7 @@ from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath, RigPath
-from rtcontrol.interfaces.state import capture, restore
+from rtcontrol.interfaces.state import StoredState, capture, restore
 from rtcontrol.physics.speckle.model import Motion
 
 IMAGE = "flow"
@@ -62,7 +62,14 @@ class SpeckleAnalyzer:
     takes_every_frame = True
     classes: Sequence[str] = ()
     measures = (IMAGE,)
-    remembers = ("_gatherer", "_gathered_ms", "_estimate", "_waiting", "_camera_gain")
+    remembers = StoredState(
+        1,
+        gatherer="_gatherer",
+        gathered_ms="_gathered_ms",
+        estimate="_estimate",
+        waiting="_waiting",
+        camera_gain="_camera_gain",
+    )
 
     def __init__(self, settings: SpeckleSettings, sensor: Sensor) -> None:
         self._settings, self._sensor, self._shape = settings, sensor, (sensor.height_px, sensor.width_px)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.state import StoredState
 from rtcontrol.physics.speckle.model import summed_blur
 
 PAPER_MS = (1.0, 2.0, 5.0, 10.0, 15.0, 25.0, 50.0)
@@ -95,7 +96,7 @@ class FrameSet:
 class Gatherer:
     """Frames in, whole sets out. A sum that has lost a few frames is filled up from the set before."""
 
-    remembers = ("_frames", "_numbers", "_due")
+    remembers = StoredState(1, frames="_frames", numbers="_numbers", due="_due")
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._size = schedule, schedule.frames

@@ -16,7 +16,7 @@ from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Pushes, Result, Scanning, Spots
 from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
-from rtcontrol.interfaces.state import Kept, restore
+from rtcontrol.interfaces.state import restore
 from rtcontrol.pipeline.recordings.events import intents
 from rtcontrol.pipeline.rig import Rig
 from rtcontrol.storage.recording.folder import RecordingFolder
@@ -40,12 +40,6 @@ class _Analysis(NamedTuple):
     detected: Detected | None  # if the frame was analysed again
 
 
-def _migrate_doses(kept: Kept, controller: Controller) -> None:
-    """A recording from before the dose map has a dose for each regulated region instead."""
-    if (doses_mj := kept[1]["_policy"][1].get("_dose_mj")) and controller.dose_limits and "history" not in kept[1]:
-        controller.dose_limits.assume(restore(doses_mj))
-
-
 class Rerun:
     """`change` may alter each recorded intent. The policy is always told of the light that the sample really got.
 
@@ -60,6 +54,7 @@ class Rerun:
         self._revisions, self._intents = list(found), [change(intent) for intent in found.values()]
         self._analyzer: Analyzer = rig.analyzer.build(recording.sensor)
         self._frames_left_out = self._steps_left_out = 0
+        self._not_restored: set[str] = set()
         self._frames_of = {name: np.ascontiguousarray(rows["frame"]) for name, rows in recording.results.items()}
         self._steps_of_spots = np.ascontiguousarray(recording.spots["step"])
 
@@ -79,8 +74,7 @@ class Rerun:
                 if (kept := self._recording.state("controller", newest)) is not None:
                     controller, revision = self._controller(), step["revision"]
                     controller.obey(self._intent(revision))
-                    sent = restore(kept, controller).sent
-                    _migrate_doses(kept, controller)
+                    sent = restore(kept, controller, self._not_restored).sent
                 if not is_recorded:
                     controller = None
             if controller is None:
@@ -101,12 +95,15 @@ class Rerun:
 
     def remarks(self) -> list[str]:
         """On what was left out, once it has run."""
-        if not self._frames_left_out + self._steps_left_out:
-            return []
-        return [
-            f"{self._frames_left_out} frames and {self._steps_left_out} steps could not be compared, because the "
-            "recording lacks what led up to them, as it does after a stage was killed."
-        ]
+        remarks = []
+        if self._frames_left_out + self._steps_left_out:
+            remarks.append(
+                f"{self._frames_left_out} frames and {self._steps_left_out} steps could not be compared, because the "
+                "recording lacks what led up to them, as it does after a stage was killed."
+            )
+        if names := ", ".join(sorted(self._not_restored)):
+            remarks.append(f"The saved state of {names} does not fit this code, so it began afresh.")
+        return remarks
 
     def _controller(self) -> Controller:
         sensor, scanning = self._recording.sensor, msgspec.convert(self._recording.manifest["scanning"], Scanning)
@@ -142,7 +139,7 @@ class Rerun:
             )
             if (kept := recording.state("analyzer", frame)) is not None:
                 fresh = self._rig.analyzer.build(recording.sensor) if used else self._analyzer
-                self._analyzer, in_step = restore(kept, fresh), True
+                self._analyzer, in_step = restore(kept, fresh, self._not_restored), True
             while at < frame:
                 at, pixels = next(stored, (2**62, None))
             if at != frame or pixels is None:
