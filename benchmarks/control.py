@@ -6,10 +6,10 @@ import numpy as np
 from peers import machine
 
 from rtcontrol import Simulation
-from rtcontrol.control.calibration import BeamMap
-from rtcontrol.control.multiplexer import Multiplexer
-from rtcontrol.pipeline.calibration.benches import SimulatedBench, without_filter
-from rtcontrol.pipeline.calibration.procedure import calibrate
+from rtcontrol.laser.calibration import BeamMap
+from rtcontrol.laser.multiplexer import Multiplexer
+from rtcontrol.runtime.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.runtime.calibration.procedure import calibrate
 from rtcontrol_drivers.simulated.optics import power_meter_table
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_models.tables import markdown

@@ -7,7 +7,7 @@ from peers import tuned_trackpy
 
 from rtcontrol import Detector
 from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import trials
+from rtcontrol_models.particles import test_scenes
 from rtcontrol_models.particles.cases import AUTHORS, FAINT, MONOLAYER, SNR, UNEQUAL, Case, evaluate, standard_cases
 from rtcontrol_models.tables import markdown
 
@@ -32,13 +32,15 @@ def main():
     classes = finders["rtcontrol"].spec.classes
     standard = standard_cases(classes)
     cases = {Case(SNR, 10): standard[Case(SNR, 10)]}
-    for each in trials.usual_species(classes)[:3]:
-        cases[Case(f"{classes[each.label].name} alone, at SNR", 10)] = partial(trials.scattered, species=[each], snr=10)
+    for each in test_scenes.usual_species(classes)[:3]:
+        cases[Case(f"{classes[each.label].name} alone, at SNR", 10)] = partial(
+            test_scenes.scattered, species=[each], snr=10
+        )
     others = [Case(FAINT, 2), Case("spots of s = 2 px, at SNR", 2), Case(AUTHORS, 1)]
     others += [Case(UNEQUAL.format("spot"), 10), Case(UNEQUAL.format("ring"), 10), Case("chains of touching rings")]
     others += [Case(MONOLAYER.format(name)) for name in ("spot", "disc", "ring")]
     cases |= {case: standard[case] for case in others + [case for case in standard if case.series.startswith("empty")]}
-    lone = partial(trials.scattered, species=[trials.Species(p.SPOT, p.SPOT, (4, 4))], snr=2, across=1)
+    lone = partial(test_scenes.scattered, species=[test_scenes.Species(p.SPOT, p.SPOT, (4, 4))], snr=2, across=1)
     cases[Case("one spot of s = 2 px in a frame, at SNR", 2)] = lone
     rows = []
     for case, draw in cases.items():

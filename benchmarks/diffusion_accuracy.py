@@ -12,12 +12,12 @@ import numpy as np
 
 from rtcontrol.physics.diffusion_clips import Clip
 from rtcontrol.physics.diffusion_optics import SHAPES
-from rtcontrol_models.diffusion import trials
+from rtcontrol_models.diffusion import test_scenes
 from rtcontrol_models.tables import markdown
 
 METHODS = {
-    "spectral": lambda: trials.estimator(None),
-    "dpd": lambda: trials.estimator("dpd"),
+    "spectral": lambda: test_scenes.estimator(None),
+    "dpd": lambda: test_scenes.estimator("dpd"),
     "trackpy": lambda: diffusion_peers.tracking,
     "iPED": lambda: diffusion_peers.iped,
     "Olsen-Adrian": lambda: diffusion_peers.olsen_adrian,
@@ -62,10 +62,10 @@ def main():
     cv2.setNumThreads(1)
     methods = {name: METHODS[name]() for name in asked.methods}
     for sweep in asked.sweeps:
-        scores = defaultdict(lambda: defaultdict(trials.Score))
+        scores = defaultdict(lambda: defaultdict(test_scenes.Score))
         for shape in asked.shapes:
             for case, (keywords, spoil) in SWEEPS[sweep].items():
-                for clip, clean in trials.clips(shape, asked.clips, asked.seed, **keywords):
+                for clip, clean in test_scenes.clips(shape, asked.clips, asked.seed, **keywords):
                     frames = spoil(clean) if spoil else clean
                     for name, method in methods.items():
                         found = method(frames)

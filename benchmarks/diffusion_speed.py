@@ -12,11 +12,11 @@ import diffusion_peers
 import numpy as np
 from peers import machine, median_ms
 
-from rtcontrol.analysis.diffusion.analyzer import DiffusionAnalyzer, LiveDiffusionSettings
+from rtcontrol.analyses.diffusion.analyzer import DiffusionAnalyzer, LiveDiffusionSettings
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics.diffusion_clips import FPS, PX2_PER_UM2_S, Clip
 from rtcontrol.physics.diffusion_optics import PIXEL_UM
-from rtcontrol_models.diffusion import trials
+from rtcontrol_models.diffusion import test_scenes
 from rtcontrol_models.tables import markdown
 
 
@@ -37,7 +37,11 @@ def live(side_px, diffusion_um2_s):
 
 def main():
     cv2.setNumThreads(1)
-    methods = {"spectral": trials.estimator(None), "dpd": trials.estimator("dpd"), "trackpy": diffusion_peers.tracking}
+    methods = {
+        "spectral": test_scenes.estimator(None),
+        "dpd": test_scenes.estimator("dpd"),
+        "trackpy": diffusion_peers.tracking,
+    }
     rows = []
     for shape, diffusion in (("gaussian", 0.5), ("gaussian", 2.0), ("defocused", 0.5), ("defocused", 2.0)):
         frames = film(shape, diffusion)

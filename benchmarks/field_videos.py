@@ -13,9 +13,9 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from rtcontrol import Detector
-from rtcontrol.analysis.particles.analyzer import ParticleSettings
-from rtcontrol.analysis.particles.linking import Linker
-from rtcontrol.pipeline.offline import Tracking, track
+from rtcontrol.analyses.particles.analyzer import ParticleSettings
+from rtcontrol.analyses.particles.file_job import Tracking, track
+from rtcontrol.analyses.particles.linking import Linker
 from rtcontrol.storage.videos.opening import open_video
 from rtcontrol_models.tables import markdown
 

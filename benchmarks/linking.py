@@ -12,7 +12,7 @@ from laptrack import LapTrack
 from peers import machine
 from trackpy import predict
 
-from rtcontrol.analysis.particles.linking import Linker
+from rtcontrol.analyses.particles.linking import Linker
 from rtcontrol_models.particles.motions import MOTIONS, as_detections, link, linked_share, simulate
 from rtcontrol_models.tables import markdown
 

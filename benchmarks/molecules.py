@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from peers import machine, median_ms
 
-from rtcontrol.analysis.molecules import counts
-from rtcontrol.analysis.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules import counts
+from rtcontrol.analyses.molecules.localiser import Localiser
 from rtcontrol.cli.launch import running
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics.psf.kinds import NAMED
 from rtcontrol_models import exporter
-from rtcontrol_models.molecules import evaluation, trials
+from rtcontrol_models.molecules import evaluation, test_scenes
 from rtcontrol_models.molecules.deeploc import DeepLoc
 from rtcontrol_models.tables import markdown
 
@@ -32,7 +32,7 @@ class AsPublished(DeepLoc):
 
     def forward(self, x):
         features, place = self.features(x.view(3, 4, *x.shape[2:]))
-        return self.judge(features[:1], features[1:2], features[2:], place[:1])
+        return self.evaluate(features[:1], features[1:2], features[2:], place[:1])
 
 
 def published_lite(folder):
@@ -56,7 +56,9 @@ def jaccard(tables, clip):
 
 
 def compare(per_um2, picasso, folder, lite):
-    clip = trials.movie(NAMED["astigmatic"], trials.Trial("", None, per_um2), FRAMES, np.random.default_rng(41))
+    clip = test_scenes.movie(
+        NAMED["astigmatic"], test_scenes.Condition("", None, per_um2), FRAMES, np.random.default_rng(41)
+    )
     np.save(folder / "movie.npy", clip.frames)
 
     def ask(gradient, box):

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import trackpy
 
-from rtcontrol.analysis.particles.detector import Detections
+from rtcontrol.analyses.particles.detector import Detections
 from rtcontrol.inference.session import Model
 from rtcontrol_models.particles.recipe import load_recipe
 from rtcontrol_models.particles.scoring import score

@@ -10,7 +10,7 @@ import psutil
 import tifffile
 from peers import machine
 
-from rtcontrol.pipeline.rig import ANALYSES, make_rig
+from rtcontrol.runtime.rig import ANALYSES, make_rig
 from rtcontrol_models.tables import markdown
 
 ONE, THOUSAND = {"swimmers": 1, "tracers": 0}, {"swimmers": 500, "tracers": 500}

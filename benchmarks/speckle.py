@@ -10,12 +10,12 @@ import numpy as np
 from peers import machine, median_ms
 from scipy.optimize import curve_fit
 
-from rtcontrol.analysis.speckle.exposures import PAPER_MS, Schedule
-from rtcontrol.analysis.speckle.meter import FlowMeter, Method
+from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
+from rtcontrol.analyses.speckle.meter import FlowMeter, Method
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
-from rtcontrol.pipeline.threads import in_order
-from rtcontrol_models.speckle import trials
+from rtcontrol.runtime.threads import in_order
+from rtcontrol_models.speckle import test_scenes
 from rtcontrol_models.speckle.phantoms import CHANNELS, Imaging, paper_channel
 from rtcontrol_models.tables import markdown
 
@@ -52,7 +52,7 @@ def maps_a_second(call, count=40):
 def speed():
     rng = np.random.default_rng(0)
     phantom, imaging = paper_channel(SHAPE, 300, 4, 0.3, 0.9), Imaging(Grains(SHAPE, 3, rng))
-    seven, fifty = (trials.shoot(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
+    seven, fifty = (test_scenes.shoot(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
 
     def mapping(model, shot=seven, threads=1):
         meter = FlowMeter(Method(model, "cpu", threads), SHAPE, PAPER_MS, shot.schedule.frame_ms)
@@ -77,15 +77,15 @@ def speed():
 def linearity():
     """The worst of the paper's six channels, for each condition."""
     rng, rows = np.random.default_rng(1), []
-    methods = [trials.estimator("flow", calibrated=calibrated) for calibrated in (True, False)]
+    methods = [test_scenes.estimator("flow", calibrated=calibrated) for calibrated in (True, False)]
     for schedule, electrons, size_px in itertools.product((CYCLE, SUMS), (300, 1000, 3000), (2.3, 3.3, 4.5)):
         lines = []
         for width_um in CHANNELS:
             dynamic = rng.uniform(0.8, 1)
-            shots = list(trials.flow_series(width_um, schedule, size_px, electrons, dynamic, rng))
-            true = [trials.channel_mean(shot.phantom.rates / RATE_PER_MM_S, shot.phantom) for shot in shots]
-            found = [[trials.channel_mean(method(shot), shot.phantom) for shot in shots] for method in methods]
-            lines.append([trials.line(true, each) for each in found])
+            shots = list(test_scenes.flow_series(width_um, schedule, size_px, electrons, dynamic, rng))
+            true = [test_scenes.channel_mean(shot.phantom.rates / RATE_PER_MM_S, shot.phantom) for shot in shots]
+            found = [[test_scenes.channel_mean(method(shot), shot.phantom) for shot in shots] for method in methods]
+            lines.append([test_scenes.line(true, each) for each in found])
             if abs((slope := lines[-1][0][0]) - 1) > 0.1:
                 conditions = f"{schedule.frames} frames, {electrons} e, {size_px} px"
                 print(f"Slope {slope:.3f}: {width_um} µm, ρ {dynamic:.2f}, {conditions}")
@@ -98,7 +98,7 @@ def linearity():
     shape = (128, 64)
     phantom, imaging = paper_channel(shape, 100, 2, 0, 0.9), Imaging(Grains(shape, 3, rng))
     for schedule in (CYCLE, SUMS):
-        before, after = trials.two_percent(methods[0], phantom, imaging, schedule, 100, rng)
+        before, after = test_scenes.two_percent(methods[0], phantom, imaging, schedule, 100, rng)
         change, scatter = 100 * (after.mean() / before.mean() - 1), 100 * before.std(ddof=1) / before.mean()
         print(
             f"\n2% more flow in 100 × 100 µm, sets of {schedule.frames} frames: found {change:.2f} ± "

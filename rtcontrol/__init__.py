@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from rtcontrol.analysis.particles.detector import Detector
+    from rtcontrol.analyses.particles.detector import Detector
     from rtcontrol.client import Client
-    from rtcontrol.control.swarm import Swarm
     from rtcontrol.interfaces.errors import InputError, StateError
-    from rtcontrol.pipeline.lockstep import Simulation
-    from rtcontrol.pipeline.recordings.reader import Recording
+    from rtcontrol.policies.steer.swarm import Swarm
+    from rtcontrol.recording.reader import Recording
+    from rtcontrol.runtime.lockstep import Simulation
     from rtcontrol.storage.videos.opening import open_video
 
 __all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "StateError", "Swarm", "open_video"]
@@ -21,13 +21,13 @@ __all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "State
 # Imported on first use, so that importing any one module of the package stays light.
 _HOMES = {
     "Client": "client",
-    "Recording": "pipeline.recordings.reader",
+    "Recording": "recording.reader",
     "open_video": "storage.videos.opening",
-    "Detector": "analysis.particles.detector",
+    "Detector": "analyses.particles.detector",
     "InputError": "interfaces.errors",
-    "Simulation": "pipeline.lockstep",
+    "Simulation": "runtime.lockstep",
     "StateError": "interfaces.errors",
-    "Swarm": "control.swarm",
+    "Swarm": "policies.steer.swarm",
 }
 
 

@@ -1,15 +1,15 @@
-"""A console and a controller on a virtual clock, with a power meter that reads the scan tables."""
+"""A control and a controller on a virtual clock, with a power meter that reads the scan tables."""
 
 import math
 
 import numpy as np
 
-from rtcontrol.control.controller import Controller
-from rtcontrol.control.history import HISTORY_LENGTH
 from rtcontrol.interfaces.messages import Result, Scanning, Stamps
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
-from rtcontrol.pipeline.outfit import calibration_for, console_for
-from rtcontrol.pipeline.rig import make_rig
+from rtcontrol.laser.controller import Controller
+from rtcontrol.laser.history import HISTORY_LENGTH
+from rtcontrol.runtime.build import build_control_state, calibration_for
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.simulated.optics import Optics
 
 STALE_AFTER_S = 0.05
@@ -55,9 +55,9 @@ class Bench:
         tables = {"laser": {"max_particle_power_mw": 1} | laser, "settings": {"particle_power_mw": 1}}
         self.rig = make_rig({"camera": {"type": "simulated"}, "policy": {"type": "regulate"}} | tables)
         self.sensor, self.calibration, self.scanning = sensor, calibration_for(self.rig), Scanning(deflects=deflects)
-        self.console, self.meter = console_for(self.rig, self.calibration), Meter(self.rig, sensor)
-        self.console.meet_camera(sensor, {})
-        self.console.arm()
+        self.control, self.meter = build_control_state(self.rig, self.calibration), Meter(self.rig, sensor)
+        self.control.meet_camera(sensor, {})
+        self.control.arm()
         self.now_s, self.memory = 0.0, np.zeros(HISTORY_LENGTH)
         self.restart()
 
@@ -69,11 +69,11 @@ class Bench:
         self.obey()
 
     def obey(self):
-        self.controller.obey(self.console.intent(self.now_s))
+        self.controller.obey(self.control.desired(self.now_s))
         self.meter.write(self.controller.table(self.now_s), self.now_s)
 
     def regulate(self, **request):
-        self.console.set_regulation({"value": "level"} | request if request else None)
+        self.control.set_regulation({"value": "level"} | request if request else None)
         self.obey()
 
     def step(self, level):

@@ -97,7 +97,7 @@ def _distribution(values: Any, where: str) -> BaseDistribution:
 
 def _particle_errors(training: Any, model: Path) -> Array:
     """Of the positions, in pixels."""
-    from rtcontrol.analysis.particles.detector import Detector
+    from rtcontrol.analyses.particles.detector import Detector
     from rtcontrol_models.particles.scoring import score
 
     rng = np.random.default_rng(VALIDATION_SEED)
@@ -108,23 +108,23 @@ def _particle_errors(training: Any, model: Path) -> Array:
 
 def _molecule_errors(training: Any, model: Path) -> Array:
     """Of the network's own positions, in nm."""
-    from rtcontrol_models.molecules import evaluation, trials
+    from rtcontrol_models.molecules import evaluation, test_scenes
 
     psf = training.spec.psf
-    movies = list(evaluation.movies(psf, trials.Trial("validation", None, 0.5), 1000, VALIDATION_SEED))
-    found = evaluation.score(str(model), movies, psf.pixel_size_nm or trials.USUAL_PIXEL_NM, refine=False)
+    movies = list(evaluation.movies(psf, test_scenes.Condition("validation", None, 0.5), 1000, VALIDATION_SEED))
+    found = evaluation.score(str(model), movies, psf.pixel_size_nm or test_scenes.USUAL_PIXEL_NM, refine=False)
     misses = np.sqrt(np.nansum(np.concatenate(found.misses_nm) ** 2, axis=1))
     return np.append(np.fmin(misses, _MISSED_NM), np.full(found.true + found.found - 2 * len(misses), _MISSED_NM))
 
 
 def _speckle_errors(training: Any, model: Path) -> Array:
     """Of each pixel's speed in simulated channels, in mm/s."""
-    from rtcontrol.analysis.speckle.exposures import Schedule
+    from rtcontrol.analyses.speckle.exposures import Schedule
     from rtcontrol.physics.speckle.model import RATE_PER_MM_S
-    from rtcontrol_models.speckle import trials
+    from rtcontrol_models.speckle import test_scenes
 
-    speeds, schedule = trials.estimator(str(model)), Schedule.cycling(training.spec.exposures_ms)
-    shots = trials.paper_shots(schedule, 9, np.random.default_rng(VALIDATION_SEED))
+    speeds, schedule = test_scenes.estimator(str(model)), Schedule.cycling(training.spec.exposures_ms)
+    shots = test_scenes.paper_shots(schedule, 9, np.random.default_rng(VALIDATION_SEED))
     return np.concatenate([(np.nan_to_num(speeds(s)) - s.phantom.rates / RATE_PER_MM_S).ravel() for s in shots])
 
 

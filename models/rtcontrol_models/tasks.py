@@ -1,4 +1,4 @@
-"""What every task's folder offers: `training.from_recipe` and `evaluation.judge`."""
+"""What every task's folder offers: `training.from_recipe` and `evaluation.evaluate`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Training(Protocol):
 
 
 @dataclass(frozen=True)
-class Examination:
+class Evaluation:
     """What `rtcontrol evaluate` asks for."""
 
     models: list[str]
@@ -51,8 +51,8 @@ def training_for(name: str, changes: dict[str, Any] | None = None) -> Training:
     return training
 
 
-def judge(examination: Examination) -> str:
+def evaluate(evaluation: Evaluation) -> str:
     """The tables, for the task of the first model."""
-    if (task := task_of(examination.models[0])) not in TASKS:
-        raise InputError(f"{examination.models[0]} is for {task!r}, which this release does not know.")
-    return str(import_module(f"rtcontrol_models.{task}.evaluation").judge(examination))
+    if (task := task_of(evaluation.models[0])) not in TASKS:
+        raise InputError(f"{evaluation.models[0]} is for {task!r}, which this release does not know.")
+    return str(import_module(f"rtcontrol_models.{task}.evaluation").evaluate(evaluation))

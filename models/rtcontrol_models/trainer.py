@@ -35,8 +35,8 @@ class Lessons(Protocol):
 class _Batches(Dataset[tuple[Array, Any]]):
     """Each step has its own seed, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, lessons: Lessons, seed: int) -> None:
-        self._lessons, self._seed = lessons, seed
+    def __init__(self, dataset: Lessons, seed: int) -> None:
+        self._lessons, self._seed = dataset, seed
 
     def __getitem__(self, step: int) -> tuple[Array, Any]:
         return self._lessons.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
@@ -55,7 +55,7 @@ def _device() -> torch.device:
 
 def fit(
     network: nn.Module,
-    lessons: Lessons,
+    dataset: Lessons,
     *,
     steps: int,
     rate: float,
@@ -87,8 +87,8 @@ def fit(
 
     saved_at = time.monotonic()
     try:
-        for inputs, targets in _batches(lessons, seed, range(done, steps), device):
-            losses = lessons.losses(network(inputs), targets)
+        for inputs, targets in _batches(dataset, seed, range(done, steps), device):
+            losses = dataset.losses(network(inputs), targets)
             network.zero_grad()
             torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
             if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
@@ -105,8 +105,8 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
-def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
+def _batches(dataset: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
     # A GPU would wait for its scenes, so there the CPU's cores draw them.
     workers = torch.get_num_threads() if device.type == "cuda" else 0
-    for inputs, targets in DataLoader(_Batches(lessons, seed), batch_size=None, sampler=steps, num_workers=workers):
+    for inputs, targets in DataLoader(_Batches(dataset, seed), batch_size=None, sampler=steps, num_workers=workers):
         yield inputs.to(device), targets.to(device)

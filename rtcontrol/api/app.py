@@ -8,14 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from rtcontrol.api import answers
+from rtcontrol.api import responses
 from rtcontrol.api.access import Guard
 from rtcontrol.api.listener import Listener
 from rtcontrol.api.routes import goals, laser, metrics, pages, recording, rig, stream
 from rtcontrol.api.service import Service
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.validation import describe
-from rtcontrol.pipeline.rig import ApiSettings
+from rtcontrol.runtime.rig import ApiSettings
 
 _REFUSALS = {
     409: "The rig's state does not allow it",
@@ -29,7 +29,7 @@ def create_app(service: Service, listener: Listener, settings: ApiSettings, toke
         title="rtcontrol",
         version=version("rtcontrol"),
         description="Positions are in µm from the centre of pixel (0, 0), with x along columns and y along rows.",
-        responses={code: {"model": answers.Problem, "description": text} for code, text in _REFUSALS.items()},
+        responses={code: {"model": responses.Problem, "description": text} for code, text in _REFUSALS.items()},
         redoc_url=None,
     )
     app.add_middleware(Guard, token=token, exposed=not settings.host.is_loopback, names=settings.names)

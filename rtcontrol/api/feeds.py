@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 import zmq
 
-from rtcontrol.api.picture import Photographer
+from rtcontrol.api.jpeg import JpegEncoder
 from rtcontrol.api.service import Service
-from rtcontrol.control.intent import Intent
-from rtcontrol.control.pattern import Pattern
-from rtcontrol.control.requests import PatternRequest
-from rtcontrol.pipeline.live.orders import Orders, View
+from rtcontrol.geometry.pattern import Pattern
+from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.laser.desired_state import DesiredState
+from rtcontrol.runtime.live.messages import Heartbeat, View
 from rtcontrol.transport.codec import Decoder
 from rtcontrol.transport.links import Receiver
 
@@ -68,12 +68,12 @@ async def results(service: Service) -> AsyncGenerator[Message, None]:
 
 async def pictures(service: Service) -> AsyncGenerator[Message, None]:
     """The length of the JSON in four bytes, the JSON, and the JPEG of the very frame that it describes."""
-    photographer = Photographer()
+    encoder = JpegEncoder()
     with contextlib.closing(_Scenes(service, newest=True)) as scenes:
         while True:
             began_s = time.thread_time()
             if (view := scenes.views.receive()) and (pixels := service.ring.read(view.result.stamps.frame)) is not None:
-                jpeg, levels = photographer.shoot(pixels)
+                jpeg, levels = encoder.encode(pixels)
                 scene = msgspec.json.encode(scenes.describe(view) | {"levels": levels})
                 yield len(scene).to_bytes(4, "little") + scene + jpeg
             await asyncio.sleep(max(_PICTURES_EVERY_S, (time.thread_time() - began_s) / _MOST_BUSY))
@@ -91,7 +91,10 @@ class _Scenes:
     def __init__(self, service: Service, newest: bool) -> None:
         addresses, self._sensor = service.instance.addresses, service.sensor
         self.views = Receiver(View, zmq.SUB, addresses["views"], newest=newest)
-        self._orders, self._decode = Receiver(Orders, zmq.SUB, addresses["orders"], newest=True), Decoder(Intent)
+        self._heartbeat, self._decode = (
+            Receiver(Heartbeat, zmq.SUB, addresses["heartbeat"], newest=True),
+            Decoder(DesiredState),
+        )
         self._revision, self._since_s = -1, 0.0
         self._pattern: Pattern | None = None
 
@@ -112,13 +115,13 @@ class _Scenes:
 
     def _targets(self, time_s: float) -> list[Any]:
         if self._revision < 0:
-            self._orders.socket.poll(50)
-        if (orders := self._orders.receive()) and orders.revision != self._revision:
-            goal = self._decode(orders.intent).goal
-            self._revision, self._since_s = orders.revision, goal.since_s
+            self._heartbeat.socket.poll(50)
+        if (heartbeat := self._heartbeat.receive()) and heartbeat.revision != self._revision:
+            goal = self._decode(heartbeat.desired).goal
+            self._revision, self._since_s = heartbeat.revision, goal.since_s
             self._pattern = Pattern(PatternRequest.model_validate(goal.pattern), self._sensor) if goal.pattern else None
         return self._pattern.targets(max(0.0, time_s - self._since_s)).tolist() if self._pattern else []
 
     def close(self) -> None:
         self.views.close()
-        self._orders.close()
+        self._heartbeat.close()

@@ -10,8 +10,8 @@ import uvicorn
 from rtcontrol.api.app import create_app
 from rtcontrol.api.listener import Listener
 from rtcontrol.api.service import Service
-from rtcontrol.pipeline.live.stage import Stage
-from rtcontrol.pipeline.rig import ApiSettings
+from rtcontrol.runtime.live.stage import Stage
+from rtcontrol.runtime.rig import ApiSettings
 
 
 class _Server(uvicorn.Server):
@@ -30,10 +30,10 @@ class _Server(uvicorn.Server):
 
 
 def work(stage: Stage, bound: socket.socket, settings: ApiSettings, simulated: bool, needs_token: bool) -> None:
-    orders = stage.wait_for(lambda orders: orders.layout)
-    assert orders.layout is not None
-    listener = Listener(bound, orders.port_empty_s)
-    service = Service(stage.instance, orders.layout, simulated)
+    heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
+    assert heartbeat.layout is not None
+    listener = Listener(bound, heartbeat.port_empty_s)
+    service = Service(stage.instance, heartbeat.layout, simulated)
     app = create_app(service, listener, settings, stage.instance.token if needs_token else None)
     config = uvicorn.Config(
         app,
@@ -50,8 +50,8 @@ def work(stage: Stage, bound: socket.socket, settings: ApiSettings, simulated: b
     server = _Server(config)
     server.stage, server.listener = stage, listener
     # Until then, clients wait in the listener's queue, so their first answer is from a running loop.
-    stage.wait_for(lambda orders: orders.serve, ready=stage.report)
-    stage.orders.close()
+    stage.wait_for(lambda heartbeat: heartbeat.serve, ready=stage.report)
+    stage.heartbeat.close()
     if hasattr(os, "nice"):
         os.nice(10)  # clients must not take the CPU from the loop
     server.run([listener])

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Result
-from rtcontrol.pipeline.live.orders import RingLayout, request
+from rtcontrol.runtime.live.messages import RingLayout, request
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver
 from rtcontrol.transport.ring import Ring

@@ -13,7 +13,7 @@ from rtcontrol.cli.options import progress_bar
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.batch import Job
+    from rtcontrol.runtime.batch import Job
 
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers must see the same files.")
@@ -22,7 +22,7 @@ Scheduler = Annotated[
 
 def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     """The file itself for one source. For several, a file for each in that folder."""
-    from rtcontrol.pipeline.batch import output_names
+    from rtcontrol.runtime.batch import output_names
 
     output = Path(given)
     if len(sources) == 1 and not output.is_dir() and not given.endswith(("/", os.sep)):
@@ -46,7 +46,7 @@ def run_each(
     run: Callable[..., str], sources: Sequence[Path], *outputs: Sequence[Path | None], scheduler: str | None
 ) -> None:
     """`run` takes a source, one of each of the `outputs`, a number of cores, and perhaps a progress bar's update."""
-    from rtcontrol.pipeline.batch import Job, cores
+    from rtcontrol.runtime.batch import Job, cores
 
     rows = list(zip(sources, *outputs, strict=True))
     if len(rows) == 1 and scheduler is None:
@@ -58,7 +58,7 @@ def run_each(
 
 
 def run_jobs(jobs: Sequence["Job"], scheduler: str | None) -> None:
-    from rtcontrol.pipeline.batch import cores, run_all
+    from rtcontrol.runtime.batch import cores, run_all
 
     if len(jobs) == 1 and scheduler is None:
         print(jobs[0].run(cores()))

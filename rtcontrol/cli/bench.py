@@ -47,7 +47,7 @@ def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds
     import tomlkit
 
     from rtcontrol.cli.launch import running
-    from rtcontrol.pipeline.rig import ANALYSES, make_rig
+    from rtcontrol.runtime.rig import ANALYSES, make_rig
 
     if kind is Analysis.particles and (area := (camera.get("width_px", 512) / 512) ** 2) < 1:
         camera = camera | {"swimmers": max(1, int(9 * area)), "tracers": int(6 * area)}  # as dense as the demo's

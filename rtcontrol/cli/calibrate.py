@@ -14,8 +14,8 @@ from rtcontrol.cli import options
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.calibration.procedure import Bench, Locate
-    from rtcontrol.pipeline.rig import Rig
+    from rtcontrol.runtime.calibration.procedure import Bench, Locate
+    from rtcontrol.runtime.rig import Rig
 
 Outcome = TypeVar("Outcome")
 
@@ -32,10 +32,10 @@ def calibrate(
     """Move the beam over the field and store where it goes. This turns the laser on, at alignment power."""
     import msgspec
 
-    from rtcontrol.control.calibration import Calibration, read_calibration
-    from rtcontrol.pipeline.calibration import procedure
-    from rtcontrol.pipeline.calibration.benches import without_filter
-    from rtcontrol.pipeline.rig import read_rig
+    from rtcontrol.laser.calibration import Calibration, read_calibration
+    from rtcontrol.runtime.calibration import procedure
+    from rtcontrol.runtime.calibration.benches import without_filter
+    from rtcontrol.runtime.rig import read_rig
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
@@ -90,7 +90,7 @@ def calibrate(
 def _asking(bench: "Bench", picture: Path) -> "Locate":
     import numpy as np
 
-    from rtcontrol.analysis.particles import overlay
+    from rtcontrol.analyses.particles import overlay
     from rtcontrol.interfaces.arrays import Array
     from rtcontrol.storage.images import write_png
     from rtcontrol.storage.outputs import replacing
@@ -121,8 +121,8 @@ def _asking(bench: "Bench", picture: Path) -> "Locate":
 
 def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[["Bench"], Outcome]) -> Outcome:
     """Run the rig without its API, and the job beside it."""
-    from rtcontrol.pipeline.calibration.benches import LiveBench
-    from rtcontrol.pipeline.live.supervisor import Supervisor
+    from rtcontrol.runtime.calibration.benches import LiveBench
+    from rtcontrol.runtime.live.supervisor import Supervisor
 
     supervisor = Supervisor(rig, None)
     outcome: Future[Outcome] = Future()

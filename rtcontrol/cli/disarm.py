@@ -16,7 +16,7 @@ def disarm() -> None:
     """Turn off the laser of every service that you are running, even if its API is down."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from rtcontrol.pipeline.live.orders import request
+    from rtcontrol.runtime.live.messages import request
     from rtcontrol.transport.instance import Instance
 
     instances = Instance.running()
@@ -36,7 +36,7 @@ def disarm() -> None:
 
 def _let_the_api_catch_up(instance: "Instance") -> None:
     """Until it has, it cannot tell an arm that follows this command from one that was waiting, and both are refused."""
-    from rtcontrol.pipeline.live.orders import request
+    from rtcontrol.runtime.live.messages import request
 
     until_s = time.perf_counter() + _CATCH_UP_WITHIN_S
     with contextlib.suppress(TimeoutError):

@@ -6,22 +6,13 @@ from collections.abc import Callable
 
 import typer
 
-from rtcontrol.cli import (
-    bench,
-    calibrate,
-    diffusion,
-    disarm,
-    models,
-    molecules,
-    pattern,
-    recordings,
-    service,
-    setup,
-    speckle,
-    track,
-)
+from rtcontrol.analyses.diffusion import commands as diffusion
+from rtcontrol.analyses.molecules import commands as molecules
+from rtcontrol.analyses.particles import commands as track
+from rtcontrol.analyses.speckle import commands as speckle
+from rtcontrol.cli import bench, calibrate, disarm, models, pattern, recordings, service, setup
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.pipeline.termination import tidy_termination
+from rtcontrol.runtime.termination import tidy_termination
 from rtcontrol.transport.tuning import tune_process
 
 app = typer.Typer(

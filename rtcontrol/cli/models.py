@@ -140,11 +140,13 @@ def evaluate(
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
-    from rtcontrol_models.tasks import Examination, judge
+    from rtcontrol_models import tasks
 
     read = [*map(Path, models or ()), *(_recipe_files(recipe) if recipe else ())]
     check_outputs([(formats.PLOT, [output])], read, overwrite, are_videos=False)
     check_writable(output)
     with progress_bar("Evaluating", None) as update, replacing(output) as picture:
-        tables = judge(Examination(models or ["particles"], recipe, scenes, seed, provider.value, picture, update))
+        tables = tasks.evaluate(
+            tasks.Evaluation(models or ["particles"], recipe, scenes, seed, provider.value, picture, update)
+        )
     print(f"{tables}\nPlots: {output}")

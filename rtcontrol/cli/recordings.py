@@ -14,7 +14,7 @@ from rtcontrol.cli.options import given, progress_bar
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.recordings.differences import Row
+    from rtcontrol.recording.differences import Row
 
 Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings.")]
 
@@ -29,8 +29,8 @@ def report(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML page for each recording: trajectories, MSD, positioning error, latency and events."""
-    from rtcontrol.pipeline.batch import Job
-    from rtcontrol.pipeline.recordings.report import write_report
+    from rtcontrol.recording.report import write_report
+    from rtcontrol.runtime.batch import Job
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
@@ -52,8 +52,8 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write each recording's tracks, laser commands, timing and events as CSV files."""
-    from rtcontrol.pipeline.batch import Job, output_names
-    from rtcontrol.pipeline.recordings.export import FILES, write_tables
+    from rtcontrol.recording.export import FILES, write_tables
+    from rtcontrol.runtime.batch import Job, output_names
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
@@ -79,9 +79,9 @@ def compare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run a recording again, and report how its detections and laser commands differ. Exits with 1 if they do."""
-    from rtcontrol.pipeline.recordings.differences import COLUMNS, Differences
-    from rtcontrol.pipeline.recordings.rerun import Detected
-    from rtcontrol.pipeline.recordings.variation import vary
+    from rtcontrol.recording.differences import COLUMNS, Differences
+    from rtcontrol.recording.rerun import Detected
+    from rtcontrol.recording.rerun_setup import vary
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs

@@ -32,7 +32,7 @@ def demo(
 
     with listen("127.0.0.1", port) as listener:
         from rtcontrol.interfaces.plugins import load_plugin
-        from rtcontrol.pipeline.rig import ANALYSES, make_rig
+        from rtcontrol.runtime.rig import ANALYSES, make_rig
 
         camera = given(type=ANALYSES[kind][0], fps=fps, seed=seed)
         simulator = load_plugin("camera", camera["type"])
@@ -51,7 +51,7 @@ def run(
 ) -> None:
     """Run the service on the rig that a file describes. The laser starts disarmed."""
     from rtcontrol.cli.serving import listen, serve
-    from rtcontrol.pipeline.rig import read_rig
+    from rtcontrol.runtime.rig import read_rig
 
     parts = read_rig(rig, {"recording": given(every=record_every), "api": given(port=port)})
     with listen(str(parts.api.host), parts.api.port) as listener:
@@ -84,7 +84,7 @@ def replay(
 ) -> None:
     """Run the service with a video or a recording as its camera, and no laser."""
     from rtcontrol.cli.serving import listen, serve
-    from rtcontrol.pipeline.rig import make_rig
+    from rtcontrol.runtime.rig import make_rig
     from rtcontrol.storage.videos.opening import open_video
 
     choice = given(channel=channel, position=position, plane=plane, dataset=dataset)

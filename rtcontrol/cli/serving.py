@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.rig import Rig
+    from rtcontrol.runtime.rig import Rig
 
 _EXAMPLE = '{"shape": "grid", "count": 9, "spacing_um": 5}'
 _FROM_HERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -48,8 +48,8 @@ def serve(
     arm: bool = False,
     regulation: dict[str, Any] | None = None,
 ) -> None:
-    from rtcontrol.pipeline.live.supervisor import Supervisor
-    from rtcontrol.pipeline.outfit import calibration_for
+    from rtcontrol.runtime.build import calibration_for
+    from rtcontrol.runtime.live.supervisor import Supervisor
     from rtcontrol.storage.pattern_files import read_pattern
     from rtcontrol.storage.recording.writer import require_unused
 
@@ -64,15 +64,15 @@ def serve(
 
     def prepare() -> None:
         supervisor.instance.url_file.write_text(url)
-        supervisor.console.set_regulation(regulation)
+        supervisor.control.set_regulation(regulation)
         try:
-            supervisor.console.set_pattern(targets, time.perf_counter())
+            supervisor.control.set_pattern(targets, time.perf_counter())
         except InputError as error:
             raise InputError(f"{pattern}: {error}") from None
 
     def on_ready() -> None:
-        if arm and supervisor.console.disarmed_s == -math.inf:  # nobody has disarmed during the warm-up
-            supervisor.console.arm()
+        if arm and supervisor.control.disarmed_s == -math.inf:  # nobody has disarmed during the warm-up
+            supervisor.control.arm()
         status = supervisor.status()
         print(f"Running at {url} on {status['provider']}, with the laser {status['laser']}. Ctrl-C stops.")
         if rig.needs_token:

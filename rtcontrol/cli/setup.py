@@ -16,7 +16,7 @@ def init(
     deflector: Annotated[str | None, typer.Option(help="nidaq, none, or a plug-in; by default no real one.")] = None,
 ) -> None:
     """Write a commented rig file. An existing one is never overwritten."""
-    from rtcontrol.pipeline.template import REQUIRED, rig_template
+    from rtcontrol.runtime.template import REQUIRED, rig_template
 
     text = rig_template(analysis.value, camera, deflector or ("simulated" if camera == "simulated" else "none"))
     try:
@@ -37,7 +37,7 @@ def doctor(
     seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long to watch for the host's stalls.")] = 5.0,
 ) -> None:
     """Check the machine, the devices and the calibration, and say what to fix. The laser stays off."""
-    from rtcontrol.pipeline.doctor.examination import examine
+    from rtcontrol.runtime.doctor.checks import examine
 
     failures = 0
     for finding in examine(rig, seconds):

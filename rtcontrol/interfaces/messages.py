@@ -60,7 +60,7 @@ class Stamps(msgspec.Struct, frozen=True):
     camera_ns: int | None = None  # the camera's own clock, where it has one
     taken_ns: int = 0  # inference took it from the ring
     analysed_ns: int = 0
-    take: int = 0  # the recording that it belongs to, if any
+    recording: int = 0  # the recording that it belongs to, if any
     covers: int = 1  # the frames that its result stands for: itself, and those before that gave none
     period_s: float | None = None  # between exposures; None while it is being measured. Drivers leave it unset
 

@@ -6,26 +6,16 @@ values and other such objects. Anything else is left as the fresh object has it.
 
 import json
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Command, Spots
 
 Saved = list[Any]  # a tag, then its contents
 _MESSAGES: dict[str, Any] = {"Command": Command, "Spots": Spots}
-
-
-class StoredState:
-    """Maps each name in a recording to its attribute, so that attributes can be renamed.
-
-    Raise `version` when the meaning of a value changes. State of another version is then not restored.
-    `formerly` has the names that only earlier recordings hold, each with its attribute, or None if it is not needed.
-    """
-
-    def __init__(self, version: int, formerly: Mapping[str, str | None] = {}, /, **attributes: str) -> None:
-        self.version, self.formerly, self.attributes = version, formerly, attributes
 
 
 @runtime_checkable

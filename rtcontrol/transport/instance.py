@@ -25,7 +25,7 @@ from rtcontrol.transport.scratch import scratch_root
 LINKS = (
     "frames",
     "results",
-    "orders",
+    "heartbeat",
     "reports",
     "requests",
     "journal",

@@ -13,7 +13,7 @@ import tifffile
 from distributed import LocalCluster
 from running_service import until
 
-from rtcontrol.pipeline.batch import Job, cores, output_names, run_all
+from rtcontrol.runtime.batch import Job, cores, output_names, run_all
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def endless(path, cores):
 
 if __name__ == "__main__":
     from rtcontrol.cli import batch, main
-    from rtcontrol.pipeline.batch import Job
+    from rtcontrol.runtime.batch import Job
 
     @main.app.command()
     def work(names: list[Path]):

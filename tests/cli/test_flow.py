@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from rtcontrol.analysis.speckle.exposures import PAPER_MS, Schedule
+from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, paper_channel
 

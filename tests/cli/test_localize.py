@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from rtcontrol.physics.psf.kinds import NAMED
 from rtcontrol.physics.sensors import Chip
-from rtcontrol_models.molecules import trials
+from rtcontrol_models.molecules import test_scenes
 
 
 def succeeds(run):
@@ -52,7 +52,7 @@ def drifting(tmp_path_factory):
     for number in range(300):
         lit = sites[rng.random(25) < 0.3] + (1.5 * number / 299, 0)
         molecules = np.column_stack([lit, np.full((len(lit), 2), (np.log(1.3), 3000))])
-        frames.append(Chip().read(30 + trials.light_of(NAMED["ordinary"], molecules, (0, 0), 70)[:67], rng))
+        frames.append(Chip().read(30 + test_scenes.light_of(NAMED["ordinary"], molecules, (0, 0), 70)[:67], rng))
     tifffile.imwrite(path, frames)
     return path, sites
 

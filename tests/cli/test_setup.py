@@ -5,8 +5,8 @@ import re
 import pytest
 
 from rtcontrol import InputError
-from rtcontrol.pipeline.doctor.host import judge_stall
-from rtcontrol.pipeline.rig import read_rig
+from rtcontrol.runtime.doctor.host import judge_stall
+from rtcontrol.runtime.rig import read_rig
 
 
 def test_the_first_rig_file_runs_as_it_is_and_is_never_overwritten(cli, tmp_path):

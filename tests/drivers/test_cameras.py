@@ -14,7 +14,7 @@ import pytest
 from running_service import until
 
 from rtcontrol import InputError
-from rtcontrol.pipeline.rig import make_rig
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.genicam.pixels import unpack
 
 

@@ -11,7 +11,7 @@ from fake_adapters import Adapter, Andor
 from running_service import until, write_rig
 
 from rtcontrol import InputError
-from rtcontrol.pipeline.rig import make_rig
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers import micromanager_acquisition
 
 

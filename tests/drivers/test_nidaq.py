@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from running_service import until
 
 from rtcontrol import InputError
-from rtcontrol.control.controller import Controller
-from rtcontrol.control.intent import Intent
 from rtcontrol.interfaces.messages import Goal, Result, ScanTable, Spots, Stamps
-from rtcontrol.pipeline.outfit import calibration_for
-from rtcontrol.pipeline.rig import make_rig
+from rtcontrol.laser.controller import Controller
+from rtcontrol.laser.desired_state import DesiredState
+from rtcontrol.runtime.build import calibration_for
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.nidaq import waveform
 from rtcontrol_drivers.nidaq.deflector import NiDaqDeflector
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
@@ -125,7 +125,7 @@ def samples_for(spots, settings, rig=RIG):
     rate = waveform.wanted_rate(settings, 1.54e6)
     timing = waveform.scanning(settings, rate)
     controller = Controller(Fixed(spots), SENSOR, rig.laser, calibration_for(rig), timing)
-    controller.obey(Intent("armed", Goal(), rig.live))
+    controller.obey(DesiredState("armed", Goal(), rig.live))
     controller.lease_until_s = 1
     controller.decide(Result(Stamps(0, 0), 1), 0)
     return waveform.cycle(controller.table(0), settings, timing, rate), controller.sent[-1].spots

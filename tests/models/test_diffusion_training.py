@@ -31,7 +31,7 @@ def test_v1_sees_only_the_mean_of_its_stack(cli, tmp_path):
     (tmp_path / "a.toml").write_text(SMALL + 'input = "average"\nstack = 6\nsteps = 2')
     assert cli("train", tmp_path / "a.toml", "-o", tmp_path / "a.onnx").returncode == 0
     training = training_for(str(tmp_path / "a.toml"))
-    frames = list(training.lessons.stack(np.random.default_rng(0))[1])
+    frames = list(training.dataset.stack(np.random.default_rng(0))[1])
     forwards, backwards = (training.spec.crops(each)[0] for each in (frames, frames[::-1]))
     assert forwards == pytest.approx(backwards, abs=1e-3)
     assert Model(str(tmp_path / "a.onnx"), "diffusion", "cpu").run(forwards[:1]).size == 1

@@ -6,9 +6,9 @@ import tifffile
 import torch
 from torch.nn import functional
 
-from rtcontrol.analysis.speckle.exposures import Schedule
+from rtcontrol.analyses.speckle.exposures import Schedule
 from rtcontrol.physics.speckle.field import Grains
-from rtcontrol_models.speckle import trials
+from rtcontrol_models.speckle import test_scenes
 from rtcontrol_models.speckle.networks import Res3D
 from rtcontrol_models.speckle.phantoms import Imaging, paper_channel
 
@@ -38,8 +38,8 @@ def test_a_published_network_is_trained_for_other_exposures_and_used(cli, tmp_pa
     recipe = f'task = "speckle"\nnetwork = "{network}"\nblocks = 1\nexposures_ms = [0.5, 4, 20]\n'
     (tmp_path / "a.toml").write_text(recipe + "steps = 4\nphantoms = 2\npatch_px = 16")
     assert cli("train", tmp_path / "a.toml", "-o", tmp_path / "a.onnx", "--threads", 1).returncode == 0
-    (shot,) = trials.paper_shots(Schedule.cycling((0.5, 4, 20)), 1, np.random.default_rng(0))
-    assert np.isfinite(trials.estimator(str(tmp_path / "a.onnx"))(shot)).all()
+    (shot,) = test_scenes.paper_shots(Schedule.cycling((0.5, 4, 20)), 1, np.random.default_rng(0))
+    assert np.isfinite(test_scenes.estimator(str(tmp_path / "a.onnx"))(shot)).all()
 
 
 def test_a_lab_teaches_the_default_its_own_speeds(cli, tmp_path):
@@ -48,7 +48,7 @@ def test_a_lab_teaches_the_default_its_own_speeds(cli, tmp_path):
     imaging, recipe = Imaging(Grains(shape, 2.5, rng)), 'task = "speckle"\nstart_from = "flow"\nsteps = 120\n'
     recipe += "learning_rate = 0.001\npatch_px = 64\nbatch = 2\n"
     for flow in (1, 2, 3):
-        shot = trials.shoot(paper_channel(shape, 70, flow), imaging, Schedule.summing(1), rng)
+        shot = test_scenes.shoot(paper_channel(shape, 70, flow), imaging, Schedule.summing(1), rng)
         tifffile.imwrite(tmp_path / f"{flow}.tif", np.array(shot.frames.frames))
     for flow in (1, 3):
         recipe += f'[[measured]]\nstack = "{flow}.tif"\nframe_ms = 1\naxis_px = [0, 48, 9, 48]\nwidth_um = 70\n'
@@ -65,6 +65,6 @@ def test_a_lab_teaches_the_default_its_own_speeds(cli, tmp_path):
 def test_the_scores_follow_their_definitions():
     phantom = paper_channel((64, 64), 60, 1)
     true = phantom.rates * 0.633 / (2 * np.pi)
-    mae, rmse, psnr, mape, ssim = trials.scores(1.1 * true, phantom)
+    mae, rmse, psnr, mape, ssim = test_scenes.scores(1.1 * true, phantom)
     assert (mae, rmse, mape) == pytest.approx((0.1 * true.mean(), 0.1 * np.sqrt(np.mean(true**2)), 10), rel=1e-4)
     assert (10 ** (psnr / 20) * rmse, 0.98 < ssim < 1) == (pytest.approx(true.max(), rel=1e-4), True)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rtcontrol.analysis.molecules.counts import measure
-from rtcontrol.analysis.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.counts import measure
+from rtcontrol.analyses.molecules.localiser import Localiser
 from rtcontrol_models.molecules.deeploc import DeepLoc
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from rtcontrol import Detector
-from rtcontrol.analysis.particles.decode import decode
+from rtcontrol.analyses.particles.decode import decode
 from rtcontrol.inference.shipped import model_path
 from rtcontrol_models.exporter import read_weights
 from rtcontrol_models.particles.recipe import load_recipe

@@ -84,10 +84,10 @@ def test_a_newest_only_reader_never_sees_a_backlog(instance):
 
 def test_requests_over_tcp_share_a_connection_until_one_times_out(tcp):
     address = tcp
-    with closing(Receiver(int, zmq.REP, address, bind=True)) as desk, ThreadPoolExecutor(1) as pool:
+    with closing(Receiver(int, zmq.REP, address, bind=True)) as handler, ThreadPoolExecutor(1) as pool:
 
         def answer():
-            desk.socket.send(encode(-until(desk.receive)))
+            handler.socket.send(encode(-until(handler.receive)))
 
         def exchange(number):
             answering = pool.submit(answer)

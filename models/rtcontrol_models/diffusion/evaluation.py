@@ -7,20 +7,20 @@ from matplotlib.figure import Figure
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.diffusion_optics import SHAPES
-from rtcontrol_models.diffusion import trials
+from rtcontrol_models.diffusion import test_scenes
 from rtcontrol_models.tables import markdown
-from rtcontrol_models.tasks import Examination
+from rtcontrol_models.tasks import Evaluation
 
 
-def judge(exam: Examination) -> str:
+def evaluate(exam: Evaluation) -> str:
     if exam.recipe:
         raise InputError("Diffusion models are scored on the paper's clips, and take no --recipe.")
-    methods = {name: trials.estimator(name, exam.provider) for name in exam.models}
-    methods["spectral"] = trials.estimator(None)
+    methods = {name: test_scenes.estimator(name, exam.provider) for name in exam.models}
+    methods["spectral"] = test_scenes.estimator(None)
     exam.progress(total=len(SHAPES) * exam.scenes)
-    scores = defaultdict[tuple[str, str], dict[str, trials.Score]](lambda: defaultdict(trials.Score))
+    scores = defaultdict[tuple[str, str], dict[str, test_scenes.Score]](lambda: defaultdict(test_scenes.Score))
     for shape in SHAPES:
-        for clip, frames in trials.clips(shape, exam.scenes, exam.seed):
+        for clip, frames in test_scenes.clips(shape, exam.scenes, exam.seed):
             for name, method in methods.items():
                 found = method(frames)
                 scores[shape, "all"][name].add(clip, found)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rtcontrol.analysis.diffusion.spec import DpdSpec
+from rtcontrol.analyses.diffusion.spec import DpdSpec
 from rtcontrol.physics.diffusion_clips import FLOWS
 from rtcontrol.physics.diffusion_optics import SHAPES
 from rtcontrol_models import recipe as rules

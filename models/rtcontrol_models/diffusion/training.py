@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analysis.diffusion.crops import read_crops
-from rtcontrol.analysis.diffusion.spec import TASK
+from rtcontrol.analyses.diffusion.crops import read_crops
+from rtcontrol.analyses.diffusion.spec import TASK
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics.diffusion_clips import FIELD_PX, PX2_PER_UM2_S
 from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
-from rtcontrol_models.diffusion.lessons import DiffusionLessons, random_clip
+from rtcontrol_models.diffusion.dataset import DiffusionDataset, random_clip
 from rtcontrol_models.diffusion.network import Dpd
 from rtcontrol_models.diffusion.recipe import DiffusionRecipe, diffusion_recipe
 from rtcontrol_models.tasks import VALIDATION_SEED, Report
@@ -26,7 +26,7 @@ _VALIDATION_FRAMES = 20
 
 class DiffusionTraining:
     def __init__(self, recipe: DiffusionRecipe) -> None:
-        self.recipe, self.spec, self.lessons = recipe, recipe.spec(), DiffusionLessons(recipe)
+        self.recipe, self.spec, self.dataset = recipe, recipe.spec(), DiffusionDataset(recipe)
         torch.manual_seed(recipe.seed)
         channels, typical = 1 if self.spec.averaged else recipe.stack, sum(recipe.diffusion_px2) / 2
         self.network = Dpd(channels, recipe.blocks, recipe.width, recipe.kernel, recipe.stride, typical)
@@ -34,7 +34,7 @@ class DiffusionTraining:
     def preview(self, path: Path) -> None:
         """Save 12 stacks, each with its first, middle and last frame in blue, green and red."""
         rng = np.random.default_rng(self.recipe.seed)
-        stacks = [self.lessons.stack(rng)[1][[0, self.recipe.stack // 2, -1], :384, :384] for _ in range(12)]
+        stacks = [self.dataset.stack(rng)[1][[0, self.recipe.stack // 2, -1], :384, :384] for _ in range(12)]
         tiles = [(255 * np.sqrt(np.dstack(list(stack)) / 255)).astype(np.uint8) for stack in stacks]
         write_png(path, np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 12, 4)]))
 
@@ -42,7 +42,7 @@ class DiffusionTraining:
         recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
         trainer.fit(
             self.network,
-            self.lessons,
+            self.dataset,
             steps=recipe.steps,
             rate=recipe.learning_rate,
             seed=recipe.seed,
@@ -50,7 +50,7 @@ class DiffusionTraining:
             identity=json.dumps(asdict(recipe)),
             report=report,
         )
-        sample = self.lessons.batch(np.random.default_rng(0), 0)[0][:1]
+        sample = self.dataset.batch(np.random.default_rng(0), 0)[0][:1]
         difference = exporter.export(self.network, ModelCard(TASK, self.spec.to_dict(), asdict(recipe)), sample, output)
         checkpoint.unlink()
         return difference

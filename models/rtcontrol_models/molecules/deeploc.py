@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rtcontrol.analysis.molecules.spec import CHANNELS, LOGIT
+from rtcontrol.analyses.molecules.spec import CHANNELS, LOGIT
 from rtcontrol_models.molecules.mixture import log_intensity
 
 
@@ -72,7 +72,7 @@ class DeepLoc(nn.Module):
         place = (x[:, 2:4] + 1) / 2
         return self.frame(x[:, :1], place), place
 
-    def judge(self, before: Tensor, now: Tensor, after: Tensor, place: Tensor) -> Tensor:
+    def evaluate(self, before: Tensor, now: Tensor, after: Tensor, place: Tensor) -> Tensor:
         """The layer norm is over each pixel's channels, so that a result does not depend on the frame's size."""
         x = torch.cat([before, now, after], dim=1)
         x = x - x.mean(dim=1, keepdim=True)
@@ -83,7 +83,7 @@ class DeepLoc(nn.Module):
         features, place = self.features(x)
         frames = torch.arange(len(x), device=x.device).view(-1, self.sequence)
         before, after = (features[frames.roll(step, 1).ravel()] for step in (1, -1))
-        return self.judge(before, features, after, place)
+        return self.evaluate(before, features, after, place)
 
     def for_export(self) -> nn.Module:
         return _Streaming(self)
@@ -112,4 +112,4 @@ class _Streaming(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         (after, place), f = self.network.features(x), self.network.carried
-        return torch.cat([self.network.judge(x[:, 4 : 4 + f], x[:, 4 + f :], after, place), after], dim=1)
+        return torch.cat([self.network.evaluate(x[:, 4 : 4 + f], x[:, 4 + f :], after, place), after], dim=1)

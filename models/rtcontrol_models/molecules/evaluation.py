@@ -9,28 +9,28 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from rtcontrol.analysis.molecules import counts
-from rtcontrol.analysis.molecules.localiser import Localiser
-from rtcontrol.analysis.molecules.spec import TASK, LocaliserSpec
+from rtcontrol.analyses.molecules import counts
+from rtcontrol.analyses.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.spec import TASK, LocaliserSpec
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.psf.kinds import Psf
-from rtcontrol_models.molecules import trials
-from rtcontrol_models.molecules.trials import Movie, Trial
+from rtcontrol_models.molecules import test_scenes
+from rtcontrol_models.molecules.test_scenes import Condition, Movie
 from rtcontrol_models.tables import markdown
-from rtcontrol_models.tasks import Examination
+from rtcontrol_models.tasks import Evaluation
 
 _LATERAL_NM, _AXIAL_NM = 250, 500
 SPARSE = 0.011
-TRIALS = (
-    Trial("Anywhere in the field", None, SPARSE),
-    Trial("Centre", (0, 0), SPARSE),
-    Trial("Corner", (1, -1), SPARSE),
-    Trial("Low SNR: 200–1,800 photons on 10", None, SPARSE, (200, 1800), 10),
-    Trial("High SNR: 4,000–36,000 on 200", None, SPARSE, (4000, 36_000), 200),
-    Trial("0.5 /µm²", None, 0.5),
-    Trial("1.5 /µm²", None, 1.5),
+CONDITIONS = (
+    Condition("Anywhere in the field", None, SPARSE),
+    Condition("Centre", (0, 0), SPARSE),
+    Condition("Corner", (1, -1), SPARSE),
+    Condition("Low SNR: 200–1,800 photons on 10", None, SPARSE, (200, 1800), 10),
+    Condition("High SNR: 4,000–36,000 on 200", None, SPARSE, (4000, 36_000), 200),
+    Condition("0.5 /µm²", None, 0.5),
+    Condition("1.5 /µm²", None, 1.5),
 )
 _FRAMES_A_MOVIE = 20
 
@@ -74,22 +74,22 @@ class Score:
         return f"{self.jaccard:.3f} / {self.rmse_nm:.1f} / {self.coverage:.0%}"
 
 
-def movies(psf: Psf, trial: Trial, molecules: int, seed: int) -> Iterator[Movie]:
-    rng, drawn = np.random.default_rng([seed, TRIALS.index(trial) if trial in TRIALS else 99]), 0
+def movies(psf: Psf, condition: Condition, molecules: int, seed: int) -> Iterator[Movie]:
+    rng, drawn = np.random.default_rng([seed, CONDITIONS.index(condition) if condition in CONDITIONS else 99]), 0
     while drawn < molecules:
-        clip = trials.movie(
+        clip = test_scenes.movie(
             psf,
-            trial,
-            _FRAMES_A_MOVIE if trial.per_um2 < 0.1 else 3,
+            condition,
+            _FRAMES_A_MOVIE if condition.per_um2 < 0.1 else 3,
             rng,
-            side=trials.SIDE_PX if trial.per_um2 < 0.1 else 128,
+            side=test_scenes.SIDE_PX if condition.per_um2 < 0.1 else 128,
         )
         drawn += sum(map(len, clip.truth))
         yield clip
 
 
 def score(model: str, clips: Sequence[Movie], pixel_nm: float, refine: bool = True) -> Score:
-    total, chip = Score(), trials.CHIP
+    total, chip = Score(), test_scenes.CHIP
     for clip in clips:
         localiser = Localiser(model, clip.frames.shape[1:], pixel_nm, corner_px=clip.corner_px, refine=refine)
         conversion = counts.measure(list(clip.frames[:5]), float(np.mean(chip.offset_adu)), chip.electrons_per_adu)
@@ -98,38 +98,43 @@ def score(model: str, clips: Sequence[Movie], pixel_nm: float, refine: bool = Tr
     return total
 
 
-def bound_nm(psf: Psf, clips: Sequence[Movie], trial: Trial) -> Array:
+def bound_nm(psf: Psf, clips: Sequence[Movie], condition: Condition) -> Array:
     """(n, 4): each molecule's depth, and the least standard errors of x, y and z."""
-    pixel_nm = psf.pixel_size_nm or trials.USUAL_PIXEL_NM
+    pixel_nm = psf.pixel_size_nm or test_scenes.USUAL_PIXEL_NM
     errors = [
-        np.sqrt(trials.bound(psf, clip, trial.background)) * (pixel_nm, pixel_nm, psf.has_depth) for clip in clips
+        np.sqrt(test_scenes.bound(psf, clip, condition.background)) * (pixel_nm, pixel_nm, psf.has_depth)
+        for clip in clips
     ]
     depths = [np.concatenate(clip.truth)[: len(each), 2] for clip, each in zip(clips, errors, strict=True)]
     return np.column_stack([np.concatenate(depths), np.concatenate(errors)])
 
 
-def judge(exam: Examination) -> str:
-    """The table. The picture has the first trial's errors against depth."""
+def evaluate(exam: Evaluation) -> str:
+    """The table. The picture has the first condition's errors against depth."""
     models, molecules, seed, picture = exam.models, 100 * exam.scenes, exam.seed, exam.picture
-    exam.progress(total=len(TRIALS))
+    exam.progress(total=len(CONDITIONS))
     psf, *others = (LocaliserSpec.of(Model(name, TASK, "cpu").card, name).psf for name in models)
     if any(other.to_dict() != psf.to_dict() for other in others):
         raise InputError("These models were made for different PSFs. Evaluate them one at a time.")
-    rows, pixel_nm = [], psf.pixel_size_nm or trials.USUAL_PIXEL_NM
+    rows, pixel_nm = [], psf.pixel_size_nm or test_scenes.USUAL_PIXEL_NM
     variants = {
         f"{Path(name).stem}{'' if refine else ', unrefined'}": (name, refine)
         for name in models
         for refine in (True, False)
     }
-    for trial in TRIALS:
-        if trial.place is None or psf.varies:
-            clips = list(movies(psf, trial, molecules, seed))
+    for condition in CONDITIONS:
+        if condition.place is None or psf.varies:
+            clips = list(movies(psf, condition, molecules, seed))
             scores = {title: score(name, clips, pixel_nm, refine) for title, (name, refine) in variants.items()}
-            least = bound_nm(psf, clips, trial)
+            least = bound_nm(psf, clips, condition)
             rows.append(
-                [trial.name, f"{np.sqrt(np.square(least[:, 1:]).sum(axis=1).mean()):.1f}", *map(str, scores.values())]
+                [
+                    condition.name,
+                    f"{np.sqrt(np.square(least[:, 1:]).sum(axis=1).mean()):.1f}",
+                    *map(str, scores.values()),
+                ]
             )
-            if trial == TRIALS[0]:
+            if condition == CONDITIONS[0]:
                 _plot(scores, least, psf, picture)
         exam.progress(advance=1)
     legend = "Jaccard index / RMSE in nm / share of errors within two stated standard errors."

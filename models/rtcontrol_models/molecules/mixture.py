@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rtcontrol.analysis.molecules.spec import ERRORS, LOGIT, MEANS
+from rtcontrol.analyses.molecules.spec import ERRORS, LOGIT, MEANS
 
 _SMALLEST_LOG_ERROR = -5.0
 _OUTLIERS = math.log(1e-7)  # so that one molecule that cannot be seen does not steer a step

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rtcontrol.analysis.molecules.spec import CHANNELS, LOGIT
+from rtcontrol.analyses.molecules.spec import CHANNELS, LOGIT
 from rtcontrol_models.layers import Block
 from rtcontrol_models.molecules.mixture import log_intensity
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analysis.molecules.prepare import prepare
-from rtcontrol.analysis.molecules.spec import TASK, LocaliserSpec
-from rtcontrol.analysis.particles import overlay
+from rtcontrol.analyses.molecules.prepare import prepare
+from rtcontrol.analyses.molecules.spec import TASK, LocaliserSpec
+from rtcontrol.analyses.particles import overlay
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -18,8 +18,8 @@ from rtcontrol.physics.psf.kinds import Psf
 from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
+from rtcontrol_models.molecules.dataset import MoleculeDataset
 from rtcontrol_models.molecules.deeploc import DeepLoc
-from rtcontrol_models.molecules.lessons import MoleculeLessons
 from rtcontrol_models.molecules.recipe import MoleculeRecipe, molecule_recipe
 from rtcontrol_models.molecules.scenes import MoleculeScenes
 from rtcontrol_models.molecules.swift import Swift
@@ -54,7 +54,7 @@ class MoleculeTraining:
         recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
         trainer.fit(
             self.network,
-            MoleculeLessons(self.network, self.spec, self.scenes, recipe.side_px, recipe.batch),
+            MoleculeDataset(self.network, self.spec, self.scenes, recipe.side_px, recipe.batch),
             steps=recipe.steps,
             rate=recipe.learning_rate,
             seed=recipe.seed,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p
-from rtcontrol_models.particles import trials
+from rtcontrol_models.particles import test_scenes
 from rtcontrol_models.particles.scenes import Scene, Scenes
 from rtcontrol_models.particles.scoring import Finder, Score, score
 
@@ -33,38 +33,41 @@ Cases = dict[Case, Callable[[np.random.Generator], Scene]]
 
 
 def standard_cases(classes: Sequence[ParticleClass]) -> Cases:
-    usual, authors = trials.usual_species(classes), trials.authors_species(classes)
+    usual, authors = test_scenes.usual_species(classes), test_scenes.authors_species(classes)
     if not usual:
         raise InputError("The model's classes have no physical profile to draw. Give --recipe, with other images.")
-    cases: Cases = {Case(SNR, snr): partial(trials.scattered, species=usual, snr=snr) for snr in _SNRS}
+    cases: Cases = {Case(SNR, snr): partial(test_scenes.scattered, species=usual, snr=snr) for snr in _SNRS}
     if authors:
-        cases |= {Case(AUTHORS, snr): partial(trials.scattered, species=authors, snr=snr) for snr in (1, 2, 10)}
+        cases |= {Case(AUTHORS, snr): partial(test_scenes.scattered, species=authors, snr=snr) for snr in (1, 2, 10)}
     plain = [each for each in usual if each.kind in (p.SPOT, p.RING)]
     if plain:
-        cases[Case(FAINT, 2)] = partial(trials.scattered, species=plain, snr=2)
+        cases[Case(FAINT, 2)] = partial(test_scenes.scattered, species=plain, snr=2)
     for each in plain:
         name = classes[each.label].name
         for gap in (0.5, 0.75, 1, 1.25, 2):
-            cases[Case(ENCOUNTER.format(name), gap)] = partial(trials.pairs, species=each, snr=10, separation=gap)
+            cases[Case(ENCOUNTER.format(name), gap)] = partial(test_scenes.pairs, species=each, snr=10, separation=gap)
         for factor in (1, 3, 10, 20):
-            pairs = partial(trials.pairs, species=each, snr=5, separation=1.25, dimmer=factor)
+            pairs = partial(test_scenes.pairs, species=each, snr=5, separation=1.25, dimmer=factor)
             cases[Case(UNEQUAL.format(name), factor)] = pairs
-        cases[Case(MONOLAYER.format(name))] = partial(trials.monolayer, species=each)
+        cases[Case(MONOLAYER.format(name))] = partial(test_scenes.monolayer, species=each)
         if each.kind == p.RING:
-            cases[Case(f"chains of touching {name}s")] = partial(trials.chains, species=each, snr=10)
+            cases[Case(f"chains of touching {name}s")] = partial(test_scenes.chains, species=each, snr=10)
         elif each.radius_px[0] <= 4:
             discs = each._replace(radius_px=(6, 20))
-            cases[Case(MONOLAYER.format("disc"))] = partial(trials.monolayer, species=discs, filled=True)
+            cases[Case(MONOLAYER.format("disc"))] = partial(test_scenes.monolayer, species=discs, filled=True)
             smallest = [each._replace(radius_px=(4, 4))]
-            cases[Case(f"{name}s of s = 2 px, at SNR", 2)] = partial(trials.scattered, species=smallest, snr=2)
-    cases[Case("empty")] = trials.empty
-    cases[Case("empty, with hot pixels")] = partial(trials.empty, hot_pixels=100)
-    cases[Case("empty, with saturated glare")] = partial(trials.empty, glare=True)
+            cases[Case(f"{name}s of s = 2 px, at SNR", 2)] = partial(test_scenes.scattered, species=smallest, snr=2)
+    cases[Case("empty")] = test_scenes.empty
+    cases[Case("empty, with hot pixels")] = partial(test_scenes.empty, hot_pixels=100)
+    cases[Case("empty, with saturated glare")] = partial(test_scenes.empty, glare=True)
     return cases
 
 
 def recipe_cases(scenes: Scenes) -> Cases:
-    return {Case("the recipe's scenes"): partial(scenes.draw, side=trials.SIDE_PX), Case("empty"): trials.empty}
+    return {
+        Case("the recipe's scenes"): partial(scenes.draw, side=test_scenes.SIDE_PX),
+        Case("empty"): test_scenes.empty,
+    }
 
 
 def evaluate(

@@ -1,14 +1,14 @@
 """Score detectors on the standard cases or on a recipe's own scenes."""
 
-from rtcontrol.analysis.particles.detector import Detector
+from rtcontrol.analyses.particles.detector import Detector
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol_models.particles import cases, report
 from rtcontrol_models.particles.recipe import load_recipe
 from rtcontrol_models.particles.sources import scenes_for
-from rtcontrol_models.tasks import Examination
+from rtcontrol_models.tasks import Evaluation
 
 
-def judge(exam: Examination) -> str:
+def evaluate(exam: Evaluation) -> str:
     detectors = {name: Detector(name, provider=exam.provider) for name in exam.models}
     classes = next(iter(detectors.values())).spec.classes
     own = scenes_for(*load_recipe(exam.recipe)) if exam.recipe else None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from rtcontrol.analysis.particles.detector import Detections
-from rtcontrol.analysis.particles.linking import Linker
+from rtcontrol.analyses.particles.detector import Detections
+from rtcontrol.analyses.particles.linking import Linker
 from rtcontrol.interfaces.arrays import Array
 
 _ERROR_PX = 0.1

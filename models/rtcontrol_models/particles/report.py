@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol_models.particles.cases import ENCOUNTER, SNR, UNEQUAL, Case
 from rtcontrol_models.particles.scoring import Score
 from rtcontrol_models.tables import markdown

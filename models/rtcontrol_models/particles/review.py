@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rtcontrol.analysis.particles import context, rows
-from rtcontrol.analysis.particles.search import Search
+from rtcontrol.analyses.particles import context, rows
+from rtcontrol.analyses.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol_models.particles import verification
 from rtcontrol_models.particles.scenes import Scenes

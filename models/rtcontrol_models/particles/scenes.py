@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 import cv2
 import numpy as np
 
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles import imperfections, obstacles

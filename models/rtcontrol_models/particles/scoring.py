@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from rtcontrol.analysis.particles.detector import Detections
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.detector import Detections
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles.scenes import Scene

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rtcontrol.analysis.particles.neighbours import cell_list, within
+from rtcontrol.analyses.particles.neighbours import cell_list, within
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled

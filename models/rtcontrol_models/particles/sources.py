@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.particles.crops import Crop, load_crop

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rtcontrol.analysis.particles import spec
+from rtcontrol.analyses.particles import spec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol_models.layers import Block

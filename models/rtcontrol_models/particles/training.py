@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analysis.particles import context, overlay, rays, spec
-from rtcontrol.analysis.particles.normalise import measure_levels, normalise
-from rtcontrol.analysis.particles.search import Search
+from rtcontrol.analyses.particles import context, overlay, rays, spec
+from rtcontrol.analyses.particles.normalise import measure_levels, normalise
+from rtcontrol.analyses.particles.search import Search
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -20,8 +20,8 @@ from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
 from rtcontrol_models.particles import review
+from rtcontrol_models.particles.dataset import ParticleDataset
 from rtcontrol_models.particles.finegrid import FineGrid
-from rtcontrol_models.particles.lessons import ParticleLessons
 from rtcontrol_models.particles.network import ParticleNetwork
 from rtcontrol_models.particles.recipe import Recipe, particle_recipe
 from rtcontrol_models.particles.sources import scenes_for
@@ -99,7 +99,7 @@ class Training:
         recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
         trainer.fit(
             self.network,
-            ParticleLessons(self.network, self.scenes, recipe.steps),
+            ParticleDataset(self.network, self.scenes, recipe.steps),
             steps=recipe.steps,
             rate=self._rate,
             seed=recipe.seed,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rtcontrol.analysis.particles import rays, spec
-from rtcontrol.analysis.particles.decode import decode
-from rtcontrol.analysis.particles.normalise import NOISE, Levels, surroundings
+from rtcontrol.analyses.particles import rays, spec
+from rtcontrol.analyses.particles.decode import decode
+from rtcontrol.analyses.particles.normalise import NOISE, Levels, surroundings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled

@@ -7,7 +7,7 @@ turn changes nothing, and the offset is zero at the centre of any symmetric part
 import torch
 from torch import Tensor, nn
 
-from rtcontrol.analysis.particles.rays import CHANNELS, RAYS
+from rtcontrol.analyses.particles.rays import CHANNELS, RAYS
 
 FIRST_CLASS = 6  # the rows of `head` are the score, three sizes, the contrast, the error, and then the classes
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 
-from rtcontrol.analysis.particles.normalise import measure_levels
-from rtcontrol.analysis.particles.spec import ParticleClass
+from rtcontrol.analyses.particles.normalise import measure_levels
+from rtcontrol.analyses.particles.spec import ParticleClass
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics import profiles as p

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rtcontrol.analysis.speckle.contrast import measure
-from rtcontrol.analysis.speckle.exposures import Schedule
-from rtcontrol.analysis.speckle.masks import unusable
-from rtcontrol.analysis.speckle.meter import FIT, FlowMeter, Method
-from rtcontrol.analysis.speckle.spec import FlowSpec
-from rtcontrol.analysis.speckle.stacks import sets_of
+from rtcontrol.analyses.speckle.contrast import measure
+from rtcontrol.analyses.speckle.exposures import Schedule
+from rtcontrol.analyses.speckle.masks import unusable
+from rtcontrol.analyses.speckle.meter import FIT, FlowMeter, Method
+from rtcontrol.analyses.speckle.spec import FlowSpec
+from rtcontrol.analyses.speckle.stacks import sets_of
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.speckle import vessels
@@ -20,7 +20,7 @@ from rtcontrol.storage.images import read_image
 from rtcontrol.storage.unreadable import named_errors
 from rtcontrol.storage.videos.axes import Choice
 from rtcontrol.storage.videos.tiff import open_tiff
-from rtcontrol_models.speckle.lessons import example
+from rtcontrol_models.speckle.dataset import example
 from rtcontrol_models.speckle.recipe import MeasuredPhantom
 
 _MOST_SETS = 8  # of each stack

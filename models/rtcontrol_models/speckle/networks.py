@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rtcontrol.analysis.speckle.spec import EXTRA_CHANNELS
+from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS
 from rtcontrol_models.layers import Block
 
 _FEATURES, _SLOPE = 8, 0.01

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from rtcontrol.analysis.speckle.contrast import WINDOW_PX, Noise
-from rtcontrol.analysis.speckle.exposures import FrameSet, Schedule
+from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Noise
+from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.sensors import Chip
 from rtcontrol.physics.speckle import vessels

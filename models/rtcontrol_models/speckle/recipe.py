@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rtcontrol.analysis.speckle.exposures import PAPER_MS
+from rtcontrol.analyses.speckle.exposures import PAPER_MS
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.speckle.vessels import DEPTH_UM
 from rtcontrol_models import recipe as rules

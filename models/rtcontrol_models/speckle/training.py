@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import torch
 
-from rtcontrol.analysis.speckle.spec import SLOWEST, TASK, FlowSpec
+from rtcontrol.analyses.speckle.spec import SLOWEST, TASK, FlowSpec
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -18,7 +18,7 @@ from rtcontrol.storage.images import write_png
 from rtcontrol.storage.outputs import replacing
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
-from rtcontrol_models.speckle import lessons, measured
+from rtcontrol_models.speckle import dataset, measured
 from rtcontrol_models.speckle.networks import Msr, Res3D, Swift
 from rtcontrol_models.speckle.recipe import FlowRecipe, MeasuredPhantom, flow_recipe
 from rtcontrol_models.tasks import Report
@@ -39,7 +39,7 @@ class FlowTraining:
             least_lit_share=0.15 if own and not phantoms else 0.9,
             mm_s_per_rate=1 / RATE_PER_MM_S if phantoms else None,
         )
-        self._draw, self._count = lessons.simulated(recipe, self.spec), recipe.phantoms
+        self._draw, self._count = dataset.simulated(recipe, self.spec), recipe.phantoms
         if phantoms:
             own_examples = [
                 each for one in phantoms for each in measured.examples(one, folder, self.spec, recipe.patch_px)
@@ -78,7 +78,7 @@ class FlowTraining:
 
         trainer.fit(
             self.network,
-            lessons.FlowLessons(self._draw, self._count, side // self.spec.cell_px, recipe.batch),
+            dataset.FlowDataset(self._draw, self._count, side // self.spec.cell_px, recipe.batch),
             steps=recipe.steps,
             rate=recipe.learning_rate,
             seed=recipe.seed,

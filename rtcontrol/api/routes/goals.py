@@ -5,10 +5,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from rtcontrol.api import answers
+from rtcontrol.api import responses
 from rtcontrol.api.service import Service
-from rtcontrol.control.regulation import RegulationRequest
-from rtcontrol.control.requests import PatternRequest, RuleRequest, VelocityRequest, as_given
+from rtcontrol.geometry.measurement import RegulationRequest
+from rtcontrol.geometry.pattern_request import PatternRequest, RuleRequest, VelocityRequest, as_given
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.storage.pattern_files import parse_pattern
 
@@ -78,7 +78,7 @@ def router(service: Service) -> APIRouter:
     def end_regulation() -> None:
         service.ask("set_regulation")
 
-    @routes.post("/sample", response_model=answers.Sample)
+    @routes.post("/sample", response_model=responses.Sample)
     def new_sample() -> Any:
         """Says that the sample, or the place on it, is new. The dose, the baselines and `reached` are forgotten."""
         answer, until_s = service.ask("new_sample"), time.perf_counter() + _OBEYED_WITHIN_S

@@ -6,13 +6,13 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from rtcontrol.api import answers
+from rtcontrol.api import responses
 from rtcontrol.api.listener import SENT_AFTER_S, Listener
 from rtcontrol.api.service import Service
-from rtcontrol.control.requests import AlignmentRequest, ArmRequest, RenewRequest, as_given
+from rtcontrol.geometry.pattern_request import AlignmentRequest, ArmRequest, RenewRequest, as_given
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.protocols import Strict
-from rtcontrol.pipeline.live import orders
+from rtcontrol.runtime.live import messages
 
 _NOTICE_S = 0.005
 
@@ -26,7 +26,7 @@ def router(service: Service, listener: Listener) -> APIRouter:
         if await request.is_disconnected():
             raise StateError("The client has gone.")
         given = as_given(body) if body else {}
-        return await run_in_threadpool(orders.request, service.instance, action, given, request.scope[SENT_AFTER_S])
+        return await run_in_threadpool(messages.request, service.instance, action, given, request.scope[SENT_AFTER_S])
 
     async def end_light(action: str) -> Any:
         """On asyncio's own threads, which other requests cannot use up. The sender's next arm counts as later."""
@@ -34,27 +34,27 @@ def router(service: Service, listener: Listener) -> APIRouter:
         await listener.catch_up()
         return answer
 
-    @routes.post("/arm", response_model=answers.Armed, response_model_exclude_unset=True)
+    @routes.post("/arm", response_model=responses.Armed, response_model_exclude_unset=True)
     async def arm(request: Request, body: ArmRequest | None = None) -> Any:
         """Allows light. Refused in fault, without a calibration, or while a stage is down or the interlock open."""
         return await allow_light("arm", request, body)
 
-    @routes.post("/renew", response_model=answers.Laser)
+    @routes.post("/renew", response_model=responses.Laser)
     def renew(body: RenewRequest) -> Any:
         """Extends a lease. Refused once it has ended, so it never arms."""
         return service.ask("renew", as_given(body))
 
-    @routes.post("/disarm", response_model=answers.Laser)
+    @routes.post("/disarm", response_model=responses.Laser)
     async def disarm() -> Any:
         """Turns the light off, and voids every arm and align that was sent before. Never refused; a fault stays."""
         return await end_light("disarm")
 
-    @routes.post("/reset", response_model=answers.Laser)
+    @routes.post("/reset", response_model=responses.Laser)
     async def reset() -> Any:
         """Clears a fault, once every stage is running again. The laser is then disarmed."""
         return await end_light("reset")
 
-    @routes.post("/align", response_model=answers.Laser)
+    @routes.post("/align", response_model=responses.Laser)
     async def align(request: Request, body: AlignmentRequest | None = None) -> Any:
         """First light: the uncalibrated beam at capped power, for a limited time."""
         return await allow_light("align", request, body)

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from rtcontrol.api.service import Service
-from rtcontrol.control.laser import LaserState
+from rtcontrol.laser.state import LaserState
 
 
 def router(service: Service) -> APIRouter:

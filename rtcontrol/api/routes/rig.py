@@ -9,14 +9,14 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from rtcontrol.api import answers
+from rtcontrol.api import responses
 from rtcontrol.api.service import Service
-from rtcontrol.control.regulation import MeasureRequest, patches
-from rtcontrol.control.requests import ReplayRequest, as_given
-from rtcontrol.control.settings import Settings
+from rtcontrol.geometry.measurement import MeasureRequest, patches
+from rtcontrol.geometry.pattern_request import ReplayRequest, as_given
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.messages import Result, Window
+from rtcontrol.laser.settings import Settings
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
@@ -30,12 +30,12 @@ def _when(result: Result) -> dict[str, Any]:
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["rig"])
 
-    @routes.get("/status", response_model=answers.Status)
+    @routes.get("/status", response_model=responses.Status)
     def status() -> Any:
         """The laser, the loop's measured rate and latency, and the progress towards the pattern."""
         return service.ask("status")
 
-    @routes.get("/particles", response_model=answers.Particles)
+    @routes.get("/particles", response_model=responses.Particles)
     async def particles() -> Any:
         """The newest tracks."""
         result = service.newest_result()
@@ -53,7 +53,7 @@ def router(service: Service) -> APIRouter:
             row["angle_rad"] = None if math.isnan(row["angle_rad"]) else row["angle_rad"]
         return _when(result) | {"particles": rows}
 
-    @routes.post("/measure", response_model=answers.Measured)
+    @routes.post("/measure", response_model=responses.Measured)
     async def measure(body: MeasureRequest) -> Any:
         """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
         body.check_value((await service.ask_soon("status"))["stages"]["inference"].get("measures", ()))
@@ -106,9 +106,9 @@ def router(service: Service) -> APIRouter:
 
     @routes.get(
         "/sim/truth",
-        response_model=answers.Truth,
+        response_model=responses.Truth,
         response_model_exclude_unset=True,
-        responses={404: {"model": answers.Problem}},
+        responses={404: {"model": responses.Problem}},
     )
     def truth() -> Any:
         """Where the simulated particles really are. For scoring: the controller never sees it."""
@@ -125,7 +125,7 @@ def router(service: Service) -> APIRouter:
         """Changes only the fields that are given."""
         return service.ask("change_settings", as_given(body))
 
-    @routes.patch("/replay", response_model=answers.Replay)
+    @routes.patch("/replay", response_model=responses.Replay)
     def play(body: ReplayRequest) -> Any:
         """Pause, resume or seek a replay."""
         return service.ask("play", as_given(body))

@@ -1,0 +1,121 @@
+"""The diffusion analyzer: a running estimate of D and of the flow, from the last few seconds of frames."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from rtcontrol.analyses.diffusion.cells import Cells
+from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Estimate, Scale
+from rtcontrol.analyses.diffusion.errors import UnmeasurableError
+from rtcontrol.analyses.diffusion.flow_warp import NODES
+from rtcontrol.analyses.diffusion.settings import SPECTRAL, DiffusionSettings
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.frame_rate import next_frame_within_s
+from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
+from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.physics.diffusion_clips import Clip
+
+_ARROWS = slice(4, None, 8)  # of the flow's nodes
+_FLOW = np.dtype([("position_um", np.float32, 2), ("velocity_um_s", np.float32, 2)])
+_OVERDUE_S = 1.0  # the frame that ends a block takes as long as all of its frames
+_MOST_SPOILT = 2  # blocks in a row that a gap has cut short; then the last estimate is withdrawn
+
+
+class LiveDiffusionSettings(DiffusionSettings):
+    block_frames: int = Field(16, ge=8, le=64, description="The estimate is renewed after this many, less two")
+    blocks: int = Field(3, ge=1, le=1000, description="How many of the newest blocks it rests on")
+
+
+class DiffusionAnalyzer:
+    Settings: ClassVar[type[Strict]] = LiveDiffusionSettings
+    takes_every_frame = True
+    classes: Sequence[str] = ()
+    remembers = StoredState(
+        1,
+        {"spoilt": "_spoilt", "times_ns": None},
+        meter="_meter",
+        cells="_cells",
+        expected="_expected",
+        broken_blocks="_spoilt",
+        controls="_controls",
+    )
+
+    def __init__(self, settings: LiveDiffusionSettings, sensor: Sensor) -> None:
+        if sensor.assumed:
+            options = " and ".join("--" + name.replace("_", "-") for name in sensor.assumed)
+            raise InputError(f"The video does not state its {' or its '.join(sensor.assumed)}. Give {options}.")
+        self._settings, self._sensor, shape = settings, sensor, (sensor.height_px, sensor.width_px)
+        network, scale = settings.network(shape), Scale(sensor.pixel_size_um, sensor.fps)
+        self.provider = network.model.provider if network else "CPU"
+        self._model = network.model.path.stem if network else SPECTRAL
+        self._meter = Diffusometer(scale, settings.block_frames, network, settings.blocks)
+        self._cells = Cells(settings.map_cells, shape, scale, settings.block_frames, settings.blocks)
+        self._expected, self._spoilt, self._is_told = 0, 0, False
+        self._controls: tuple[float | None, ...] = ()
+        rehearsal = Diffusometer(scale, 8, network)
+        for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):
+            rehearsal.add(frame)
+        self._tell(None, "Starting.")
+        self.measures = tuple(self._images)
+
+    def analyse(self, frame: Frame, live: LiveSettings) -> Result:
+        meters, stamps = [self._meter, *self._cells.meters], frame.stamps
+        if stamps.frame != self._expected or (live.exposure_ms, live.gain) != self._controls or not stamps.period_s:
+            for meter in meters:
+                meter.drop()  # a step across the gap would be taken for diffusion
+        self._spoilt += stamps.frame != self._expected
+        self._expected, self._controls = stamps.frame + 1, (live.exposure_ms, live.gain)
+        exposure_s = live.exposure_ms / 1000 if live.exposure_ms else self._sensor.exposure_s
+        if stamps.period_s:  # D is proportional to the rate
+            for meter in meters:
+                meter.scale = Scale(self._sensor.pixel_size_um, 1 / stamps.period_s, exposure_s)
+            self._cells.add(frame.pixels)
+            if self._meter.add(frame.pixels):
+                self._spoilt, self._is_told = 0, False
+        if self._spoilt > _MOST_SPOILT:
+            self._tell(None, "Frames are being lost, and too few are consecutive.")
+        elif not self._is_told:
+            self._is_told = True
+            try:
+                self._tell(self._meter.estimate(), None)
+            except UnmeasurableError as error:
+                self._tell(None, str(error))
+        return Result(stamps, next_frame_within_s(self._sensor, stamps, live) + _OVERDUE_S, self._tables, self._images)
+
+    def _tell(self, estimate: Estimate | None, reason: str | None) -> None:
+        """Without an estimate the images are NaN, and a regulator then gives no light."""
+        diffusion, stderr = (estimate.diffusion_um2_s, estimate.stderr_um2_s) if estimate else (math.nan, math.nan)
+        cells = self._cells.map_um2_s()[0] if estimate and self._cells.meters else np.array([[diffusion]])
+        self._images, self._tables = {"diffusion_um2_s": cells.astype(np.float32)}, {"flow": self._arrows(estimate)}
+        facts: dict[str, Any] = {"diffusion_um2_s": _plain(diffusion), "stderr_um2_s": _plain(stderr)}
+        if derived := self._settings.derived(diffusion, stderr):
+            name, value, error = derived
+            facts["derived"] = {"name": name, "value": _plain(value), "stderr": _plain(error)}
+            each_cell = [(self._settings.derived(each, 0) or derived)[1] for each in cells.ravel().tolist()]
+            self._images[name] = np.array(each_cell, np.float32).reshape(cells.shape)
+        self.about = facts | {
+            "view": "diffusion",
+            "summary": reason or f"D = {diffusion:.3g} ± {stderr:.2g} µm²/s",
+            "model": self._model,
+            "reason": reason,
+            "map_um2_s": [list(map(_plain, row)) for row in cells.tolist()],
+        }
+
+    def _arrows(self, estimate: Estimate | None) -> Array:
+        if estimate is None:
+            return np.zeros(0, _FLOW)
+        sensor, shares = self._sensor, np.linspace(0, 1, NODES)[_ARROWS]
+        places = np.meshgrid(*(shares * (side - 1) for side in (sensor.width_px, sensor.height_px)))
+        table = np.zeros(len(shares) ** 2, _FLOW)
+        table["position_um"] = np.stack(places, axis=-1).reshape(-1, 2) * sensor.pixel_size_um
+        table["velocity_um_s"] = estimate.flow_um_s[_ARROWS, _ARROWS].reshape(-1, 2)
+        return table
+
+
+def _plain(value: float) -> float | None:
+    return None if math.isnan(value) else value

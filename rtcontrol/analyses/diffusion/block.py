@@ -1,0 +1,135 @@
+"""Measure one block of consecutive frames: the flow, then D by both fits, with their errors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rtcontrol.analyses.diffusion import decay
+from rtcontrol.analyses.diffusion.errors import FAR_APART, NO_BEADS, UnmeasurableError
+from rtcontrol.analyses.diffusion.flow import find_flow
+from rtcontrol.analyses.diffusion.flow_warp import Flow
+from rtcontrol.analyses.diffusion.levels import Levels
+from rtcontrol.analyses.diffusion.spectra import Rings, Spectra
+from rtcontrol.analyses.diffusion.trails import without_trails
+from rtcontrol.interfaces.arrays import Array
+
+FEWEST_FRAMES, NARROWEST_PX = 8, 48
+
+_FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
+_MOST_PX = 1_200_000  # at a level
+_MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level holds all that is useful
+_COARSEST_PX = 32
+_WARP_DOUBT_PX2 = 0.0015  # a pattern that only flows seems to diffuse by up to this much
+_MEAN_DOUBT = 0.02  # of D, where the mean frame takes half of the pattern with it
+_SMOOTH_FRAMES, _MOST_SMOOTH = (7, 15), (0.95, 0.85)  # Brownian beads that can be measured reach 0.90 and 0.72
+_MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the square of the flow's last change, over D
+_SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
+
+
+@dataclass(frozen=True)
+class Reading:
+    """In the camera's pixels and frames."""
+
+    diffusions: Array  # by the direct and by the guarded fit
+    covariance: Array
+    flow: Array  # (NODES, NODES, 2)
+    kept: float  # the share of the beads' pattern that could be told from the fixed background
+    q2: Array  # of each ring
+    rates: Array  # (2, rings): each ring's own q²D, by both fits
+    weights: Array  # (2, rings)
+
+    @property
+    def rate(self) -> float:
+        """q²D of the rings that count."""
+        return float(self.weights[1] @ self.q2 * self.diffusions[1])
+
+
+def measure(frames: Sequence[Array], exposure: float) -> Reading:
+    """`exposure` is a share of the frame time."""
+    levels = Levels(frames)
+    area, narrower = math.prod(levels.shape), min(levels.shape)
+    coarsest = int(math.log2(narrower / _COARSEST_PX))
+    finest = min(coarsest, max(int(narrower >= 4 * _COARSEST_PX), math.ceil(math.log(area / _MOST_PX, 4))))
+    level = int(np.clip(math.log2(math.sqrt(area) / _FLOW_SIDE_PX), 0, coarsest))
+    flow_level, tried = level, {level}
+    flow, spectra, guarded = _with_flow(levels, level, exposure)
+    while True:
+        wanted = int(np.clip(level + math.ceil(math.log(guarded.diffusion / _MOST_DIFFUSION, 4)), finest, coarsest))
+        if wanted in tried:
+            break
+        tried.add(level := min(wanted, level + 1))
+        if level > flow_level + 1:  # the steps were too long for the flow to be seen well
+            flow_level, (flow, spectra, guarded) = level, _with_flow(levels, level, exposure)
+        else:
+            spectra, guarded = _fitted(levels, level, flow, exposure)
+    rings = spectra.rings
+    direct = decay.fit(rings, guarded.diffusion, exposure, guarded=False)
+    fits, scale = (direct, guarded), 4**level
+    diffusions = scale * np.array([each.diffusion for each in fits])
+    doubt = diffusions[1] * _MEAN_DOUBT * (1 / max(guarded.kept, 0.01) - 1) ** 2
+    doubt += _WARP_DOUBT_PX2 * min(1.0, float(np.abs(flow.field).max()))
+    return Reading(
+        diffusions,
+        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + doubt**2,
+        flow.field,
+        0.0 if _only_creeps(levels.detail(level).moving) else guarded.kept,
+        rings.q2 / scale,
+        np.stack([each.rates for each in fits]),
+        np.stack([each.weights for each in fits]),
+    )
+
+
+def _only_creeps(moving: Array) -> bool:
+    """Beads that drift by about their size change each pixel along a parabola. The fits take that for any D at all."""
+    count = len(moving)
+    pixels = moving[:, ::2, ::2].reshape(count, -1)
+    products = pixels @ pixels.T
+    trends = np.linalg.qr(np.vander(np.arange(count), 3, increasing=True))[0][:, 1:]
+    bends = np.diff(np.eye(count), 2, axis=0)
+    noise, total = np.trace(bends @ products @ bends.T) / 6 / len(bends), np.trace(products)
+    smooth = np.trace(trends.T @ products @ trends) - 2 * noise
+    signal = total - (count - 1) * noise
+    return bool(smooth > max(np.interp(count, _SMOOTH_FRAMES, _MOST_SMOOTH) * signal, total / 10))
+
+
+def _with_flow(levels: Levels, level: int, exposure: float) -> tuple[Flow, Spectra, decay.Decay]:
+    flow = seen = find_flow(levels.detail(level))
+    for _ in range(_MOST_CORRECTIONS):
+        spectra, guarded = _fitted(levels, level, flow, exposure)
+        before, flow = flow, without_trails(seen, spectra.rings, guarded, level)
+        if 2 * np.mean((flow.field - before.field) ** 2) < _SETTLED * guarded.diffusion * 4**level:
+            break
+    return flow, spectra, guarded
+
+
+def _fitted(levels: Levels, level: int, flow: Flow, exposure: float) -> tuple[Spectra, decay.Decay]:
+    spectra = Spectra(levels, level, flow)
+    _require_correlation(spectra.rings)
+    return spectra, decay.fit(spectra.rings, decay.first_guess(spectra.rings), exposure, guarded=True)
+
+
+def _require_correlation(rings: Rings) -> None:
+    if len(rings.q2) < 4:
+        raise UnmeasurableError(NO_BEADS)
+    if 2 * rings.modes @ np.maximum(decay.lasting(rings), 0) ** 2 < _SIGMAS**2:
+        # Beads raise the middle wave numbers far above the camera's noise, even if no two frames are alike.
+        stands_out = np.median(rings.sums[:, 0] - 1.5 * rings.white) > 0
+        raise UnmeasurableError(FAR_APART if stands_out else NO_BEADS)
+
+
+def _covariance(spectra: Spectra, factors: Array) -> Array:
+    """From how much the parts of the clip disagree, so it holds for any number, brightness and mix of beads."""
+    shares = spectra.shares(factors)
+    from_noise = shares.sum(axis=(1, 2, 3))
+    shares -= from_noise[:, None, None, None] * spectra.noises / (spectra.noises.sum() + 1e-100)
+    for axis in (2, 3):  # patches much wider than a bead, which are nearly independent
+        shares = np.add.reduceat(shares, np.arange(0, shares.shape[axis], 2), axis=axis)
+    # Patches alone see beads that differ for good. Patches at each time also work for a handful of beads.
+    parts = max((shares.reshape(2, -1), shares.sum(axis=1).reshape(2, -1)), key=lambda each: np.sum(each[0] ** 2))
+    squares = shares[0].ravel() ** 2
+    freedom = max(2.0, 1.5 * squares.sum() ** 2 / (squares @ squares + 1e-100))
+    from_noise *= decay.NOISE_DOUBT / 2
+    return np.asarray(parts @ parts.T * (stdtrit(freedom, 0.975) / 1.96) ** 2 + np.outer(from_noise, from_noise))

@@ -1,0 +1,41 @@
+"""A coarse map of D: each cell of the field is measured as a clip of its own."""
+
+import contextlib
+import itertools
+
+import numpy as np
+
+from rtcontrol.analyses.diffusion.block import NARROWEST_PX
+from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Scale
+from rtcontrol.analyses.diffusion.errors import UnmeasurableError
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+
+class Cells:
+    """With a `count` of 1 there is no map, and nothing is done."""
+
+    def __init__(self, count: int, shape: tuple[int, ...], scale: Scale, block_frames: int, blocks: int | None) -> None:
+        if min(shape) < count * NARROWEST_PX:
+            raise InputError(f"A map of these frames can have at most {min(shape) // NARROWEST_PX} cells along a side.")
+        spans = (itertools.pairwise(np.linspace(0, side, count + 1).astype(int)) for side in shape)
+        self._count = count
+        self._places = [(slice(*rows), slice(*columns)) for rows, columns in itertools.product(*spans) if count > 1]
+        self.meters = [Diffusometer(scale, block_frames, None, blocks) for _ in self._places]
+        # Recordings restore objects in place, and so only those that have a name.
+        named = {f"cell_{number}": meter for number, meter in enumerate(self.meters)}
+        self.remembers = tuple(named)
+        vars(self).update(named)
+
+    def add(self, frame: Array, spare: int = 0) -> None:
+        for place, meter in zip(self._places, self.meters, strict=True):
+            meter.add(frame[place], spare)
+
+    def map_um2_s(self) -> Array:
+        """(2, rows, columns): D and its standard error, or NaN where a cell gives none."""
+        found = np.full((len(self.meters), 2), np.nan)
+        for row, meter in zip(found, self.meters, strict=True):
+            with contextlib.suppress(UnmeasurableError):
+                estimate = meter.estimate()
+                row[:] = estimate.diffusion_um2_s, estimate.stderr_um2_s
+        return found.T.reshape(2, self._count, -1)

@@ -1,0 +1,57 @@
+"""The command that measures the diffusion of beads in a video."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtcontrol.cli import options
+from rtcontrol.cli.batch import Scheduler, extras_for, run_each
+from rtcontrol.cli.options import Provider, given
+from rtcontrol.interfaces.errors import InputError
+
+
+def diffusion(
+    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=options.VIDEO_HELP)],
+    pixel_size_um: Annotated[float | None, typer.Option(help="In the sample; by default the file's own.")] = None,
+    fps: Annotated[float | None, typer.Option(help="The rate it was filmed at; by default the file's own.")] = None,
+    model: Annotated[str, typer.Option(help="spectral, which needs no training; dpd; or an ONNX file.")] = "spectral",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each video.")] = False,
+    plot: Annotated[
+        str | None, typer.Option(metavar="PNG", help="Draw the fit and the flow; for several videos, a folder.")
+    ] = None,
+    flow: Annotated[str | None, typer.Option(metavar="CSV", help="Write the flow field; or a folder.")] = None,
+    cells: Annotated[int, typer.Option("--map", metavar="N", min=1, max=16, help="Also map D in N × N cells.")] = 1,
+    exposure_ms: Annotated[
+        float | None, typer.Option(help="Halves the error where it is a large part of the frame time.")
+    ] = None,
+    diameter_um: Annotated[
+        float | None, typer.Option(help="Of the beads. Gives the temperature of water, or with that the viscosity.")
+    ] = None,
+    temperature_c: Annotated[float | None, typer.Option(help="Gives the beads' diameter.")] = None,
+    viscosity_mpa_s: Annotated[float | None, typer.Option(help="For the diameter, unless the liquid is water.")] = None,
+    provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
+    scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure the diffusion coefficient of the beads in each video, in focus or not, flowing or not."""
+    from rtcontrol.analyses.diffusion.file_job import Diffusometry
+    from rtcontrol.analyses.diffusion.settings import DiffusionSettings
+    from rtcontrol.interfaces.validation import validated
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
+
+    for name, value in given(pixel_size_um=pixel_size_um, fps=fps, exposure_ms=exposure_ms).items():
+        if not 1e-6 <= value <= 1e7:
+            raise InputError(f"--{name.replace('_', '-')} is {value:g}, and must be above zero: from 1e-6 to 1e7.")
+    sample = given(diameter_um=diameter_um, temperature_c=temperature_c, viscosity_mpa_s=viscosity_mpa_s)
+    settings = validated(DiffusionSettings, {"model": model, "provider": provider.value, "map_cells": cells, **sample})
+    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
+    job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json, choice)
+    pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
+    check_outputs([(formats.PLOT, pictures), (formats.CSV, flows)], [*videos, Path(model)], overwrite)
+    run_each(job.run, videos, pictures, flows, scheduler=scheduler)

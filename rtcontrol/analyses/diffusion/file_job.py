@@ -1,0 +1,169 @@
+"""Measure diffusion in a whole video, with no ring and no clock, and write what the user asked for."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.diffusion.cells import Cells
+from rtcontrol.analyses.diffusion.diffusometer import BLOCK_FRAMES, SPARE_FRAMES, Diffusometer, Estimate, Scale
+from rtcontrol.analyses.diffusion.settings import DiffusionSettings
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.outputs import check_writable, replacing
+from rtcontrol.storage.videos.opening import open_video
+from rtcontrol.storage.videos.video import Video
+
+FORMAT_VERSION = 1
+
+_LATE = 0.5  # of the usual interval; a frame that far from it begins a new block
+_FLOW_NODES = slice(None, None, 4)
+_WORDS = {
+    "diameter_um": ("Diameter", "µm"),
+    "viscosity_mpa_s": ("Viscosity", "mPa s"),
+    "temperature_c": ("Temperature", "°C"),
+}
+
+
+@dataclass(frozen=True)
+class Diffusometry:
+    """How to measure, for any number of videos. `choice` has the keywords of `open_video`."""
+
+    settings: DiffusionSettings
+    pixel_size_um: float | None
+    fps: float | None
+    exposure_ms: float | None
+    as_json: bool
+    choice: dict[str, str]
+
+    def run(
+        self, path: Path, picture: Path | None, flow: Path | None, cores: int, update: Callable[..., None] | None = None
+    ) -> str:
+        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
+        cv2.setNumThreads(1)  # its pool gains nothing on images this small
+        video = open_video(path, **self.choice)
+        scale, first = self._scale(video), video.first()
+        for output in filter(None, (picture, flow)):
+            check_writable(output)
+        try:
+            meter = Diffusometer(scale, BLOCK_FRAMES, self.settings.network(first.shape))
+            cells = Cells(self.settings.map_cells, first.shape, scale, BLOCK_FRAMES, None)
+            count = _feed(video, meter, cells, update or (lambda **_: None))
+            estimate = meter.estimate()
+        except InputError as error:
+            raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        mapped = cells.map_um2_s() if cells.meters else None
+        if picture:
+            from rtcontrol.analyses.diffusion.plot import plot  # matplotlib takes longer to load than a clip to measure
+
+            with replacing(picture) as partial:
+                plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
+        if flow:
+            _write_flow(flow, estimate.flow_um_s, first.shape, scale.pixel_size_um)
+        facts = self._facts(path, scale, estimate, count, mapped)
+        return json.dumps(facts, allow_nan=False) if self.as_json else _sentences(facts)
+
+    def _scale(self, video: Video) -> Scale:
+        pixel_size_um, fps = self.pixel_size_um or video.pixel_size_um, self.fps or video.fps
+        if not (pixel_size_um and fps):
+            wanted = (("pixel size", "--pixel-size-um", pixel_size_um), ("frame rate", "--fps", fps))
+            names, options = zip(*((name, option) for name, option, value in wanted if not value), strict=True)
+            raise InputError(f"{video.path} does not state its {' or its '.join(names)}. Give {' and '.join(options)}.")
+        if (exposure_s := (self.exposure_ms or 0) / 1000) * fps > 1.02:
+            raise InputError(
+                f"--exposure-ms is longer than the {1000 / fps:.3g} ms between the frames of {video.path}."
+            )
+        return Scale(pixel_size_um, fps, exposure_s)
+
+    def _facts(self, path: Path, scale: Scale, estimate: Estimate, count: int, mapped: Array | None) -> dict[str, Any]:
+        facts: dict[str, Any] = {
+            "version": FORMAT_VERSION,
+            "video": str(path),
+            "diffusion_um2_s": estimate.diffusion_um2_s,
+            "stderr_um2_s": estimate.stderr_um2_s,
+            "model": Path(self.settings.model).stem,
+            "guarded": estimate.guarded,
+            "frames": count,
+            "frames_used": estimate.frames,
+            "pixel_size_um": scale.pixel_size_um,
+            "fps": scale.fps,
+            "mean_flow_um_s": estimate.flow_um_s.mean(axis=(0, 1)).tolist(),
+            "fastest_flow_um_s": float(np.linalg.norm(estimate.flow_um_s[4:-4, 4:-4], axis=2).max()),
+        }
+        if derived := self.settings.derived(estimate.diffusion_um2_s, estimate.stderr_um2_s):
+            name, value, stderr = derived
+            if math.isnan(value):
+                raise InputError(
+                    f"{path}: D is {estimate.diffusion_um2_s:.3g} µm²/s, which beads of that diameter have in liquid "
+                    "water at no temperature. Check --diameter-um, or give --temperature-c to get the viscosity."
+                )
+            facts |= {name: value, f"stderr_{name}": stderr}
+        if mapped is not None:
+            facts["map_um2_s"], facts["map_stderr_um2_s"] = np.where(np.isnan(mapped), None, mapped).tolist()  # type: ignore[call-overload]
+        return facts
+
+
+def _feed(video: Video, meter: Diffusometer, cells: Cells, update: Callable[..., None]) -> int:
+    """Returns the number of frames."""
+    gaps, count = _gaps(video), 0
+    update(total=video.count)
+    for count, frame in enumerate(video, 1):
+        meter.add(frame, SPARE_FRAMES)
+        cells.add(frame, SPARE_FRAMES)
+        for each in (meter, *cells.meters) if count in gaps else ():
+            each.end()
+        update(advance=1)
+    for each in (meter, *cells.meters):
+        each.end()
+    return count
+
+
+def _gaps(video: Video) -> set[int]:
+    """The frames that do not follow the one before at the usual interval."""
+    times = video.times_s if video.numbers is None else video.numbers
+    if times is None or len(times) < 2:
+        return set()
+    steps = np.diff(times)
+    usual = np.median(steps)
+    return set((1 + np.flatnonzero(np.abs(steps - usual) > _LATE * usual)).tolist()) if usual > 0 else set()
+
+
+def _write_flow(path: Path, flow_um_s: Array, shape: tuple[int, ...], pixel_size_um: float) -> None:
+    flow_um_s = flow_um_s[_FLOW_NODES, _FLOW_NODES]
+    places = np.meshgrid(*(np.linspace(0, (side - 1) * pixel_size_um, len(flow_um_s)) for side in shape[::-1]))
+    rows = np.dstack([*places, flow_um_s]).reshape(-1, 4)
+    with replacing(path) as partial:
+        np.savetxt(partial, rows, "%.5g", ",", header="x_um,y_um,vx_um_s,vy_um_s", comments="")
+
+
+def _sentences(facts: dict[str, Any]) -> str:
+    diffusion, stderr = facts["diffusion_um2_s"], facts["stderr_um2_s"]
+    used = (
+        facts["frames_used"] if facts["frames_used"] == facts["frames"] else "{frames_used} of {frames}".format(**facts)
+    )
+    lines = [
+        f"{facts['video']}: D = {_with_error(diffusion, stderr)} µm²/s (standard error), "
+        f"from {used} frames at {facts['fps']:g} fps and {facts['pixel_size_um']:.4g} µm a pixel.",
+        "Flow: {:.3g} µm/s along x and {:.3g} along y on average, and up to {:.3g}.".format(
+            *facts["mean_flow_um_s"], facts["fastest_flow_um_s"]
+        ),
+    ]
+    for name, (word, unit) in _WORDS.items():
+        if name in facts:
+            lines.append(f"{word}: {_with_error(facts[name], facts['stderr_' + name])} {unit}.")
+    if facts["guarded"]:
+        lines.append("The frames hold motion blur or compression noise, so the fit that is proof against it was used.")
+    if "map_um2_s" in facts:
+        lines.append("Map of D, in µm²/s:")
+        lines += ["".join("–".rjust(9) if d is None else f"{d:9.3g}" for d in row) for row in facts["map_um2_s"]]
+    return "\n".join(lines)
+
+
+def _with_error(value: float, stderr: float) -> str:
+    places = max(0, 1 - math.floor(math.log10(stderr)))
+    return f"{value:.{places}f} ± {stderr:.{places}f}"

@@ -1,0 +1,211 @@
+"""How much of the beads' pattern changes in one frame and in two, at each wave number."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from scipy import fft
+from scipy.special import j0
+
+from rtcontrol.analyses.diffusion.flow_warp import CELL_PX, Flow, Group, cell_sums, groups
+from rtcontrol.analyses.diffusion.levels import Levels, noise_spectrum
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+
+_LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning and the warp let aliases in
+_TOP = _LOWEST + RINGS * _RING
+_SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
+_FAINTEST = 3e-3
+_SHIFTS, _PATHS = 256, 10
+_COSINES = np.cos((np.arange(8) + 0.5) * np.pi / 16)
+
+# Of three consecutive frames: their power, and half the squared differences of those one and two frames apart.
+FORMS = np.array([np.diag([1, 2, 1]), [[1, -1, 0], [-1, 2, -1], [0, -1, 1]], [[2, 0, -2], [0, 0, 0], [-2, 0, 2]]]) / 4
+
+
+@dataclass(frozen=True)
+class Rings:
+    """Sums over rings of wave vectors. Lengths are the level's pixels."""
+
+    sums: Array  # (rings, 3): the three `FORMS`, over all triples of frames
+    q2: Array  # the mean squared wave number
+    modes: Array  # how many independent values each sum has
+    white: Array  # the power of the noise, if it is white
+    mixing: Array  # (rings, 3, lags): what the pattern's correlation at each lag adds to each form
+    drifts: Array  # a sample of the flow's components along any direction
+    steady_loss: float
+    unsteady_loss: float
+
+
+class Spectra:
+    def __init__(self, levels: Levels, level: int, flow: Flow) -> None:
+        detail, scale = levels.detail(level), 2**level
+        rows, columns = detail.fixed.shape
+        self._shape = (fft.next_fast_len(rows, True), fft.next_fast_len(columns, True))
+        self._ring, self._waves, modes, white = _grid(self._shape, level)
+        self._spectra, noises = list[Array](), []
+        sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
+        for group in groups(detail, flow):
+            self._spectra.append(spectra := self._transform(group.frames))
+            _add_up(spectra, self._ring, sums)
+            self._add_slopes(group, spectra, slopes)
+            variance = levels.noise(level, group.first + len(spectra) // 2 - 1)
+            noises.append((len(spectra) - 2) * cell_sums(variance * group.weight**2))
+        self.noises = np.array(noises)  # (groups, rows, columns) of cells
+        # A ring that is far fainter than a lower one holds mostly what leaks from that.
+        lasting = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
+        self._used = used = (slopes[:, 0] > 0) & (np.abs(lasting) > _FAINTEST * np.maximum.accumulate(lasting))
+        q2 = slopes[used, 1] / slopes[used, 0]
+        self.rings = Rings(
+            sums[used],
+            q2,
+            modes[used] * (levels.count - 2),
+            white[used] * self.noises.sum(),
+            _mixing(np.sqrt(q2) / scale, flow),
+            np.outer(np.linalg.norm(_typical(flow), axis=1) / scale, _COSINES).ravel(),
+            flow.steady_loss / scale**2,
+            flow.unsteady_loss / scale**2,
+        )
+
+    def shares(self, factors: Array) -> Array:
+        """Split sums of `factors` (sums, rings, 3) × `rings.sums` by when and where they arose, like `noises`."""
+        forms = np.zeros((len(factors), RINGS, 3, 3), np.float32)
+        forms[:, self._used] = np.tensordot(factors, FORMS, 1)
+        # The rings end at two thirds of the highest wave number, so a coarser grid holds them.
+        rows, columns = (fft.next_fast_len(math.ceil(side * _TOP / np.pi) + 2, True) for side in self._shape)
+        kept, parts = np.r_[: rows // 2, rows // 2 - rows : 0], np.zeros((len(factors), *self.noises.shape))
+        down, across = (
+            np.minimum(np.arange(count) * side // count // CELL_PX, cells - 1)[:, None] == np.arange(cells)
+            for count, side, cells in zip((rows, columns), self._shape, self.noises.shape[1:], strict=True)
+        )
+        for number, whole in enumerate(self._spectra):
+            spectra = whole.take(kept, axis=1)
+            frames = fft.irfft2(spectra, (rows, columns))
+            for part, form in zip(parts, forms, strict=True):
+                filtered = np.zeros(spectra.shape, np.complex64)
+                _filter(spectra, self._ring[kept], form, filtered)
+                product = np.einsum("tij,tij->ij", frames, fft.irfft2(filtered, (rows, columns), overwrite_x=True))
+                part[number] = down.T @ product @ across
+        return np.asarray(parts * rows * columns / 2)
+
+    def _transform(self, images: Array) -> Array:
+        rows = fft.rfft(images, self._shape[1])[..., : self._ring.shape[1]]
+        return np.asarray(fft.fft(rows, self._shape[0], axis=-2))
+
+    def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
+        """A step changes the weighted frame by w∇y and not by ∇(wy). The power of that is a ring's true q²."""
+        some = slice(len(spectra) // 4, len(spectra) // 4 + 1)  # as far from the middle as frames are on average
+        slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5) for x in (0, 1))
+        plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
+        down, across = (self._transform(plain * slope) for slope in slants)
+        _add_slopes(spectra[some], down, across, *self._waves, self._ring, slopes)
+
+
+@lru_cache(8)
+def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array], Array, Array]:
+    """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's count and its white noise."""
+    down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
+    across = across[across < _TOP]
+    q2 = down[:, None] ** 2 + across**2
+    ring = np.floor((np.sqrt(q2) - _LOWEST) / _RING).astype(int)
+    ring[(ring < 0) | (ring > RINGS) | (q2 > (_SHARPEST * 2**level) ** 2)] = RINGS
+    once = np.broadcast_to(np.where(across == 0, 0.5, 1), q2.shape)  # the first column holds each wave vector twice
+    modes, white = (
+        np.bincount(ring.ravel(), each.ravel(), RINGS + 1)[:RINGS]
+        for each in (once, once * noise_spectrum(level, down, across))
+    )
+    return ring.astype(np.uint8), (down, across), modes, white
+
+
+def _typical(flow: Flow) -> Array:
+    """Velocities at even steps from the slowest to the fastest."""
+    field = flow.field[1::2, 1::2].reshape(-1, 2)
+    return np.asarray(field[np.hypot(*field.T).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]])
+
+
+def _mixing(q: Array, flow: Flow) -> Array:
+    """Taking away the mean frame also takes away some of the beads, and more of them the slower they are carried.
+
+    The mean stands still while the beads travel. So a pair of frames meets the correlation of every other pair as
+    well, shifted by the difference of their travels. Over a ring, the phase of a shift r averages to J₀(qr).
+    """
+    times, shifts = flow.travel()
+    forms = np.zeros((len(times), len(times), 3))
+    for first in range(len(times) - 2):
+        forms[first : first + 3, first : first + 3] += FORMS.transpose(1, 2, 0) / (len(times) - 2)
+    paths = _typical(flow)[:, None] * times[:, None] + shifts
+    farthest = 2 * float(np.linalg.norm(np.ptp(paths, axis=1), axis=1).max()) + 1e-6
+    meetings = np.zeros((_SHIFTS + 2, len(times), 3))
+    _meet(forms, paths, farthest, meetings)
+    phases = j0(np.outer(q, farthest * (np.arange(_SHIFTS + 2) / _SHIFTS) ** 2))
+    return np.tensordot(phases, meetings, 1).transpose(0, 2, 1)
+
+
+@compiled
+def _meet(forms: Array, paths: Array, farthest: float, meetings: Array) -> None:
+    """Tally the pairs of pairs by their shift, on a scale of roots, and by their lag."""
+    count = len(forms)
+    for t in range(count):
+        for s in range(max(0, t - 2), t + 1):
+            form = forms[t, s] * (1 if s == t else 2) / len(paths)
+            for path in paths:
+                for u in range(count):
+                    for w in range(count):
+                        x = path[t, 0] - path[s, 0] - path[u, 0] + path[w, 0]
+                        y = path[t, 1] - path[s, 1] - path[u, 1] + path[w, 1]
+                        at = _SHIFTS * math.sqrt(math.sqrt(x * x + y * y) / farthest)
+                        share, below = ((u == t) - 1 / count) * ((w == s) - 1 / count), int(at)
+                        for n in range(3):
+                            meetings[below, abs(u - w), n] += form[n] * share * (below + 1 - at)
+                            meetings[below + 1, abs(u - w), n] += form[n] * share * (at - below)
+
+
+@compiled
+def _add_up(spectra: Array, ring: Array, sums: Array) -> None:
+    for row in range(ring.shape[0]):
+        for column in range(ring.shape[1]):
+            k = ring[row, column]
+            if k == RINGS:
+                continue
+            power = near = far = 0.0
+            for t in range(len(spectra) - 2):
+                a, b, c = spectra[t, row, column], spectra[t + 1, row, column], spectra[t + 2, row, column]
+                power += _square(a) + 2 * _square(b) + _square(c)
+                near += _square(a - b) + _square(b - c)
+                far += 2 * _square(a - c)
+            share = 0.25 if column else 0.125
+            sums[k, 0] += share * power
+            sums[k, 1] += share * near
+            sums[k, 2] += share * far
+
+
+@compiled
+def _add_slopes(spectra: Array, down: Array, across: Array, qy: Array, qx: Array, ring: Array, sums: Array) -> None:
+    for t in range(len(spectra)):
+        for row in range(ring.shape[0]):
+            for column in range(ring.shape[1]):
+                k, value = ring[row, column], spectra[t, row, column]
+                if k < RINGS:
+                    sums[k, 0] += _square(value)
+                    sums[k, 1] += _square(1j * qy[row] * value - down[t, row, column])
+                    sums[k, 1] += _square(1j * qx[column] * value - across[t, row, column])
+
+
+@compiled
+def _square(value: complex) -> float:
+    return value.real * value.real + value.imag * value.imag
+
+
+@compiled
+def _filter(spectra: Array, ring: Array, forms: Array, out: Array) -> None:
+    for row in range(ring.shape[0]):
+        for column in range(ring.shape[1]):
+            k = ring[row, column]
+            if k == RINGS:
+                continue
+            for t in range(len(spectra) - 2):
+                a, b, c = spectra[t, row, column], spectra[t + 1, row, column], spectra[t + 2, row, column]
+                for n in range(3):
+                    out[t + n, row, column] += forms[k, n, 0] * a + forms[k, n, 1] * b + forms[k, n, 2] * c

@@ -1,0 +1,45 @@
+"""Correct a flow for the trails that beads leave in the mean frame.
+
+Taking the mean away leaves each bead with a negative of its trail, which stands still. Against it the bead seems to
+move faster, by as much as half where it travels less than its own size. The fitted decay says by how much.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import j1
+
+from rtcontrol.analyses.diffusion.decay import Decay
+from rtcontrol.analyses.diffusion.flow_warp import Flow
+from rtcontrol.analyses.diffusion.spectra import Rings
+from rtcontrol.interfaces.arrays import Array
+
+_SPEEDS = np.geomspace(1e-3, 6, 24)  # in the level's px a frame
+
+
+def without_trails(seen: Flow, rings: Rings, fitted: Decay, level: int) -> Flow:
+    """`rings` and `fitted` are of the level that the flow was found at."""
+    count, q = len(seen.gains) + 1, np.sqrt(rings.q2)
+    lags = np.arange(1 - count, count)
+    correlation = fitted.power[:, None] * np.exp(-fitted.diffusion * np.outer(rings.q2, np.abs(lags)))
+    correlation[:, count - 1] += fitted.floor
+    terms, apparent = correlation * _pair_weights(count) * q[:, None], _SPEEDS.copy()
+    firmness = float(q @ terms.sum(axis=1)) / 2
+    if not firmness > 0:
+        return seen
+    # Lucas–Kanade ends where nothing pulls any more. Over a ring, a shift r pulls with J₁(qr).
+    for _ in range(6):
+        pulls = (terms * j1(q[:, None] * (np.outer(_SPEEDS, lags) - apparent[:, None])[:, None])).sum(axis=(1, 2))
+        slopes = terms * np.cos(0.87 * q[:, None] * (np.outer(_SPEEDS, lags) - apparent[:, None])[:, None])
+        apparent += pulls / np.maximum(slopes.sum(axis=2) @ q / 2, firmness / 2)
+    apparent = np.maximum.accumulate(np.maximum(apparent, _SPEEDS))
+    shares = np.interp(np.linalg.norm(seen.field, axis=2) / 2**level, apparent, _SPEEDS / apparent, right=1)
+    return replace(seen, field=seen.field * shares[..., None], steady_loss=seen.steady_loss * float(np.mean(shares**2)))
+
+
+@lru_cache(8)
+def _pair_weights(count: int) -> Array:
+    """How much of the correlation at each lag lies in the product of consecutive frames, once their mean is gone."""
+    kept = np.eye(count) - 1 / count
+    return np.asarray(np.mean([np.correlate(kept[t + 1], kept[t], "full") for t in range(count - 1)], axis=0))

@@ -1,0 +1,163 @@
+"""The commands for single molecules: localising them, and making a model from a bead stack."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtcontrol.cli import options
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
+from rtcontrol.cli.options import Provider, given
+from rtcontrol.interfaces.errors import InputError
+
+PixelSize = Annotated[float | None, typer.Option(min=10, max=1000, help="In the sample; by default the file's own.")]
+_RECIPE = """\
+# Trains a model for the PSF beside this file:  rtcontrol train {name}.psf.toml -o {name}.onnx
+version = 1
+task = "molecules"
+psf = {psf}
+start_from = "deeploc-astigmatic"
+steps = {steps}
+learning_rate = 0.002
+most_per_px2 = {crowding:.3f}
+"""
+
+
+def localize(
+    movies: Annotated[list[Path], typer.Argument(metavar="MOVIE...", help=options.VIDEO_HELP)],
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", help="ThunderSTORM's .csv or Picasso's .hdf5; for several movies, a folder."),
+    ],
+    pixel_size_nm: PixelSize = None,
+    model: Annotated[
+        str, typer.Option(help="deeploc-2d, deeploc-astigmatic, deeploc-lite, or an ONNX file.")
+    ] = "deeploc-2d",
+    offset: Annotated[
+        float | None, typer.Option(metavar="ADU", help="The counts without light; by default measured.")
+    ] = None,
+    gain: Annotated[
+        float | None,
+        typer.Option(metavar="E_PER_ADU", help="Photoelectrons for a count, after any EM gain; by default measured."),
+    ] = None,
+    drift: Annotated[bool, typer.Option("--drift", help="Find the sample's drift, and remove it.")] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Make one row of a molecule that stays on for several frames.")
+    ] = False,
+    image: Annotated[
+        str | None, typer.Option(help="Also draw the reconstruction, coloured by depth, as a PNG; or a folder.")
+    ] = None,
+    picasso: Annotated[
+        bool, typer.Option("--picasso", help="Write Picasso's files into a folder, rather than CSV.")
+    ] = False,
+    corner_px: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="X Y", help="Where the frames begin on the sensor, for a PSF that varies over it."),
+    ] = None,
+    refine: Annotated[bool, typer.Option(help="Fit each molecule by maximum likelihood.")] = True,
+    provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
+    scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Localise the single molecules in each movie."""
+    from rtcontrol.analyses.molecules.analyzer import MoleculeSettings
+    from rtcontrol.analyses.molecules.file_job import Localising
+    from rtcontrol.inference.shipped import model_path
+    from rtcontrol.interfaces.validation import validated
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
+    from rtcontrol.storage.videos.picasso import yaml_of
+
+    if gain is not None and not gain > 0:
+        raise InputError("--gain must be above zero.")
+    settings = validated(
+        MoleculeSettings,
+        given(model=model, provider=provider.value, refine=refine, offset_adu=offset, electrons_per_adu=gain),
+    )
+    model_file = model_path(settings.model)
+    job = Localising(
+        settings,
+        pixel_size_nm,
+        corner_px,
+        drift,
+        merge,
+        given(channel=channel, position=position, plane=plane, dataset=dataset),
+    )
+    tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
+    pictures = extras_for(movies, image, ".png")
+    if tables[0].suffix.lower() == ".hdf5":
+        written = [(formats.PICASSO_TABLE, tables), (formats.PICASSO_YAML, list(map(yaml_of, tables)))]
+    elif tables[0].suffix.lower() == ".csv":
+        written = [(formats.CSV, tables)]
+    else:
+        raise InputError(f"{tables[0]} must end in .csv for ThunderSTORM's columns, or .hdf5 for Picasso's.")
+    check_outputs([*written, (formats.PICTURE, pictures)], [*movies, model_file], overwrite)
+    run_each(job.run, movies, tables, pictures, scheduler=scheduler)
+
+
+def beads(
+    stack: Annotated[Path, typer.Argument(help="A z stack of beads, one plane a frame.")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="The ONNX file to write. The PSF, its plot and the recipe go beside it."),
+    ],
+    step_nm: Annotated[
+        float, typer.Option(help="How far a bead rises over the focus from one plane to the next; may be negative.")
+    ],
+    pixel_size_nm: PixelSize = None,
+    z_range_nm: Annotated[
+        float, typer.Option(min=100, max=3000, help="The model covers this far on each side of the focus.")
+    ] = 600,
+    steps: Annotated[int, typer.Option(min=0, help="Of training; 0 stops after the PSF and its plot.")] = 6000,
+    threads: Annotated[int | None, typer.Option(min=1, help="By default every core.")] = None,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    dataset: options.Dataset = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure your microscope's PSF on a stack of beads, and train a 3D model for it."""
+    import json
+
+    import numpy as np
+
+    from rtcontrol.analyses.molecules import bead_plot
+    from rtcontrol.analyses.molecules.beads import calibrate
+    from rtcontrol.cli.models import train, training_outputs
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
+    from rtcontrol.storage.psf_file import write_psf
+    from rtcontrol.storage.videos.opening import open_video
+
+    if output.suffix != ".onnx" or not 1 <= abs(step_nm) <= 200:
+        raise InputError("The output must end in .onnx, and --step-nm must be from 1 to 200, with either sign.")
+    psf_file, picture, recipe = (output.with_suffix(suffix) for suffix in (".psf.json", ".psf.png", ".psf.toml"))
+    measured = [(formats.PSF, [psf_file]), (formats.PLOT, [picture]), (formats.RECIPE, [recipe])]
+    check_outputs([*measured, *(training_outputs(output) if steps else ())], [stack], overwrite)
+    check_writable(output)
+    video = open_video(stack, plane="all", **given(channel=channel, position=position, dataset=dataset))
+    if not (pixel_nm := pixel_size_nm or 1000 * (video.pixel_size_um or 0)):
+        raise InputError(f"{stack} does not state its pixel size. Give --pixel-size-nm.")
+    try:
+        found = calibrate(np.array(list(video)), pixel_nm, step_nm, z_range_nm)
+    except InputError as error:
+        raise InputError(f"{stack}: {error}") from None
+    write_psf(psf_file, found.psf)
+    with replacing(picture) as drawn:
+        error_nm = bead_plot.plot(found, drawn)
+    crowding = float(np.clip(0.02 * (pixel_nm / 100) ** 2, 0.002, 0.03))
+    with replacing(recipe) as written:
+        written.write_text(
+            _RECIPE.format(name=output.stem, psf=json.dumps(psf_file.name), steps=steps or 6000, crowding=crowding),
+            "utf-8",
+        )
+    beads_used = f"{len(found.crops)} beads" if len(found.crops) > 1 else "one bead"
+    left_out = ", ".join(f"{count} {why}" for why, count in found.rejected.items() if count)
+    print(f"Saved {psf_file}, from {beads_used}" + (f" (left out: {left_out})." if left_out else "."))
+    print(f"It gives the planes' depths to {error_nm:.0f} nm RMS. Look at {picture}.", flush=True)
+    if steps:
+        train(str(recipe), output, False, threads, overwrite=overwrite)

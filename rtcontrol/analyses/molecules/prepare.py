@@ -1,0 +1,88 @@
+"""From a frame in photons to a network's input: the contrast in units of the noise, and where on the sensor it lies."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy import float32 as f32
+
+from rtcontrol.analyses.molecules.spec import LocaliserSpec
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+
+MULTIPLE_PX = 4
+_BLOCK_PX, _BLOCK_SAMPLES = 32, 12
+_QUARTILE_Z = 0.6745
+_HOT_SIGMAS, _HOT_NEIGHBOURS = 7.0, 0.12  # the narrowest PSF gives its four neighbours 0.3 of its peak
+
+
+class Prepared(NamedTuple):
+    photons: Array  # float32, with the read noise's variance added, so that the variance equals the mean
+    background: Array  # the same, at half the resolution
+    tensor: Array  # (channels, rows, columns)
+
+
+def prepare(
+    photons: Array, spec: LocaliserSpec, corner_px: tuple[int, int] = (0, 0), place: tuple[float, float] | None = None
+) -> Prepared:
+    """`place` gives u and v for the whole frame, in place of the corner. Hot pixels are repaired in place."""
+    rows, columns = (-(-side // MULTIPLE_PX) * MULTIPLE_PX for side in photons.shape)
+    background, cell = _background(photons, (columns // 2, rows // 2)), spec.cell_px
+    tensor = np.zeros((cell * cell + 3, rows // cell, columns // cell), f32)
+    _repair(photons, background)
+    _contrast(photons, background, cell, tensor)
+    u, v = place or spec.psf.place(
+        corner_px[0] + cell * np.arange(columns // cell), corner_px[1] + cell * np.arange(rows // cell)[:, None]
+    )
+    tensor[-2], tensor[-1] = u, v
+    return Prepared(photons, background, tensor)
+
+
+def _background(photons: Array, size: tuple[int, int]) -> Array:
+    """From the lower quartile of each block, which molecules hardly raise, and interpolated."""
+    down, across = (max(1, round(side / _BLOCK_PX)) for side in photons.shape)
+    n = _BLOCK_SAMPLES
+    samples = cv2.resize(photons, (across * n, down * n), interpolation=cv2.INTER_NEAREST)
+    blocks = np.sort(samples.reshape(down, n, across, n).swapaxes(1, 2).reshape(down, across, n * n))
+    quartiles = np.maximum(blocks[..., n * n // 4], 0)
+    levels = (_QUARTILE_Z / 2 + np.sqrt(quartiles + _QUARTILE_Z**2 / 4)) ** 2
+    return cv2.resize(np.maximum(levels, 1).astype(f32), size, interpolation=cv2.INTER_LINEAR)
+
+
+@compiled
+def _repair(photons: Array, background: Array) -> None:
+    """Replace pixels that are far sharper than anything that came through the optics."""
+    for y in range(1, photons.shape[0] - 1):
+        row, levels = photons[y], background[y // 2]
+        for x in range(1, len(row) - 1):
+            level = levels[x // 2]
+            excess = row[x] - level
+            if excess * excess > f32(_HOT_SIGMAS**2) * level and excess > 20:
+                around = (row[x - 1] + row[x + 1] + photons[y - 1, x] + photons[y + 1, x]) / 4
+                if around - level < _HOT_NEIGHBOURS * excess:
+                    row[x] = around
+
+
+@compiled
+def _contrast(photons: Array, background: Array, cell: int, tensor: Array) -> None:
+    """A cell's pixels lie in the channels, and the background in the next. Bright pixels go as a square root."""
+    line, scales = np.empty(photons.shape[1], f32), np.empty(2 * background.shape[1], f32)
+    levels = np.empty_like(scales)
+    for y in range(photons.shape[0]):
+        if y % 2 == 0:
+            for x in range(background.shape[1]):
+                levels[2 * x] = levels[2 * x + 1] = background[y // 2, x]
+            for x in range(len(scales)):
+                scales[x] = f32(0.25) / np.sqrt(levels[x])
+        source = photons[y]
+        for x in range(len(line)):
+            z = (source[x] - levels[x]) * scales[x]
+            line[x] = z / np.sqrt(np.sqrt(f32(1) + z * z))
+        for phase in range(cell):
+            target, strided = tensor[(y % cell) * cell + phase, y // cell], line[phase::cell]
+            for x in range(len(strided)):
+                target[x] = strided[x]
+        if y % cell == 0:
+            target, strided = tensor[cell * cell, y // cell], scales[::cell]
+            for x in range(len(strided)):
+                target[x] = f32(8) * strided[x]

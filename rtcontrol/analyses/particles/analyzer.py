@@ -1,0 +1,139 @@
+"""The particle analyzer: each frame becomes a table of tracked particles in micrometres."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from rtcontrol.analyses.particles.detector import Detections, Detector
+from rtcontrol.analyses.particles.follower import follower_for
+from rtcontrol.analyses.particles.linking import Linker, Links
+from rtcontrol.analyses.particles.push import PushResponse
+from rtcontrol.inference.session import Provider
+from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.frame_rate import next_frame_within_s
+from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
+from rtcontrol.interfaces.particle_table import Contrast
+from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.rig_paths import NameOrPath
+from rtcontrol.physics import profiles
+
+_MEMORY_S = 0.1
+_OVERDUE_MS = 50.0
+_SURVEY_S_PER_PX = 4e-6  # how often an empty field is searched at every scale: once a second at 512²
+
+
+class ParticleSettings(Strict):
+    model: NameOrPath = Field("particles", description="A shipped model's name, or an ONNX file")
+    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
+    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
+    invert: bool = Field(False, description="For dark particles: only they are found, unless `contrast` is both")
+    contrast: Contrast | None = Field(None, description="Which particles are kept: both, bright or dark")
+    scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames; by default chosen from the first")
+    max_step_px: float | None = Field(None, gt=0, description="Furthest move in a frame; learnt if unset")
+    follow: bool = Field(True, description="With a fast camera, follow known particles and search the rest in turns")
+    stale_after_ms: float | None = Field(
+        None, gt=0, le=5000, description="No light rests on an older frame; by default a frame time and 50"
+    )
+
+    def detector(self, threshold: float | None = None) -> Detector:
+        return Detector(
+            self.model,
+            provider=self.provider,
+            threads=self.threads,
+            threshold=threshold,
+            invert=self.invert,
+            scale=self.scale,
+            contrast=self.contrast,
+        )
+
+
+class ParticleAnalyzer:
+    Settings: ClassVar[type[Strict]] = ParticleSettings
+    takes_every_frame = False
+    measures = ("density", "error_um", "radius_um", "confidence", "age", "intensity")
+    remembers = StoredState(
+        1,
+        detector="_detector",
+        linker="_linker",
+        response="_response",
+        last_frame="_last_frame",
+        survey_due="_survey_due",
+        follower="_follower",
+    )
+
+    def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:
+        self._detector = detector = settings.detector()
+        self.provider = detector.model.provider
+        self.classes: Sequence[str] = detector.classes
+        self._classes, self._columns = np.array(detector.classes), particle_table.columns(detector.classes)
+        self._eligible = -1 if settings.invert or detector.contrast == "dark" else 1
+        self._sensor, self._stale_after_ms = sensor, settings.stale_after_ms
+        self._shape = shape = (sensor.height_px, sensor.width_px)
+        self._linker = Linker(len(self._classes), shape, settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps)))
+        self._response, self._last_frame, self._survey_due = PushResponse(), -1, 0.0
+        self._follower = follower_for(detector, shape, sensor.fps) if settings.follow else None
+        self._warm_up()
+
+    @property
+    def about(self) -> dict[str, Any]:
+        model, scales = self._detector.model, self._detector.scales_for(self._shape)
+        return {
+            "view": "particles",
+            "model": model.path.stem,
+            "cuda_graph": model.uses_cuda_graph,
+            "contrast": self._detector.contrast,
+            "scales": scales and list(scales),
+        }
+
+    def _warm_up(self) -> None:
+        """Compile, load and allocate now."""
+        frame = np.random.default_rng(0).normal(20, 2, self._shape).astype(np.float32)
+        spots = profiles.round_shapes(np.array([[8.0, 8.0], [20.0, 8.0]]), 4)
+        profiles.draw(frame, np.full(2, profiles.SPOT), spots, np.full(2, 80, np.float32))
+        self._detector(frame.astype(self._sensor.dtype))
+        Linker.warm_up()
+        if self._follower:
+            self._follower.warm_up(frame.astype(self._sensor.dtype))
+
+    def analyse(self, frame: Frame, live: LiveSettings) -> Result:
+        self._detector.threshold = live.threshold
+        found, passed = self._find(frame), max(1, frame.stamps.frame - self._last_frame)
+        if frame.pushes is not None:
+            self._linker.push(frame.pushes.ids, self._response.expected_px(frame.pushes, passed))
+        links, self._last_frame = self._linker.link(found, passed), frame.stamps.frame
+        self._response.learn(frame.pushes, passed, links.ids, found.centres)
+        stale_ms = self._stale_after_ms or 1000 * next_frame_within_s(self._sensor, frame.stamps, live) + _OVERDUE_MS
+        return Result(frame.stamps, stale_ms / 1000, {particle_table.NAME: self._table(found, links)})
+
+    def afterwards(self, frame: Frame) -> None:
+        if self._follower and self._detector.scales in (None, (1.0,)):
+            self._follower.sweep(frame.pixels, frame.stamps.frame)
+
+    def _find(self, frame: Frame) -> Detections:
+        """The scales are chosen before the laser is armed, or from the one frame with which an armed start begins."""
+        detector, number = self._detector, frame.stamps.frame
+        if detector.scales is None and frame.armed and self._last_frame >= 0:
+            detector.fix_scales()
+        if detector.scales is None and (self._follower is None or number >= self._survey_due):
+            found = detector.settle(frame.pixels)
+            wait_s = 0 if detector.is_voting else _SURVEY_S_PER_PX * frame.pixels.size
+            self._survey_due = number + wait_s * self._sensor.fps
+            return found
+        if self._follower and detector.scales in (None, (1.0,)):
+            return self._follower(frame.pixels, number)
+        return detector(frame.pixels)
+
+    def _table(self, found: Detections, links: Links) -> Array:
+        table = np.empty(len(links.ids), self._columns)
+        table["id"], table["age"], table["class"] = links.ids, links.ages, self._classes[links.labels]
+        table["position_um"] = found.centres * self._sensor.pixel_size_um
+        table["error_um"] = found.errors * self._sensor.pixel_size_um
+        table["radius_um"] = found.radii * self._sensor.pixel_size_um
+        table["angle_rad"], table["confidence"] = found.angles, found.confidence
+        table["contrast"], table["intensity"] = np.where(links.contrasts > 0, "bright", "dark"), found.intensities
+        table["eligible"] = links.contrasts == self._eligible
+        return table

@@ -1,0 +1,80 @@
+"""What the last network sees of each candidate: its own measurements, the background's mottling, and its neighbours.
+
+From these it learns that a faint spot among many like it is a particle, and that a lone one on a mottled background,
+a second box on one rod, or the dark gap between three droplets is not.
+"""
+
+import math
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.particles import refine, rows
+from rtcontrol.analyses.particles.neighbours import cell_list, nearest
+from rtcontrol.analyses.particles.normalise import CELL_PX, NOISE, halved, interpolate
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+
+CHANNELS, NEIGHBOURS = 18, 16
+PRESENCE = 0  # the channel that has a neighbour's weight, and the candidate's own logit
+_REACH_PX = 192.0
+
+
+def mottling(quartered: Array) -> Array:
+    """(3, cell rows, cell columns): the roughness of bins of 4, 8 and 16 px within about 64 px, as a pixel's noise."""
+    maps, image, size = [], quartered, (quartered.shape[1] // 4, quartered.shape[0] // 4)
+    for side in (4, 8, 16):
+        image = halved(image) if side > 4 else image
+        roots = cv2.sqrt(np.abs(cv2.Sobel(image, -1, 2, 2, ksize=3)))
+        cells = cv2.blur(cv2.resize(roots, size, interpolation=cv2.INTER_AREA), (3, 3) if side > 4 else (1, 1))
+        maps.append(side / 4 * cv2.blur(cv2.medianBlur(cells, 5), (3, 3)) ** 2)
+    return np.array(maps)
+
+
+@compiled
+def features(found: Array, report: Array, around: Array, mottled: Array, height: int, width: int) -> Array:
+    """(CHANNELS, n, 1 + NEIGHBOURS): each candidate's own numbers, and then how it stands to each neighbour."""
+    out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
+    for n, row in enumerate(found):
+        own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, report[n]
+        radius, kind = row[p.RADIUS], row[rows.KIND]
+        own[0], own[1], own[2] = row[rows.LOGIT], math.log(radius) - 2, math.log(row[p.MINOR] / radius)
+        own[3], own[4] = math.log(row[rows.ERROR] / radius) / 2 + 1.5, min(abs(row[rows.CONTRAST]), 6.0) / 3 - 1
+        own[5], own[6], own[7] = math.asinh(row[rows.INTENSITY] / noise) - 2, kind == p.SPOT, kind == p.BEAD
+        own[8] = kind == p.RING or kind == p.JANUS
+        if fit[refine.PEAK] > 0 and math.isfinite(fit[refine.MISFIT]):
+            own[9], own[10] = 1, min(fit[refine.SIGNIFICANCE], 14.0) / 2 - 4
+            own[11] = min(math.log(fit[refine.SIGNIFICANCE] + 1), 7.0) - 2.5
+            own[12] = min(math.log(fit[refine.MISFIT] + 0.1), 4.0)
+        x, y = (row[p.X] + 0.5) / CELL_PX - 0.5, (row[p.Y] + 0.5) / CELL_PX - 0.5
+        for scale in range(3):
+            own[13 + scale] = min(math.log(interpolate(mottled[scale], x, y) / noise + 0.3), 6.0)
+        own[16] = min(min(row[p.X], row[p.Y], width - 1 - row[p.X], height - 1 - row[p.Y]) / radius, 1.5) - 1
+        own[17] = min(row[p.BLUR] / row[p.MINOR], 1.0)
+    cells, near = cell_list(found), np.empty(len(found), np.int64)
+    for n, row in enumerate(found):
+        count, slot = nearest(found, cells, row[p.X], row[p.Y], NEIGHBOURS + 1, near), 1
+        for m in near[:count]:
+            other = found[m]
+            distance = math.hypot(other[p.X] - row[p.X], other[p.Y] - row[p.Y])
+            if m == n or distance >= _REACH_PX or slot > NEIGHBOURS:
+                continue
+            link, slot = out[:, n, slot], slot + 1
+            direction = math.atan2(other[p.Y] - row[p.Y], other[p.X] - row[p.X])
+            mine, theirs = _extent(row, direction), _extent(other, direction)
+            link[PRESENCE] = min(3 - 3 * distance / _REACH_PX, 1.0) / (1 + math.exp(-2 - other[rows.LOGIT]))
+            link[1], link[2] = min(other[rows.LOGIT], 9.0) / 3, math.tanh((other[rows.LOGIT] - row[rows.LOGIT]) / 2)
+            link[3], link[4] = min(distance / mine, 3.0) - 2, min(distance / theirs, 3.0) - 2
+            link[5], link[6] = math.log(distance / (mine + theirs) + 0.1), 2 * math.log(other[p.RADIUS] / row[p.RADIUS])
+            link[7], link[8] = abs(link[6]), math.tanh(row[rows.CONTRAST] / 2) * math.tanh(other[rows.CONTRAST] / 2)
+            link[9], link[10] = out[5, m, 0] - out[5, n, 0], other[rows.LABEL] == row[rows.LABEL]
+            link[11], link[12], link[13], link[14] = abs(link[9]), out[10, m, 0], out[11, m, 0], out[2, m, 0]
+            link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[7, m, 0]
+    return out
+
+
+@compiled
+def _extent(row: Array, direction: float) -> float:
+    turn = direction - row[p.ANGLE]
+    return 1 / math.hypot(math.cos(turn) / row[p.RADIUS], math.sin(turn) / row[p.MINOR])

@@ -1,0 +1,140 @@
+"""Find the particles in one frame, of either contrast and at the scale that suits them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rtcontrol.analyses.particles import rows, spec
+from rtcontrol.analyses.particles.scale import SURE, Scales, choose, search_at
+from rtcontrol.analyses.particles.search import Search
+from rtcontrol.inference.session import Model, Provider
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.particle_table import Contrast
+from rtcontrol.physics import profiles as p
+
+SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
+_EITHER = 1.0  # within this logit, a particle passes for bright and for dark
+
+
+class Detections(NamedTuple):
+    """One row for each particle, in the frame's pixels."""
+
+    centres: Array  # (n, 2): x along columns, y along rows, pixel centres at integers
+    labels: Array  # indices into the detector's `classes`
+    radii: Array
+    angles: Array  # radians from +x towards +y; NaN for round classes
+    confidence: Array
+    errors: Array  # standard error of x and of y
+    contrasts: Array  # +1 for bright and −1 for dark
+    intensities: Array  # height above the background, or depth below it, in the frame's counts
+
+
+class Detector:
+    """`invert` is short for `contrast="dark"`. `scale` resizes frames for the network.
+
+    Without a `scale`, each frame gets those that it needs, until `settle` has fixed them for a video.
+    """
+
+    remembers = StoredState(1, scales="scales", votes="_votes")
+
+    def __init__(
+        self,
+        model: str = "particles",
+        *,
+        provider: Provider = "auto",
+        threads: int = 1,
+        threshold: float | None = None,
+        invert: bool = False,
+        scale: float | None = None,
+        contrast: Contrast | None = None,
+    ) -> None:
+        self.model = Model(model, spec.TASK, provider, threads)
+        self.spec = layout = spec.DetectorSpec.of(self.model.card, model)
+        self.classes = tuple(each.name for each in layout.classes)
+        self.threshold, self.search = threshold, Search(self.model, layout)
+        self.contrast = _contrast_for(layout, model, contrast, invert)
+        self.scales: Scales | None = (scale,) if scale else None if layout.any_scale else (1.0,)
+        self._fits_a_square = layout.input_px is not None and not scale
+        self._votes: list[Scales] = []
+        symmetry = np.array([each.symmetry for each in layout.classes])
+        self._periods = 2 * np.pi / np.where(symmetry > 0, symmetry, np.nan)
+
+    @property
+    def negates(self) -> bool:
+        """A model of bright particles finds dark ones in the frame's negative."""
+        return self.contrast == "dark" and not self.spec.both_contrasts
+
+    @property
+    def is_voting(self) -> bool:
+        return self.scales is None and bool(self._votes)
+
+    @property
+    def least_logit(self) -> float:
+        threshold = self.threshold or self.spec.threshold
+        return math.log(threshold / (1 - threshold))
+
+    def __call__(self, frame: Array) -> Detections:
+        """`frame` is (rows, columns) of any real type."""
+        return self.describe(self._find(frame)[1], frame.shape)
+
+    def settle(self, frame: Array) -> Detections:
+        """As a call, but the first three frames that hold particles vote on the `scales` of all later ones."""
+        scales, found = self._find(frame)
+        if self.scales is None and (found[:, rows.LOGIT] > SURE).any():
+            self._votes.append(scales)
+            if self._votes.count(scales) > 1 or len(self._votes) > 2:
+                self.fix_scales()
+        return self.describe(found, frame.shape)
+
+    def fix_scales(self) -> None:
+        """End the vote now."""
+        self.scales = self.scales or max(self._votes, key=self._votes.count, default=(1.0,))
+
+    def describe(self, found: Array, size: tuple[int, ...]) -> Detections:
+        """Those of the wanted contrast that lie in a frame of this many rows and columns."""
+        half = np.array(size[::-1]) / 2
+        kept = (np.abs(found[:, :2] + 0.5 - half) <= half).all(axis=1)
+        contrasts = np.where(found[:, rows.CONTRAST] < 0, -1, 1)
+        if self.contrast != "both":
+            contrasts[:] = 1 if self.contrast == "bright" else -1
+            kept &= ~np.bool_(self.spec.both_contrasts) | (contrasts * found[:, rows.CONTRAST] > -_EITHER)
+        found, contrasts = found[kept], contrasts[kept]
+        labels, confidence = found[:, rows.LABEL].astype(int), 1 / (1 + np.exp(-found[:, rows.LOGIT]))
+        period = self._periods[labels]
+        angles = (found[:, p.ANGLE] + period / 2) % period - period / 2
+        radii, errors, intensities = found[:, p.RADIUS], found[:, rows.ERROR], found[:, rows.INTENSITY]
+        return Detections(found[:, :2], labels, radii, angles, confidence, errors, contrasts, intensities)
+
+    def scales_for(self, shape: tuple[int, ...]) -> Scales | None:
+        """None until they have been chosen."""
+        return ((self.spec.input_px or 1) / max(*shape, 1),) if self._fits_a_square else self.scales
+
+    def _find(self, frame: Array) -> tuple[Scales, Array]:
+        if frame.ndim != 2 or frame.dtype.kind not in "buif":
+            raise InputError(
+                f"A frame must be a two-dimensional array of real numbers, not {frame.dtype} {frame.shape}."
+            )
+        scales = self.scales_for(frame.shape)
+        scale = scales[0] if scales else 1.0
+        if min(frame.shape) * min(scale, 1) < SMALLEST_SIDE_PX or max(frame.shape) * max(scale, 1) > LARGEST_SIDE_PX:
+            raise InputError(
+                f"A frame of {frame.shape[1]}×{frame.shape[0]} px at scale {scale:.3g} is out of range: "
+                f"each side must be from {SMALLEST_SIDE_PX} to {LARGEST_SIDE_PX} px."
+            )
+        frame = -frame.astype(np.float32) if self.negates else frame
+        if scales is None:
+            return choose(self.search, frame, self.least_logit)
+        return scales, search_at(self.search, frame, scales, self.least_logit)
+
+
+def _contrast_for(layout: spec.DetectorSpec, model: str, contrast: Contrast | None, invert: bool) -> Contrast:
+    if contrast not in (None, "both", "bright", "dark"):
+        raise InputError(f"contrast is {contrast!r}, and must be both, bright or dark.")
+    if invert and contrast == "bright":
+        raise InputError("invert asks for dark particles, and contrast for bright ones. Give one of the two.")
+    if contrast == "both" and not layout.both_contrasts:
+        raise InputError(f"{model} finds one contrast at a time, so contrast must be bright or dark.")
+    return contrast or ("dark" if invert else "both" if layout.both_contrasts else "bright")

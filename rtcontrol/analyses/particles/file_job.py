@@ -1,0 +1,118 @@
+"""Track every frame of a video, with no ring and no clock."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.particles import overlay
+from rtcontrol.analyses.particles.analyzer import ParticleSettings
+from rtcontrol.analyses.particles.detector import Detections, Detector
+from rtcontrol.analyses.particles.linking import Linker, Links
+from rtcontrol.analyses.particles.scale import described
+from rtcontrol.analyses.particles.track_table import TrackTable
+from rtcontrol.analyses.particles.trust import Trust
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.runtime.threads import in_order
+from rtcontrol.storage.movie_writer import movie_writer
+from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.spreadsheets import as_text
+from rtcontrol.storage.videos.opening import open_video
+
+
+class Tracked(NamedTuple):
+    number: int
+    frame: Array
+    found: Detections
+    links: Links
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """How to track, for any number of videos. `choice` has the keywords of `open_video`."""
+
+    settings: ParticleSettings
+    threshold: float | None
+    memory: int
+    choice: dict[str, str]
+    pixel_size_um: float | None = None  # these two go over what a file states
+    fps: float | None = None
+
+    def run(
+        self, path: Path, output: Path, film: Path | None, cores: int, update: Callable[..., None] = lambda **_: None
+    ) -> str:
+        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
+        cv2.setNumThreads(1)  # the cores are used by whole frames instead
+        video = open_video(path, **self.choice)
+        update(total=video.count)
+        detector, first, trust = self.settings.detector(self.threshold), video.first(), Trust()
+        linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
+        step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
+        stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
+        frames, dark, levels = 0, 0, overlay.display_range(first)
+        with ExitStack() as stack:
+            text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
+            spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
+            table = TrackTable([as_text(name) for name in detector.classes], spool)
+            append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
+            for tracked in track(video, detector, linker, cores, video.numbers):
+                table.add(tracked.number, tracked.found, tracked.links)
+                trust.add(tracked.frame, tracked.links)
+                if append:
+                    append(_picture(tracked, levels, detector.classes))
+                frames, dark = frames + 1, dark + int((tracked.links.contrasts < 0).sum())
+                update(advance=1)
+            text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
+        lengths = table.lengths
+        lines = [f"Saved {output}: {lengths.sum()} detections in {len(lengths)} tracks over {frames} frames."]
+        if 0 < dark < lengths.sum():
+            lines.append(f"{lengths.sum() - dark} are bright and {dark} dark. --contrast keeps one kind.")
+        said = [
+            f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
+            f"{stated_fps:.5g} fps" if stated_fps else "",
+        ]
+        if any(said):
+            lines.append(f"The file states {' and '.join(filter(None, said))}.")
+        detector.fix_scales()
+        lines += [f"Scale: {described(detector.scales_for(first.shape))}", f"Provider: {detector.model.provider}"]
+        if not len(lengths) and detector.contrast == "bright":
+            lines.append("If the particles are darker than their background, add --invert.")
+        return "\n".join(lines + [f"Warning: {each}" for each in trust.warnings(lengths)])
+
+
+def track(
+    frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Array | None = None
+) -> Iterator[Tracked]:
+    """In order. `numbers` are those of the frames, where some have been left out."""
+    counted = itertools.count() if numbers is None else map(int, numbers)
+    detected = zip(_detect(iter(frames), detector, workers), counted, strict=False)
+    first = list(itertools.islice(detected, Linker.FIRST_FRAMES))
+    linker.prepare([found for (_, found), _ in first], [number for _, number in first])
+    before = -1
+    for (frame, found), number in itertools.chain(first, detected):
+        yield Tracked(number, frame, found, linker.link(found, number - before))
+        before = number
+
+
+def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterator[tuple[Array, Detections]]:
+    """Once the scale is chosen, several frames at once, since the detector releases the interpreter's lock."""
+    while detector.scales is None and (frame := next(frames, None)) is not None:
+        yield frame, detector.settle(frame)
+    yield from in_order(detector, frames, workers)
+
+
+def _picture(tracked: Tracked, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
+    _, frame, found, links = tracked
+    zoom = max(1, min(6, 1280 // max(frame.shape)))
+    picture = overlay.to_picture(frame, levels, zoom)
+    overlay.mark(picture, found.labels, found.centres, found.radii, found.angles, zoom, links.contrasts < 0)
+    if len(links.ids) <= 100:  # more numbers would hide the particles
+        for particle, label, centre, radius in zip(links.ids, found.labels, found.centres, found.radii, strict=True):
+            overlay.write(picture, str(particle), label, (centre + (0.8 * radius + 2, -0.8 * radius - 2)) * zoom)
+    return overlay.with_legend(picture, classes)

@@ -1,0 +1,181 @@
+"""Keep up with a fast camera: take known particles as the next frame's candidates, and search a tile at a time.
+
+Each is verified, measured and reviewed as in a search. Where a sure one is lost, a window around it is searched at
+once, or the whole frame if that is quicker.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rtcontrol.analyses.particles import rays, rows
+from rtcontrol.analyses.particles.detector import Detections, Detector
+from rtcontrol.analyses.particles.neighbours import cell_list, within
+from rtcontrol.analyses.particles.normalise import CELL_PX, Levels, copy_around
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+
+_FOUND_WITHIN_S = 0.09  # one frame after the sweep has come round
+# What a search costs on a usual core. Fixed figures, so that a recording repeats on any machine.
+_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 70e6, 30_000, 0.5
+_ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
+_GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
+_DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
+_PATIENCE = 3  # frames in which a lost particle is looked for
+
+
+class _Region(NamedTuple):
+    """Arrays of x and y. The search of the window from `start` decides on the particles from `low` to `high`."""
+
+    start: Array
+    size: Array
+    low: Array
+    high: Array
+
+
+def follower_for(detector: Detector, shape: tuple[int, int], fps: float) -> "Follower | None":
+    """None where it would gain nothing: with a slow camera, or a model that cannot judge a known particle."""
+    layout = detector.spec
+    judges = layout.verified or (layout.refine and all(each.profile for each in layout.classes))
+    if not judges or detector.scales_for(shape) not in (None, (1.0,)) or int(_FOUND_WITHIN_S * fps) - 1 < _FEWEST_TILES:
+        return None
+    follower = Follower(detector, shape, fps)
+    return follower if fps >= _ALWAYS_FROM_FPS or len(follower.tiles) > 1 else None
+
+
+class Follower:
+    """It works at a scale of 1."""
+
+    remembers = StoredState(
+        2, known="_known", missed="_missed", maps="_maps", next_tile="_next_tile", sweep_due="_sweep_due"
+    )
+
+    def __init__(self, detector: Detector, shape: tuple[int, int], fps: float) -> None:
+        self._detector, self._search, self._size = detector, detector.search, np.array(shape[::-1])
+        self._margin = _GRID_PX * math.ceil(1.4 * max(each.radius_px[1] for each in detector.spec.classes) / _GRID_PX)
+        self._window = np.minimum(2 * self._margin + 2 * _GRID_PX, self._size)
+        self._whole = _Region(np.zeros(2, int), self._size, np.full(2, -np.inf), np.full(2, np.inf))
+        self._cycle = int(_FOUND_WITHIN_S * fps) - 1
+        self.tiles = self._tiling(_SHARE_OF_A_FRAME * _SEARCH_PX_S / fps)
+        self._most_windows = self._size.prod() // (self._window.prod() + _SEARCH_OVERHEAD_PX) * 2 // 3
+        self._canvas = np.zeros(shape, np.float32)  # holds the pixels around the particles, and no others
+        # For each cell: the noise, the background and the mottling, from its last search.
+        self._maps = np.zeros((5, *(-(-side // CELL_PX) for side in shape)), np.float32)
+        self.forget()
+
+    def forget(self) -> None:
+        self._known, self._missed = np.zeros((0, rows.COLUMNS)), np.zeros(0, int)
+        self._next_tile, self._sweep_due = 0, -math.inf
+
+    def warm_up(self, frame: Array) -> None:
+        """Plan the network for every size of window."""
+        for region in (self.tiles[0], self._around(self._size / 2, self._size / 2, self._window)):
+            self._candidates(frame, region)
+        for number in range(2):
+            self(frame, number)
+            self.sweep(frame, number + self._cycle)
+        self.forget()
+
+    def __call__(self, frame: Array, number: int) -> Detections:
+        """Call `sweep` with the same frame afterwards."""
+        least, known = self._detector.least_logit, self._known
+        found = None if number > self._sweep_due + self._cycle else self._follow(frame, known)
+        if found is not None:
+            lost = known[(known[:, rows.LOGIT] > least) & ~_has_successor(known, found), :2]
+            if len(lost) > self._most_windows:
+                found = None
+            elif len(lost):
+                found = self._follow(frame, rows.joined(found, self._look_again(frame, lost)))
+        if found is None:
+            found = self._search.reviewed(*self._candidates(frame, self._whole), least - _DOUBTFUL)
+            self._sweep_due = number + self._cycle // len(self.tiles)
+        waiting = (known[:, rows.LOGIT] > least) & (self._missed < _PATIENCE) & ~_has_successor(known, found)
+        self._known = np.concatenate([found, known[waiting]])
+        self._missed = np.append(np.zeros(len(found), int), self._missed[waiting] + 1)
+        return self._detector.describe(found[found[:, rows.LOGIT] > least], frame.shape)
+
+    def sweep(self, frame: Array, number: int) -> None:
+        """Search the next tile if it is due. What it finds shows in the next frame."""
+        if number < self._sweep_due:
+            return
+        tile, known = self.tiles[self._next_tile], self._known
+        found = self._candidates(frame, tile)[2]
+        # Without a verifier, only a search can tell that something is no longer a particle.
+        kept = ~_inside(known, tile) | np.bool_(self._detector.spec.verified)
+        new = found[~_has_successor(found, known[kept])]
+        self._known, self._missed = (
+            np.concatenate([known[kept], new]),
+            np.append(self._missed[kept], [_PATIENCE] * len(new)),
+        )
+        self._next_tile = (self._next_tile + 1) % len(self.tiles)
+        self._sweep_due = number + self._cycle // len(self.tiles)
+
+    def _tiling(self, most_px: float) -> list[_Region]:
+        """The fewest tiles that each take a part of a frame's time; or the smallest that a cycle has frames for."""
+        grids = np.array([(a, b) for a in range(1, 33) for b in range(1, 33) if a * b <= self._cycle])
+        cores = _GRID_PX * np.ceil(self._size / grids / _GRID_PX).astype(int)
+        sizes = np.minimum(cores + self._margin * np.minimum(grids - 1, 2) + self._size % _GRID_PX, self._size)
+        areas = sizes.prod(axis=1)
+        best = np.lexsort((areas, grids.prod(axis=1), np.maximum(areas, most_px)))[0]
+        corners = cores[best] * np.indices(grids[best]).reshape(2, -1).T
+        return [self._around(low - 0.5, low + cores[best] - 0.5, sizes[best]) for low in corners]
+
+    def _around(self, low: Array, high: Array, size: Array) -> _Region:
+        """At the frame's edge, a region decides on all that lies beyond it too."""
+        start = np.clip(_GRID_PX * np.rint((low + high - size) / 2 / _GRID_PX).astype(int), 0, self._size - size)
+        return _Region(start, size, np.where(low < 0, -np.inf, low), np.where(high >= self._size - 1, np.inf, high))
+
+    def _follow(self, frame: Array, known: Array) -> Array:
+        """What has become of the `known` rows."""
+        shapes, least = rows.shapes_of(known), self._detector.least_logit - _DOUBTFUL
+        levels = Levels(self._canvas, self._maps[0], self._maps[1], self._maps[1], self._maps[1])
+        reaches = rays.reach_px(shapes[:, p.RADIUS]) + rays.unit_px(shapes[:, p.RADIUS]) / 2 + 2
+        copy_around(frame, shapes, reaches, -1.0 if self._detector.negates else 1.0, levels)
+        if self._detector.spec.verified:
+            found = self._search.verified(levels, shapes, np.zeros(len(shapes), bool))
+        else:
+            found = rows.joined(known)
+        return self._search.reviewed(levels, self._maps[2:], found, least)
+
+    def _look_again(self, frame: Array, places: Array) -> Array:
+        parts = []
+        while len(places):
+            region = self._around(places[0] - _GRID_PX, places[0] + _GRID_PX, self._window)
+            parts.append(self._candidates(frame, region)[2])
+            places = places[~_inside(places, region)]
+        return np.concatenate(parts)
+
+    def _candidates(self, frame: Array, region: _Region) -> tuple[Levels, Array, Array]:
+        """As `Search.candidates`, with those that the region decides on in the frame's pixels. It keeps the maps."""
+        (left, top), (right, bottom) = region.start, region.start + region.size
+        window = frame[top:bottom, left:right]
+        levels, mottling, found = self._search.candidates(
+            -window.astype(np.float32) if self._detector.negates else window
+        )
+        found[:, :2] += region.start
+        corners = (np.clip([region.low, region.high], region.start, region.start + region.size) + 0.5) / CELL_PX
+        (x0, y0), (x1, y1), (x, y) = (
+            corners[0].astype(int),
+            np.ceil(corners[1] - 0.04).astype(int),
+            region.start // CELL_PX,
+        )
+        maps = np.concatenate([[levels.noise, levels.background], mottling])
+        self._maps[:, y0:y1, x0:x1] = maps[:, y0 - y : y1 - y, x0 - x : x1 - x]
+        return levels, mottling, found[_inside(found, region, 2.0)]
+
+
+def _inside(points: Array, region: _Region, slack_px: float = 0.0) -> Array:
+    return np.asarray(((points[:, :2] >= region.low - slack_px) & (points[:, :2] < region.high + slack_px)).all(axis=1))
+
+
+@compiled
+def _has_successor(before: Array, after: Array) -> Array:
+    """For each row of `before`: whether one of `after` lies within half its radius, and is about as large."""
+    out, cells, near = np.zeros(len(before), np.bool_), cell_list(after), np.empty(len(after), np.int64)
+    for n, row in enumerate(before):
+        for m in near[: within(after, cells, row[p.X], row[p.Y], 2.5 + 0.5 * row[p.MINOR], near)]:
+            out[n] |= 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
+    return out

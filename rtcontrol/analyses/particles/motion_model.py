@@ -1,0 +1,194 @@
+"""Where a track will be next, and how likely it is that a detection continues it.
+
+A track has three predictions: that it stays, that it follows its neighbours' flow, and that it keeps its own velocity.
+For each it holds a weight, and a distribution over the size of the random step that is left. Bayes' rule updates both
+at every step, and both leak towards those of the whole sample, so a particle may stick, start or tumble.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+
+from rtcontrol.analyses.particles.neighbours import cell_list, nearest
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+from rtcontrol.physics.profiles import gauss
+
+STILL, WITH_FLOW, ONWARD = range(3)
+SIZES = 12
+_VARIANCES = (0.08 * 1.7 ** np.arange(SIZES)) ** 2  # of a step along one axis, in px² a frame
+
+# Columns of a detection. A track begins with the same, as running means where they describe its look.
+X, Y, ERROR, LOG_RADIUS, LOG_INTENSITY, CONTRAST, LABEL = range(7)
+ID, AGE, STEPS, MISSED, WAITED = range(7, 12)  # frames since it was seen, and how many of them count against its memory
+FLOW, VELOCITY, PUSH = 12, 14, 16  # x and y: pixels a frame, but the push is the sum since it was seen
+BELIEF = 18  # the weights of the predictions, and then the distribution for each
+BELIEFS = 3 + 3 * SIZES
+VOTES = BELIEF + BELIEFS  # one for each class
+
+CANDIDATES = 8
+_LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.3, 0.03
+_SIGMAS = 5.5
+_SURPRISE, _FURTHEST_SURPRISE_PX = 1e-3, 60.0  # a step like none before; its density falls as 1/r²
+_OVERLAP = 1e-3  # that a particle moves to anywhere within its own body
+_UNPROVEN = 30.0  # the odds that a surprise needs before it keeps the id
+_ODD_LOOK = 0.02  # that a particle looks like a stranger in the next frame
+
+
+def flat_belief() -> Array:
+    return np.concatenate([np.full(3, 1 / 3), np.full(3 * SIZES, 1 / SIZES)])
+
+
+@compiled
+def predicted(track: Array, kind: int, frames: float, shift: Array) -> tuple[float, float]:
+    """`shift` is a sudden movement of the sample. For a track without steps, it is a flow."""
+    if kind == STILL:
+        share = 1.0 if track[STEPS] else 0.0
+        return track[X] + share * shift[0], track[Y] + share * shift[1]
+    at = FLOW if kind == WITH_FLOW else VELOCITY
+    x, y = track[X] + frames * track[at] + track[PUSH], track[Y] + frames * track[at + 1] + track[PUSH + 1]
+    return x + shift[0], y + shift[1]
+
+
+@compiled
+def likeliest(tracks: Array, frames_passed: int) -> Array:
+    """(n, 2): each track's best prediction."""
+    out, no_shift = np.empty((len(tracks), 2)), np.zeros(2)
+    for t, track in enumerate(tracks):
+        kind = int(np.argmax(track[BELIEF : BELIEF + 3])) if track[STEPS] else WITH_FLOW
+        out[t, 0], out[t, 1] = predicted(track, kind, track[MISSED] + frames_passed, no_shift)
+    return out
+
+
+@compiled
+def _prepare(track: Array, sample: Array, frames: float, error: float, model: Array) -> None:
+    """Fill `model` (3, 3, SIZES): each prediction's prior over the sizes, 1/variance, and that prior's density at 0.
+
+    `error` is that of the next detection.
+    """
+    leak, total = (_LEAK_OF_WEIGHTS if track[STEPS] > 1 else 1.0), 0.0
+    for kind in range(3):
+        weight = (1 - leak) * track[BELIEF + kind] + leak * (sample[kind] + 0.05)
+        weight *= kind != ONWARD or track[STEPS] > 0
+        own = 1 - _LEAK_OF_SIZES if track[STEPS] > (kind == ONWARD) else 0.0
+        doubt = (
+            track[ERROR] ** 2 + error**2 + (0.25 * (track[PUSH] ** 2 + track[PUSH + 1] ** 2) if kind != STILL else 0.0)
+        )
+        growth, at = frames * math.sqrt(frames) if kind == ONWARD else frames, 3 + kind * SIZES
+        for size in range(SIZES):
+            model[0, kind, size] = own * track[BELIEF + at + size] + (1 - own) * sample[at + size]
+            model[1, kind, size] = 1 / (_VARIANCES[size] * growth + doubt)
+            model[2, kind, size] = weight * model[0, kind, size] * model[1, kind, size]
+        total += weight
+    for kind in range(3):
+        for size in range(SIZES):
+            model[2, kind, size] *= f32(1 / (2 * math.pi * total))
+
+
+@compiled
+def _density(model: Array, kind: int, squared: float) -> float:
+    total, r2 = f32(0), f32(squared)
+    for size in range(SIZES):
+        z2 = r2 * model[1, kind, size]
+        total += model[2, kind, size] * gauss(z2) if z2 < f32(_SIGMAS**2) else f32(0)
+    return float(total)
+
+
+@compiled
+def _likeness(track: Array, found: Array, looks: Array) -> float:
+    """How much likelier this look is for the track's own particle than for a stranger.
+
+    `looks` has the variances of log radius and log intensity within a track, and then between particles.
+    """
+    ratio = 1.0
+    for n in range(2):
+        squared, within = (found[LOG_RADIUS + n] - track[LOG_RADIUS + n]) ** 2, looks[n]
+        between = within + 2 * looks[2 + n]
+        same = math.sqrt(between / within) * ((3 + squared / between) / (3 + squared / within)) ** 2  # Student's t
+        ratio *= same
+    ratio *= 1.0 if found[LABEL] == track[LABEL] else 0.5
+    ratio *= 1.0 if found[CONTRAST] * track[CONTRAST] > 0 else 0.1
+    return _ODD_LOOK + ratio
+
+
+@compiled
+def candidates(
+    tracks: Array,
+    found: Array,
+    sample: Array,
+    looks: Array,
+    bars: Array,
+    frames_passed: int,
+    shifts: Array,
+    limit: float,
+) -> tuple[Array, Array, Array]:
+    """(tracks, CANDIDATES) each: detections; the log-odds of a link to them; and whether the link would keep the id.
+
+    `bars` has for each track the density at which a link is as likely as a miss and a new particle. Within a finite
+    `limit` on the step every link is allowed, and beyond it none.
+    """
+    columns, gains = np.zeros((len(tracks), CANDIDATES), np.int64), np.zeros((len(tracks), CANDIDATES))
+    proven, cells, near = np.zeros(gains.shape, np.bool_), cell_list(found), np.empty(len(found), np.int64)
+    model, places, tried = np.empty((3, 3, SIZES), f32), np.empty((3, 2)), np.full(len(found), -1)
+    for t, track in enumerate(tracks):
+        frames, error = track[MISSED] + frames_passed, track[ERROR]
+        _prepare(track, sample, frames, error, model)
+        for kind in range(3):
+            places[kind, 0], places[kind, 1] = predicted(track, kind, frames, shifts[t])
+        body = math.exp(2 * track[LOG_RADIUS])
+        for around in range(3 if track[STEPS] else 2):
+            x, y = places[around, 0], places[around, 1]
+            if around and math.hypot(x - places[around - 1, 0], y - places[around - 1, 1]) < 0.2 * cells[4]:
+                continue
+            for d in near[: nearest(found, cells, x, y, CANDIDATES - 2, near)]:
+                if tried[d] == t:
+                    continue
+                tried[d], density, least = t, 0.0, np.inf
+                if abs(found[d, ERROR] ** 2 - error**2) > 0.05 and math.hypot(found[d, X] - x, found[d, Y] - y) < 20:
+                    error = found[d, ERROR]
+                    _prepare(track, sample, frames, error, model)
+                for kind in range(3):
+                    squared = (found[d, X] - places[kind, 0]) ** 2 + (found[d, Y] - places[kind, 1]) ** 2
+                    density, least = density + _density(model, kind, squared), min(least, squared)
+                density += _OVERLAP / body if least < body and not track[MISSED] else 0.0
+                surprise = _SURPRISE / (least + 4) if least < _FURTHEST_SURPRISE_PX**2 and not track[MISSED] else 0.0
+                odds = _likeness(track, found[d], looks) / bars[t] if density + surprise > 0 else 0.0
+                gain, keeps = (
+                    math.log((density + surprise) * odds + 1e-300),
+                    (density + surprise / _UNPROVEN) * odds > 1,
+                )
+                if limit < np.inf:
+                    step = ((found[d, X] - track[X]) ** 2 + (found[d, Y] - track[Y]) ** 2) / (limit**2 * frames)
+                    gain, keeps = max(gain, 0.0) + 2 - step if step <= 1 else 0.0, True
+                worst = np.argmin(gains[t])
+                if gain > gains[t, worst]:
+                    columns[t, worst], gains[t, worst], proven[t, worst] = d, gain, keeps
+    return columns, gains, proven
+
+
+@compiled
+def posteriors(tracks: Array, found: Array, partners: Array, sample: Array, frames_passed: int, shifts: Array) -> Array:
+    """(tracks, BELIEFS): what each believes after the step to its partner. Rows without one are zero."""
+    out, model = np.zeros((len(tracks), BELIEFS)), np.empty((3, 3, SIZES), f32)
+    for t, track in enumerate(tracks):
+        if partners[t] < 0:
+            continue
+        frames, belief, all_kinds = track[MISSED] + frames_passed, out[t], 0.0
+        _prepare(track, sample, frames, found[partners[t], ERROR], model)
+        for kind in range(3):
+            x, y = predicted(track, kind, frames, shifts[t])
+            squared, total = (found[partners[t], X] - x) ** 2 + (found[partners[t], Y] - y) ** 2, 0.0
+            sizes = belief[3 + kind * SIZES :]
+            for size in range(SIZES):
+                z2 = f32(squared) * model[1, kind, size]
+                likelihood = model[1, kind, size] * gauss(z2) if z2 < 39 or size == SIZES - 1 else 0.0
+                sizes[size] = (model[0, kind, size] + 1e-5) * likelihood
+                total += sizes[size]
+            for size in range(SIZES):
+                sizes[size] /= total
+            belief[kind] = _density(model, kind, squared) + 1e-12
+            all_kinds += belief[kind]
+        for kind in range(3):
+            belief[kind] /= all_kinds
+    return out

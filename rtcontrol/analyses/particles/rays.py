@@ -1,0 +1,113 @@
+"""Sample the image along rays from each candidate's centre, which is what the verifier sees.
+
+The samples move and grow with the candidate, and have their sign and brightness taken out. So a crop, a flip, a
+negative or another magnification gives the verifier the same numbers.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+
+from rtcontrol.analyses.particles import spec
+from rtcontrol.analyses.particles.normalise import interpolate
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+from rtcontrol.physics.compiled import compiled
+
+RAYS = 16
+_INNER, _RINGS = 12, 20  # the inner rings are even, out to 1.5 units; the others widen, and show the neighbourhood
+_INSIDE, _LOG_UNIT, _LOG_CONTRAST, _SIGN = range(_RINGS, _RINGS + 4)
+CHANNELS = _RINGS + 4
+_SPACING_PX, _MOST_ACROSS = 1.4, 4  # of the points that are averaged in one sample
+_TURNS = np.array(
+    [(np.arange(RAYS)[:, None] + (np.arange(_MOST_ACROSS) + 0.5) / n - 0.5) for n in range(1, _MOST_ACROSS + 1)]
+)
+_COS, _SIN = (wave(2 * np.pi / RAYS * _TURNS).astype(np.float32) for wave in (np.cos, np.sin))
+_SMALLEST_PX, _LARGEST_PX = 0.6, 90.0
+
+
+@compiled
+def unit_px(radius_px: Array) -> Array:
+    """The length in which a candidate is sampled: its radius, unless that is about a pixel. An array or a number."""
+    unit: Array = np.sqrt(radius_px * radius_px + 4)
+    return unit
+
+
+@compiled
+def reach_px(radius_px: Array) -> Array:
+    reach: Array = 2.5 * unit_px(radius_px) + 12
+    return reach
+
+
+def moved(shapes: Array, outputs: Array) -> Array:
+    """The shapes with the centres and sizes that the verifier gives for them."""
+    unit, better = unit_px(shapes[:, p.RADIUS])[:, None], shapes.copy()
+    better[:, :2] += unit * outputs[:, spec.OFFSET].clip(-1, 1)
+    better[:, p.RADIUS : p.BLUR + 1] = (unit * np.exp(outputs[:, spec.LOG_SIZES].clip(-5, 1))).clip(
+        _SMALLEST_PX, _LARGEST_PX
+    )
+    return better
+
+
+@compiled
+def sample(image: Array, shapes: Array, noise: Array, both_contrasts: bool) -> tuple[Array, Array]:
+    """(CHANNELS, n, RAYS), and the sign by which each candidate's samples were multiplied."""
+    out, signs = np.zeros((CHANNELS, len(shapes), RAYS), np.float32), np.ones(len(shapes), np.float64)
+    values = np.empty((_RINGS, RAYS), np.float64)
+    for n in range(len(shapes)):
+        unit = float(unit_px(shapes[n, p.RADIUS]))
+        _average(image, shapes[n, p.X], shapes[n, p.Y], unit, float(reach_px(shapes[n, p.RADIUS])), values)
+        level, variance, skew = _moments(values)
+        # A faint candidate is in units of the noise, so that a matched filter is linear in the samples.
+        floor = max(noise[n] ** 2 / (2 + 0.03 * unit**2), 1e-8 * variance, 1e-200)
+        signs[n] = 1.0 if skew >= 0 else -1.0
+        gain, log_contrast = signs[n] / math.sqrt(variance + 6 * floor), 0.25 * math.log1p(variance / floor) - 1
+        for ray in range(RAYS):
+            for ring in range(_RINGS):
+                if not math.isnan(values[ring, ray]):
+                    z = f32(min(max((values[ring, ray] - level) * gain, -1e6), 1e6))
+                    out[ring, n, ray] = z / np.sqrt(np.sqrt(f32(1) + f32(0.25) * z * z))
+                else:
+                    out[_INSIDE, n, ray] -= 0.1
+            out[_LOG_UNIT, n, ray], out[_LOG_CONTRAST, n, ray] = math.log(unit) - 2, log_contrast
+            out[_SIGN, n, ray] = 0.0 if both_contrasts else signs[n]
+    return out, signs
+
+
+@compiled
+def _average(image: Array, x0: f32, y0: f32, unit: float, reach: float, values: Array) -> None:
+    """The mean of the image in each ring's part of each ray; NaN outside the frame."""
+    right, bottom = f32(image.shape[1] - 0.5), f32(image.shape[0] - 0.5)
+    growth, outer = (reach / (1.5 * unit)) ** (1 / (_RINGS - _INNER)), 0.0
+    for ring in range(_RINGS):
+        inner, outer = outer, outer + unit / 8 if ring < _INNER else outer * growth
+        along = min(max(round((outer - inner) / _SPACING_PX), 1), 3 if ring < _INNER else 2)
+        across = round(math.pi * (inner + outer) / RAYS / _SPACING_PX)
+        across = min(max(across, 1), _MOST_ACROSS if ring < _INNER else 3)
+        width = (outer - inner) / along
+        for ray in range(RAYS):
+            total, count = f32(0), 0
+            for i in range(along):
+                rho = f32(inner + width * (i + 0.5))
+                for j in range(across):
+                    x, y = x0 + rho * _COS[across - 1, ray, j], y0 + rho * _SIN[across - 1, ray, j]
+                    if f32(-0.5) <= x <= right and f32(-0.5) <= y <= bottom:
+                        total, count = total + interpolate(image, x, y), count + 1
+            values[ring, ray] = total / count if count else np.nan
+
+
+@compiled
+def _moments(values: Array) -> tuple[float, float, float]:
+    """Of the inner rings: the mean, the variance, and whether the part within the radius is the brighter."""
+    total, count = 0.0, 0
+    for value in values[:_INNER].ravel():
+        if not math.isnan(value):
+            total, count = total + value, count + 1
+    level, squares, skew = total / max(count, 1), 0.0, 0.0
+    for ring in range(_INNER):
+        for value in values[ring]:
+            if not math.isnan(value):
+                squares += (value - level) ** 2
+                skew += (value - level) * (ring < _INNER - 3)
+    return level, squares / max(count, 1), skew

@@ -1,0 +1,31 @@
+"""The columns in which the detector's steps pass particles to each other: a row of numbers for each."""
+
+import numpy as np
+
+from rtcontrol.analyses.particles.decode import distinct
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+
+# After the columns of its shape. KIND is its class's profile, or −1; CONTRAST is the logit that it is bright.
+LABEL, KIND, LOGIT, CONTRAST, ERROR, INTENSITY = range(p.SHAPE_COLUMNS, p.SHAPE_COLUMNS + 6)
+COLUMNS = p.SHAPE_COLUMNS + 6
+
+
+def shapes_of(rows: Array) -> Array:
+    return rows[:, : p.SHAPE_COLUMNS].astype(np.float32)
+
+
+def joined(*parts: Array) -> Array:
+    """Each particle once, the most confident first."""
+    rows = np.concatenate(parts)
+    return np.asarray(rows[distinct(shapes_of(rows), rows[:, LOGIT], 1.0)])
+
+
+def magnified(rows: Array, factor: float) -> Array:
+    """The same particles in a frame that is `factor` times as large."""
+    if factor == 1:
+        return rows
+    out = rows.copy()
+    out[:, :2] = (rows[:, :2] + 0.5) * factor - 0.5
+    out[:, [p.RADIUS, p.MINOR, p.BLUR, ERROR]] *= factor
+    return out

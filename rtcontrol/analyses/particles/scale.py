@@ -1,0 +1,108 @@
+"""Search a frame at one or more scales, and choose them: 1 unless the evidence is clear."""
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from rtcontrol.analyses.particles import rows
+from rtcontrol.analyses.particles.normalise import finite
+from rtcontrol.analyses.particles.search import Search
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+
+Scales = tuple[float, ...]  # the finest first; each further one is for the particles too large for the one before
+
+SURE = 3.0  # the logit of a particle that may decide the scale
+_STEP, _SMALLEST_SIDE_PX = 3, 40
+_LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
+_GLARE_PX = 75.0
+_SMALLEST_PX = 2.0  # a radius that a network still finds reliably
+_OVERSAMPLED, _PROMINENT = 3.0, 0.25
+
+
+def search_at(search: Search, frame: Array, scales: Scales, least: float) -> Array:
+    found = _search_one(search, frame, scales[0], least)
+    for scale in scales[1:]:
+        found = _joined(found, _large(_search_one(search, frame, scale, least), found, scale, _HANDOVER_PX))
+    return found
+
+
+def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
+    """The scales that this frame needs, and the particles at those."""
+    scales, scale, found = [1.0], 1.0, _search_one(search, frame, 1.0, least)
+    while min(frame.shape) * (scale := scale / _STEP) >= _SMALLEST_SIDE_PX:
+        coarse = _search_one(search, frame, scale, least)
+        if len(scales) == 1 and _adds_nothing(found, coarse, frame, scales[0], scale):
+            scales, found = [scale], coarse
+        elif _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
+            scales, found = [*scales, scale], _joined(found, _large(coarse, found, scale, _HANDOVER_PX))
+    return tuple(scales), found
+
+
+def described(scales: Scales | None) -> str:
+    first, *others = (f"{scale:.3g}" for scale in scales or (1,))
+    return f"{first}, and {' and '.join(others)} for larger particles" if others else first
+
+
+def resized(frame: Array, scale: float) -> Array:
+    if scale == 1:
+        return frame
+    method = cv2.INTER_AREA if scale < 0.75 else cv2.INTER_LINEAR
+    return cv2.resize(finite(frame), None, fx=scale, fy=scale, interpolation=method)
+
+
+def _search_one(search: Search, frame: Array, scale: float, least: float) -> Array:
+    return rows.magnified(search(resized(frame, scale), least), 1 / scale)
+
+
+def _large(coarse: Array, fine: Array, scale: float, least_px: float) -> Array:
+    """The particles of a reduced frame whose radius at the scale before exceeds `least_px`.
+
+    A cluster or a field stop can look like one, but holds other particles. So can glare, but it is a lone spot.
+    """
+    large = coarse[coarse[:, p.RADIUS] * scale * _STEP > least_px]
+    if not len(large):
+        return large
+    sure = fine[fine[:, rows.LOGIT] > SURE]
+    inside = KDTree(sure[:, :2]).query_ball_point(large[:, :2], large[:, p.RADIUS], return_length=True)
+    large = large[inside < 3]
+    glare = (large[:, rows.KIND] == p.SPOT) & (large[:, p.RADIUS] > _GLARE_PX)
+    return np.asarray(large[~glare] if glare.sum() < 3 else large)
+
+
+def _has_prominent(large: Array, fine: Array) -> bool:
+    """Reducing a frame takes its noise away, so that any smudge looks clear."""
+    heights = fine[fine[:, rows.LOGIT] > SURE, rows.INTENSITY]
+    least = _PROMINENT * np.percentile(heights, 75) if len(heights) else -np.inf
+    return bool(((large[:, rows.LOGIT] > SURE) & (large[:, rows.INTENSITY] > least)).any())
+
+
+def _joined(fine: Array, large: Array) -> Array:
+    """What was found within a large particle is a part of it."""
+    whole = np.ones(len(fine), bool)
+    if len(large):
+        for parts in KDTree(fine[:, :2]).query_ball_point(large[:, :2], large[:, p.MINOR]):
+            whole[parts] = False
+    return np.concatenate([fine[whole], large])
+
+
+def _adds_nothing(fine: Array, coarse: Array, frame: Array, fine_scale: float, scale: float) -> bool:
+    """Whether the finer scale has empty magnification: no detail, and no sure particle of its own.
+
+    Where both scales find the same, there is no reason to change.
+    """
+    sure = fine[fine[:, rows.LOGIT] > SURE]
+    if not len(sure) or not len(coarse) or np.median(sure[:, p.MINOR]) * scale < _SMALLEST_PX:
+        return False
+    distances, _ = KDTree(coarse[:, :2]).query(sure[:, :2])
+    if np.mean(distances * scale < 1) < 0.9 or (len(coarse) == len(fine) and distances.max() * scale < 1):
+        return False
+    # White noise is as rough between neighbours as between pixels further apart.
+    image = finite(resized(frame, fine_scale))
+    near, far = (np.sqrt(np.abs(_twist(image, lag))).mean() ** 2 for lag in (1, _STEP))
+    return bool(far > _OVERSAMPLED * near)
+
+
+def _twist(image: Array, lag: int) -> Array:
+    across = image[:, lag:] - image[:, :-lag]
+    return np.asarray(across[lag :: 2 * lag] - across[: -lag : 2 * lag])

@@ -1,0 +1,111 @@
+"""Find the particles in a frame at one scale: normalise, propose, verify, measure and review."""
+
+import numpy as np
+
+from rtcontrol.analyses.particles import context, rays, rows, spec
+from rtcontrol.analyses.particles.decode import decode
+from rtcontrol.analyses.particles.measure import as_rows, measure
+from rtcontrol.analyses.particles.neighbours import count_within
+from rtcontrol.analyses.particles.normalise import NOISE, Levels, normalise, surroundings
+from rtcontrol.inference.session import Model
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics import profiles as p
+
+_WEAKEST_PROPOSAL, _WEAKEST = -3.5, -3.0  # the logits down to which candidates are verified, and then reviewed
+_WEAKEST_AMONG_FAINT, _FEW, _AMONG_PX = -5.5, 3, 160.0
+_BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
+_UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
+_CENTRED = (0.05, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
+
+
+class Search:
+    """It holds no state. Particles are the rows of `rows`, in the pixels of the frame that was given."""
+
+    def __init__(self, model: Model, layout: spec.DetectorSpec) -> None:
+        self._model, self.layout = model, layout
+        if layout.verified:
+            self._verifier, self._reviewer = model.companion(spec.VERIFIER), model.companion(spec.REVIEWER)
+        self._symmetry = np.array([each.symmetry for each in layout.classes])
+        self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in layout.classes])
+
+    def __call__(self, frame: Array, least: float) -> Array:
+        """The particles whose logit is above `least`."""
+        return self.reviewed(*self.candidates(frame), least)
+
+    def candidates(self, frame: Array) -> tuple[Levels, Array, Array]:
+        """The frame's levels, its mottling, and the candidates that have not been ruled out."""
+        levels, tensor = normalise(frame, self.layout)
+        predictions = self._model.run(tensor[None, None])[0]
+        shapes, outputs = decode(predictions, self.layout, _WEAKEST_PROPOSAL)
+        if self.layout.verified:
+            found = self.verified(levels, shapes, outputs[:, spec.SCORE] > 0)
+            found = self._with_weaker(levels, predictions, found, shapes[outputs[:, spec.SCORE] > 0])
+        else:
+            found = as_rows(shapes, outputs, self._symmetry, self._kinds)
+            found[:, [rows.CONTRAST, rows.ERROR]] = _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
+            found[:, rows.LOGIT] = outputs[:, spec.SCORE]
+        return levels, context.mottling(levels.quartered), found
+
+    def _with_weaker(self, levels: Levels, predictions: Array, found: Array, expected: Array) -> Array:
+        """Around particles that the search network nearly missed, its weaker proposals are verified too."""
+        sure = rows.shapes_of(found[found[:, rows.LOGIT] > 1])
+        faint = sure[count_within(sure, expected, 8.0) == 0]
+        if len(faint) < _FEW:
+            return found
+        shapes, outputs = decode(predictions, self.layout, _WEAKEST_AMONG_FAINT)
+        hopeful = (outputs[:, spec.SCORE] <= _WEAKEST_PROPOSAL) & (count_within(shapes, faint, _AMONG_PX) >= _FEW)
+        more = self.verified(levels, shapes[hopeful], np.zeros(hopeful.sum(), bool))
+        return rows.joined(found, more)
+
+    def verified(self, levels: Levels, shapes: Array, expected: Array) -> Array:
+        """What the verifier finds from these starts, each once. `expected` says where there should be something."""
+        found = self._look(levels, shapes)
+        # If it leaves such a place for something smaller, that was the middle of a pair.
+        halves = expected & (found[:, rows.LOGIT] < 2) & (found[:, p.RADIUS] < 0.85 * shapes[:, p.RADIUS])
+        if halves.any():
+            others = found[halves]
+            others[:, :2] = 2 * shapes[halves, :2] - others[:, :2]
+            found, shapes = np.vstack([found, others]), np.vstack([shapes, shapes[halves]])
+            expected = np.append(expected, expected[halves])
+        for centred in _CENTRED:
+            off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
+            again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
+            if not again.any():
+                break
+            shapes = rows.shapes_of(found)
+            found[again] = self._look(levels, shapes[again])
+        return rows.joined(found[found[:, rows.LOGIT] > _WEAKEST])
+
+    def with_context(self, levels: Levels, mottling: Array, found: Array) -> tuple[Array, Array]:
+        """The candidates, measured, and what the reviewer sees of them."""
+        around = surroundings(levels.noise, levels.background, rows.shapes_of(found))
+        report = measure(levels.image, around, found, self.layout)
+        return found, context.features(found, report, around, mottling, *levels.image.shape)
+
+    def reviewed(self, levels: Levels, mottling: Array, found: Array, least: float) -> Array:
+        """The candidates whose final logit is above `least`, measured."""
+        if not self.layout.verified:
+            found = found[found[:, rows.LOGIT] > least]
+            measure(
+                levels.image, surroundings(levels.noise, levels.background, rows.shapes_of(found)), found, self.layout
+            )
+        elif len(found):
+            found, features = self.with_context(levels, mottling, found)
+            for start in range(0, len(found), _REVIEWS):
+                batch = slice(start, start + _REVIEWS)
+                found[batch, rows.LOGIT] = self._reviewer(features[:, batch])[:, 0]
+        return np.asarray(found[found[:, rows.LOGIT] > least])
+
+    def _look(self, levels: Levels, shapes: Array) -> Array:
+        noise = surroundings(levels.noise, levels.background, shapes)[:, NOISE].copy()
+        found = np.empty((len(shapes), rows.COLUMNS))
+        for start in range(0, len(shapes), _BATCH):
+            batch = slice(start, start + _BATCH)
+            samples, signs = rays.sample(levels.image, shapes[batch], noise[batch], self.layout.both_contrasts)
+            outputs = self._verifier(samples)
+            found[batch] = as_rows(rays.moved(shapes[batch], outputs), outputs, self._symmetry, self._kinds)
+            found[batch, rows.LOGIT] = outputs[:, spec.SCORE]
+            bright = signs * outputs[:, spec.CONTRAST] if self.layout.both_contrasts else _SURELY_BRIGHT
+            found[batch, rows.CONTRAST] = bright
+            found[batch, rows.ERROR] = rays.unit_px(shapes[batch, p.RADIUS]) * np.exp(outputs[:, spec.LOG_ERROR])
+        return found

@@ -1,0 +1,161 @@
+"""Carry the tracks from one frame to the next, once their partners are known, and learn from their steps."""
+
+import math
+
+import numpy as np
+
+from rtcontrol.analyses.particles import motion_model as m
+from rtcontrol.analyses.particles.neighbours import cell_list, within
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.physics.compiled import compiled
+
+_VOTE_MEMORY, _LOOK_GAIN, _VELOCITY_GAIN = 0.9, 0.3, 0.5
+_HIDDEN = 0.125  # of a frame, is what it counts against a track's memory while another particle covers it
+_STUCK_PX = 0.3
+
+# What is known of the whole sample, as running sums. Each has its count last.
+ESTABLISHED, NEW, WAITING, FLICKERED = 0, 2, 4, 6  # how often such tracks were found again
+BIRTHS, LOOKS = 8, 10  # new tracks in a frame; and the variances that `motion_model` takes
+RATES = 15
+
+
+def first_rates() -> Array:
+    return np.array([9.5, 10, 1.5, 2, 1, 3, 0.5, 3, 0.2, 1, 0.02, 0.06, 0.02, 0.1, 2])
+
+
+@compiled
+def _standing(track: Array) -> int:
+    return (ESTABLISHED if track[m.STEPS] else NEW) + (WAITING if track[m.MISSED] else 0)
+
+
+@compiled
+def link_bars(tracks: Array, rates: Array, area: float) -> Array:
+    """For each track: the density of new particles, over its odds of being found again."""
+    bars, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
+    for t, track in enumerate(tracks):
+        again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.05), 0.995)
+        bars[t] = births * (1 - again) / again
+    return bars
+
+
+@compiled
+def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array) -> None:
+    """Each sum forgets in about ten frames, or in 200 events where there are fewer."""
+    fresh, means = np.zeros(RATES), np.zeros(2)
+    fresh[BIRTHS], fresh[BIRTHS + 1] = len(found), 1
+    for row in found:
+        means[0], means[1] = means[0] + row[m.LOG_RADIUS] / len(found), means[1] + row[m.LOG_INTENSITY] / len(found)
+    for t, track in enumerate(tracks):
+        fresh[_standing(track) + 1] += 1
+        if partners[t] >= 0:
+            fresh[_standing(track)] += 1
+            fresh[BIRTHS], fresh[RATES - 1] = fresh[BIRTHS] - 1, fresh[RATES - 1] + 1
+            for n in range(2):
+                look = found[partners[t], m.LOG_RADIUS + n]
+                usual = rates[LOOKS + n] / rates[RATES - 1]
+                fresh[LOOKS + n] += min((look - track[m.LOG_RADIUS + n]) ** 2, 6 * usual) + 2e-4
+                fresh[LOOKS + 2 + n] += (look - means[n]) ** 2
+    for first in range(0, LOOKS + 1, 2):
+        last = RATES if first == LOOKS else first + 2
+        keep = 0.9 if first == BIRTHS else max(0.9, 1 - fresh[last - 1] / 200)
+        for n in range(first, last):
+            rates[n] = keep * rates[n] + fresh[n]
+
+
+@compiled
+def pooled(sums: Array, tracks: Array, beliefs: Array) -> Array:
+    """The sample's running sums of beliefs, with these added. A first step says nothing about keeping a velocity."""
+    fresh, count = np.zeros(m.BELIEFS), 0
+    for t, belief in enumerate(beliefs):
+        count += belief[0] > 0
+        for n in range(0 if tracks[t, m.STEPS] else 3, m.BELIEFS if tracks[t, m.STEPS] else 3 + 2 * m.SIZES):
+            fresh[n] += belief[n]
+    out: Array = max(0.5, 1 - count / 300) * sums + fresh
+    return out
+
+
+@compiled
+def normalised(sums: Array) -> Array:
+    out = sums + 1e-12
+    for kind in range(4):
+        part = out[3 + kind * m.SIZES : 3 + (kind + 1) * m.SIZES] if kind < 3 else out[:3]
+        part /= part.sum()
+    return out
+
+
+@compiled
+def flow_steps(tracks: Array, found: Array, partners: Array, frames_passed: int) -> tuple[Array, Array]:
+    """Rows of x, y, dx and dy a frame, at the middle of each step; and each track's row, or −1.
+
+    Stuck particles say nothing about the flow, unless nearly all are stuck.
+    """
+    steps, own, count, moving = np.empty((len(tracks), 4)), np.full(len(tracks), -1), 0, 0
+    for all_of_them in (False, True):
+        if all_of_them and moving >= max(4, len(found) // 10):
+            break
+        count = 0
+        for t, track in enumerate(tracks):
+            if partners[t] >= 0 and not track[m.MISSED]:
+                dx, dy = found[partners[t], m.X] - track[m.X], found[partners[t], m.Y] - track[m.Y]
+                if all_of_them or math.hypot(dx, dy) > _STUCK_PX + 2 * track[m.ERROR]:
+                    step, own[t], count = steps[count], count, count + 1
+                    step[0], step[1] = track[m.X] + dx / 2, track[m.Y] + dy / 2
+                    step[2], step[3] = (dx - track[m.PUSH]) / frames_passed, (dy - track[m.PUSH + 1]) / frames_passed
+        moving = count
+    return steps[:count], own
+
+
+@compiled
+def advance(
+    tracks: Array, found: Array, partners: Array, proven: Array, beliefs: Array, passed: int, memory: int, next_id: int
+) -> tuple[Array, int]:
+    """The new tracks: one for each detection, in order, and then those that are only remembered."""
+    out, count = np.zeros((len(found) + len(tracks), tracks.shape[1])), len(found)
+    merged, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
+    places, taken = m.likeliest(tracks, passed), np.zeros(len(found), np.bool_)
+    for t, track in enumerate(tracks):
+        if partners[t] >= 0:
+            continue
+        x, y, radius, hidden = places[t, 0], places[t, 1], math.exp(track[m.LOG_RADIUS]), False
+        for d in near[: within(found, cells, x, y, 4 * radius, near) if track[m.STEPS] > 1 else 0]:
+            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < 0.5 * radius + math.exp(found[d, m.LOG_RADIUS]):
+                hidden = merged[d] = True
+        waited = track[m.WAITED] + passed * (_HIDDEN if hidden else 1.0)
+        if waited <= memory:
+            for column in range(len(track)):
+                out[count, column] = track[column]
+            out[count, m.MISSED], out[count, m.WAITED], count = track[m.MISSED] + passed, waited, count + 1
+    for t, d in enumerate(partners):
+        if d >= 0:
+            taken[d] = proven[t]
+            _continue(out[d], tracks[t], found[d], beliefs[t], passed, merged[d])
+    for d, row in enumerate(found):
+        track = out[d]
+        if not taken[d]:
+            for column in range(m.ID):
+                track[column] = row[column]
+            track[m.ID], track[m.AGE], next_id = next_id, 0, next_id + 1
+            track[m.VOTES :] = 0
+        track[m.AGE] += 1
+        track[m.VOTES + int(row[m.LABEL])] += 1
+        track[m.LABEL] = np.argmax(track[m.VOTES :])
+    return out[:count], next_id
+
+
+@compiled
+def _continue(track: Array, before: Array, found: Array, belief: Array, passed: int, merged: bool) -> None:
+    """While a detection holds two particles, its look and its steps are not this one's."""
+    for column in range(len(track)):
+        track[column] = before[column] * (_VOTE_MEMORY if column >= m.VOTES else 1.0)
+    frames, steps = before[m.MISSED] + passed, before[m.STEPS] + 1
+    gain = max(_VELOCITY_GAIN, 1 / steps) * (0.2 if merged and steps > 3 else 1.0)
+    for axis in range(2):
+        velocity = (found[axis] - before[axis] - before[m.PUSH + axis]) / frames
+        track[axis], track[m.PUSH + axis] = found[axis], 0.0
+        track[m.VELOCITY + axis] += gain * (velocity - track[m.VELOCITY + axis])
+    for column in (m.LOG_RADIUS, m.LOG_INTENSITY, m.CONTRAST):
+        gain = max(_LOOK_GAIN if column != m.CONTRAST else 1 - _VOTE_MEMORY, 1 / (steps + 1)) * (0.1 if merged else 1.0)
+        track[column] += gain * (found[column] - track[column])
+    for n in range(m.BELIEFS):
+        track[m.BELIEF + n] = belief[n]
+    track[m.ERROR], track[m.STEPS], track[m.MISSED], track[m.WAITED] = found[m.ERROR], steps, 0, 0

@@ -1,0 +1,79 @@
+"""Make a flow calibration from stacks of darkness, of a still target and of a known flow."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rtcontrol.analyses.speckle import calibration as calibrations
+from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
+from rtcontrol.analyses.speckle.calibration import Calibration
+from rtcontrol.analyses.speckle.file_job import Stack
+from rtcontrol.analyses.speckle.noise import estimate_noise
+from rtcontrol.analyses.speckle.time_courses import Area, mean_flow
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.storage.videos.opening import open_video
+
+_MOST_DARK_FRAMES, _MOST_SETS = 1000, 20
+_SLOWEST_RATE = 0.02  # in 1/ms
+
+
+def calibrate_flow(
+    settings: SpeckleSettings,
+    fps: float | None,
+    dark: Path | None,
+    still: Path | None,
+    known: tuple[Path, Area, float] | None,
+    choice: dict[str, str],
+) -> Calibration:
+    """`known` is a stack, a region of it, and the mean speed there in mm/s. It gives β if there is no still target."""
+    if (source := still or (known and known[0])) is None:
+        raise InputError("Give --still, or --known with its --speed-mm-s and --region, or both.")
+    stack = Stack(source, settings.model_copy(update={"model": "fit"}), fps, choice)
+    schedule, has_gain = stack.meter.schedule, settings.electrons_per_adu is not None
+    with stack.named():
+        sets = stack.first_sets(2)
+    if dark:
+        video = open_video(dark, **choice)
+        if (shape := video.first().shape) != stack.shape:
+            raise InputError(f"{dark} has frames of {shape[1]}×{shape[0]} px, unlike {source}.")
+        try:
+            noise = calibrations.from_dark(itertools.islice(video, _MOST_DARK_FRAMES))
+        except InputError as error:
+            raise InputError(f"{dark}: {error}") from None
+        if np.mean(noise.dark) > 0.9 * np.mean(sets[0].frames[int(np.argmax(schedule.exposures_ms))]):
+            raise InputError(f"{dark} is about as bright as {source}. Take it with no light.")
+        if settings.electrons_per_adu:
+            noise = replace(noise, counts_per_electron=1 / settings.electrons_per_adu)
+        elif not still:
+            noise = estimate_noise(sets, schedule, noise.dark)
+    else:
+        noise = stack.meter.noise(sets)
+    with stack.named():
+        if still:
+            found = calibrations.from_still(sets, schedule, settings.window_px, noise, has_gain)
+        else:
+            found = stack.meter.calibrate(sets, noise)
+    return _with_speed(found, settings, fps, *known, choice, stack.shape) if known else found
+
+
+def _with_speed(
+    found: Calibration,
+    settings: SpeckleSettings,
+    fps: float | None,
+    path: Path,
+    area: Area,
+    speed_mm_s: float,
+    choice: dict[str, str],
+    shape: tuple[int, ...],
+) -> Calibration:
+    stack = Stack(path, settings, fps, choice)
+    with stack.named():
+        if stack.shape != shape:
+            raise InputError("Its frames have another size than the still target's.")
+        place, sets = area.pixels(shape), itertools.islice(stack.sets(), _MOST_SETS)
+        rate = mean_flow(np.array([stack.meter.map(frames, found).rates.take(place) for frames in sets]))
+        if not rate > _SLOWEST_RATE:
+            raise InputError("Nothing flows in the region, or most of it is masked.")
+    return replace(found, mm_s_per_rate=speed_mm_s / rate)

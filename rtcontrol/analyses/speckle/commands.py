@@ -1,0 +1,181 @@
+"""The speckle commands: mapping flow, and calibrating for it."""
+
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rtcontrol.cli import options
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
+from rtcontrol.cli.options import Provider, given
+from rtcontrol.interfaces.errors import InputError
+
+if TYPE_CHECKING:
+    from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
+
+
+class Motion(StrEnum):
+    usual = "usual"
+    ordered = "ordered"
+    diffuse = "diffuse"
+
+
+_REGION = "[NAME=]X,Y,RADIUS or [NAME=]LEFT,TOP,WIDTH,HEIGHT, in pixels"
+Exposures = Annotated[
+    str | None, typer.Option(metavar="1,2,5,…", help="The exposures that the frames cycle through, in their order.")
+]
+FrameMs = Annotated[float | None, typer.Option(help="The exposure of short frames, which are summed to longer ones.")]
+Fps = Annotated[float | None, typer.Option(help="The camera's rate, if there is dead time between frames.")]
+Model = Annotated[str, typer.Option(help="flow, res3d, an ONNX file, or fit, which takes any exposures.")]
+Offset = Annotated[float | None, typer.Option(metavar="ADU", help="The counts without light; by default estimated.")]
+Gain = Annotated[float | None, typer.Option(metavar="E_PER_ADU", help="Electrons for a count; by default estimated.")]
+Window = Annotated[int, typer.Option("--window", min=3, max=15, help="The contrast's, in pixels; networks take 5.")]
+
+
+def flow(
+    stacks: Annotated[list[Path], typer.Argument(metavar="STACK...", help=options.VIDEO_HELP)],
+    output: Annotated[str, typer.Option("--output", "-o", help="The float TIFF; for several stacks, a folder.")],
+    exposures_ms: Exposures = None,
+    frame_ms: FrameMs = None,
+    fps: Fps = None,
+    model: Model = "flow",
+    image: Annotated[str | None, typer.Option(help="Also draw the mean map in colour, as a PNG; or a folder.")] = None,
+    region: Annotated[list[str] | None, typer.Option(help=f"{_REGION}. May be given again.")] = None,
+    courses: Annotated[
+        str | None, typer.Option(help="The CSV of the regions' time courses; by default beside the maps.")
+    ] = None,
+    baseline_s: Annotated[
+        float | None, typer.Option(help="Changes are from the mean over this long; by default the first tenth.")
+    ] = None,
+    contrast: Annotated[
+        str | None, typer.Option(help="Also write K for each exposure, as a TIFF; or a folder.")
+    ] = None,
+    calibration: Annotated[Path | None, typer.Option(help="From `rtcontrol flow-calibrate`.")] = None,
+    beta: Annotated[float | None, typer.Option(help="The window's K² on a still target; by default estimated.")] = None,
+    offset: Offset = None,
+    gain: Gain = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Leave the camera's noise in the contrast.")] = False,
+    window_px: Window = 5,
+    smooth_px: Annotated[
+        float | None,
+        typer.Option(min=0, max=50, help="σ over which the fit averages K²: 2, or 0 for each pixel alone."),
+    ] = None,
+    motion: Annotated[
+        Motion, typer.Option(help="For the fit: ordered in large vessels, diffuse in tissue.")
+    ] = Motion.usual,
+    provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
+    scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Map blood flow from multi-exposure speckle."""
+    from rtcontrol.analyses.speckle.file_job import FlowMapping
+    from rtcontrol.analyses.speckle.time_courses import Area
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
+
+    _require_positive(fps=fps, baseline_s=baseline_s, beta=beta)
+    if raw and (gain or calibration):
+        raise InputError("--raw leaves the noise in, so it takes neither --gain nor --calibration.")
+    more = given(calibration=calibration, beta=beta, smooth_px=smooth_px, motion=motion.value, corrects_noise=not raw)
+    settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, more)
+    areas = [Area.parse(text, number) for number, text in enumerate(region or (), 1)]
+    if len({area.name for area in areas}) < len(areas):
+        raise InputError("--region: two regions have the same name.")
+    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
+    job, maps = FlowMapping(settings, fps, areas, baseline_s, choice), outputs_for(stacks, output, ".tif")
+    beside = [each.with_suffix(".csv") for each in maps]
+    tables = beside if areas and not courses else extras_for(stacks, courses, ".csv")
+    pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
+    check_outputs(
+        [(formats.FLOW_MAPS, [*maps, *contrasts]), (formats.PICTURE, pictures), (formats.CSV, tables)],
+        [*stacks, calibration, Path(model)],
+        overwrite,
+    )
+    run_each(job.run, stacks, maps, pictures, tables, contrasts, scheduler=scheduler)
+
+
+def flow_calibrate(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
+    dark: Annotated[Path | None, typer.Option(help="Frames with no light, for the dark level and read noise.")] = None,
+    still: Annotated[Path | None, typer.Option(help="A stack of a still target, for β and the gain.")] = None,
+    known: Annotated[Path | None, typer.Option(help="A stack of a known flow, for maps in mm/s.")] = None,
+    speed_mm_s: Annotated[float | None, typer.Option(help="The mean speed in its region.")] = None,
+    region: Annotated[str | None, typer.Option(help=f"Where that flow is: {_REGION}.")] = None,
+    exposures_ms: Exposures = None,
+    frame_ms: FrameMs = None,
+    fps: Fps = None,
+    model: Model = "flow",
+    offset: Offset = None,
+    gain: Gain = None,
+    window_px: Window = 5,
+    provider: options.ProviderOption = Provider.auto,
+    channel: options.Channel = None,
+    position: options.Position = None,
+    plane: options.Plane = None,
+    dataset: options.Dataset = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure a speckle rig's dark level, noise and β, and the scale of its flow."""
+    from rtcontrol.analyses.speckle.calibration_job import calibrate_flow
+    from rtcontrol.analyses.speckle.time_courses import Area
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.overwriting import check_outputs
+
+    _require_positive(fps=fps, speed_mm_s=speed_mm_s)
+    if not (known is None) == (speed_mm_s is None) == (region is None):
+        raise InputError("--known, --speed-mm-s and --region go together.")
+    check_outputs([(formats.FLOW_CALIBRATION, [output])], [dark, still, known, Path(model)], overwrite)
+    check_writable(output)
+    settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, {})
+    reference = (known, Area.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
+    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
+    found = calibrate_flow(settings, fps, dark, still, reference, choice)
+    with replacing(output) as written:
+        written.write_text(found.to_json(), "utf-8")
+    per_electron = found.noise.counts_per_electron
+    print(f"Saved {output}. β is {found.beta:.3g}, from {found.beta_from}.")
+    print(f"A count is {1 / per_electron:.3g} electrons." if per_electron else "The gain could not be measured.")
+    if found.mm_s_per_rate:
+        print(f"1 mm/s is an inverse correlation time of {1000 / found.mm_s_per_rate:.0f}/s.")
+
+
+def _require_positive(**values: float | None) -> None:
+    for name, value in given(**values).items():
+        if not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be above zero.")
+
+
+def _settings(
+    exposures_ms: str | None,
+    frame_ms: float | None,
+    model: str,
+    offset: float | None,
+    gain: float | None,
+    window_px: int,
+    provider: Provider,
+    more: dict[str, Any],
+) -> "SpeckleSettings":
+    from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
+    from rtcontrol.interfaces.validation import validated
+
+    if (exposures_ms is None) == (frame_ms is None):
+        raise InputError(
+            "Give either --exposures-ms, the exposure of each frame of a set (one number for a single exposure), "
+            "or --frame-ms, that of short frames which are to be summed."
+        )
+    _require_positive(frame_ms=frame_ms, gain=gain)
+    try:
+        exposures = None if exposures_ms is None else [float(each) for each in exposures_ms.split(",")]
+    except ValueError:
+        raise InputError(f"--exposures-ms is {exposures_ms!r}, and must be numbers such as 1,2,5.") from None
+    values = given(exposures_ms=exposures, frame_ms=frame_ms, offset_adu=offset, electrons_per_adu=gain)
+    return validated(
+        SpeckleSettings, values | more | {"model": model, "window_px": window_px, "provider": provider.value}
+    )

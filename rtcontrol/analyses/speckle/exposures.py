@@ -1,0 +1,117 @@
+"""How frames make up a set of exposures: one frame for each, or sums of short ones."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.physics.speckle.model import summed_blur
+
+PAPER_MS = (1.0, 2.0, 5.0, 10.0, 15.0, 25.0, 50.0)
+_SHORTER_MS = (0.05, 0.1, 0.2, 0.5)
+_SHORTEST_MS, _LONGEST_MS, SHORTEST_FRAME_MS, _MOST_EXPOSURES = 0.001, 10_000.0, 0.05, 64
+_MOST_STRETCH = 1.5  # of a set's duration by dropped frames
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With a `frame_ms`, the exposures are sums of frames that begin every `period_ms`."""
+
+    exposures_ms: tuple[float, ...]  # in the order of the frames
+    frame_ms: float | None = None
+    period_ms: float = 0.0
+
+    @classmethod
+    def cycling(cls, exposures_ms: Sequence[float]) -> "Schedule":
+        if not 1 <= len(exposures_ms) <= _MOST_EXPOSURES or not all(
+            _SHORTEST_MS <= each <= _LONGEST_MS for each in exposures_ms
+        ):
+            raise InputError(
+                f"Give 1 to {_MOST_EXPOSURES} exposures, each from {_SHORTEST_MS:g} to {_LONGEST_MS:g} ms."
+            )
+        return cls(tuple(map(float, exposures_ms)))
+
+    @classmethod
+    def summing(
+        cls, frame_ms: float, period_ms: float | None = None, wanted_ms: Sequence[float] | None = None
+    ) -> "Schedule":
+        """The sums that come nearest to the wanted exposures, or else to the paper's and any shorter ones."""
+        if not SHORTEST_FRAME_MS <= frame_ms <= _LONGEST_MS:
+            raise InputError(f"A frame's exposure must be from {SHORTEST_FRAME_MS:g} to {_LONGEST_MS:g} ms.")
+        if period_ms is not None and not 0.999 * frame_ms <= period_ms < math.inf:
+            raise InputError(f"Frames that come every {period_ms:g} ms cannot be exposed for {frame_ms:g} ms.")
+        counts = sorted({max(1, round(each / frame_ms)) for each in wanted_ms or _SHORTER_MS + PAPER_MS})
+        return cls(tuple(count * frame_ms for count in counts), frame_ms, max(frame_ms, period_ms or 0))
+
+    @property
+    def rising_ms(self) -> Array:
+        """The order of everything that is measured for each exposure."""
+        return np.sort(self.exposures_ms)
+
+    @property
+    def summed(self) -> list[int]:
+        """The frames in each exposure."""
+        return [round(each / (self.frame_ms or each)) for each in self.rising_ms]
+
+    @property
+    def frames(self) -> int:
+        """In a set."""
+        return self.summed[-1] if self.frame_ms else len(self.exposures_ms)
+
+    @property
+    def is_single(self) -> bool:
+        return len(set(self.exposures_ms)) == 1
+
+    def repeats(self) -> list[Array]:
+        """For each exposure, which of a set's frames are added up: (repeats, frames)."""
+        if not self.frame_ms:
+            return [np.array([[index]]) for index in np.argsort(self.exposures_ms, kind="stable")]
+        return [np.arange(self.frames // count * count).reshape(-1, count) for count in self.summed]
+
+    def lit_share(self, numbers: Array) -> float:
+        """Of the time that a set with these frames took. Dead time and dropped frames lower it."""
+        return self.frame_ms / self.period_ms * len(numbers) / (np.ptp(numbers) + 1) if self.frame_ms else 1.0
+
+    def blurs(self, rates: Array, numbers: Array, power: float) -> Array:
+        """(rates, exposures): Fₙ for the very frames that were added up."""
+        starts_ms = (numbers - numbers[0]) * self.period_ms
+        pairs = zip(self.rising_ms, self.repeats(), strict=True)
+        return np.column_stack(
+            [summed_blur(rates, self.frame_ms or ms, starts_ms[which], power) for ms, which in pairs]
+        )
+
+
+@dataclass(frozen=True)
+class FrameSet:
+    index: int  # counts the sets that were due, so one that was lost leaves a gap
+    frames: Sequence[Array]
+    numbers: Array
+
+
+class Gatherer:
+    """Frames in, whole sets out. A sum that has lost a few frames is filled up from the set before."""
+
+    remembers = StoredState(1, frames="_frames", numbers="_numbers", due="_due")
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._size = schedule, schedule.frames
+        self._frames, self._numbers, self._due = deque[Array](maxlen=self._size), deque[int](maxlen=self._size), 0
+
+    def add(self, number: int, pixels: Array) -> FrameSet | None:
+        """It keeps the pixels."""
+        self._frames.append(pixels)
+        self._numbers.append(number)
+        index, span = (number + 1) // self._size - 1, number - self._numbers[0] + 1
+        if index < self._due or len(self._frames) < self._size:
+            return None
+        self._due, late = index + 1, (number + 1) % self._size
+        if self._schedule.frame_ms:
+            usable = span <= _MOST_STRETCH * self._size and late <= self._size // 2
+        else:
+            usable = span == self._size and not late
+        return FrameSet(index, list(self._frames), np.array(self._numbers)) if usable else None

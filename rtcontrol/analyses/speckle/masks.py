@@ -1,0 +1,48 @@
+"""Where a set of frames says nothing about flow: saturated, dark or broken pixels."""
+
+import functools
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.speckle.contrast import Contrast, Noise
+from rtcontrol.analyses.speckle.exposures import FrameSet
+from rtcontrol.interfaces.arrays import Array
+
+_FULL_SCALES = {2**bits - 1 for bits in (8, 10, 11, 12, 14, 16)} | {65520}  # the last is 12 bits, shifted up
+_PILE = 10
+_WIDE_PX = 15  # over which still speckle averages out
+_DARK, _BLACK, _DIM = 0.05, 0.002, 0.35  # of the bright parts' level
+_LEAST_ELECTRONS = 10.0
+
+
+def clipped(frames: FrameSet) -> Array:
+    """The pixels that reached the camera's ceiling. A file does not state it, but the counts pile up there."""
+    highest = functools.reduce(np.maximum, frames.frames)
+    broken = None if highest.dtype.kind in "iu" else ~np.isfinite(functools.reduce(np.add, frames.frames))
+    top = float(highest.max() if broken is None else highest.max(where=~broken, initial=0))
+    at_top = highest == top
+    if top not in _FULL_SCALES:
+        count = np.count_nonzero(at_top)
+        if count < _PILE or 2 * count < 3 * np.count_nonzero(highest >= top - max(1, 0.002 * top)) - count:
+            at_top[:] = False
+    return np.asarray(at_top if broken is None else at_top | broken)
+
+
+def unusable(frames: FrameSet, contrast: Contrast, noise: Noise) -> Array:
+    wide = (_WIDE_PX, _WIDE_PX)
+    # Sums of a box filter would carry one NaN through the rest of the image.
+    longest, shortest = (cv2.patchNaNs(contrast.mean[n].clip(0, 1e12), 0) for n in (-1, 0))
+    level = cv2.blur(longest, wide)
+    bright = float(np.percentile(level[::8, ::8], 99))
+    dark = (level <= _DARK * bright) | (cv2.blur(shortest, wide) < _LEAST_ELECTRONS * noise.counts_per_electron)
+    if (dim := level < _DIM * bright).any():  # where the dark level is not known, darkness shows as noise alone
+        squared, shot = (cv2.patchNaNs(each[0].clip(-1, 1), 0) for each in (contrast.squared, contrast.noise))
+        dark |= dim & (cv2.blur(squared, wide) < 0.5 * cv2.blur(shot, wide))
+    flat = ~(contrast.squared[0] + contrast.noise[0] > 1e-10) | (longest <= _BLACK * bright)
+    window = contrast.window_px
+    return _grown(dark, _WIDE_PX + window - 1) | _grown(flat, 2 * window - 1) | _grown(clipped(frames), window)
+
+
+def _grown(mask: Array, side_px: int) -> Array:
+    return cv2.dilate(mask.view(np.uint8), np.ones((side_px, side_px), np.uint8)).view(bool) if mask.any() else mask

@@ -1,0 +1,61 @@
+"""Run a flow network on an image of any size, in tiles that leave no seam."""
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.speckle.contrast import WINDOW_PX
+from rtcontrol.analyses.speckle.exposures import Schedule
+from rtcontrol.analyses.speckle.spec import FASTEST, SLOWEST, TASK, FlowSpec
+from rtcontrol.inference.session import Model, Provider
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+_STRIDE = 8  # of the coarsest level, in cells. Tiles begin on its grid, so each sees what the whole image would
+_TILE_CELLS = 384
+
+
+class FlowNetwork:
+    def __init__(self, name: str, provider: Provider = "auto", threads: int = 1, tile_cells: int = _TILE_CELLS) -> None:
+        self.model, self._tile_cells = Model(name, TASK, provider, threads), tile_cells
+        self.spec = FlowSpec.of(self.model.card, name)
+
+    def check(self, schedule: Schedule, window_px: int) -> None:
+        """Refuse what it was not trained for."""
+        name, own_ms, given_ms = self.model.path.stem, self.spec.exposures_ms, schedule.rising_ms
+        if not self.spec.was_trained_for(schedule):
+            own, given = (", ".join(f"{ms:g}" for ms in each) for each in (own_ms, given_ms))
+            cause = f"was trained for exposures of {own} ms, and these are {given} ms"
+        elif (lit := schedule.lit_share(np.zeros(1))) < self.spec.least_lit_share:
+            cause = f"needs frames that are exposed for {self.spec.least_lit_share:.0%} of the time, not for {lit:.0%}"
+        elif window_px != WINDOW_PX:
+            cause = f"was trained for a window of {WINDOW_PX} px"
+        else:
+            return
+        raise InputError(f'The model {name} {cause}. The fit takes any: use `--model fit`, or model = "fit".')
+
+    def rates(self, tensor: Array, shape: tuple[int, ...]) -> Array:
+        """In 1/ms, for each pixel."""
+        cells, cell_px = tensor.shape[1:], self.spec.cell_px
+        tensor = np.pad(tensor, ((0, 0), *((0, -side % _STRIDE) for side in cells)), "symmetric")
+        logs: Array = np.empty(tensor.shape[1:], np.float32)
+        for rows, kept_rows in self._spans(logs.shape[0]):
+            for columns, kept_columns in self._spans(logs.shape[1]):
+                found = self.model.run(np.ascontiguousarray(tensor[None, :, rows, columns]))[0, 0]
+                logs[rows, columns][kept_rows, kept_columns] = found[kept_rows, kept_columns]
+        rates = np.maximum(
+            np.exp(np.minimum(logs[: cells[0], : cells[1]], np.float32(np.log(2 * FASTEST)))) - SLOWEST, 0
+        )
+        return np.asarray(cv2.resize(rates, None, fx=cell_px, fy=cell_px)[: shape[0], : shape[1]])
+
+    def _spans(self, size: int) -> list[tuple[slice, slice]]:
+        """Tiles of one size, each with the part of it that saw no border but the image's."""
+        if size <= self._tile_cells:
+            return [(slice(None), slice(None))]
+        halo = -(-self.spec.reach_cells // _STRIDE) * _STRIDE
+        count = -(-(size - 2 * halo) // (self._tile_cells - 2 * halo))
+        core = -(-(size - 2 * halo) // (count * _STRIDE)) * _STRIDE
+        side = core + 2 * halo
+        starts = [min(n * core, size - side) for n in range(count)]
+        return [
+            (slice(at, at + side), slice(halo if at else 0, side - halo if at + side < size else side)) for at in starts
+        ]

@@ -1,0 +1,154 @@
+"""A camera's noise and dark level, from frames of speckle alone.
+
+Shot noise falls with the exposure just as fast flow's contrast does, so time cannot tell them apart. Space can: noise
+is white, and speckle has a grain. What speckle still reaches the finest scales grows with its power at coarser ones.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+from scipy.optimize import lsq_linear
+
+from rtcontrol.analyses.speckle.contrast import Noise, images
+from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
+from rtcontrol.analyses.speckle.masks import clipped
+from rtcontrol.interfaces.arrays import Array
+
+TILE_PX = 32
+_MOST_TILES, _FEWEST_TILES = 10_000, 4
+_BANDS = ((0.52, 1.0), (0.44, 0.52), (0.08, 0.35))  # fine, nearly as fine and coarse, in cycles a pixel
+_MOST_LEAK = 0.6  # beyond which the speckle is as fine as the noise
+_MOST_UNEVEN = 0.02  # between the responses of pixels
+_SCATTER = 0.15  # of one tile's fine power
+_UNEVEN_LIGHT = 1.25  # from the dimmest tile to the brightest
+_MOST_EDGE = 4.0  # an edge's fine power, over its fall from the band before
+_OUTLIER, _SIGNIFICANT = 3.5, 25.0  # in standard errors; in χ²
+
+
+def tiles(image: Array, side_px: int = TILE_PX) -> Array:
+    """(tiles, side, side)"""
+    rows, columns = (side // side_px for side in image.shape)
+    whole = image[: rows * side_px, : columns * side_px]
+    return whole.reshape(rows, side_px, columns, side_px).swapaxes(1, 2).reshape(-1, side_px, side_px)
+
+
+def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | float | None = None) -> Noise:
+    """The gain is 0 if noise and speckle cannot be told apart."""
+    known = dark if dark is not None else _dark_from_exposures(sets[0], schedule)
+    level = 0.0 if known is None else known
+    table = np.concatenate([_survey(frames, schedule, level, _MOST_TILES // len(sets)) for frames in sets])
+    fine, near, coarse, mean = table[(table[:, 0] > 1e-9 * table[:, -1] ** 2) & (table[:, -1] > 0)].T
+    if len(fine) < _FEWEST_TILES or (most_leak := _most_leak(fine, near, coarse, mean)) is None:
+        return Noise(level)
+    if schedule.frame_ms:
+        # The edge of a vessel leaks far more than speckle does. Averaged over frames, a tile's slope shows it.
+        scatter = 1.5 * _SCATTER / schedule.frames**0.5
+        doubt = np.maximum(near - (1 + 2 * scatter) * fine, 0)
+        other, most_other = doubt, _MOST_EDGE
+    else:
+        scatter, doubt, other, most_other = _SCATTER, 0 * fine, mean**2, _MOST_UNEVEN**2
+    terms = np.column_stack([coarse, mean, other, np.ones_like(mean)])
+    bounds = np.array([[0, 0, 0, -np.inf], [most_leak, np.inf, most_other, np.inf]])
+    factors, misfit = _robust_fit(terms, bounds, fine, scatter, doubt)
+    plain, plain_misfit = _robust_fit(terms[:, :3], bounds[:, :3], fine, scatter, doubt)
+    # Under even light, gain and floor cannot be told apart, and need not be.
+    if mean.max() < _UNEVEN_LIGHT * mean.min() or plain_misfit < misfit + _SIGNIFICANT:
+        factors = np.append(plain, 0)
+    leak = factors[0]
+    slope, floor = factors[1] / max(1 - leak, 0.01), factors[3] / max(1 - leak, 0.01)
+    if leak > _MOST_LEAK or slope <= 0 or is_white(sets[0]):
+        return Noise(level)
+    if known is None and floor < 0:  # no light, no shot noise
+        level = float(min(-floor / slope, mean.min()))
+        floor += slope * level
+    noise = Noise(level, float(slope), float(floor))
+    return Noise(level, float(slope), float(floor), _is_nested(sets[0], schedule, noise))
+
+
+def is_white(frames: FrameSet) -> bool:
+    """Whether nothing in the frames has a grain."""
+    patches = np.concatenate([tiles(frames.frames[n])[:_MOST_TILES] for n in (0, -1)]).astype(np.float32)
+    fine, _, coarse, _ = _powers(np.nan_to_num(patches, posinf=0, neginf=0)).T
+    return bool(coarse.mean() <= 1.2 * fine.mean())
+
+
+def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | None:
+    """How much of the coarse power can reach the finest scales. None if those may hold nothing but speckle: the
+    tiles with the least speckle neither level off there, nor have another spectrum than the tiles with the most."""
+    order, count = np.argsort(coarse / mean), max(_FEWEST_TILES, len(mean) // 10)
+    quiet, loud = order[:count], order[-count:]
+    ratios = fine / coarse
+    distinct = ratios[quiet].mean() > 2 * ratios[loud].mean()
+    if not (distinct or np.median(near[quiet] / fine[quiet]) < 1.15):
+        return None
+    if distinct and ratios[loud].mean() > 0.15:  # aliased, so its spectrum is level too
+        return 1.0
+    # Speckle's spectrum falls, so where little falls there is little speckle.
+    return 1e-5 + 3 * max(0.0, float(np.median((near - fine)[loud] / coarse[loud])))
+
+
+def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
+    """`_powers` of tiles all over the set. Where frames are alike, what is still in them is taken out first, and
+    each place's powers are averaged."""
+    sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))
+    sound = sound[:: -(-len(sound) * schedule.frames // most) or 1]
+    patches = np.array([tiles(np.subtract(frame, dark, dtype=np.float32))[sound] for frame in frames.frames])
+    table = _powers(patches.reshape(-1, TILE_PX, TILE_PX))
+    if schedule.frame_ms:
+        moving = (patches - patches.mean(axis=0)).reshape(-1, TILE_PX, TILE_PX)
+        table[:, :-1] = _powers(moving)[:, :-1] * len(patches) / (len(patches) - 1)
+        table = table.reshape(len(patches), len(sound), table.shape[1]).mean(axis=0)
+    return table
+
+
+def _powers(patches: Array) -> Array:
+    """For each: the power in each of the bands, as white noise's variance; and the mean."""
+    hann = np.hanning(TILE_PX + 2)[1:-1].astype(np.float32)
+    window = np.outer(hann, hann)
+    weights = window**2 / np.sum(window**2)
+    mean = np.tensordot(patches, weights, 2)
+    power = np.abs(fft.rfft2((patches - mean[:, None, None]) * window)) ** 2 / np.sum(window**2)
+    radius = np.hypot(fft.fftfreq(TILE_PX)[:, None], fft.rfftfreq(TILE_PX))
+    bands = [(radius > low) & (radius <= high) for low, high in _BANDS]
+    return np.column_stack([*(power[:, band].mean(axis=1) for band in bands), mean]).astype(float)
+
+
+def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, doubt: Array) -> tuple[Array, float]:
+    """The factors and χ². A tile scatters by a share of its power and by its doubt, and outliers are left out."""
+    expected, kept, (low, high) = power, np.ones(len(power), bool), bounds
+    for _ in range(6):
+        scatter = np.hypot(share * expected, doubt)
+        scaled = terms[kept] / scatter[kept, None]
+        sizes = np.linalg.norm(scaled, axis=0) + 1e-30
+        factors = lsq_linear(scaled / sizes, power[kept] / scatter[kept], (low * sizes, high * sizes), "bvls").x / sizes
+        expected = np.maximum(terms @ factors, 0.1 * power)
+        errors = np.abs(power - expected) / scatter
+        kept = errors <= max(_OUTLIER, np.median(errors))
+    return factors, float(np.sum(np.minimum(errors, _OUTLIER) ** 2))
+
+
+def _dark_from_exposures(frames: FrameSet, schedule: Schedule) -> float | None:
+    """Under steady light, the counts of true exposures lie on a line that meets the dark level."""
+    times_ms, sound = np.array(schedule.exposures_ms), ~clipped(frames)
+    if schedule.frame_ms or len(set(times_ms)) < 3 or not sound.any():
+        return None
+    means = np.array([frame.mean(where=sound, dtype=float) for frame in frames.frames])
+    if means.min() <= 0 or means.max() < 2 * means.min():
+        return None
+    slope, dark = np.polyfit(times_ms, means, 1, w=1 / means)
+    return max(0.0, float(dark)) if np.allclose(slope * times_ms + dark, means, rtol=0.03) and slope > 0 else None
+
+
+def _is_nested(frames: FrameSet, schedule: Schedule, noise: Noise) -> bool:
+    """Then the difference of two exposures has less noise than the longer, rather than that of both."""
+    if schedule.frame_ms or len(set(schedule.exposures_ms)) < max(2, schedule.frames):
+        return False
+    sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))[:500]
+    by_length = dict(images(frames, schedule, noise.dark))
+    short, long = (tiles(by_length[n])[sound] for n in (0, 1))
+    if not len(sound) or not (ratio := float(long.mean() / short.mean())) > 1.2:
+        return False
+    variances = [noise.counts_per_electron * _powers(each)[:, -1] + noise.floor for each in (short, long)]
+    apart = variances[0] + variances[1] / ratio**2
+    return bool(np.median(_powers(short - long / ratio)[:, 0] - apart * ratio / (ratio + 1)) < 0)

@@ -1,0 +1,87 @@
+"""What a flow model's card says, and what its network is fed."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rtcontrol.analyses.speckle.contrast import Contrast, Noise, changes
+from rtcontrol.analyses.speckle.exposures import SHORTEST_FRAME_MS, FrameSet, Schedule
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.model_card import ModelCard
+
+TASK = "speckle"
+
+# A network gives ln(rate + SLOWEST), with the rate in 1/ms.
+SLOWEST, FASTEST = 0.05, 1000.0
+EXTRA_CHANNELS = 9  # that our own network takes, beyond one for each exposure
+_FINEST_MS = 0.002  # a correlation time. K²T is taken by its logarithm above this, and linearly below
+_POOLS_CELLS = (1.2, 3.0)
+_MOST_SUMMED = 100
+
+
+@dataclass(frozen=True)
+class FlowSpec:
+    exposures_ms: list[float]
+    cell_px: int  # 2 for our own network and its inputs; 1 for the published ones, which take the contrast alone
+    reach_cells: int  # how far an output can see
+    least_lit_share: float  # of a sum's duration
+    mm_s_per_rate: float | None = None  # if it learnt from measured speeds
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def of(cls, card: ModelCard, name: str) -> "FlowSpec":
+        try:
+            return cls(**card.spec)
+        except TypeError:
+            raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
+
+    def was_trained_for(self, schedule: Schedule) -> bool:
+        given_ms = schedule.rising_ms
+        return len(given_ms) == len(self.exposures_ms) and np.allclose(given_ms, self.exposures_ms, rtol=0.02, atol=0)
+
+    def as_sums(self) -> Schedule | None:
+        """If its exposures are sums of not too many of the shortest."""
+        sums = Schedule.summing(max(self.exposures_ms[0], SHORTEST_FRAME_MS), None, self.exposures_ms)
+        return sums if sums.frames <= _MOST_SUMMED and self.was_trained_for(sums) else None
+
+    def tensor(self, frames: FrameSet, contrast: Contrast, noise: Noise, beta: float) -> Array:
+        """(channels, cells, cells). In fast flow K²T/β is the correlation time, whatever the exposure."""
+        times_ms = (contrast.schedule.rising_ms / beta).astype(np.float32)
+        if self.cell_px == 1:
+            return _squashed(contrast.squared * times_ms[:, None, None])
+        moving = [_halved(each) * ms for each, ms in zip(changes(frames, contrast, noise), times_ms, strict=False)]
+        summing, shares = contrast.schedule.frame_ms is not None, times_ms[:-1] / times_ms[-1]
+        # The longest exposure is taken from the others if it is their sum, and adds its own speckle if it is not.
+        weights = 1 / shares / (1 - shares) if summing else (1 - shares) / (1 + shares)
+        weights /= weights @ (1 - shares if summing else 1 + shares)
+        # Noise must be averaged before the logarithm, which a network can hardly learn to undo.
+        together = np.clip(np.tensordot(weights, moving, 1), -times_ms[-1], times_ms[-1])
+        pooled = [together, *(cv2.GaussianBlur(together, (0, 0), sigma) for sigma in _POOLS_CELLS)]
+        ends = [_halved(contrast.squared[n]) * times_ms[0] for n in (0, len(times_ms) // 2, -1)]
+        noises = [_halved(contrast.noise[n]) * times_ms[n] for n in (0, -1)]
+        timing = (float(summing), 1 - contrast.schedule.lit_share(contrast.numbers))
+        flat = [np.full_like(together, value) for value in timing]
+        return np.concatenate([_squashed(np.array(moving + pooled + ends + noises)), flat])
+
+
+def _halved(image: Array) -> Array:
+    if image.shape[0] % 2 or image.shape[1] % 2:
+        image = cv2.copyMakeBorder(image, 0, image.shape[0] % 2, 0, image.shape[1] % 2, cv2.BORDER_REPLICATE)
+    return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+def _squashed(times_ms: Array) -> Array:
+    """Bounded, so that a dark or broken pixel cannot reach far."""
+    size = np.abs(times_ms)
+    np.fmin(size, np.float32(200), out=size)
+    size *= np.float32(1 / _FINEST_MS)
+    size += 1
+    np.copysign(np.log(size, out=size), times_ms, out=size)
+    size *= np.float32(1 / 3)
+    size -= 1
+    return np.asarray(size)

@@ -1,0 +1,35 @@
+"""The frames of a file as sets of exposures."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from rtcontrol.analyses.speckle.exposures import FrameSet, Gatherer, Schedule
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+
+_STEADY, _MOST_LOST = 0.2, 0.5  # of a period; of the frames
+
+
+def frame_numbers(times_s: Array | None) -> Array | None:
+    """With a gap for each dropped frame, if the times are those of a steady camera."""
+    if times_s is None or len(times_s) < 3 or not (period_s := np.median(np.diff(times_s))) > 0:
+        return None
+    steps = np.diff(times_s) / period_s
+    whole = np.rint(steps)
+    if np.abs(steps - whole).max() > _STEADY or whole.min() < 1 or len(whole) < _MOST_LOST * whole.sum():
+        return None
+    return np.concatenate([[0], np.cumsum(whole)]).astype(int)
+
+
+def sets_of(frames: Iterable[Array], numbers: Array | None, schedule: Schedule) -> Iterator[FrameSet]:
+    gatherer, count, any_set = Gatherer(schedule), 0, False
+    for pixels, number in zip(frames, itertools.count() if numbers is None else numbers, strict=False):
+        count += 1
+        if (found := gatherer.add(int(number), np.array(pixels))) is not None:
+            any_set = True
+            yield found
+    if not any_set:
+        cause = "too many are missing between them" if count >= schedule.frames else f"one set takes {schedule.frames}"
+        raise InputError(f"It has {count} frame{'s' * (count != 1)}, and {cause}.")

@@ -1,1 +1,0 @@
-"""From results to light: policies, safety gate, calibration and multiplexer."""

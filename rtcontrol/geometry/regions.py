@@ -1,0 +1,37 @@
+"""Parts of the field, as users describe them."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rtcontrol.geometry.pattern_request import Length, Point
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.protocols import Strict
+
+
+class Region(Strict):
+    """A disc, or a polygon. Two corners are the opposite ones of a rectangle."""
+
+    center_um: Point | None = None
+    radius_um: Length | None = None
+    corners_um: list[Point] | None = Field(None, min_length=2, max_length=100)
+
+    @model_validator(mode="after")
+    def _is_one_shape(self) -> Self:
+        if not (self.center_um is None) == (self.radius_um is None) == (self.corners_um is not None):
+            raise ValueError("give either center_um and radius_um, or corners_um")
+        return self
+
+    def contains(self, points_um: Array) -> Array:
+        """Which of the points (n, 2) lie in it."""
+        if self.corners_um is None:
+            return np.asarray(np.hypot(*(points_um - self.center_um).T) <= self.radius_um)
+        corners = np.array(self.corners_um)
+        if len(corners) == 2:
+            return np.asarray(((points_um >= corners.min(axis=0)) & (points_um <= corners.max(axis=0))).all(axis=1))
+        # Inside, the directions to the corners go once round.
+        to_corners = (corners[:, 0] - points_um[:, :1]) + 1j * (corners[:, 1] - points_um[:, 1:])
+        turns = np.roll(to_corners, -1, axis=1) * to_corners.conj()
+        on_edge = ((turns.imag == 0) & (turns.real <= 0)).any(axis=1)
+        return np.asarray(on_edge | (np.abs(np.angle(turns).sum(axis=1)) > np.pi))

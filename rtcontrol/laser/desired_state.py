@@ -1,0 +1,20 @@
+"""All that the user has asked for. The supervisor owns it, so a restarted stage can fetch it."""
+
+import msgspec
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import Goal, LiveSettings
+from rtcontrol.laser.state import LaserState
+
+
+class Alignment(msgspec.Struct, frozen=True):
+    volts: Array  # (n, 2)
+    power_mw: float  # in all
+    until_s: float
+
+
+class DesiredState(msgspec.Struct, frozen=True):
+    laser: LaserState
+    goal: Goal
+    live: LiveSettings
+    alignment: Alignment | None = None

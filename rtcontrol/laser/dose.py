@@ -1,0 +1,134 @@
+"""The energy that has fallen on each part of the field, and limits on its sum over regions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.protocols import DEAD_MAN_S
+from rtcontrol.physics.compiled import compiled
+
+MOST_CELLS = 200  # along each side of the field
+
+
+class Grid:
+    """Cells over the field: its pixels, or `most` along a side that has more."""
+
+    def __init__(self, sensor: Sensor, most: int = MOST_CELLS) -> None:
+        self._columns, self._rows = min(sensor.width_px, most), min(sensor.height_px, most)
+        self._per_um = np.array([self._columns, self._rows]) / sensor.field_um
+        self.size = self._columns * self._rows
+
+    def cells(self, points_um: Array) -> Array:
+        """The flat index of the cell that holds each point (n, 2)."""
+        return _cells(points_um, self._per_um, self._columns, self._rows)
+
+
+class DoseMap:
+    """mJ in each cell of a grid, kept in `energy_mj`.
+
+    A table is charged before it is written, for as long as the deflector could repeat it, and what it has not used is
+    given back when the next one comes. So the map is never short, at whatever moment the process is killed.
+    """
+
+    remembers = StoredState(1, cells="cells", power_mw="power_mw", paid_until_s="_paid_until_s", now_s="_now_s")
+
+    def __init__(self, grid: Grid, energy_mj: Array) -> None:
+        self.grid, self._energy_mj = grid, energy_mj[: grid.size]
+        self.cells: Array = np.zeros(0, np.int64)  # of the spots that shine now
+        self.power_mw: Array = np.zeros(0)
+        self._paid_until_s = self._now_s = 0.0
+        self.shine(np.zeros((0, 2)), np.zeros(0), 0.0)  # compiles
+
+    def shine(self, positions_um: Array, power_mw: Array, now_s: float) -> None:
+        """These spots take the place of the present ones."""
+        cells = self.grid.cells(positions_um)
+        _add(self._energy_mj, cells, power_mw, DEAD_MAN_S)
+        _add(self._energy_mj, self.cells, self.power_mw, -max(0.0, self._paid_until_s - now_s))
+        self.cells, self.power_mw, self._now_s, self._paid_until_s = cells, power_mw, now_s, now_s + DEAD_MAN_S
+
+    def spread(self, inside: Array, energy_mj: float) -> None:
+        self._energy_mj[inside] += energy_mj / inside.sum()
+
+    def forget_charge(self) -> None:
+        """For when the energies have been wiped, so that there is nothing to give back."""
+        self._paid_until_s = self._now_s
+
+    def sum_mj(self, inside: Array | None = None, now_s: float | None = None) -> float:
+        """Over the cells of a mask, or all; until `now_s`, or until the last table."""
+        cells = slice(None) if inside is None else inside
+        power_mw = self.power_mw if inside is None else self.power_mw[inside[self.cells]]
+        unused_s = max(0.0, self._paid_until_s - (self._now_s if now_s is None else now_s))
+        return max(0.0, float(self._energy_mj[cells].sum() - unused_s * power_mw.sum()))
+
+
+class DoseLimits:
+    """The most that each of some regions may get, from whichever spots. A region is given as points that cover it."""
+
+    remembers = ("spent",)
+
+    def __init__(self, dose: DoseMap, regions_um: Sequence[Array], max_mj: float) -> None:
+        self._dose, self.max_mj = dose, max_mj
+        self._inside = np.zeros((len(regions_um), dose.grid.size), bool)
+        for inside, points_um in zip(self._inside, regions_um, strict=True):
+            inside[dose.grid.cells(points_um)] = True
+        self.spent: Array = self.doses_mj() >= max_mj
+
+    def doses_mj(self, now_s: float | None = None) -> Array:
+        return np.array([self._dose.sum_mj(inside, now_s) for inside in self._inside])
+
+    def assume(self, doses_mj: Array) -> None:
+        """Brings each region up to a dose that it is known to have had, evenly over its cells."""
+        for inside, dose_mj in zip(self._inside, doses_mj, strict=True):
+            self._dose.spread(inside, max(0.0, dose_mj - self._dose.sum_mj(inside)))
+
+    def forbids(self, positions_um: Array) -> Array:
+        """Which of the spots lie in a region whose limit is spent."""
+        return np.asarray(self._inside[:, self._dose.grid.cells(positions_um)][self.spent].any(axis=0))
+
+    def check(self, positions_um: Array, power_mw: Array, now_s: float) -> Array:
+        """As `forbids`. A limit is spent from now on if it cannot pay for one more table of these spots."""
+        wanted_mw = self._inside[:, self._dose.grid.cells(positions_um)] @ power_mw
+        self.spent = self.spent | (self.doses_mj(now_s) + wanted_mw * DEAD_MAN_S > self.max_mj)
+        return self.forbids(positions_um)
+
+    def status(self) -> list[dict[str, Any]]:
+        """For each region: the light in it now, its dose, and how long the rest lasts at that power."""
+        powers_mw = self._inside[:, self._dose.cells] @ self._dose.power_mw
+        return [
+            {
+                "power_mw": power_mw,
+                "dose_mj": dose_mj,
+                "max_dose_mj": self.max_mj,
+                "time_left_s": 0.0 if spent else max(0.0, self.max_mj - dose_mj) / power_mw if power_mw else None,
+            }
+            for power_mw, dose_mj, spent in zip(powers_mw.tolist(), self.doses_mj().tolist(), self.spent, strict=True)
+        ]
+
+    @property
+    def trouble(self) -> str | None:
+        if not (spent := np.flatnonzero(self.spent).tolist()):
+            return None
+        where = f" in {', '.join(f'regions[{number}]' for number in spent)}" if len(self.spent) > 1 else ""
+        return (
+            f"the dose limit of {self.max_mj:g} mJ is spent{where}, and the light there stays off. "
+            "Raise max_dose_mj, or say that the sample is new"
+        )
+
+
+@compiled
+def _cells(points_um: Array, per_um: Array, columns: int, rows: int) -> Array:
+    cells = np.empty(len(points_um), np.int64)
+    for n in range(len(cells)):
+        column = min(max(int(points_um[n, 0] * per_um[0]), 0), columns - 1)
+        cells[n] = column + columns * min(max(int(points_um[n, 1] * per_um[1]), 0), rows - 1)
+    return cells
+
+
+@compiled
+def _add(energy_mj: Array, cells: Array, power_mw: Array, seconds: float) -> None:
+    for n in range(len(cells)):
+        energy_mj[cells[n]] += power_mw[n] * seconds

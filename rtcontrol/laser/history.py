@@ -1,0 +1,82 @@
+"""What light has done to the present sample. It outlives every request, and the controller itself."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.laser.dose import MOST_CELLS, DoseLimits, DoseMap, Grid
+
+_MOST_BASELINES = 4096  # after that, the oldest gives way
+# The sample's number and a count of baselines; dose and finished cells; the baselines' keys and values.
+_PARTS = (2, MOST_CELLS**2, MOST_CELLS**2, _MOST_BASELINES, _MOST_BASELINES)
+HISTORY_LENGTH = sum(_PARTS)
+
+
+class SampleHistory:
+    """All of it lies in `memory`: `HISTORY_LENGTH` doubles, zero at first, which the supervisor shares with each
+    controller in turn. A beam that is not deflected always falls on the same place, so its dose map has one cell.
+    """
+
+    remembers = StoredState(1, nonzero="_nonzero", dose="dose")
+
+    def __init__(self, sensor: Sensor, deflects: bool = True, memory: Array | None = None) -> None:
+        self._memory = np.zeros(HISTORY_LENGTH) if memory is None else memory
+        self._counts, energy_mj, self._finished, self._keys, self._baselines = np.split(
+            self._memory, np.cumsum(_PARTS[:-1])
+        )
+        self._grid = Grid(sensor)
+        self.dose = DoseMap(self._grid if deflects else Grid(sensor, 1), energy_mj)
+
+    def turn_to(self, sample: int) -> bool:
+        """Forgets everything if that is another sample's number, and returns whether it was."""
+        if is_new := sample != int(self._counts[0]):
+            self._memory[1:] = 0
+            self._counts[0] = sample  # last, so that a controller that is killed meanwhile leaves the rest to the next
+            self.dose.forget_charge()
+        return is_new
+
+    def finish(self, points_um: Array) -> None:
+        """Light has had its lasting effect at these points."""
+        self._finished[self._grid.cells(points_um)] = 1
+
+    def is_finished(self, points_um: Array) -> Array:
+        return np.asarray(self._finished[self._grid.cells(points_um)] > 0)
+
+    def keep_baseline(self, key: int, baseline: float) -> None:
+        """`key` is from 1 to 2⁵³, and says what was measured where."""
+        slot = int(self._counts[1]) % _MOST_BASELINES
+        self._keys[slot] = 0
+        self._baselines[slot] = baseline
+        self._keys[slot] = key
+        self._counts[1] += 1
+
+    def baseline(self, key: int) -> float | None:
+        found = self._baselines[self._keys == key]
+        return float(found[0]) if len(found) else None
+
+    @property
+    def _nonzero(self) -> tuple[Array, Array]:
+        """The memory as a recording keeps it: indices, and their values."""
+        indices = np.flatnonzero(self._memory != 0)
+        return indices, self._memory[indices]
+
+    @_nonzero.setter
+    def _nonzero(self, entries: tuple[Array, Array]) -> None:
+        self._memory[:] = 0
+        self._memory[entries[0]] = entries[1]
+
+
+@runtime_checkable
+class Dosing(Protocol):
+    """A policy that limits the dose in regions. The controller enforces `dose_limits` on every table."""
+
+    dose_limits: DoseLimits | None
+
+    def begin(self, history: SampleHistory) -> None:
+        """Called before the first `aim`, and before the first `aim` on each new sample."""
+
+    def regions(self, dark_because: str | None) -> list[dict[str, Any]]:
+        """For `/status`. `dark_because` is why there is no light, whatever the policy asks for."""

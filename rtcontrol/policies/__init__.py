@@ -1,0 +1,1 @@
+"""Policies: results in, laser spots out. Each is a plug-in."""

@@ -1,0 +1,223 @@
+"""The regulate policy: scan light over each region, as strongly as holds a measured value at its set point."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from rtcontrol.geometry.measurement import RegulationRequest, patches
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots
+from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.laser.dose import DoseLimits
+from rtcontrol.laser.history import SampleHistory
+
+_MOST_SPOTS = 400
+_FAINTEST = 1e-3  # of the most that a region may have. Below it the light is off
+_STEEPEST = 3.0  # e-foldings of the power in a response time
+_GENTLEST = 0.15  # of the most that a region may have, as it comes up to a set point that it is to reach
+_NO_OWNER = -1
+_AIM = ("set_point", "relative", "mode", "light")
+# What is known of each region, and how it starts.
+_STATE = {
+    "_power_mw": 0.0,
+    "_limit_mw": 0.0,
+    "_smoothed": math.nan,
+    "_baseline": 0.0,
+    "_watched_s": 0.0,
+    "_reached": False,
+}
+
+
+class RegulatorSettings(Strict):
+    spacing_um: float = Field(2.5, gt=0, description="Between the spots that cover a region; up to twice the beam's σ")
+
+
+class Regulator:
+    """To hold a value: an integral controller on the logarithm of the power, since the light that is needed changes a
+    hundredfold as a sample bleaches. The power is kept within its limits, so nothing can wind up.
+
+    To reach one: the sample itself integrates the light, so the power falls with the distance that is left.
+    """
+
+    Settings: ClassVar[type[Strict]] = RegulatorSettings
+    remembers = StoredState(
+        1,
+        {"dose_mj": "_earlier_doses_mj"},
+        power_mw="_power_mw",
+        limit_mw="_limit_mw",
+        smoothed="_smoothed",
+        baseline="_baseline",
+        watched_s="_watched_s",
+        reached="_reached",
+        last_s="_last_s",
+        dose_limits="dose_limits",
+    )
+
+    _power_mw: Array
+    _limit_mw: Array
+    _smoothed: Array
+    _baseline: Array
+    _watched_s: Array  # how long the baseline has been measured
+    _reached: Array
+
+    def __init__(self, settings: RegulatorSettings, sensor: Sensor) -> None:
+        self._spacing_um, self._sensor = settings.spacing_um, sensor
+        self.dose_limits: DoseLimits | None = None
+
+    def _assume_doses(self, doses_mj: Array) -> None:
+        """A recording of release 0.2 has a dose for each region, and no dose map."""
+        if self.dose_limits:
+            self.dose_limits.assume(doses_mj)
+
+    _earlier_doses_mj = property(fset=_assume_doses)
+
+    def begin(self, history: SampleHistory) -> None:
+        self._history, self._last_s = history, -math.inf
+        self._request: RegulationRequest | None = None
+        self.dose_limits = None
+
+    def aim(self, goal: Goal) -> None:
+        """A region that stays keeps its power. Its dose, baseline and having been reached are the sample's."""
+        before = self._request
+        request = self._request = RegulationRequest.model_validate(goal.regulation) if goal.regulation else None
+        if request is None:
+            self.dose_limits = None
+            return
+
+        def differs(*names: str) -> bool:
+            return not before or any(getattr(before, name) != getattr(request, name) for name in names)
+
+        if differs("regions", "value"):
+            self._lay_out(request, None if differs("value") else before)
+        if differs("regions", "max_dose_mj"):
+            self._limit_dose(request, before)
+        if differs(*_AIM):
+            self._reached[:] = False
+        self._reached |= self._mostly(self._history.is_finished(self._spots_um))
+
+    def _lay_out(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
+        self._patches = patches(request, self._sensor)
+        spacing_um = max(self._spacing_um, math.sqrt(sum(patch.area_um2 for patch in self._patches) / _MOST_SPOTS))
+        grids = [patch.spots_um(spacing_um) for patch in self._patches]
+        self._spots_um, self._counts = np.concatenate(grids), np.array(list(map(len, grids)))
+        self._regions = np.repeat(np.arange(len(grids)), self._counts)
+        old = before.regions if before else []
+        for name, start in _STATE.items():
+            values = np.full(len(grids), start)
+            for number, region in enumerate(request.regions):
+                if region in old:
+                    values[number] = getattr(self, name)[old.index(region)]
+            setattr(self, name, values)
+        for number, patch in enumerate(self._patches):
+            if (baseline := self._history.baseline(patch.key(request.value))) is not None:
+                self._baseline[number], self._watched_s[number] = baseline, math.inf
+        self._last_s = -math.inf
+
+    def _limit_dose(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
+        covers = [
+            np.concatenate([patch.samples_um, self._spots_um[self._regions == number]])
+            for number, patch in enumerate(self._patches)
+        ]
+        old, self.dose_limits = self.dose_limits, DoseLimits(self._history.dose, covers, request.max_dose_mj)
+        if before and old and request.max_dose_mj <= old.max_mj:  # or each edit would find the limit spent anew
+            # As slices, because the whole field is an empty list.
+            spent = [before.regions[number : number + 1] for number in np.flatnonzero(old.spent)]
+            self.dose_limits.spent |= [request.regions[number : number + 1] in spent for number in range(len(covers))]
+
+    def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
+        if (request := self._request) is None:
+            return Spots.none()
+        measured = np.array([patch.measure(result, request.value, request.contrast) for patch in self._patches])
+        # A pause counts as a short step, so that the light does not come back with a leap.
+        passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
+        steps = min(passed_s / request.response_s, 0.25)
+        self._last_s, known = now_s, ~np.isnan(measured)
+        self._smoothed = np.where(
+            np.isnan(self._smoothed), measured, self._smoothed + min(1.0, 2 * steps) * (measured - self._smoothed)
+        )
+        self._limit_mw = np.minimum(live.power_mw * self._counts / self._counts.sum(), request.max_power_mw or np.inf)
+        self._limit_mw = np.minimum(self._limit_mw, live.particle_power_mw * self._counts)
+        wanted = self._wanted(request, measured, min(passed_s, result.stale_after_s))
+        sign = 1 if request.light == "raises" else -1
+        distance = sign * (1 - self._smoothed / wanted)
+        if request.mode == "reach":
+            self._finish(np.flatnonzero(~self._reached & (distance <= 0)))
+            self._power_mw = np.where(self._reached, 0, self._limit_mw * np.nan_to_num(distance.clip(_GENTLEST, 1)))
+        else:
+            # Clipping the mean, rather than one frame's count, leaves the mean of a noisy value where it should be.
+            haste = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
+            growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * haste) * steps, -1, 1))
+            self._power_mw = np.clip(self._power_mw * growth, _FAINTEST * self._limit_mw, self._limit_mw)
+        lit = known & ~np.isnan(wanted) & (self._power_mw > _FAINTEST * self._limit_mw)
+        power = np.where(lit, self._power_mw / self._counts, 0)[self._regions]
+        if request.mode == "reach":
+            power[self._history.is_finished(self._spots_um)] = 0
+        return Spots(self._spots_um, power, _NO_OWNER - 1 - self._regions, np.zeros_like(self._spots_um))
+
+    def _finish(self, numbers: Array) -> None:
+        """These regions have reached the set point. One that needed no light for it may still be given another."""
+        if len(numbers) and self.dose_limits:
+            self._reached[numbers] = True
+            for number in numbers[self.dose_limits.doses_mj()[numbers] > 0]:
+                self._history.finish(self._patches[number].samples_um)
+            self._reached |= self._mostly(self._history.is_finished(self._spots_um))
+
+    def _mostly(self, spots: Array) -> Array:
+        """The regions that have more than half of their spots in this mask."""
+        return np.asarray(np.bincount(self._regions, spots) > self._counts / 2)
+
+    def _wanted(self, request: RegulationRequest, measured: Array, passed_s: float) -> Array:
+        """Each region's set point. NaN, and so dark, until there is a baseline for it to be a fraction of."""
+        if not request.relative:
+            return np.full(len(measured), request.set_point)
+        watching = (self._watched_s < request.baseline_s) & ~np.isnan(measured) & (passed_s > 0)
+        self._watched_s = self._watched_s + passed_s * watching
+        share = passed_s / np.where(watching, self._watched_s, 1)
+        self._baseline = np.where(watching, self._baseline + share * (measured - self._baseline), self._baseline)
+        # It is final from here on, so that a longer `baseline_s` cannot take in a value that light has changed.
+        for number in np.flatnonzero((request.baseline_s <= self._watched_s) & (self._watched_s < math.inf)):
+            self._watched_s[number] = math.inf
+            if self._baseline[number] > 0:  # otherwise nothing was lit, and a later request may measure again
+                self._history.keep_baseline(self._patches[number].key(request.value), self._baseline[number])
+        return np.where(np.isinf(self._watched_s) & (self._baseline > 0), request.set_point * self._baseline, np.nan)
+
+    def status(self) -> dict[str, Any]:
+        return {}
+
+    def regions(self, dark_because: str | None) -> list[dict[str, Any]]:
+        if self._request is None or self.dose_limits is None:
+            return []
+        # One that lies within another is dark when that one's limit is spent.
+        spent = np.bincount(self._regions, self.dose_limits.forbids(self._spots_um)) == self._counts
+        return [
+            light | self._report(number, self._request, light["power_mw"], spent[number], dark_because)
+            for number, light in enumerate(self.dose_limits.status())
+        ]
+
+    def _report(
+        self, number: int, request: RegulationRequest, sent_mw: float, spent: bool, dark_because: str | None
+    ) -> dict[str, Any]:
+        measured, power_mw, limit_mw, baseline = (
+            float(each[number]) for each in (self._smoothed, self._power_mw, self._limit_mw, self._baseline)
+        )
+        watching = request.relative and self._watched_s[number] < math.inf
+        states = {
+            "reached": request.mode == "reach" and self._reached[number],
+            "dose spent": spent,
+            dark_because or "": dark_because,
+            "no measurement": math.isnan(measured),
+            "measuring the baseline": watching,
+            "no baseline": request.relative and not baseline > 0,
+            "needs no light": power_mw <= _FAINTEST * limit_mw,
+            "kept out": not sent_mw,
+            "at its power limit": power_mw >= 0.98 * limit_mw,
+        }
+        return {
+            "measured": None if math.isnan(measured) else measured,
+            "baseline": baseline if request.relative and not watching else None,
+            "state": next((state for state, holds in states.items() if holds), "regulating"),
+        }

@@ -1,0 +1,1 @@
+"""Steer swimming particles to targets, by a rule, or at given velocities."""

@@ -1,0 +1,199 @@
+"""The default policy: predict, assign, go round obstacles, and give each particle the light that it needs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rtcontrol.geometry.pattern_request import RuleRequest, VelocityRequest
+from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots, Stamps
+from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.rig_paths import CodeName
+from rtcontrol.policies.steer.assignment import optimal
+from rtcontrol.policies.steer.budget import share_by_need
+from rtcontrol.policies.steer.motion import Estimate, Motion
+from rtcontrol.policies.steer.paths import directions
+from rtcontrol.policies.steer.progress import PatternProgress, chosen, confirmed_particles, focus_offsets_um
+from rtcontrol.policies.steer.rule_loader import load_rules
+from rtcontrol.policies.steer.swarm import Swarm, unit_vectors
+from rtcontrol.policies.steer.track_state import TrackState
+
+_PATIENCE_S = 0.15  # a lost particle keeps its target for this long
+_REASSIGN_EVERY_S = 0.05
+_LONGEST_PUSH = 0.5  # in radii; further than that, a swimmer slides out of a focus that stands still
+_HORIZON = 1.1  # in frames; a little over one, because a late frame prolongs the push
+_NUDGE_WITHIN = math.cos(math.radians(80))
+
+
+class SteeringSettings(Strict):
+    speed_um_s_per_mw: float = Field(40.0, gt=0, description="A first guess; each particle's own is learnt")
+    janus_front: Literal["dark", "bright"] = Field(
+        "dark", description="The side that a lit Janus particle swims towards"
+    )
+    rules: dict[str, CodeName | Callable[..., Any]] = Field({}, description="A lab's own rules, by name")
+    seed: int = Field(0, ge=0, description="Of the generator that rules get")
+
+    @model_validator(mode="after")
+    def _rules_load(self) -> Self:
+        load_rules(self.rules)
+        return self
+
+
+class _Moves(NamedTuple):
+    rows: Array  # of the particles
+    aims: Array  # (n, 2) unit vectors
+    lengths_um: Array  # how far each should go within the horizon
+
+
+class Steering:
+    Settings: ClassVar[type[Strict]] = SteeringSettings
+    remembers = StoredState(
+        1,
+        {"roster": "_tracks"},
+        tracks="_tracks",
+        motion="_motion",
+        frame_s="_frame_s",
+        last_s="_last_s",
+        assigned_s="_assigned_s",
+        swarm="_swarm",
+    )
+
+    def __init__(self, settings: SteeringSettings, sensor: Sensor) -> None:
+        self._settings, self._sensor = settings, sensor
+        self._rules = load_rules(settings.rules)
+        self._forget()
+        self._rehearse()
+        self._forget()
+
+    def _rehearse(self) -> None:
+        """One step with a made-up particle, so that nothing is compiled while the laser is on."""
+        table = np.full(1, 9, particle_table.columns(["ring"]))
+        table["class"] = "ring"
+        self.aim(Goal({"targets_um": [[0, 0]]}))
+        result = Result(Stamps(0, 0), 1.0, {particle_table.NAME: table})
+        self.step(result, 0.0, [Command(0.0, Spots.none())], LiveSettings(1.0, 1.0, None, 10.0, None))
+
+    def _forget(self) -> None:
+        self._tracks = TrackState(_PATIENCE_S)
+        self._motion = Motion(self._tracks, self._sensor, self._settings.speed_um_s_per_mw)
+        self._frame_s, self._last_s = 1 / self._sensor.fps, -math.inf
+        self._goal: Goal | None = None
+        self._rule: RuleRequest | None = None
+        self._estimate = Estimate(np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool))
+        self._short_of_power = False
+
+    def aim(self, goal: Goal) -> None:
+        if self._goal is None or (goal.pattern, goal.since_s) != (self._goal.pattern, self._goal.since_s):
+            self._progress, self._assigned_s = PatternProgress(goal, self._sensor), -math.inf
+            self._tracks.rows("target")[:] = -1
+            self._motion.unblock()
+        rule = RuleRequest.model_validate(goal.rule) if goal.rule else None
+        if rule is not None:
+            self._run_rule = self._rules[rule.name].bind(rule)
+            if self._rule is None or self._rule.name != rule.name:  # new parameters alone keep the rule's state
+                self._swarm = Swarm(self._sensor.field_um, self._settings.seed)
+        self._goal, self._rule = goal, rule
+        told = VelocityRequest.model_validate(goal.velocities or {"velocities_um_s": {}})
+        self._told, self._told_until_s = told.velocities_um_s, goal.velocities_since_s + told.expires_s
+
+    def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
+        particles = confirmed_particles(result)
+        exposed_s = result.stamps.exposed_ns / 1e9 - (live.exposure_ms or 1000 * self._sensor.exposure_s) / 2000
+        if self._tracks.update(particles["id"], exposed_s):
+            self._assigned_s = -math.inf
+        self._estimate = self._motion.update(particles, exposed_s, now_s, sent)
+        if exposed_s - self._last_s < 1:
+            self._frame_s += 0.1 * (min(exposed_s - self._last_s, 3 * self._frame_s) - self._frame_s)
+        self._last_s = exposed_s
+        velocities = self._wanted_velocities(particles, now_s)
+        parts, budget_mw = ([self._progress.pattern.spots], live.power_mw - self._progress.pattern.spots.power_mw.sum())
+        free = np.ones(len(particles), bool)
+        self._short_of_power = False
+        if velocities is not None:
+            free = np.isnan(velocities[:, 0])
+            speeds = np.hypot(*velocities[~free].T) + 1e-12
+            moves = _Moves(
+                np.flatnonzero(~free), velocities[~free] / speeds[:, None], speeds * _HORIZON * self._frame_s
+            )
+            parts.append(self._light(particles, moves, live, budget_mw, evenly=True))
+            budget_mw -= parts[-1].power_mw.sum()
+        if len(self._progress.pattern):
+            parts.append(
+                self._light(
+                    particles, self._to_targets(particles, free, exposed_s, now_s), live, budget_mw, evenly=False
+                )
+            )
+        return Spots(*(np.concatenate([getattr(part, name) for part in parts]) for name in Spots.__struct_fields__))
+
+    def _wanted_velocities(self, particles: Array, now_s: float) -> Array | None:
+        """(n, 2), NaN for the particles that neither the rule nor an outside agent drives."""
+        told = self._told if now_s < self._told_until_s else {}
+        if self._rule is None and not told:
+            return None
+        velocities = np.full((len(particles), 2), np.nan)
+        if self._rule is not None and (members := chosen(particles, self._rule)).any():
+            self._swarm.advance(now_s, particles[members], self._estimate.positions_um[: len(particles)][members])
+            velocities[members] = self._run_rule(self._swarm)
+        if told:
+            for row, particle in enumerate(particles["id"].tolist()):
+                velocities[row] = told.get(particle, velocities[row])
+        return velocities
+
+    def _to_targets(self, particles: Array, free: Array, exposed_s: float, now_s: float) -> _Moves:
+        positions, _, stuck, blocked = self._estimate
+        targets, count = self._progress.targets(now_s + _HORIZON * self._frame_s), len(particles)
+        assigned = self._tracks.rows("target")
+        if now_s - self._assigned_s >= _REASSIGN_EVERY_S:
+            able = np.concatenate(
+                [chosen(particles, self._progress.pattern.request) & free, assigned[count:] >= 0]
+            ) & ~(stuck | blocked)
+            before = np.fmax(assigned[able], -1).astype(int)
+            assigned[:] = -1
+            assigned[able], self._assigned_s = optimal(positions[able], targets, before), now_s
+        rows = np.flatnonzero((assigned[:count] >= 0) & free)
+        goals = assigned[rows].astype(int)
+        self._progress.observe(exposed_s, goals, particles["id"][rows], particles["position_um"][rows])
+        ways = directions(rows, targets[goals], positions, particles["radius_um"].copy())
+        return _Moves(rows, ways[:, :2].copy(), ways[:, 2].copy())
+
+    def _light(self, particles: Array, moves: _Moves, live: LiveSettings, budget_mw: float, evenly: bool) -> Spots:
+        """The spots for these moves. If the budget is short, all are slowed `evenly`, or the furthest come first."""
+        rows, aims, lengths_um = moves
+        radii = particles["radius_um"][rows]
+        offsets = focus_offsets_um(radii, live)
+        janus = particles["class"][rows] == "janus"
+        if janus.any():
+            # Photon nudging: light cannot turn a Janus particle, so it is lit only while it faces the right way.
+            facing = unit_vectors(particles["angle_rad"][rows][janus]) * (
+                1 if self._settings.janus_front == "bright" else -1
+            )
+            agreement = (facing * aims[janus]).sum(axis=1)
+            lengths_um[janus] *= np.where(agreement > _NUDGE_WITHIN, agreement, 0)
+            aims[janus], offsets[janus] = np.nan_to_num(facing), 0
+        mw_per_um = 1 / (self._estimate.speeds_um_s_per_mw[rows] * _HORIZON * self._frame_s)
+        caps = np.minimum(live.particle_power_mw, _LONGEST_PUSH * radii * mw_per_um) * ~self._estimate.stuck[rows]
+        if evenly:
+            power = np.minimum(lengths_um * mw_per_um, caps)
+            self._short_of_power = bool(power.sum() > budget_mw or (lengths_um * mw_per_um > caps)[caps > 0].any())
+            power *= min(1.0, max(budget_mw, 0.0) / (power.sum() + 1e-12))
+        else:
+            power = share_by_need(lengths_um, mw_per_um, caps, max(float(budget_mw), 0.0))
+        # The focus is placed for the middle of the push.
+        behind = offsets - power / mw_per_um / 2
+        return Spots(self._estimate.positions_um[rows] - aims * behind[:, None], power, particles["id"][rows], aims)
+
+    def status(self) -> dict[str, Any]:
+        ids, (_, speeds, stuck, blocked) = self._tracks.ids, self._estimate
+        return self._progress.status() | {
+            "stuck": ids[stuck].tolist(),
+            "blocked": ids[blocked].tolist() if len(self._progress.pattern) else [],
+            "speeds_um_s_per_mw": {
+                str(particle): round(speed, 2) for particle, speed in zip(ids.tolist(), speeds.tolist(), strict=True)
+            },
+            "short_of_power": self._short_of_power,
+        }

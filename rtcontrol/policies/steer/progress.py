@@ -1,0 +1,86 @@
+"""What every steering policy needs: whom to steer, where the focus goes, and how well the pattern holds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rtcontrol.geometry.pattern import Pattern
+from rtcontrol.geometry.pattern_request import Choice, PatternRequest
+from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.messages import Goal, LiveSettings, Result, Sensor
+
+# Between the 0.5 that the paper measured and the 0.85 of its beam model, so that it works for both.
+_OFFSET_IN_RADII = 0.7
+_LEAST_AGE = 3  # frames; a flicker of noise must not draw light
+_ERROR_MEMORY_S = 0.25
+_SETTLED_AFTER_S = 0.5
+
+
+def confirmed_particles(result: Result) -> Array:
+    """The rows of the particle table that have been seen often enough to act on, by rising id."""
+    table = result.tables[particle_table.NAME]
+    order = table["id"].argsort()
+    return table.take(order[table["age"][order] >= _LEAST_AGE])
+
+
+def chosen(particles: Array, choice: Choice) -> Array:
+    classes, named = particles["class"], choice.ids is not None
+    wanted = particle_table.of_contrast(particles, choice.contrast or ("both" if named else None))
+    if choice.kind is not None:
+        wanted = wanted & (classes == choice.kind)
+    elif not named:
+        wanted = wanted & ((classes == "ring") | (classes == "janus"))
+    return wanted if choice.ids is None else wanted & np.isin(particles["id"], choice.ids)
+
+
+def focus_offsets_um(radii_um: Array, live: LiveSettings) -> Array:
+    return _OFFSET_IN_RADII * radii_um if live.focus_offset_um is None else np.full(len(radii_um), live.focus_offset_um)
+
+
+class PatternProgress:
+    """A goal's pattern, and the progress towards it."""
+
+    def __init__(self, goal: Goal, sensor: Sensor) -> None:
+        self.pattern = Pattern(PatternRequest.model_validate(goal.pattern or {"targets_um": []}), sensor)
+        self._since_s = goal.since_s
+        self._owners = np.full(len(self.pattern), -1)
+        self._squares = self._mean_squares = np.full(len(self.pattern), np.nan)
+        self._time_s = self._unsettled_at_s = -math.inf
+
+    def targets(self, time_s: float) -> Array:
+        return self.pattern.targets(max(0.0, time_s - self._since_s))
+
+    def observe(self, time_s: float, targets: Array, ids: Array, positions_um: Array) -> None:
+        """The particles with these ids and positions were meant for the targets with these indices."""
+        self._owners, self._squares = np.full(len(self.pattern), -1), np.full(len(self.pattern), np.nan)
+        self._owners[targets] = ids
+        self._squares[targets] = np.square(positions_um - self.targets(time_s)[targets]).sum(axis=1)
+        tolerance2 = self.pattern.request.tolerance_um**2
+        # An empty or distant target counts as a few tolerances off, so that it is soon forgotten.
+        bounded = np.fmin(self._squares, 9 * tolerance2)
+        weight = 1 - math.exp(-(time_s - self._time_s) / _ERROR_MEMORY_S)
+        self._mean_squares = bounded if weight == 1 else self._mean_squares + weight * (bounded - self._mean_squares)
+        if weight > 0.99 or self._mean_squares.max(initial=0) > tolerance2:
+            self._unsettled_at_s = time_s
+        self._time_s = time_s
+
+    def status(self) -> dict[str, Any]:
+        if not len(self.pattern):
+            return {}
+        filled = self._owners >= 0
+        rows = zip(
+            self.targets(self._time_s).tolist(), self._owners.tolist(), np.sqrt(self._squares).tolist(), strict=True
+        )
+        targets = [
+            {"x_um": x, "y_um": y, "particle": owner if owner >= 0 else None, "error_um": error if owner >= 0 else None}
+            for (x, y), owner, error in rows
+        ]
+        return {
+            "pattern": {
+                "settled": self._time_s - self._unsettled_at_s >= _SETTLED_AFTER_S,
+                "rms_error_um": math.sqrt(self._squares[filled].mean()) if filled.any() else None,
+                "targets": targets,
+            }
+        }

@@ -1,0 +1,72 @@
+"""The rules that a rig offers, and running one of them. A request can choose among them but never add one."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, get_type_hints
+
+import numpy as np
+from pydantic import create_model
+
+from rtcontrol.geometry.pattern_request import RuleRequest
+from rtcontrol.interfaces import plugins
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.policies.steer import rules
+from rtcontrol.policies.steer.swarm import Swarm
+
+_BUILT_IN = (rules.vicsek, rules.visual_perception, rules.quorum_sensing, rules.delayed_attraction)
+
+
+class Rule:
+    """A function of a swarm. Its other arguments, with their types and defaults, are its parameters."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name, self._function = name, function
+        try:
+            hints = get_type_hints(function, include_extras=True)
+            _, *arguments = inspect.signature(function).parameters.values()
+            fields: dict[str, Any] = {}
+            for each in arguments:
+                required, kind = each.default is each.empty, type(each.default)
+                guessed = int | float if required or kind is int else Any if each.default is None else kind
+                fields[each.name] = (hints.get(each.name, guessed), ... if required else each.default)
+            self._parameters = create_model(name, __base__=Strict, **fields)
+            self.description = {
+                "summary": inspect.getdoc(function) or "",
+                "parameters": self._parameters.model_json_schema()["properties"],
+            }
+        except Exception as error:
+            raise InputError(
+                f"rule {name} must be a function of a swarm and of plain named parameters: {error}"
+            ) from None
+
+    def bind(self, request: RuleRequest) -> Callable[[Swarm], Array]:
+        """The rule with these parameters, boundary and speed."""
+        parameters = dict(validated(self._parameters, request.parameters, "parameters"))
+
+        def velocities(swarm: Swarm) -> Array:
+            try:
+                wanted = np.array(self._function(swarm, **parameters), float)
+            except Exception as error:
+                raise InputError(f"rule {self._name} raised {type(error).__name__}: {error}") from error
+            if wanted.shape != (len(swarm), 2) or not np.isfinite(wanted).all():
+                found = f"shape {wanted.shape}" if np.isfinite(wanted).all() else "None, NaN or infinity"
+                raise InputError(
+                    f"rule {self._name} must return finite velocities of shape ({len(swarm)}, 2), not {found}"
+                )
+            if request.boundary == "reflect":
+                swarm.reflect(wanted)
+            if request.constant_speed_um_s:
+                wanted *= request.constant_speed_um_s / np.maximum(np.hypot(*wanted.T), 1e-12)[:, None]
+            return wanted
+
+        return velocities
+
+
+def load_rules(own: Mapping[str, str | Callable[..., Any]]) -> dict[str, Rule]:
+    """The built-in rules, and a lab's own: functions, or their names as `plugins.load` takes them."""
+    functions: dict[str, Callable[..., Any]] = {function.__name__: function for function in _BUILT_IN}
+    functions |= {name: plugins.load(each) if isinstance(each, str) else each for name, each in own.items()}
+    return {name: Rule(name, function) for name, function in functions.items()}

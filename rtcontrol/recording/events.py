@@ -1,0 +1,54 @@
+"""Changes of the user's desired as a recording's events, and the desired_states again from those."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from rtcontrol.interfaces.messages import Goal, LiveSettings
+from rtcontrol.laser.desired_state import Alignment, DesiredState
+
+
+def changes(before: DesiredState | None, now: DesiredState, fault: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each as its kind and its fields. With nothing before, everything is one."""
+    old, goal = before and before.goal, now.goal
+    for kind, since in (("pattern", "since_s"), ("rule", "since_s"), ("velocities", "velocities_since_s")):
+        value, since_s = getattr(goal, kind), getattr(goal, since)
+        if old is None or value != getattr(old, kind) or (value is not None and since_s != getattr(old, since)):
+            yield kind, {"value": value, "since_s": since_s}
+    if goal.regulation != (old and old.regulation):
+        yield "regulation", {"value": goal.regulation}
+    if goal.sample != (old.sample if old else 0):
+        yield "sample", {"value": goal.sample}
+    if before is None or now.live != before.live:
+        yield "settings", {"value": asdict(now.live)}
+    if before is None or now.laser != before.laser or now.alignment is not before.alignment:
+        alignment = now.alignment and asdict(now.alignment) | {"volts": now.alignment.volts.tolist()}
+        yield "laser", {"value": now.laser, "fault": fault, "alignment": alignment}
+
+
+def desired_states(events: Iterable[dict[str, Any]]) -> dict[int, DesiredState]:
+    """By rising revision."""
+    found, desired = {}, DesiredState("disarmed", Goal(), LiveSettings(0.0, 0.0, None, 10.0, None))
+    for event in events:
+        match event["kind"]:
+            case "pattern" | "rule" as kind:
+                desired = replace(
+                    desired, goal=replace(desired.goal, since_s=event["since_s"], **{kind: event["value"]})
+                )
+            case "velocities":
+                goal = replace(desired.goal, velocities=event["value"], velocities_since_s=event["since_s"])
+                desired = replace(desired, goal=goal)
+            case "regulation" | "sample" as kind:
+                desired = replace(desired, goal=replace(desired.goal, **{kind: event["value"]}))
+            case "settings":
+                desired = replace(desired, live=LiveSettings(**event["value"]))
+            case "laser":
+                given = event["alignment"]
+                alignment = given and Alignment(np.array(given["volts"]), given["power_mw"], given["until_s"])
+                desired = replace(desired, laser=event["value"], alignment=alignment)
+            case _:
+                continue
+        found[event["revision"]] = desired
+    return found

@@ -1,0 +1,185 @@
+"""A recording as arrays and tidy tables. Frames count from 0, and times from the first frame."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from rtcontrol.geometry.pattern import Pattern
+from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.policies.steer.progress import chosen
+from rtcontrol.storage.recording.folder import RecordingFolder
+from rtcontrol.storage.videos.opening import recorded_video
+from rtcontrol.storage.videos.video import Video
+
+
+class Recording:
+    """`Recording(folder)`. It may have been cut off, or still be growing."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.folder = folder = RecordingFolder(path)
+        self.path, self.sensor = folder.path, folder.sensor
+        self.pixel_size_um, self.fps = folder.sensor.pixel_size_um, folder.fps
+        self.info: dict[str, Any] = folder.manifest | {"end": folder.end}
+
+    def __len__(self) -> int:
+        return self.folder.count
+
+    def __repr__(self) -> str:
+        counts = f"{len(self)} frames, {len(self.folder.stored)} stored, {len(self.missing)} missing"
+        return f"<Recording {str(self.path)!r}: {counts}>"
+
+    @cached_property
+    def missing(self) -> Array:
+        """The frames that should have been stored, and were not."""
+        wanted = np.arange(0, len(self), self.folder.every) if self.folder.every else np.zeros(0, int)
+        return np.setdiff1d(wanted, self.folder.stored["frame"] - self.folder.first, assume_unique=True)
+
+    @property
+    def video(self) -> Video:
+        """The stored frames, one at a time. Its `numbers` say which they are."""
+        return recorded_video(self.folder)
+
+    def frame(self, number: int) -> Array:
+        stored = self.folder.stored["frame"]
+        at = int(np.searchsorted(stored, self.folder.first + number))
+        if at == len(stored) or stored[at] != self.folder.first + number:
+            raise InputError(f"{self.path} has no pixels for frame {number}.")
+        (pixels,) = self.folder.pixels(at, at + 1)
+        return pixels
+
+    def result(self, name: str) -> Array:
+        """An analyzer's table for all frames, as a structured array."""
+        if name not in self.folder.results:
+            raise InputError(f"{self.path} has no result {name!r}. It has: {', '.join(self.folder.results) or 'none'}.")
+        rows = np.array(self.folder.results[name])
+        rows["frame"] -= self.folder.first
+        return rows
+
+    def tracks(self) -> pd.DataFrame:
+        """The columns of `rtcontrol track`, which trackpy takes as they are; and `time_s`, `x_um` and `y_um`."""
+        rows = self._particles
+        x_um, y_um = rows["position_um"].T
+        columns = {
+            "particle": rows["id"],
+            "x": x_um / self.pixel_size_um,
+            "y": y_um / self.pixel_size_um,
+            "class": rows["class"],
+        }
+        columns |= {
+            "radius": rows["radius_um"] / self.pixel_size_um,
+            "angle": rows["angle_rad"],
+            "confidence": rows["confidence"],
+        }
+        return pd.DataFrame(
+            {
+                "frame": rows["frame"] - self.folder.first,
+                **columns,
+                "time_s": self._times_s(rows["frame"]),
+                "x_um": x_um,
+                "y_um": y_um,
+            }
+        )
+
+    def commands(self) -> pd.DataFrame:
+        """One row for each spot, and one without a position for darkness. Each command holds until the next."""
+        steps, spots = self.folder.steps, self.folder.spots
+        changed = np.flatnonzero(~np.isnan(steps["shines_s"]))
+        newest = np.maximum.accumulate(steps["frame"])[changed] - self.folder.first
+        commands = pd.DataFrame(
+            {"command": changed, "frame": newest, "time_s": steps["time_s"][changed] - self.folder.origin_s}
+        )
+        commands["dark_because"] = steps["dark_because"][changed].astype(str)
+        lit = {"command": spots["step"], "x_um": spots["position_um"][:, 0], "y_um": spots["position_um"][:, 1]}
+        table = commands.merge(
+            pd.DataFrame(lit | {"power_mw": spots["power_mw"], "particle": spots["owner"].clip(-1)}), "left", "command"
+        )
+        return table.fillna({"power_mw": 0.0, "particle": -1}).astype({"particle": int})
+
+    def timing(self) -> pd.DataFrame:
+        """One row for each frame. The spans are empty for a frame that was skipped."""
+        frames, analyses = self.folder.frames, self.folder.analyses
+        decided = self.folder.steps[self.folder.steps["frame"] >= 0]
+        table = pd.DataFrame({"exposed_s": frames["exposed_ns"] / 1e9}, frames["frame"])
+        taken, analysed = (
+            pd.Series(analyses[name] / 1e9, analyses["frame"]).reindex(table.index)
+            for name in ("taken_ns", "analysed_ns")
+        )
+        output = pd.Series(decided["output_s"], decided["frame"]).reindex(table.index)
+        exposed = table.pop("exposed_s")
+        table["frame"], table["time_s"] = frames["frame"] - self.folder.first, exposed - self.folder.origin_s
+        table["camera_ns"] = pd.Series(frames["camera_ns"], table.index, "Int64").where(frames["camera_ns"] >= 0)
+        table["stored"] = frames["file"] >= 0
+        spans = {
+            "waiting": taken - exposed,
+            "analysis": analysed - taken,
+            "control": output - analysed,
+            "latency": output - exposed,
+        }
+        return table.assign(**{f"{name}_ms": 1000 * span for name, span in spans.items()}).reset_index(drop=True)
+
+    def events(self) -> pd.DataFrame:
+        """Changes of pattern, rule, velocities, settings and laser; troubles; and marks."""
+        rows = [
+            {
+                "frame": max(0, event["frame"] - self.folder.first),
+                "time_s": max(0.0, event["host_s"] - self.folder.origin_s),
+                "date": event["date"],
+                "kind": event["kind"],
+                "text": event.get("text") or event.get("cause") or event.get("fault") or "",
+                "value": event.get("value", event.get("values")),
+            }
+            for event in self.folder.events
+        ]
+        return pd.DataFrame(rows, columns=["frame", "time_s", "date", "kind", "text", "value"])
+
+    def errors(self, every: int = 1) -> pd.DataFrame:
+        """For every Nth analysed frame, each target and how far its particle was, by the least sum of squares."""
+        frames, particles = self.folder.analyses["frame"][::every], self._particles
+        times_s = self._times_s(frames) + self.folder.origin_s
+        edges = np.searchsorted(np.ascontiguousarray(particles["frame"]), [frames, frames + 1])
+        patterns = [event for event in self.folder.events if event["kind"] == "pattern"]
+        in_force = np.maximum(np.searchsorted([event["host_s"] for event in patterns], times_s) - 1, 0)
+        parts: list[Array] = [np.zeros((0, 7))]
+        for number in np.unique(in_force) if patterns else ():
+            event = patterns[number]
+            pattern = Pattern(PatternRequest.model_validate(event["value"] or {"targets_um": []}), self.sensor)
+            for n in range(*np.searchsorted(in_force, [number, number + 1])) if len(pattern) else ():
+                targets, seen = (
+                    pattern.targets(max(0.0, times_s[n] - event["since_s"])),
+                    particles[edges[0, n] : edges[1, n]],
+                )
+                seen = seen[chosen(seen, pattern.request)]
+                squares = cdist(targets, seen["position_um"], "sqeuclidean")
+                filled, by = linear_sum_assignment(squares)
+                part = np.full(
+                    (len(targets), 7),
+                    (frames[n] - self.folder.first, times_s[n] - self.folder.origin_s, 0, 0, 0, -1, np.nan),
+                )
+                part[:, 2], part[:, 3:5] = np.arange(len(targets)), targets
+                part[filled, 5], part[filled, 6] = seen["id"][by], np.sqrt(squares[filled, by])
+                parts.append(part)
+        table = pd.DataFrame(
+            np.concatenate(parts), columns=["frame", "time_s", "target", "x_um", "y_um", "particle", "error_um"]
+        )
+        return table.astype(dict.fromkeys(("frame", "target", "particle"), int))
+
+    @property
+    def _particles(self) -> Array:
+        none = np.zeros(0, [("frame", "i8"), *particle_table.columns(["ring"]).descr])
+        return self.folder.results.get(particle_table.NAME, none)
+
+    def _times_s(self, frames: Array) -> Array:
+        rows = self.folder.frames
+        if not len(rows):
+            return np.full(len(frames), np.nan)
+        # The results of the last moment before a kill may be ahead of the list of frames.
+        beyond_s = np.maximum(frames - rows["frame"][-1], 0) / self.fps
+        return np.asarray(np.interp(frames, rows["frame"], rows["exposed_ns"] / 1e9 - self.folder.origin_s) + beyond_s)

@@ -1,0 +1,200 @@
+"""One job: journal entries in, with the disk behind a bounded queue, so that it can hold nobody up."""
+
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.recording.journal import Analysed, Entry, Event, Exposed, State, Step
+from rtcontrol.recording.provenance import Provenance
+from rtcontrol.recording.session import RecordingJob
+from rtcontrol.storage.outputs import cause_of
+from rtcontrol.storage.recording.writer import RecordingWriter
+
+MOST_QUEUED_BYTES = 512 << 20
+_ENTRY_BYTES = 500  # about what the objects of one take in memory, besides its arrays
+_LAST_RESULTS_S = 0.5
+
+_Batch = list[tuple[Entry, Array | None]]
+
+
+class Recorder:
+    """`pixels_of` gives a frame, or None once it is overwritten. Call from one thread; the disk has its own."""
+
+    def __init__(
+        self, job: RecordingJob, sensor: Sensor, provenance: Provenance, pixels_of: Callable[[int], Array | None]
+    ) -> None:
+        self.job, self._sensor, self._pixels_of = job, sensor, pixels_of
+        self._state, self._folder = "starting", Path(job.folder)
+        self._trouble: str | None = None
+        self._ended_because: str | None = None
+        self._first = self._last = self._stepped = -1
+        self._first_s = self._last_s = 0.0
+        self._full_at: float = math.inf  # the last frame within the limits
+        self._limit: str | None = None
+        self._stored = self._unqueued = self._unwritten = 0  # a missing frame was lost before the queue or after it
+        self._deleted = 0  # of the stored ones
+        self._accepted_bytes = self._released_bytes = self._written_bytes = 0
+        self._room_bytes = math.inf
+        self._counting = threading.Lock()  # so that a failure's final counts are not taken in the middle of a batch
+        self._queue: queue.SimpleQueue[tuple[_Batch, int] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write, args=(provenance,), daemon=True)
+        self._thread.start()
+
+    @property
+    def is_open(self) -> bool:
+        return self._thread.is_alive()
+
+    def accept(self, entries: Iterable[Entry]) -> None:
+        with self._counting:
+            if self._state == "recording":
+                self._enqueue(entries)
+
+    def _enqueue(self, entries: Iterable[Entry]) -> None:
+        batch: _Batch = []
+        before, over = self._accepted_bytes, False
+        for entry in entries:
+            frame = entry.stamps.frame if isinstance(entry, Exposed | Analysed) else getattr(entry, "frame", -1)
+            if isinstance(entry, Exposed) and self._limit is None:
+                self._check_limits(entry.stamps.exposed_ns / 1e9)
+            if isinstance(entry, Step):  # the ticks after a step that is left out belong to it
+                frame = self._stepped = max(frame, self._stepped)
+            if frame > self._full_at:
+                over |= isinstance(entry, Exposed) and entry.stamps.exposed_ns / 1e9 > self._last_s + _LAST_RESULTS_S
+                continue
+            pixels = self._take_pixels(entry) if isinstance(entry, Exposed) else None
+            self._accepted_bytes += _size(entry, pixels)
+            batch.append((entry, pixels))
+        self._queue.put((batch, self._accepted_bytes - before))
+        if self._queued_bytes > 1.25 * MOST_QUEUED_BYTES:
+            self._trouble = "the disk is too slow even for the results"
+            self.finish(self._trouble)
+        elif over and self._limit:
+            self.finish(self._limit)
+
+    def finish(self, because: str) -> None:
+        """Returns at once. It is open until the queue is on the disk."""
+        if self._state in ("starting", "recording"):
+            self._state, self._ended_because = "finishing", self._limit or because
+            self._queue.put(None)
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "id": self.job.id,
+            "state": self._state,
+            "folder": str(self._folder),
+            "seconds": round(self._last_s - self._first_s, 3),
+            "frames": self._last + 1 - self._first if self._first >= 0 else 0,
+            "stored": self._stored - self._deleted,
+            "missing": self._unwritten + self._unqueued + self._deleted,
+            "gigabytes": round(self._written_bytes / 1e9, 6),
+            "seconds_left": self._seconds_left(),
+            "trouble": self._trouble,
+            "ended_because": self._ended_because,
+        }
+
+    @property
+    def _queued_bytes(self) -> int:
+        return self._accepted_bytes - self._released_bytes
+
+    def _check_limits(self, exposed_s: float) -> None:
+        job = self.job
+        if self._first >= 0 and job.seconds and exposed_s - self._first_s >= job.seconds:
+            self._limit = "its time was up"
+        elif job.gigabytes and self._written_bytes + self._queued_bytes >= 1e9 * job.gigabytes:
+            self._limit = "it reached its size"
+        if self._limit:
+            self._full_at = self._last
+
+    def _take_pixels(self, entry: Exposed) -> Array | None:
+        frame, every = entry.stamps.frame, self.job.every
+        if self._first < 0:
+            self._first, self._last, self._first_s = frame, frame - 1, entry.stamps.exposed_ns / 1e9
+        due = (frame - self._first) // every - (self._last - self._first) // every if every else 0
+        self._last, self._last_s = frame, entry.stamps.exposed_ns / 1e9
+        pixels, cause = None, "the camera or the recorder lost frames"
+        if every and (frame - self._first) % every == 0:
+            if self._queued_bytes < MOST_QUEUED_BYTES:
+                pixels = self._pixels_of(frame)
+            else:
+                cause = "the disk is too slow, so frames are missing"
+        if lost := due - (pixels is not None):
+            self._unqueued, self._trouble = self._unqueued + lost, cause
+        return pixels
+
+    def _seconds_left(self) -> float | None:
+        job, elapsed_s = self.job, self._last_s - self._first_s
+        if self._state != "recording" or not self._written_bytes or elapsed_s <= 0:
+            return None
+        room = min(self._room_bytes, 1e9 * (job.gigabytes or math.inf) - self._written_bytes)
+        return round(max(0.0, min((job.seconds or math.inf) - elapsed_s, room * elapsed_s / self._written_bytes)), 1)
+
+    def _write(self, provenance: Provenance) -> None:
+        job = self.job
+        facts = provenance.facts | {"note": job.note, "every": job.every, "scanning": job.scanning}
+        try:
+            writer = RecordingWriter(
+                self._folder, job.numbered, self._sensor, facts, provenance.files, 1e9 * job.reserve_gb
+            )
+        except InputError as error:
+            self._trouble, self._state = str(error), "failed"
+            return
+        self._folder, failed = writer.folder, False
+        if self._state == "starting":
+            self._state = "recording"
+        try:
+            while (item := self._queue.get()) is not None:
+                for entry, pixels in item[0]:
+                    self._store(writer, entry, pixels)
+                writer.flush()
+                self._released_bytes += item[1]
+                self._written_bytes, self._room_bytes = writer.bytes, writer.room_bytes
+                self._heed(writer)
+        except Exception as error:
+            with self._counting:
+                failed, self._state = True, "finishing"
+            self._ended_because = self._trouble = f"it cannot be written: {cause_of(error)}"
+            wanted = len(range(self._first, self._last + 1, job.every)) if job.every and self._first >= 0 else 0
+            self._stored = writer.stored
+            self._unwritten = wanted - self._stored - self._unqueued
+        writer.check_files()
+        self._heed(writer, keeps_trouble=failed)
+        writer.close(
+            {name: self.status()[name] for name in ("frames", "stored", "missing", "trouble", "ended_because")}
+        )
+        self._state = "failed" if failed or writer.damage else "finished"
+
+    def _heed(self, writer: RecordingWriter, keeps_trouble: bool = False) -> None:
+        self._deleted = min(writer.lost, self._stored)
+        self._trouble = writer.damage or (None if keeps_trouble else writer.trouble) or self._trouble
+
+    def _store(self, writer: RecordingWriter, entry: Entry, pixels: Array | None) -> None:
+        match entry:
+            case Exposed(stamps):
+                stored = writer.add_frame(stamps, pixels)
+                self._stored, self._unwritten = (
+                    self._stored + stored,
+                    self._unwritten + (pixels is not None and not stored),
+                )
+            case Analysed(stamps, revision, result, pushes):
+                writer.add_result(stamps, revision, result, pushes)
+            case Step():
+                writer.add_step({name: getattr(entry, name) for name in entry.__struct_fields__[:-1]}, entry.command)
+            case State(stage, frame, kept):
+                writer.add_state(stage, frame, kept)
+            case Event(fields):
+                writer.add_event(fields)
+
+
+def _size(entry: Entry, pixels: Array | None) -> int:
+    arrays = [] if pixels is None else [pixels]
+    if isinstance(entry, Analysed) and entry.result:
+        arrays = [*entry.result.tables.values(), *entry.result.images.values()]
+    if isinstance(entry, Step) and entry.command:
+        arrays = [entry.command.spots.positions_um] * 3
+    return _ENTRY_BYTES + sum(each.nbytes for each in arrays)

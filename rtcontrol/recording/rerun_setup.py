@@ -1,0 +1,59 @@
+"""The rig for running a recording again: the recorded one, with whatever the user wants to try in its place."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.rig_paths import name_or_path
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.laser.desired_state import DesiredState
+from rtcontrol.laser.settings import Settings
+from rtcontrol.recording.provenance import model_hash
+from rtcontrol.recording.rerun import Rerun
+from rtcontrol.runtime.build import build_control_state, stored_calibration
+from rtcontrol.runtime.rig import Table, make_rig
+from rtcontrol.storage.recording.folder import RecordingFolder
+from rtcontrol.storage.recording.layout import RIG
+from rtcontrol.storage.toml import read_toml
+
+
+def vary(
+    recording: RecordingFolder, rig_file: Path | None, analyzer: Table, live: Table, rule: Table | None
+) -> tuple[Rerun, list[str]]:
+    """Also what the user should know to read the outcome. No camera and no deflector is ever loaded."""
+    recorded = read_toml(recording.path / RIG)
+    source = read_toml(rig_file) if rig_file else recorded
+    tables = {role: dict(source.get(role, {})) for role in ("analyzer", "policy")}
+    own_code = [each.get("type", "") for each in tables.values()] + list(tables["policy"].get("rules", {}).values())
+    if rig_file is None and (named := [name for name in own_code if ":" in name]):
+        raise InputError(
+            f"{recording.path} was made with a lab's own code ({', '.join(named)}). A recording is never trusted to "
+            f"run code by itself. If you trust it, add --rig {recording.path / RIG}"
+        )
+    tables["analyzer"] |= {key: name_or_path(value) for key, value in analyzer.items()}
+    laser = recorded["laser"]
+    if "calibration" in laser:
+        laser["calibration"] = recording.path.absolute() / laser["calibration"]
+    camera = {"type": "replay", "path": recording.path.absolute()}
+    rig = make_rig(tables | {"camera": camera, "laser": laser}, rig_file.parent if rig_file else recording.path)
+    control, calibration = build_control_state(rig, None), stored_calibration(rig)
+    validated(Settings, live)
+
+    def change(desired: DesiredState) -> DesiredState:
+        goal = (
+            desired.goal
+            if rule is None
+            else replace(desired.goal, pattern=None, rule=rule, velocities=None, since_s=0.0)
+        )
+        if goal.rule:
+            control.set_rule(goal.rule, 0.0)  # refuses what this policy cannot run
+        return replace(desired, goal=goal, live=replace(desired.live, **live))
+
+    remarks = []
+    model = getattr(rig.analyzer.settings, "model", None)
+    if isinstance(model, str) and model_hash(model) != recording.manifest["model_sha256"]:
+        remarks.append(f"The model {model} is not the one that was recorded.")
+    if not recording.is_whole:
+        remarks.append("Not every frame was stored, so the controller was given the recorded detections.")
+    return Rerun(recording, rig, calibration, change), remarks

@@ -1,0 +1,144 @@
+"""The supervisor's side of recording: which recording is wanted, and the events that only the supervisor knows."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.interfaces.messages import Scanning
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.laser.desired_state import DesiredState
+from rtcontrol.recording.events import changes
+from rtcontrol.recording.journal import SECTION, Event, Journal
+from rtcontrol.recording.requests import MarkRequest, RecordingRequest, RecordingSettings, limits_of
+from rtcontrol.runtime.control_state import ControlState
+
+BUSY = ("starting", "recording", "finishing")
+
+
+class RecordingJob(msgspec.Struct, frozen=True):
+    """One recording, as the recorder is asked for it."""
+
+    id: int
+    folder: str
+    numbered: bool  # the name was not the user's, so a number may be added if it is taken
+    note: str
+    reserve_gb: float
+    scanning: Scanning
+    every: int
+    seconds: float | None
+    gigabytes: float | None
+
+
+class RecordingSession:
+    """It never touches the disk, since the light's lease must not wait for one."""
+
+    def __init__(
+        self,
+        settings: RecordingSettings,
+        journal: Journal,
+        control: ControlState,
+        newest_frame: Callable[[], int],
+        on_trouble: Callable[[str], None],
+    ) -> None:
+        self._settings, self._journal, self._control = settings, journal, control
+        self._newest_frame, self._on_trouble = newest_frame, on_trouble
+        self.job: RecordingJob | None = None
+        self.recording = self._id = 0
+        self.status: dict[str, Any] = {"state": "idle"}
+        self._noted: DesiredState | None = None
+        self._noted_revision = -1
+        self._noted_scales: tuple[int, list[float]] | None = None
+
+    def start(self, body: dict[str, Any], recorder_is_ready: bool, folder: Path | None = None) -> dict[str, Any]:
+        request, settings = validated(RecordingRequest, body), self._settings
+        if self.status["state"] in BUSY:
+            raise StateError(f"{self.status['folder']} is still being recorded. Stop that first.")
+        if not recorder_is_ready:
+            raise StateError("The recorder is being started again. Try again in a moment.")
+        numbered = folder is None and request.name is None
+        path = str(folder or settings.folder / (request.name or f"{datetime.now():%Y-%m-%d_%H-%M-%S}"))
+        self._id += 1
+        self.job = RecordingJob(
+            self._id,
+            path,
+            numbered,
+            request.note,
+            settings.reserve_gb,
+            self._control.scanning,
+            **limits_of(settings, request),
+        )
+        self.status = {"id": self._id, "state": "starting", "folder": path}
+        return self.status
+
+    def is_recording_in(self, folder: Path) -> bool:
+        """For a recording that begins with the service. The first call starts it."""
+        if not self._id:
+            self.start({}, True, folder.absolute())
+        if self.status["state"] == "failed":
+            raise InputError(self.status["trouble"])
+        return bool(self.recording)
+
+    def stop(self) -> dict[str, Any]:
+        if self.job and not self.recording:
+            raise StateError("The recording is only just starting. Try again in a moment.")
+        if self.job:
+            self.job, self.recording, self.status = None, 0, self.status | {"state": "finishing"}
+        return self.status
+
+    def hear(self, status: dict[str, Any]) -> None:
+        if status.get("id") != self._id or self.status["state"] not in BUSY:
+            return
+        if status["trouble"] not in (None, self.status.get("trouble")) and self.status["state"] != "starting":
+            self._on_trouble(f"the recording: {status['trouble']}")
+        if status["state"] == "recording" and self.job and not self.recording:
+            self.recording, self._noted = self._id, None
+        elif status["state"] not in ("starting", "recording"):
+            self.job, self.recording = None, 0
+        self.status = status if self.job or status["state"] not in BUSY else status | {"state": "finishing"}
+
+    def lose(self, cause: str) -> None:
+        """The recorder is gone. What it had written opens."""
+        if self.status["state"] in BUSY:
+            self.job, self.recording = None, 0
+            self.status = self.status | {"state": "failed", "trouble": cause, "seconds_left": None}
+
+    def mark(self, body: dict[str, Any]) -> dict[str, Any]:
+        request = validated(MarkRequest, body)
+        if not self.recording:
+            raise StateError("Nothing is being recorded, so the mark would be lost.")
+        self.note("mark", request.model_dump())
+        return request.model_dump()
+
+    @property
+    def _noting(self) -> int:
+        """Until the recording is closed, since its last frames are analysed after it was stopped."""
+        return self._id if self.status["state"] == "finishing" else self.recording
+
+    def follow(self, revision: int, desired: DesiredState) -> None:
+        """Notes what has changed, and at the start of a recording everything."""
+        if self._noting and (self._noted is None or revision != self._noted_revision):
+            for kind, fields in changes(self._noted, desired, self._control.laser.fault):
+                self.note(kind, {"revision": revision} | fields)
+            self._noted, self._noted_revision = desired, revision
+
+    def follow_scales(self, scales: list[float] | None) -> None:
+        """Notes those that the detector has chosen, once in each job."""
+        if scales and self.recording and self._noted_scales != (self._id, scales):
+            self.note("scale", {"scales": scales})
+            self._noted_scales = self._id, scales
+
+    def note(self, kind: str, fields: dict[str, Any]) -> None:
+        when = {
+            "date": datetime.now().astimezone().isoformat(),
+            "host_s": time.perf_counter(),
+            "frame": self._newest_frame(),
+        }
+        self._journal.add(self._noting, Event({"kind": kind} | when | fields))
+        self._journal.flush()
+        if kind == "trouble" and self.recording and self._control.laser.fault:  # dark, so saving delays no light
+            self.recording += SECTION

@@ -1,0 +1,124 @@
+"""The camera's process: frames into the ring, and a notice for each to its readers."""
+
+import sys
+import time
+from contextlib import closing
+from typing import Any
+
+import zmq
+from msgspec.structs import replace
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.frame_rate import PeriodMeter
+from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
+from rtcontrol.interfaces.protocols import Adjustable, Camera, Playable
+from rtcontrol.recording.journal import Exposed, Journal
+from rtcontrol.runtime.live.messages import Heartbeat, Refusal
+from rtcontrol.runtime.live.stage import Stage
+from rtcontrol.runtime.rig import Rig
+from rtcontrol.transport.links import Sender
+from rtcontrol.transport.ring import Ring
+
+_READ_TIMEOUT_S = 0.02
+_STALLED_AFTER_S, _STALLED_AFTER_FRAMES, _FIRST_FRAME_WITHIN_S = 1.0, 3, 10.0
+_TRIGGER_WAIT_S = 10.0
+_AHEAD_FRAMES = 2  # of the analyzer, when no frame may be dropped
+
+
+def work(stage: Stage, rig: Rig) -> None:
+    notices = Sender(zmq.XPUB, stage.addresses["frames"], bind=True)
+    camera: Camera = rig.camera.build(stage.addresses)
+    with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
+        knobs, periods = _Knobs(camera, stage), PeriodMeter(camera.sensor)
+        for remark in (remarks := list(getattr(camera, "remarks", ()))):
+            print(f"Camera: {remark}", file=sys.stderr, flush=True)
+        # An XPUB socket becomes readable when a reader has subscribed.
+        heartbeat = stage.wait_for(
+            lambda heartbeat: heartbeat.acquire and notices.socket.poll(0),
+            ready=lambda: stage.report(sensor=camera.sensor, controls=knobs.controls),
+        )
+        assert heartbeat.layout is not None
+        _require_the_same(heartbeat.layout.sensor, camera.sensor)
+        with closing(Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)) as ring:
+            first, finished = ring.newest + 1, False  # a restarted camera carries on with the numbering
+            newest: Stamps | None = None
+            number, lost, waits = first - 1, 0, rig.drops_no_frame
+            knobs.follow(heartbeat)
+            camera.start()
+            due_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + knobs.patience_s
+            while stage.running:
+                frame: Frame | None = None
+                if finished or (waits and number - ring.analysed >= _AHEAD_FRAMES):
+                    time.sleep(_READ_TIMEOUT_S if finished else 0.0005)
+                else:
+                    try:
+                        frame = camera.read(_READ_TIMEOUT_S)
+                    except EOFError:
+                        finished = True
+                if frame is not None:
+                    period_s = periods.add(frame.stamps)
+                    newest = replace(
+                        frame.stamps, frame=first + frame.stamps.frame, recording=heartbeat.recording, period_s=period_s
+                    )
+                    ring.write(newest.frame, frame.pixels)
+                    notices.send(newest)
+                    journal.add(newest.recording, Exposed(newest))
+                    number, lost = newest.frame, lost + newest.frame - number - 1
+                    due_s = time.perf_counter() + knobs.patience_s
+                elif time.perf_counter() > due_s and not finished and not knobs.may_be_silent:
+                    raise InputError("the camera has stopped sending frames")
+                journal.tick()
+                if (newer := stage.heartbeat.receive()) and knobs.follow(heartbeat := newer):
+                    due_s = max(due_s, time.perf_counter()) + knobs.patience_s
+                    periods.restart()
+                if stage.report_is_due:
+                    mark = newest and (newest.frame, newest.exposed_ns / 1e9)
+                    detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished, "newest": mark}
+                    stage.report(detail=detail | {"lost": lost, "remarks": remarks} | knobs.detail())
+
+
+class _Knobs:
+    """What the user may change on a running camera."""
+
+    def __init__(self, camera: Camera, stage: Stage) -> None:
+        self._sensor, self._stage, self._playback = camera.sensor, stage, Playback()
+        self._adjustable = camera if isinstance(camera, Adjustable) else None
+        self._playable = camera if isinstance(camera, Playable) else None
+        self.controls = self._adjustable.controls if self._adjustable else {}
+        self._asked = {name: control.value for name, control in self.controls.items()}
+        self.may_be_silent = self._playable is not None or camera.sensor.triggered
+
+    @property
+    def patience_s(self) -> float:
+        frame_s = max(1 / self._sensor.fps, self._asked.get("exposure_ms", 0) / 1000)
+        return _STALLED_AFTER_S + _STALLED_AFTER_FRAMES * frame_s
+
+    def follow(self, heartbeat: Heartbeat) -> bool:
+        """Returns whether a control was changed."""
+        if self._playable and heartbeat.playback != self._playback:
+            self._playback = heartbeat.playback
+            self._playable.play(heartbeat.playback)
+        changed = False
+        for name, asked in self._asked.items():
+            if self._adjustable and (wanted := getattr(heartbeat.live, name)) not in (None, asked):
+                # A camera may first finish its exposure, or its wait for a trigger.
+                self._stage.report(busy_s=self.patience_s + _TRIGGER_WAIT_S * self._sensor.triggered)
+                try:
+                    self._adjustable.adjust(name, wanted)
+                except InputError as error:
+                    self._adjustable.adjust(name, before := self.controls[name].value)
+                    self._stage.report(refusal=Refusal(name, wanted, before, str(error)))
+                self._asked[name], self.controls, changed = wanted, self._adjustable.controls, True
+        return changed
+
+    def detail(self) -> dict[str, Any]:
+        values = {name: control.value for name, control in self.controls.items()}
+        return values | ({"replay": self._playable.progress()} if self._playable else {})
+
+
+def _require_the_same(before: Sensor, now: Sensor) -> None:
+    """The rate and the exposure may be measured, and so differ a little."""
+    if replace(now, fps=before.fps, exposure_s=before.exposure_s) != before:
+        raise InputError(
+            "Another camera came back, or the same with another region or pixel type. Restart the service."
+        )

@@ -1,0 +1,144 @@
+"""The controller's process: results and heartbeat in, scan tables out to the deflector."""
+
+import gc
+import math
+import time
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import zmq
+
+from rtcontrol.interfaces.messages import Result, Scanning
+from rtcontrol.interfaces.protocols import Clocked, Deflector, Interlocked
+from rtcontrol.interfaces.state import capture
+from rtcontrol.laser.calibration import Calibration
+from rtcontrol.laser.controller import TICK_S, Controller
+from rtcontrol.laser.desired_state import DesiredState
+from rtcontrol.recording.journal import Journal, State, Step
+from rtcontrol.runtime.live.messages import Timing, View
+from rtcontrol.runtime.live.stage import Stage
+from rtcontrol.runtime.rig import Rig
+from rtcontrol.transport.codec import Decoder
+from rtcontrol.transport.links import Broadcaster, Receiver
+
+_INTERLOCK = "the interlock is open"
+_SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
+
+
+def work(stage: Stage, rig: Rig, calibration: Calibration | None, history: Any) -> None:
+    """`history` is the supervisor's shared memory for the sample's history."""
+    results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.takes_every_frame)
+    kind, settings = rig.policy.load()
+    layout = stage.wait_for(lambda heartbeat: heartbeat.layout).layout
+    assert layout is not None
+    policy = kind(settings, layout.sensor)
+    deflector: Deflector = rig.deflector.build(stage.addresses)
+    with closing(Journal(stage.addresses)) as journal, closing(deflector):
+        scanning = deflector.scanning if isinstance(deflector, Clocked) else Scanning()
+        controller = Controller(policy, layout.sensor, rig.laser, calibration, scanning, np.frombuffer(history))
+        gc.freeze()
+        _Loop(stage, controller, deflector, scanning, journal).run(results)
+
+
+class _Loop:
+    def __init__(
+        self, stage: Stage, controller: Controller, deflector: Deflector, scanning: Scanning, journal: Journal
+    ) -> None:
+        self._stage, self._controller, self._deflector = stage, controller, deflector
+        self._scanning, self._journal = scanning, journal
+        self._clocked = deflector if isinstance(deflector, Clocked) else None
+        self._interlocked = deflector if isinstance(deflector, Interlocked) else None
+        self._views = Broadcaster(stage.addresses["views"])
+        self._pushes = Broadcaster(stage.addresses["pushes"])
+        self._decode_desired = Decoder(DesiredState)
+        self._revision, self._recording = -1, 0
+        self._written_s = self._shown_s = 0.0
+        self._hindrance: str | None = None
+        self._newest: Result | None = None
+        self._timings: list[Timing] = []
+
+    def run(self, results: Receiver[Result]) -> None:
+        stage, controller, poller = self._stage, self._controller, zmq.Poller()
+        poller.register(results.socket, zmq.POLLIN)
+        poller.register(stage.heartbeat.socket, zmq.POLLIN)
+        while stage.running:
+            due_s = min(self._written_s + TICK_S, controller.lit_until_s)
+            waiting = dict(poller.poll(max(1, round(1000 * (due_s - time.perf_counter())))))
+            # Heartbeat come first, so that a result cannot bring light after a disarm that has already arrived.
+            changed = stage.heartbeat.socket in waiting and self._take_heartbeat()
+            if self._revision < 0:
+                continue
+            changed |= self._watch_interlock()
+            result = results.receive() if results.socket in waiting else None
+            now_s = time.perf_counter()
+            if result or changed or now_s >= min(self._written_s + 0.9 * TICK_S, controller.lit_until_s):
+                self._step(result)
+            if changed or stage.report_is_due or not stage.running:
+                stage.report(
+                    detail=controller.status(),
+                    revision=self._revision,
+                    scanning=self._scanning,
+                    timings=self._timings,
+                    fault=controller.fault,
+                    hindrance=self._hindrance,
+                )
+                self._timings = []
+
+    def _take_heartbeat(self) -> bool:
+        """Returns whether the desired has changed."""
+        if (heartbeat := self._stage.heartbeat.receive()) is None:
+            return False
+        self._controller.lease_until_s = heartbeat.lease_until_s
+        if changed := heartbeat.revision != self._revision:
+            self._revision = heartbeat.revision
+            self._controller.obey(self._decode_desired(heartbeat.desired))
+        return changed
+
+    def _watch_interlock(self) -> bool:
+        """Returns whether it has changed."""
+        before = self._hindrance
+        self._hindrance = _INTERLOCK if self._interlocked and self._interlocked.interlock_opened() else None
+        if self._hindrance:
+            self._controller.trip(self._hindrance)
+        return self._hindrance != before
+
+    def _step(self, result: Result | None) -> None:
+        controller, decided_s = self._controller, math.nan
+        if result is not None:
+            self._newest, self._recording = result, result.stamps.recording
+            if self._journal.begins(self._recording):
+                self._journal.add(self._recording, State("controller", result.stamps.frame, capture(controller)))
+            controller.decide(result, decided_s := time.perf_counter())
+        before, self._written_s = controller.sent[-1], time.perf_counter()
+        self._deflector.write(controller.table(self._written_s))
+        # The light is on its way. What follows is bookkeeping.
+        done_ns, lead_s, sent = (
+            time.perf_counter_ns(),
+            self._clocked.lead_s if self._clocked else 0.0,
+            controller.sent[-1],
+        )
+        if sent is not before and self._pushes.has_readers:
+            self._pushes.send(sent.spots.pushes)
+        if result is not None:
+            at = result.stamps
+            waiting_ms, analysis_ms = (at.taken_ns - at.exposed_ns) / 1e6, (at.analysed_ns - at.taken_ns) / 1e6
+            control_ms = (done_ns - at.analysed_ns) / 1e6
+            self._timings.append((at.frame, at.covers, waiting_ms, analysis_ms, control_ms, 1000 * lead_s))
+        if self._recording:
+            step = Step(
+                result.stamps.frame if result else -1,
+                self._revision,
+                decided_s,
+                self._written_s,
+                done_ns / 1e9 + lead_s,
+                controller.lease_until_s,
+                controller.fault is not None,
+                controller.dark_because or "",
+                None if sent is before else sent,
+            )
+            self._journal.add(self._recording, step)
+        self._journal.tick()
+        if self._newest and (result or self._written_s - self._shown_s > _SHOW_AGAIN_S) and self._views.has_readers:
+            self._views.send(View(self._newest, sent.spots))
+            self._shown_s = self._written_s

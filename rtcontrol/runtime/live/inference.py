@@ -1,0 +1,72 @@
+"""The inference process: a frame from the ring, through the analyzer, to whoever wants results."""
+
+import gc
+import time
+from contextlib import closing, nullcontext
+
+import cv2
+import zmq
+from msgspec.structs import replace
+
+from rtcontrol.interfaces.messages import Frame, Pushes, Stamps
+from rtcontrol.interfaces.protocols import Analyzer, Hurrying, Picturing
+from rtcontrol.interfaces.state import capture
+from rtcontrol.recording.journal import Analysed, Journal, State
+from rtcontrol.runtime.live.image_server import ImageServer
+from rtcontrol.runtime.live.stage import Stage
+from rtcontrol.runtime.rig import Rig
+from rtcontrol.transport.links import Receiver, Sender
+from rtcontrol.transport.ring import Ring
+
+
+def work(stage: Stage, rig: Rig) -> None:
+    cv2.setNumThreads(1)  # its pool would compete with the other stages
+    results = Sender(zmq.PUB, stage.addresses["results"], bind=True)
+    kind, settings = rig.analyzer.load()
+    heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
+    assert heartbeat.layout is not None
+    analyzer: Analyzer = kind(settings, heartbeat.layout.sensor)
+    every_frame = analyzer.takes_every_frame or rig.drops_no_frame
+    notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
+    light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
+    detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
+    detail["measures"] = list(getattr(analyzer, "measures", ()))
+    gc.freeze()  # so that no collection has to walk through everything that was imported
+    ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
+    picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.clearings
+    image_server = closing(ImageServer(picturing, stage.addresses)) if picturing else nullcontext()
+    hurrying = analyzer if isinstance(analyzer, Hurrying) else None
+    fetch, unanswered = ring.lend if hurrying else ring.read, 0
+    with closing(ring), closing(Journal(stage.addresses)) as journal, image_server:
+        while stage.running:
+            stamps = notices.receive() if notices.socket.poll(20) else None
+            taken_ns = time.perf_counter_ns()
+            if stamps is None:
+                ring.analysed = ring.newest  # nothing is waiting, whatever a restart has missed
+            elif (pixels := fetch(stamps.frame)) is not None:
+                if journal.begins(stamps.recording):
+                    journal.add(stamps.recording, State("analyzer", stamps.frame, capture(analyzer)))
+                pushes = (light.receive() or pushes) if heartbeat.armed else None
+                frame = Frame(pixels, stamps, heartbeat.armed, pushes)
+                result = analyzer.analyse(frame, heartbeat.live)
+                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=unanswered + 1)
+                unanswered = stamps.covers if result is None else 0
+                if hurrying and not ring.holds(stamps.frame):
+                    result = None
+                if result is not None:
+                    results.send(result := replace(result, stamps=stamps))
+                if hurrying:
+                    hurrying.afterwards(frame)
+                del pixels, frame  # shared memory cannot be closed while it is in view
+                ring.analysed = stamps.frame
+                journal.add(stamps.recording, Analysed(stamps, heartbeat.revision, result, pushes))
+            journal.tick()
+            heartbeat = stage.heartbeat.receive() or heartbeat
+            if picturing and heartbeat.clearings != clearings:
+                clearings = heartbeat.clearings
+                picturing.clear()
+            if stage.report_is_due:
+                stage.report(
+                    detail=detail | getattr(analyzer, "about", {}) | {"has_picture": bool(picturing)},
+                    revision=heartbeat.revision,
+                )

@@ -1,0 +1,109 @@
+"""What the supervisor and the other processes say to each other."""
+
+import math
+import time
+from typing import Any
+
+import msgspec
+
+from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.interfaces.messages import Control, LiveSettings, Playback, Result, Scanning, Sensor, Spots
+from rtcontrol.recording.session import RecordingJob
+from rtcontrol.transport.instance import Instance
+from rtcontrol.transport.links import ask
+
+HEARTBEAT_EVERY_S = 0.02
+PULSE_EVERY_S = 0.01
+LEASE_S = 0.08
+REPORT_EVERY_S = 0.1
+_ANSWER_WITHIN_S = 3.0
+
+# A result's frame, how many it covers, and the ms spent waiting, in analysis, in control and in the deflector.
+Timing = tuple[int, int, float, float, float, float]
+
+
+class RingLayout(msgspec.Struct, frozen=True):
+    sensor: Sensor
+    slots: int
+
+
+class Heartbeat(msgspec.Struct, frozen=True):
+    """Complete each time, so that a restarted stage needs nothing but the newest."""
+
+    lease_until_s: float
+    layout: RingLayout | None  # known once the camera is open
+    acquire: bool  # every reader is ready
+    serve: bool  # the loop is closed, so the API may open
+    revision: int
+    desired: bytes  # an encoded `DesiredState`, which a stage decodes only when the revision is new
+    live: LiveSettings  # the part of it that the camera and the analyzer need
+    playback: Playback
+    clearings: int  # how often the analyzer's picture has been begun anew
+    job: RecordingJob | None  # the recording that should be open
+    recording: int  # its id once it is, for the camera to mark frames with; otherwise 0
+    port_empty_s: float  # as the API last reported it, for the API that comes after it
+    armed: bool = False  # as the desired has it
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    """The camera did not take a value that was within its range."""
+
+    name: str
+    wanted: float
+    kept: float
+    cause: str
+
+
+class Report(msgspec.Struct, frozen=True):
+    """A stage's heartbeat. Its first says that the stage is ready."""
+
+    stage: str
+    pid: int
+    detail: dict[str, Any] = {}
+    revision: int = 0  # of the desired that it has acted on
+    sensor: Sensor | None = None
+    controls: dict[str, Control] = {}
+    scanning: Scanning | None = None
+    timings: list[Timing] = []
+    fault: str | None = None  # for the supervisor to latch
+    hindrance: str | None = None  # why the laser may not be armed now
+    refusal: Refusal | None = None
+    port_empty_s: float = -math.inf  # when the API last saw that no connection was waiting for it
+    busy_s: float = 0.0  # how much longer than usual the next report may take
+    error: str | None = None  # why the stage is about to exit
+
+
+class View(msgspec.Struct, frozen=True):
+    """A result and the light that followed from it, for whoever is watching."""
+
+    result: Result
+    spots: Spots
+
+
+class Request(msgspec.Struct, frozen=True):
+    action: str
+    body: dict[str, Any] | None
+    expires_s: float  # its sender has given up by then
+    sent_after_s: float = -math.inf  # the earliest that the user can have asked for it
+
+
+class Answer(msgspec.Struct, frozen=True):
+    body: Any = None
+    bad_input: str | None = None
+    bad_state: str | None = None
+
+
+def request(
+    instance: Instance, action: str, body: dict[str, Any] | None = None, sent_after_s: float = -math.inf
+) -> Any:
+    """Ask the supervisor. Raises what it raised, or `TimeoutError`.
+
+    A request for light is refused if there has been a disarm since `sent_after_s`; by default, if there was any.
+    """
+    question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S, sent_after_s)
+    answer = ask(instance.addresses["requests"], question, Answer, _ANSWER_WITHIN_S)
+    if answer.bad_input:
+        raise InputError(answer.bad_input)
+    if answer.bad_state:
+        raise StateError(answer.bad_state)
+    return answer.body

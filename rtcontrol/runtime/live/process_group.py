@@ -1,0 +1,60 @@
+"""The stages' processes as a whole: who is ready, who has failed, and what they last said."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rtcontrol.interfaces.errors import StateError
+from rtcontrol.runtime.live.child import Child
+
+LOOP = ("camera", "inference", "controller")  # the stages without which there is no control
+_STOP_WITHIN_S = 2.5
+RECORDER_STOPS_WITHIN_S = 60.0  # it may hold frames that a slow disk has yet to take
+
+
+class ProcessGroup(dict[str, Child]):
+    @property
+    def is_ready(self) -> bool:
+        return all(child.is_ready for child in self.values())
+
+    @property
+    def sighted_s(self) -> float:
+        """When the two stages that see the sample were last both running."""
+        return min(self["camera"].pulse_s, self["inference"].pulse_s)
+
+    def failures(self, now_s: float) -> Iterator[tuple[str, str]]:
+        """The stages that have just failed, and why. Each is started again after a pause."""
+        for name, child in self.items():
+            if cause := child.check(now_s):
+                yield name, cause
+
+    def require_ready(self) -> None:
+        for name in LOOP:
+            report = self[name].report
+            if report is None or not self[name].is_ready:
+                raise StateError(f"The {name} stage is being started again, after this: {self[name].trouble}.")
+            if cause := report.hindrance or report.fault:
+                raise StateError(f"The laser must stay off, because {cause}.")
+
+    def detail(self, stage: str, revision: int = 0) -> dict[str, Any]:
+        """From the stage's last report, if it had acted on that revision by then."""
+        report = self[stage].report
+        return report.detail if report and report.revision >= revision else {}
+
+    def status(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {"ready": child.is_ready, "restarts": child.restarts, "trouble": child.trouble}
+            | (self.detail(name) if name in ("camera", "inference") else {})
+            for name, child in self.items()
+        }
+
+    def dismiss(self) -> None:
+        """The recorder goes last, so that it has all that the others did."""
+        others = [child for name, child in self.items() if name != "recorder"]
+        recorder = [child for name, child in self.items() if name == "recorder"]
+        for children, patience_s in ((others, _STOP_WITHIN_S), (recorder, RECORDER_STOPS_WITHIN_S)):
+            until_s = time.perf_counter() + patience_s
+            for child in children:
+                child.ask_to_stop()
+            for child in children:
+                child.finish(until_s)

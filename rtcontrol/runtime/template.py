@@ -1,0 +1,70 @@
+"""A commented rig file, written from the settings models themselves."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomlkit
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import CAMERA_CONTROLS
+from rtcontrol.interfaces.plugins import load_plugin
+from rtcontrol.laser.settings import LaserSettings, Settings
+from rtcontrol.recording.requests import RecordingSettings
+from rtcontrol.runtime.rig import ANALYSES, ApiSettings, check_pairing
+
+REQUIRED = "REQUIRED"
+_COMMENT_COLUMN = 38
+_HEAD = """\
+# A rig for `rtcontrol run`. To set a key, remove the # before it.
+# Each shows its default, or an example where it has none. Paths are relative to this file.
+version = 1
+"""
+
+
+def rig_template(analysis: str, camera: str, deflector: str) -> str:
+    """Nothing that must be measured is filled in, so that no rig runs on an example's numbers."""
+    simulator, model_name, policy = ANALYSES[analysis]
+    camera = simulator if camera == "simulated" else camera
+    real = check_pairing(camera, deflector)
+    parts = {"camera": camera, "analyzer": analysis, "policy": policy, "deflector": deflector}
+    lines = [_HEAD]
+    for role, name in parts.items():
+        set_keys = {"model": model_name} if model_name and role == "analyzer" and camera == simulator else {}
+        lines += [f"[{role}]", f"type = {_toml(name)}", *_keys(load_plugin(role, name).Settings, set_keys), ""]
+    laser = {"power_table": None, "calibration": "calibration.json"} if real else {}
+    tables: dict[str, type[BaseModel]] = {
+        "laser": LaserSettings,
+        "settings": Settings,
+        "recording": RecordingSettings,
+        "api": ApiSettings,
+    }
+    for name, model in tables.items():
+        lines += [f"[{name}]", *_keys(model, laser if name == "laser" else {}), ""]
+    return "\n".join(lines)
+
+
+def _keys(model: type[BaseModel], needed: Mapping[str, Any] = {}, prefix: str = "") -> Iterator[str]:
+    """`needed` are keys that this rig requires, and their values where those can be known."""
+    for name, field in model.model_fields.items():
+        if model is Settings and name in CAMERA_CONTROLS:
+            continue
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        if isinstance(default, BaseModel):
+            yield from _keys(type(default), prefix=f"{prefix}{name}.")
+            continue
+        is_example = default in (None, [], {}) and bool(field.examples)
+        value = needed.get(name) or (field.examples[0] if is_example and field.examples else default)
+        required = field.is_required() or (name in needed and needed[name] is None)
+        mark = REQUIRED if required else "Example" if is_example and name not in needed else None
+        line = f"{'' if needed.get(name) else '# '}{prefix}{name} = {'…' if value is None else _toml(value)}"
+        comment = ". ".join(filter(None, (mark, field.description)))
+        yield f"{line:<{_COMMENT_COLUMN}} # {comment}" if comment else line
+
+
+def _toml(value: Any) -> str:
+    try:
+        plain = TypeAdapter(type(value)).dump_python(value, mode="json")
+        return str(tomlkit.item([[plain]]).as_string()[2:-2])  # within a list, tables are inline
+    except (PydanticUserError, ValueError) as error:
+        raise InputError(f"A default cannot be written as TOML: {error}") from None
