@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rtcontrol.analyses.particles import motion_model as m
+from rtcontrol.analyses.particles.local_flow import flow_at
 from rtcontrol.analyses.particles.neighbours import cell_list, within
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
@@ -117,8 +118,12 @@ def advance(
         if partners[t] >= 0:
             continue
         x, y, radius, hidden = places[t, 0], places[t, 1], math.exp(track[m.LOG_RADIUS]), False
-        for d in near[: within(found, cells, x, y, 4 * radius, near) if track[m.STEPS] > 1 else 0]:
-            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < 0.5 * radius + math.exp(found[d, m.LOG_RADIUS]):
+        for d in near[: within(found, cells, x, y, 3 * radius + 30, near) if track[m.STEPS] > 1 else 0]:
+            # Two alike merge into one between them, and a small one is lost in the light of a large one beside it.
+            other = math.exp(found[d, m.LOG_RADIUS])
+            if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < other + radius * (
+                2.0 if other > 1.6 * radius else 0.5
+            ):
                 hidden = merged[d] = True
         waited = track[m.WAITED] + passed * (_HIDDEN if hidden else 1.0)
         if waited <= memory:
@@ -139,6 +144,13 @@ def advance(
         track[m.AGE] += 1
         track[m.VOTES + int(row[m.LABEL])] += 1
         track[m.LABEL] = np.argmax(track[m.VOTES :])
+    ahead = np.empty((count, 2))  # the flow is wanted at the middle of the next step
+    for n, track in enumerate(out[:count]):
+        for axis in range(2):
+            ahead[n, axis] = track[axis] + track[m.VELOCITY + axis] * (track[m.MISSED] + 1) / 2
+    flows = flow_at(ahead, flow_steps(tracks, found, partners, passed)[0], np.full(count, -1))
+    for n, flow in enumerate(flows):
+        out[n, m.FLOW], out[n, m.FLOW + 1] = flow[0], flow[1]
     return out[:count], next_id
 
 
