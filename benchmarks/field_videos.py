@@ -16,6 +16,7 @@ from rtcontrol import Detector
 from rtcontrol.analyses.particles.analyzer import ParticleSettings
 from rtcontrol.analyses.particles.file_job import Tracking, track
 from rtcontrol.analyses.particles.linking import Linker
+from rtcontrol.runtime.file_runner import run_file
 from rtcontrol.storage.videos.opening import open_video
 from rtcontrol_models.tables import markdown
 
@@ -24,7 +25,7 @@ MARGIN_PX = 32
 
 def tracked(video):
     with tempfile.TemporaryDirectory() as folder:
-        summary = Tracking(ParticleSettings(provider="cpu"), None, 3, {}).run(video, Path(folder) / "a.csv", None, 1)
+        summary = run_file(Tracking(ParticleSettings(provider="cpu"), None, 3), video, [Path(folder) / "a.csv", None])
         return pd.read_csv(Path(folder) / "a.csv"), summary
 
 

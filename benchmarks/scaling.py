@@ -10,7 +10,8 @@ import psutil
 import tifffile
 from peers import machine
 
-from rtcontrol.runtime.rig import ANALYSES, make_rig
+from rtcontrol.interfaces.discovery import installed_analyses
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_models.tables import markdown
 
 ONE, THOUSAND = {"swimmers": 1, "tracers": 0}, {"swimmers": 500, "tracers": 500}
@@ -36,9 +37,15 @@ JOBS = {
 
 
 def film(path, analysis, side, frames, others):
-    table = {"type": ANALYSES[analysis][0], "width_px": side, "height_px": side, "seed": 77, **others}
-    camera, settings = make_rig({"camera": table}).camera.load()
-    world = camera.World(settings)
+    table = {
+        "type": installed_analyses()[analysis].demo.camera,
+        "width_px": side,
+        "height_px": side,
+        "seed": 77,
+        **others,
+    }
+    camera = make_rig({"camera": table}).camera
+    world, settings = camera.kind.World(camera.settings), camera.settings
     stack = (world.expose((1 + number) / settings.fps).copy() for number in range(frames))
     tifffile.imwrite(path, stack, shape=(frames, side, side), dtype="uint16")
     return world.sensor

@@ -78,7 +78,7 @@ class Client:
     def settings(self) -> Json:
         return dict(self.call("GET", "/settings"))
 
-    def change_settings(self, **fields: float | None) -> Json:
+    def change_settings(self, **fields: Any) -> Json:
         return dict(self.call("PATCH", "/settings", fields))
 
     def frame(self) -> Array:
@@ -122,6 +122,10 @@ class Client:
         """As `PUT /regulation`. With nothing, it ends."""
         body = None if set_point is None else {"set_point": set_point} | fields
         self.call("PUT" if body else "DELETE", "/regulation", body)
+
+    def set_goal(self, body: Json | None = None, /, **fields: Any) -> None:
+        """As `PUT /goal`, for a policy with a goal of its own. With nothing, it clears the goal."""
+        self.call("PUT" if body or fields else "DELETE", "/goal", (body or {}) | fields or None)
 
     def new_sample(self) -> None:
         """Say that the sample, or the place on it, is new. Its dose, baselines and `reached` start from nothing."""

@@ -1,4 +1,4 @@
-"""A control and a controller on a virtual clock, with a power meter that reads the scan tables."""
+"""A control state and a controller on a virtual clock, with a power meter that reads the scan tables."""
 
 import math
 
@@ -8,7 +8,8 @@ from rtcontrol.interfaces.messages import Result, Scanning, Stamps
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.laser.controller import Controller
 from rtcontrol.laser.history import HISTORY_LENGTH
-from rtcontrol.runtime.build import build_control_state, calibration_for
+from rtcontrol.runtime.calibration.for_rig import calibration_for
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.simulated.optics import Optics
 
@@ -55,9 +56,9 @@ class Bench:
         tables = {"laser": {"max_particle_power_mw": 1} | laser, "settings": {"particle_power_mw": 1}}
         self.rig = make_rig({"camera": {"type": "simulated"}, "policy": {"type": "regulate"}} | tables)
         self.sensor, self.calibration, self.scanning = sensor, calibration_for(self.rig), Scanning(deflects=deflects)
-        self.control, self.meter = build_control_state(self.rig, self.calibration), Meter(self.rig, sensor)
-        self.control.meet_camera(sensor, {})
-        self.control.arm()
+        self.control, self.meter = ControlState(self.rig, self.calibration), Meter(self.rig, sensor)
+        self.control.set_camera(sensor, {})
+        self.control.arming.arm()
         self.now_s, self.memory = 0.0, np.zeros(HISTORY_LENGTH)
         self.restart()
 
@@ -73,7 +74,7 @@ class Bench:
         self.meter.write(self.controller.table(self.now_s), self.now_s)
 
     def regulate(self, **request):
-        self.control.set_regulation({"value": "level"} | request if request else None)
+        self.control.set_goal("regulation", {"value": "level"} | request if request else None, self.now_s)
         self.obey()
 
     def step(self, level):

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 from pydantic import Field, StrictInt
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
+from rtcontrol.interfaces.messages import REPLAY, Frame, Playback, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Addresses, Strict
 from rtcontrol.interfaces.rig_paths import RigPath
+from rtcontrol.storage.videos.video import Video
 from rtcontrol_drivers.pacing import Pacer
 
-_USUAL_FPS = 25.0
-_FASTEST_FPS = 10_000.0
+_USUAL_FPS, _FASTEST_FPS = 25.0, 10_000.0
 
 
 class ReplaySettings(Strict):
@@ -33,6 +33,15 @@ class ReplaySettings(Strict):
     dataset: StrictInt | str | None = Field(None, examples=["images"])
 
 
+def sensor_of(video: Video, frame: Array, pixel_size_um: float | None, fps: float | None) -> Sensor:
+    """The video as a camera. The given values take the place of its own."""
+    pixel_size_um, fps = pixel_size_um or video.pixel_size_um, fps or video.fps
+    assumed = ("pixel_size_um",) * (not pixel_size_um) + ("fps",) * (not fps)
+    (height, width), corner = frame.shape, video.corner_px or (0, 0)
+    scale = pixel_size_um or 1.0, fps or _USUAL_FPS
+    return Sensor(REPLAY, width, height, frame.dtype.name, *scale, 0.0, corner, assumed=assumed, filmed_fps=video.fps)
+
+
 class ReplayCamera:
     Settings: ClassVar[type[Strict]] = ReplaySettings
 
@@ -48,22 +57,7 @@ class ReplayCamera:
         self._pending: Array | None = first
         self._next, self._shown, self._count = 0, 0, 0  # places in the file, and frames delivered
         self._playback, self._owes_a_frame = Playback(), False
-        known = {
-            "pixel_size_um": settings.pixel_size_um or self._video.pixel_size_um,
-            "fps": settings.fps or self._video.fps,
-        }
-        self.sensor = Sensor(
-            "replay",
-            first.shape[1],
-            first.shape[0],
-            first.dtype.name,
-            known["pixel_size_um"] or 1.0,
-            known["fps"] or _USUAL_FPS,
-            0.0,
-            self._video.corner_px or (0, 0),
-            assumed=tuple(name for name, value in known.items() if value is None),
-            filmed_fps=self._video.fps,
-        )
+        self.sensor = sensor_of(self._video, first, settings.pixel_size_um, settings.fps)
 
     def start(self) -> None:
         self._pacer = Pacer(self.sensor.fps)

@@ -1,54 +1,45 @@
-"""Read a training recipe from TOML, and check it before any training starts.
+"""Read a training recipe from TOML, and check it before any training starts."""
 
-Checked by hand rather than by pydantic, so that training needs none of the service's libraries.
-"""
-
-from collections.abc import Callable
-from dataclasses import field, fields
+from collections.abc import Collection
+from dataclasses import fields
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.toml import read_toml
 
-Rule = tuple[Callable[[Any], bool], str]
+Recipe = TypeVar("Recipe")
+STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+Steps = Annotated[int, Field(ge=1, le=10_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+LearningRate = Annotated[float, Field(ge=1e-6, le=0.1)]
+Text = Annotated[str, Field(min_length=1)]
 
 
-def number(low: float, high: float) -> Rule:
-    return lambda v: type(v) in (int, float) and low <= v <= high, f"a number from {low:g} to {high:g}"
+def rising(fewest: int, most: int, low: float, high: float) -> AfterValidator:
+    def check(values: list[float]) -> list[float]:
+        if not (fewest <= len(values) <= most and [low, *values, high] == sorted([low, *values, high])):
+            count = most if most == fewest else f"{fewest} to {most}"
+            raise ValueError(f"must be {count} numbers from {low:g} to {high:g}, the smallest first")
+        return values
+
+    return AfterValidator(check)
 
 
-def whole(low: int, high: int) -> Rule:
-    return lambda v: type(v) is int and low <= v <= high, f"a whole number from {low} to {high}"
+def one_of(choices: Collection[str]) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise ValueError(f"must be among {', '.join(map(repr, choices))}")
+        return value
+
+    return AfterValidator(check)
 
 
-def span(low: float, high: float) -> Rule:
-    inside = number(low, high)[0]
-    return (
-        lambda v: isinstance(v, list) and len(v) == 2 and all(map(inside, v)) and v[0] <= v[1],
-        f"[smallest, largest], both from {low:g} to {high:g}",
-    )
-
-
-def numbers(fewest: int, most: int, low: float, high: float) -> Rule:
-    inside = number(low, high)[0]
-    return (
-        lambda v: isinstance(v, list) and fewest <= len(v) <= most and all(map(inside, v)),
-        f"a list of {most} numbers from {low:g} to {high:g}",
-    )
-
-
-def one_of(*choices: object) -> Rule:
-    return lambda v: v in choices, "one of " + ", ".join(map(repr, choices))
-
-
-TEXT: Rule = (lambda v: isinstance(v, str) and v != "", "a name or path in quotes")
-TEXTS: Rule = (lambda v: isinstance(v, list) and v != [] and all(map(TEXT[0], v)), "a list of paths in quotes")
-
-
-def key(default: Any, rule: Rule) -> Any:
-    return field(default=default, metadata={"rule": rule})
+def span(low: float, high: float) -> AfterValidator:
+    return rising(2, 2, low, high)
 
 
 def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
@@ -60,11 +51,14 @@ def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
     return read_toml(path), path
 
 
-def check(kind: Any, table: dict[str, Any], where: str) -> None:
-    rules = {each.name: each.metadata["rule"] for each in fields(kind)}
-    for name, value in table.items():
-        if name not in rules:
-            raise InputError(f"{where}{name} is not a known key. The keys are {', '.join(rules)}.")
-        holds, wanted = rules[name]
-        if not holds(value):
-            raise InputError(f"{where}{name} is {value!r}, and must be {wanted}.")
+def checked(kind: type[Recipe], table: dict[str, Any], where: str) -> Recipe:
+    """`kind` is a pydantic dataclass."""
+    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
+    for name in table.keys() - names:
+        raise InputError(f"{where}{name} is not a known key. The keys are {', '.join(names)}.")
+    try:
+        return kind(**table)
+    except ValidationError as error:
+        name, cause = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+        cause = cause.replace("Value error,", "it").replace("Input should", "it must")
+        raise InputError(f"{where}{name} is {table.get(name, 'missing')!r}: {cause}.") from None

@@ -1,11 +1,11 @@
 """The training loop for every network: seeded, resumable, and on a GPU where there is one."""
 
+import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 from rtcontrol_models.optimiser import Optimiser
 from rtcontrol_models.tasks import Report
 
@@ -44,7 +45,7 @@ class _Batches(Dataset[tuple[Array, Any]]):
 
 def use_cores(threads: int | None) -> str:
     """Limit training to that many threads, and name the device that it will use."""
-    cv2.setNumThreads(1)
+    keep_opencv_to_one_thread()
     torch.set_num_threads(threads or torch.get_num_threads())
     return _device().type
 
@@ -64,14 +65,14 @@ def fit(
     identity: str,
     report: Report,
 ) -> None:
-    """Train in place, continuing from `checkpoint` if it was written for the same `identity`."""
+    """Train in place, continuing from `checkpoint` if it was written for the same `identity`, which is JSON."""
     device = _device()
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimiser = Optimiser(network)
     done = 0
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device)
-        if state["identity"] != identity:
+        if json.loads(state["identity"]) != json.loads(identity):  # 2 and 2.0 are the same
             raise InputError(
                 f"{checkpoint} is from another recipe. Delete it to start afresh, or choose another output."
             )

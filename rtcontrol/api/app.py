@@ -46,7 +46,7 @@ def create_app(service: Service, listener: Listener, settings: ApiSettings, toke
     ):
         app.include_router(router, dependencies=described)
     app.include_router(stream.router(service))
-    pages.add_to(app)
+    pages.add_to(app, service.rig)
     return app
 
 

@@ -12,7 +12,7 @@ import zmq
 from rtcontrol.api.jpeg import JpegEncoder
 from rtcontrol.api.service import Service
 from rtcontrol.geometry.pattern import Pattern
-from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.geometry.pattern_request import pattern_of
 from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.runtime.live.messages import Heartbeat, View
 from rtcontrol.transport.codec import Decoder
@@ -119,7 +119,7 @@ class _Scenes:
         if (heartbeat := self._heartbeat.receive()) and heartbeat.revision != self._revision:
             goal = self._decode(heartbeat.desired).goal
             self._revision, self._since_s = heartbeat.revision, goal.since_s
-            self._pattern = Pattern(PatternRequest.model_validate(goal.pattern), self._sensor) if goal.pattern else None
+            self._pattern = pattern_of(goal.pattern, self._sensor) if goal.pattern else None
         return self._pattern.targets(max(0.0, time_s - self._since_s)).tolist() if self._pattern else []
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 _LONGEST_SIDE_PX, _SAMPLES, _QUALITY = 1024, 30_000, 82
 _STEADINESS = 0.8  # of the contrast from one picture to the next, so that it does not flicker
@@ -18,9 +19,9 @@ class JpegEncoder:
         """The picture, and the counts that black and white stand for."""
         import cv2  # a service that nobody watches never needs it
 
-        from rtcontrol.analyses.particles.overlay import display_range
+        from rtcontrol.storage.display import display_range
 
-        cv2.setNumThreads(1)
+        keep_opencv_to_one_thread()
         if frame.dtype not in (np.uint8, np.uint16):
             frame = frame.astype(np.float32)
         if (binning := math.ceil(max(frame.shape) / _LONGEST_SIDE_PX)) > 1:

@@ -11,7 +11,7 @@ from rtcontrol.api.app import create_app
 from rtcontrol.api.listener import Listener
 from rtcontrol.api.service import Service
 from rtcontrol.runtime.live.stage import Stage
-from rtcontrol.runtime.rig import ApiSettings
+from rtcontrol.runtime.rig import Rig
 
 
 class _Server(uvicorn.Server):
@@ -29,12 +29,12 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or not self.stage.running
 
 
-def work(stage: Stage, bound: socket.socket, settings: ApiSettings, simulated: bool, needs_token: bool) -> None:
+def work(stage: Stage, bound: socket.socket, rig: Rig, simulated: bool) -> None:
     heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
     assert heartbeat.layout is not None
     listener = Listener(bound, heartbeat.port_empty_s)
-    service = Service(stage.instance, heartbeat.layout, simulated)
-    app = create_app(service, listener, settings, stage.instance.token if needs_token else None)
+    service = Service(stage.instance, heartbeat.layout, rig, simulated)
+    app = create_app(service, listener, rig.api, stage.instance.token if rig.needs_token else None)
     config = uvicorn.Config(
         app,
         # Windows' default loop ties the listener to one process for good, so a restarted API could accept nobody.

@@ -8,14 +8,15 @@ from starlette.concurrency import run_in_threadpool
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Result
 from rtcontrol.runtime.live.messages import RingLayout, request
+from rtcontrol.runtime.rig import Rig
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver
 from rtcontrol.transport.ring import Ring
 
 
 class Service:
-    def __init__(self, instance: Instance, layout: RingLayout, simulated: bool) -> None:
-        self.instance, self.sensor, self.simulated = instance, layout.sensor, simulated
+    def __init__(self, instance: Instance, layout: RingLayout, rig: Rig, simulated: bool) -> None:
+        self.instance, self.sensor, self.rig, self.simulated = instance, layout.sensor, rig, simulated
         self.ring = Ring(instance.ring_name, layout.sensor, layout.slots)
         self._results = Receiver(Result, zmq.SUB, instance.addresses["results"], newest=True)
         self._newest: Result | None = None

@@ -5,15 +5,12 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from rtcontrol.cli.options import progress_bar
+from rtcontrol.cli.options import Choice, progress_bar
 from rtcontrol.interfaces.errors import InputError
-
-if TYPE_CHECKING:
-    from rtcontrol.runtime.batch import Job
 
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers must see the same files.")
@@ -42,35 +39,43 @@ def extras_for(sources: Sequence[Path], given: str | None, suffix: str) -> Seque
     return outputs_for(sources, given, suffix) if given else [None] * len(sources)
 
 
-def run_each(
-    run: Callable[..., str], sources: Sequence[Path], *outputs: Sequence[Path | None], scheduler: str | None
+def run_files(
+    job: Callable[..., str],
+    videos: Sequence[Path],
+    *outputs: Sequence[Path | None],
+    choice: Choice,
+    scheduler: str | None,
 ) -> None:
-    """`run` takes a source, one of each of the `outputs`, a number of cores, and perhaps a progress bar's update."""
-    from rtcontrol.runtime.batch import Job, cores
+    """The file runner for each video. Each of the `outputs` has one path for each."""
+    from rtcontrol.runtime.file_runner import run_file
 
-    rows = list(zip(sources, *outputs, strict=True))
-    if len(rows) == 1 and scheduler is None:
+    run_each(partial(run_file, job), videos, list(zip(*outputs, strict=True)), choice, scheduler=scheduler)
+
+
+def run_each(
+    run: Callable[..., str],
+    sources: Sequence[Path],
+    outputs: Sequence[Sequence[Path | None]],
+    *more: object,
+    scheduler: str | None,
+) -> None:
+    """`run` takes a source, its outputs, `more`, a number of cores, and perhaps a progress bar's update."""
+    from rtcontrol.runtime.batch import Job, cores, run_all
+
+    if len(sources) == 1 and scheduler is None:
         with progress_bar(sources[0].name, None) as update:
-            said = run(*rows[0], cores(), update)
+            said = run(sources[0], outputs[0], *more, cores(), update)
         print(said)
-    else:
-        run_jobs([Job(row[0], partial(run, *(path and path.absolute() for path in row))) for row in rows], scheduler)
-
-
-def run_jobs(jobs: Sequence["Job"], scheduler: str | None) -> None:
-    from rtcontrol.runtime.batch import cores, run_all
-
-    if len(jobs) == 1 and scheduler is None:
-        print(jobs[0].run(cores()))
         return
+    jobs = [
+        Job(source, partial(run, source.absolute(), [path and path.absolute() for path in own], *more))
+        for source, own in zip(sources, outputs, strict=True)
+    ]
     outcomes = []
     with progress_bar("Files", len(jobs)) as update:
         for outcome in run_all(jobs, scheduler):
             outcomes.append(outcome)
-            print(
-                f"Error: {outcome.message}" if outcome.failed else outcome.message,
-                file=sys.stderr if outcome.failed else sys.stdout,
-            )
+            print("Error: " * outcome.failed + outcome.message, file=sys.stderr if outcome.failed else sys.stdout)
             update(advance=1)
     if failed := [str(each.source) for each in outcomes if each.failed]:
         raise InputError(f"{len(failed)} of {len(jobs)} failed: {', '.join(failed)}")

@@ -5,16 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.options import Analysis, Provider, given
+from rtcontrol.cli.options import Provider, given
+from rtcontrol.interfaces.discovery import demo_cameras, demo_of
 
-# Beside each demo: the side of the frame and the rate that ask the most of the particle loop.
-_HARDER = {Analysis.particles: [(512, 500), (2048, 100)]}
 _KEEPS_UP_WITHIN, _SETTLING_S = 0.02, 1.0
 _ROW = "{:<10} {:>11} {:>7} {:>9} {:>10} {:>8}  {}"
 
 
 def bench(
-    analysis: Annotated[Analysis | None, typer.Argument(help="By default all four.")] = None,
+    analysis: Annotated[str | None, typer.Argument(help="By default each that has a demo.")] = None,
     size: Annotated[int | None, typer.Option(help="The side of the frames; by default the demo's.")] = None,
     fps: Annotated[float | None, typer.Option(help="By default the demo's.")] = None,
     seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="For each row.")] = 10,
@@ -27,8 +26,8 @@ def bench(
     if not as_json:
         print(_ROW.format("Analysis", "Frame", "fps", "Analysed", "Median ms", "p99 ms", "").rstrip(), flush=True)
     rows = []
-    for kind in [analysis] if analysis else Analysis:
-        for side, rate in [(size, fps), *([] if size or fps else _HARDER.get(kind, []))]:
+    for kind in [analysis] if analysis else demo_cameras().values():
+        for side, rate in [(size, fps), *([] if size or fps else demo_of(kind).harder)]:
             rows.append(row := _measure(kind, given(width_px=side, height_px=side, fps=rate), provider, seconds))
             if not as_json:
                 print(_line(row), flush=True)
@@ -38,7 +37,7 @@ def bench(
         print(f"On {rows[0]['provider']}. Latency is from exposure to laser. The simulator shares the cores.")
 
 
-def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:
+def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:
     """With the laser armed and at work, as in the demo."""
     import tempfile
     import time
@@ -47,17 +46,23 @@ def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds
     import tomlkit
 
     from rtcontrol.cli.launch import running
-    from rtcontrol.runtime.rig import ANALYSES, make_rig
+    from rtcontrol.interfaces.goals import route_of
+    from rtcontrol.interfaces.plugins import Part
+    from rtcontrol.runtime.rig import make_rig
 
-    if kind is Analysis.particles and (area := (camera.get("width_px", 512) / 512) ** 2) < 1:
-        camera = camera | {"swimmers": max(1, int(9 * area)), "tracers": int(6 * area)}  # as dense as the demo's
-    tables = {"camera": {"type": ANALYSES[kind][0], **camera}, "analyzer": {"provider": provider.value}}
-    simulator, settings = make_rig(tables).camera.load()
+    demo = demo_of(kind)
+    usual = Part("camera", demo.camera, {}, Path()).settings
+    if (area := (camera.get("width_px", usual.width_px) / usual.width_px) ** 2) < 1:  # as dense as the demo's
+        camera = camera | {
+            name: max(int(getattr(usual, name) * area), int(n == 0)) for n, name in enumerate(demo.counts)
+        }
+    tables = {"camera": {"type": demo.camera, **camera}, "analyzer": {"provider": provider.value}}
+    settings = make_rig(tables).camera.settings
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "rig.toml").write_text(tomlkit.dumps(tables))
         with running("run", path, "--seconds", seconds + 60) as rig, rig.armed():
-            if simulator.demo_regulation:
-                rig.set_regulation(**simulator.demo_regulation)
+            if demo.goal:
+                rig.call("PUT", route_of(demo.goal[0]), demo.goal[1])
             else:
                 rig.set_pattern(shape="grid", count=9, spacing_um=min(5, min(rig.status()["field_um"]) / 4))
             time.sleep(_SETTLING_S)
@@ -68,7 +73,7 @@ def _measure(kind: Analysis, camera: dict[str, Any], provider: Provider, seconds
     camera_fps = counts["acquired"] / took_s
     analysed_fps = camera_fps * counts["processed"] / max(1, counts["processed"] + counts["skipped"])
     return {
-        "analysis": kind.value,
+        "analysis": kind,
         "frame_px": [settings.width_px, settings.height_px],
         "fps": settings.fps,
         "camera_fps": camera_fps,

@@ -39,6 +39,7 @@ def calibrate(
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
+    from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
     parts = read_rig(rig)
     laser, path = parts.laser, parts.laser.calibration
@@ -46,7 +47,7 @@ def calibrate(
         raise InputError(
             f'{rig} needs a deflector, and a file for the result: calibration = "calibration.json" under [laser].'
         )
-    if parts.camera.type == "simulated":
+    if isinstance(parts.camera.settings, SimulatedSettings):
         parts = replace(parts, camera=replace(parts.camera, values=without_filter() | parts.camera.values))
 
     result_file, picture = None if check else path, path.with_suffix(".png") if manual else None
@@ -90,15 +91,15 @@ def calibrate(
 def _asking(bench: "Bench", picture: Path) -> "Locate":
     import numpy as np
 
-    from rtcontrol.analyses.particles import overlay
     from rtcontrol.interfaces.arrays import Array
+    from rtcontrol.storage.display import display_range, to_picture
     from rtcontrol.storage.images import write_png
     from rtcontrol.storage.outputs import replacing
 
     def locate(volts: Array) -> Array | None:
         frame = bench.frame(bench.light(volts) + 0.5).pixels
         with replacing(picture) as partial:
-            write_png(partial, overlay.to_picture(frame, overlay.display_range(frame)))
+            write_png(partial, to_picture(frame, display_range(frame)))
         while True:
             try:
                 words = input(

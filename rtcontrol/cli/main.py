@@ -1,47 +1,44 @@
 """The `rtcontrol` command. Each subcommand imports what it needs only when it runs, so help is instant."""
 
 import io
+import pkgutil
 import sys
-from collections.abc import Callable
 
 import typer
 
-from rtcontrol.analyses.diffusion import commands as diffusion
-from rtcontrol.analyses.molecules import commands as molecules
-from rtcontrol.analyses.particles import commands as track
-from rtcontrol.analyses.speckle import commands as speckle
-from rtcontrol.cli import bench, calibrate, disarm, models, pattern, recordings, service, setup
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.runtime.termination import tidy_termination
 from rtcontrol.transport.tuning import tune_process
 
-app = typer.Typer(
-    help="Real-time microscope control.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    service.demo,
-    service.run,
-    service.replay,
-    disarm.disarm,
-    pattern.pattern,
-    track.track,
-    molecules.localize,
-    molecules.beads,
-    speckle.flow,
-    speckle.flow_calibrate,
-    diffusion.diffusion,
-    recordings.report,
-    recordings.export,
-    recordings.compare,
-    setup.init,
-    setup.doctor,
-    bench.bench,
-    calibrate.calibrate,
-    models.train,
-    models.evaluate,
-)
-for command in _COMMANDS:
-    app.command()(command)
+_COMMANDS = {  # by module
+    "service": ("demo", "run", "replay"),
+    "disarm": ("disarm",),
+    "pattern": ("pattern",),
+    "analyse": ("analyse",),
+    "recordings": ("report", "export", "compare"),
+    "setup": ("init", "doctor"),
+    "bench": ("bench",),
+    "calibrate": ("calibrate",),
+    "models": ("train", "evaluate"),
+}
+
+
+def _app(wanted: str) -> typer.Typer:
+    """A command of the core is loaded alone, so that no plug-in can delay or replace `disarm`."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Real-time microscope control.")(lambda: None)
+    core = {name: f"rtcontrol.cli.{module}:{name}" for module, names in _COMMANDS.items() for name in names}
+    for name in [core[wanted]] if wanted in core else core.values():
+        app.command()(pkgutil.resolve_name(name))
+    if wanted not in core:
+        from rtcontrol.interfaces.discovery import installed_analyses, load
+
+        for command in (command for analysis in installed_analyses().values() for command in analysis.commands):
+            try:
+                app.command()(load(command))
+            except InputError as error:
+                print(f"Warning: {error}", file=sys.stderr)
+    return app
 
 
 def main() -> None:
@@ -50,7 +47,7 @@ def main() -> None:
     tune_process()
     try:
         with tidy_termination():
-            app(prog_name="rtcontrol")
+            _app("".join(sys.argv[1:2]))(prog_name="rtcontrol")
     except (InputError, StateError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -147,6 +147,6 @@ def evaluate(
     check_writable(output)
     with progress_bar("Evaluating", None) as update, replacing(output) as picture:
         tables = tasks.evaluate(
-            tasks.Evaluation(models or ["particles"], recipe, scenes, seed, provider.value, picture, update)
+            tasks.Evaluation(models or [tasks.TASKS[0]], recipe, scenes, seed, provider.value, picture, update)
         )
     print(f"{tables}\nPlots: {output}")

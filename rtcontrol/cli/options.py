@@ -1,9 +1,11 @@
 """Options and the progress bar that several commands share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,13 +24,6 @@ class Contrast(StrEnum):
     dark = "dark"
 
 
-class Analysis(StrEnum):
-    particles = "particles"
-    molecules = "molecules"
-    speckle = "speckle"
-    diffusion = "diffusion"
-
-
 VIDEO_HELP = "A film, a TIFF, HDF5, Zarr, ND2, NumPy or TDMS file, a folder of images, or a recording."
 _WHICH = "Which {}, by number from 0 or by name, if the file has several."
 VideoArgument = Annotated[Path, typer.Argument(help=VIDEO_HELP)]
@@ -36,8 +31,10 @@ Channel = Annotated[str | None, typer.Option(help=_WHICH.format("channel"))]
 Position = Annotated[str | None, typer.Option(help=_WHICH.format("stage position"))]
 Plane = Annotated[str | None, typer.Option(help=_WHICH.format("focal plane"))]
 Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))]
+Choice = Mapping[str, str]  # those four, as keywords for `open_video`
+NO_CHOICE: Choice = {}
+Videos = Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=VIDEO_HELP)]
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
-Model = Annotated[str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")]
 ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]
 Invert = Annotated[
     bool, typer.Option("--invert", help="Find only the particles that are darker than their background.")
@@ -49,6 +46,23 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Also replace files that are not earlier results. Inputs never are.")
 ]
 Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this long, and print a summary.")]
+
+
+def with_choice(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows the command's parameter `choice` as the four options that choose a video within a file."""
+    kinds = {"channel": Channel, "position": Position, "plane": Plane, "dataset": Dataset}
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        choice = given(**{name: values.pop(name) for name in kinds})
+        command(**values, choice=choice)
+
+    parameters: list[Parameter] = []
+    for each in signature(command).parameters.values():
+        four = [each.replace(name=name, annotation=kind, default=None) for name, kind in kinds.items()]
+        parameters += four if each.name == "choice" else [each]
+    vars(run)["__signature__"], run.__annotations__ = Signature(parameters), {p.name: p.annotation for p in parameters}
+    return run
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 import csv
 import json
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
+from rtcontrol.cli.batch import Scheduler, outputs_for, run_each
 from rtcontrol.cli.options import given, progress_bar
 from rtcontrol.interfaces.errors import InputError
 
@@ -30,17 +29,12 @@ def report(
 ) -> None:
     """Write one HTML page for each recording: trajectories, MSD, positioning error, latency and events."""
     from rtcontrol.recording.report import write_report
-    from rtcontrol.runtime.batch import Job
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
     pages = outputs_for(recordings, output, ".html") if output else [each / "report.html" for each in recordings]
     check_outputs([(formats.PAGE, pages)], recordings, overwrite)
-    jobs = [
-        Job(each, partial(write_report, each.absolute(), page.absolute()))
-        for each, page in zip(recordings, pages, strict=True)
-    ]
-    run_jobs(jobs, scheduler)
+    run_each(write_report, recordings, [[page] for page in pages], scheduler=scheduler)
 
 
 def export(
@@ -53,18 +47,14 @@ def export(
 ) -> None:
     """Write each recording's tracks, laser commands, timing and events as CSV files."""
     from rtcontrol.recording.export import FILES, write_tables
-    from rtcontrol.runtime.batch import Job, output_names
+    from rtcontrol.runtime.batch import output_names
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
     names = output_names(recordings) if len(recordings) > 1 else [""]
     folders = [output / name if output else each / "csv" for each, name in zip(recordings, names, strict=True)]
     check_outputs([(formats.CSV, [folder / name for folder in folders for name in FILES])], recordings, overwrite)
-    jobs = [
-        Job(each, partial(write_tables, each.absolute(), folder.absolute()))
-        for each, folder in zip(recordings, folders, strict=True)
-    ]
-    run_jobs(jobs, scheduler)
+    run_each(write_tables, recordings, [[folder] for folder in folders], overwrite, scheduler=scheduler)
 
 
 def compare(

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.options import Analysis, Provider, given
+from rtcontrol.cli.analyse import DEFAULT, NAMES, AnalysisOption, AnalyzerSettings, analyzer_values
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
+from rtcontrol.interfaces.discovery import demo_of
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free one.")]
 Record = Annotated[Path | None, typer.Option(metavar="DIR", help="Record from the first frame, into this new folder.")]
@@ -16,7 +18,7 @@ PatternFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Start wi
 
 
 def demo(
-    kind: Annotated[Analysis, typer.Argument()] = Analysis.particles,
+    kind: Annotated[str, typer.Argument(help=f"One of {NAMES}.")] = DEFAULT,
     port: Port = 8000,
     fps: Annotated[float | None, typer.Option(help="Frames a second; each demo has its own default.")] = None,
     seconds: options.Seconds = None,
@@ -31,14 +33,12 @@ def demo(
     from rtcontrol.cli.serving import listen, serve
 
     with listen("127.0.0.1", port) as listener:
-        from rtcontrol.interfaces.plugins import load_plugin
-        from rtcontrol.runtime.rig import ANALYSES, make_rig
+        from rtcontrol.runtime.rig import make_rig
 
-        camera = given(type=ANALYSES[kind][0], fps=fps, seed=seed)
-        simulator = load_plugin("camera", camera["type"])
-        analyzer = simulator.demo_analyzer | given(model=model, provider=provider.value)
+        camera = given(type=(declared := demo_of(kind)).camera, fps=fps, seed=seed)
+        analyzer = {**declared.settings, **given(model=model, provider=provider.value)}
         rig = make_rig({"camera": camera, "analyzer": analyzer, "recording": given(every=record_every)})
-        serve(rig, listener, seconds, record, pattern, arm=True, regulation=simulator.demo_regulation)
+        serve(rig, listener, seconds, record, pattern, arm=True, goal=declared.goal)
 
 
 def run(
@@ -58,9 +58,11 @@ def run(
         serve(parts, listener, seconds, record, pattern)
 
 
+@options.with_choice
 def replay(
     video: options.VideoArgument,
-    analysis: Annotated[Analysis, typer.Option(help="What to look for.")] = Analysis.particles,
+    analysis: AnalysisOption = DEFAULT,
+    setting: AnalyzerSettings = None,
     port: Port = 8000,
     fps: Annotated[float | None, typer.Option(help="By default the file's own pace, or 25.")] = None,
     every_frame: Annotated[
@@ -77,26 +79,21 @@ def replay(
     scale: options.Scale = None,
     threshold: options.Threshold = None,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
 ) -> None:
     """Run the service with a video or a recording as its camera, and no laser."""
     from rtcontrol.cli.serving import listen, serve
     from rtcontrol.runtime.rig import make_rig
     from rtcontrol.storage.videos.opening import open_video
 
-    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     open_video(video, **choice)
-    camera = (
-        given(type="replay", path=video, fps=fps, every_frame=every_frame, loop=loop, pixel_size_um=pixel_size_um)
-        | choice
+    camera = given(type="replay", path=video, fps=fps, every_frame=every_frame, loop=loop, pixel_size_um=pixel_size_um)
+    analyzer = given(
+        type=analysis, model=model, invert=invert or None, scale=scale, contrast=contrast and contrast.value
     )
-    analyzer = given(type=analysis.value, model=model, invert=invert or None, scale=scale, provider=provider.value)
-    analyzer |= given(contrast=contrast and contrast.value)
+    analyzer |= analyzer_values(setting, provider)
     tables = {
-        "camera": camera,
+        "camera": {**camera, **choice},
         "analyzer": analyzer,
         "settings": given(threshold=threshold),
         "recording": given(every=record_every),

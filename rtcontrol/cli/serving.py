@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, naming
 
 if TYPE_CHECKING:
+    from rtcontrol.interfaces.status import Status
     from rtcontrol.runtime.rig import Rig
 
 _EXAMPLE = '{"shape": "grid", "count": 9, "spacing_um": 5}'
@@ -46,9 +47,9 @@ def serve(
     record: Path | None,
     pattern: Path | None = None,
     arm: bool = False,
-    regulation: dict[str, Any] | None = None,
+    goal: tuple[str, dict[str, Any]] | None = None,
 ) -> None:
-    from rtcontrol.runtime.build import calibration_for
+    from rtcontrol.runtime.calibration.for_rig import calibration_for
     from rtcontrol.runtime.live.supervisor import Supervisor
     from rtcontrol.storage.pattern_files import read_pattern
     from rtcontrol.storage.recording.writer import require_unused
@@ -57,29 +58,28 @@ def serve(
         require_unused(record)
     targets = read_pattern(pattern) if pattern else None
     print("Starting. The first start after installing compiles for up to half a minute.", file=sys.stderr, flush=True)
-    api = ("rtcontrol.api.server:work", listener, rig.api, rig.is_simulated, rig.needs_token)
+    api = ("rtcontrol.api.server:work", listener, rig, rig.is_simulated)
     host, port = listener.getsockname()[:2]
     host = _FROM_HERE.get(host, host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
     def prepare() -> None:
         supervisor.instance.url_file.write_text(url)
-        supervisor.control.set_regulation(regulation)
-        try:
-            supervisor.control.set_pattern(targets, time.perf_counter())
-        except InputError as error:
-            raise InputError(f"{pattern}: {error}") from None
+        if goal:
+            supervisor.control.set_goal(*goal, time.perf_counter())
+        with naming(pattern):
+            supervisor.control.set_goal("pattern", targets, time.perf_counter())
 
     def on_ready() -> None:
-        if arm and supervisor.control.disarmed_s == -math.inf:  # nobody has disarmed during the warm-up
-            supervisor.control.arm()
+        if arm and supervisor.control.arming.disarmed_s == -math.inf:  # nobody has disarmed during the warm-up
+            supervisor.control.arming.arm()
         status = supervisor.status()
         print(f"Running at {url} on {status['provider']}, with the laser {status['laser']}. Ctrl-C stops.")
         if rig.needs_token:
             print(f"Requests need the token in {rig.api.token_file or supervisor.instance.token_file}")
             if sys.stdout.isatty():  # never into a log
                 print(f"Dashboard: {url}/#token={supervisor.instance.token}")
-        if arm and not targets and not regulation:
+        if arm and not targets and not goal:
             print(f"Open that address and click on the image, or try:  curl -X PUT {url}/pattern -d '{_EXAMPLE}'")
         sys.stdout.flush()
 
@@ -93,7 +93,7 @@ def serve(
             raise InputError(f"The recording is not complete: {status['recording']['trouble']}")
 
 
-def _summary(status: dict[str, Any]) -> str:
+def _summary(status: "Status") -> str:
     counts = "{acquired} acquired, {processed} processed, {skipped} skipped".format(**status["frames"])
     lost = f", {status['frames']['lost']} lost by the camera" if status["frames"]["lost"] else ""
     lines = [f"Frames:   {counts}{lost}, at {status['fps']:.1f} fps"]

@@ -5,20 +5,20 @@ from typing import Annotated
 
 import typer
 
-from rtcontrol.cli.options import Analysis
+from rtcontrol.cli.analyse import DEFAULT, AnalysisOption
 from rtcontrol.interfaces.errors import InputError
 
 
 def init(
     path: Annotated[Path, typer.Argument(metavar="RIG.toml", help="The file to write.")] = Path("rig.toml"),
-    analysis: Annotated[Analysis, typer.Option(help="What to look for.")] = Analysis.particles,
+    analysis: AnalysisOption = DEFAULT,
     camera: Annotated[str, typer.Option(help="simulated, replay, genicam, micromanager, or a plug-in.")] = "simulated",
     deflector: Annotated[str | None, typer.Option(help="nidaq, none, or a plug-in; by default no real one.")] = None,
 ) -> None:
     """Write a commented rig file. An existing one is never overwritten."""
     from rtcontrol.runtime.template import REQUIRED, rig_template
 
-    text = rig_template(analysis.value, camera, deflector or ("simulated" if camera == "simulated" else "none"))
+    text = rig_template(analysis, camera, deflector or ("simulated" if camera == "simulated" else "none"))
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

@@ -1,22 +1,22 @@
-"""What `PUT /regulation` asks for, and how a named value is measured in a region."""
+"""Measure a named value of a result in regions of the field."""
 
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, Field, StrictFloat, model_validator
+from pydantic import Field
 
 from rtcontrol.geometry.regions import Region
+from rtcontrol.interfaces import value_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Result, Sensor
 from rtcontrol.interfaces.particle_table import Contrast, of_contrast
 from rtcontrol.interfaces.protocols import Strict
-from rtcontrol.laser.dose import MOST_CELLS
 
-_SAMPLES = MOST_CELLS  # along each side of a region's box, so that they miss no cell of the dose map
+SAMPLES = 200  # along each side of a region's bounding box
 _LEAST_SEEN = 0.5
 
 
@@ -35,35 +35,6 @@ class MeasureRequest(Strict):
             raise InputError(f"value: this analysis measures no {self.value!r}. It has: {', '.join(measures)}")
 
 
-class RegulationRequest(MeasureRequest):
-    """Bring a measured value to a set point, in each region by itself."""
-
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"set_point": 0.08, "regions": [{"center_um": [12, 12], "radius_um": 6}]}]}
-    )
-
-    set_point: StrictFloat = Field(gt=0, le=1e12)
-    relative: bool = Field(False, description="The set point is a fraction of each region's baseline")
-    baseline_s: StrictFloat = Field(2.0, ge=0.05, le=1e4, description="How long the baseline is measured, in the dark")
-    mode: Literal["hold", "reach"] = Field(
-        "hold", description="`reach` is for a lasting change: a region stays dark once it has reached the set point"
-    )
-    light: Literal["raises", "lowers"] = Field("raises", description="What light does to the value")
-    response_s: StrictFloat = Field(0.5, ge=0.02, le=1e4, description="About how long a correction takes")
-    max_power_mw: StrictFloat | None = Field(None, gt=0, description="For each region; `power_mw` limits all together")
-    max_dose_mj: StrictFloat = Field(
-        300.0, gt=0, description="A region that has had this much since the sample was new stays dark"
-    )
-
-    @model_validator(mode="after")
-    def _cannot_burn_everything(self) -> Self:
-        if self.mode == "reach" and self.light == "lowers" and not self.regions:
-            raise ValueError("regions: name at least one, since light that lowers a value for good must be aimed")
-        if self.value == "flow" and self.light == "raises" and "light" not in self.model_fields_set:
-            raise ValueError('light: say whether it "lowers" the flow, as in photothrombosis, or "raises" it')
-        return self
-
-
 class Patch:
     """The part of a region that lies in the field."""
 
@@ -73,8 +44,8 @@ class Patch:
         centre, radius = np.array(region.center_um or (0, 0)), region.radius_um or 0
         corners = np.array(region.corners_um or [centre - radius, centre + radius], float).clip(0, sensor.field_um)
         self._low, self._high = corners.min(axis=0), corners.max(axis=0)
-        self.samples_um = self._grid(np.full(2, _SAMPLES))
-        self.area_um2 = float(np.prod(self._high - self._low)) * len(self.samples_um) / _SAMPLES**2
+        self.samples_um = self._grid(np.full(2, SAMPLES))
+        self.area_um2 = float(np.prod(self._high - self._low)) * len(self.samples_um) / SAMPLES**2
 
     def key(self, value: str) -> int:
         """The same for the same value at the same place, in whichever order the corners were given."""
@@ -98,11 +69,13 @@ class Patch:
             seen = weights * np.isfinite(values)
             # A region that is mostly masked is not measured by what is left of it.
             return float(seen @ np.where(seen > 0, values, 0) / seen.sum()) if seen.sum() >= _LEAST_SEEN else math.nan
-        for table in result.tables.values():
+        for name, table in result.tables.items():
             names = table.dtype.names or ()
+            if name == value_table.NAME and value in names:  # the same in every region
+                return finite_mean(table[value])
             if "position_um" in names and (value == "density" or value in names):
                 inside = self._region.contains(table["position_um"]) & of_contrast(table, contrast)
-                return float(inside.sum()) / self.area_um2 if value == "density" else _mean(table[value][inside])
+                return float(inside.sum()) / self.area_um2 if value == "density" else finite_mean(table[value][inside])
         return math.nan
 
     def _pixels(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -123,6 +96,12 @@ class Patch:
         return np.asarray(points[self._region.contains(points)])
 
 
+def measures_of(columns: np.dtype[Any], but: Sequence[str] = ()) -> tuple[str, ...]:
+    """What can be measured in a table with positions: the density of its rows, and each other column of numbers."""
+    names = (name for name in columns.names or () if name not in ("position_um", *but))
+    return "density", *(name for name in names if columns[name].base.kind in "iuf")
+
+
 def patches(request: MeasureRequest, sensor: Sensor) -> list[Patch]:
     found = [Patch(region, sensor) for region in request.regions or [Region(corners_um=[(0.0, 0.0), sensor.field_um])]]
     for number, patch in enumerate(found):
@@ -131,6 +110,6 @@ def patches(request: MeasureRequest, sensor: Sensor) -> list[Patch]:
     return found
 
 
-def _mean(values: Array) -> float:
+def finite_mean(values: Array) -> float:
     finite = values[np.isfinite(values)]
     return float(finite.mean()) if finite.size else math.nan

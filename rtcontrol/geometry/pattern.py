@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtcontrol.geometry import shapes
-from rtcontrol.geometry.pattern_request import PatternRequest
 from rtcontrol.geometry.regions import Region
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Sensor, Spots
+
+if TYPE_CHECKING:
+    from rtcontrol.geometry.pattern_request import PatternRequest
 
 _COUNTED_SHAPES = {"grid": shapes.grid, "hexagon": shapes.hexagon, "circle": shapes.circle, "line": shapes.line}
 
@@ -23,7 +26,7 @@ class Pattern:
 
     def __init__(
         self,
-        request: PatternRequest,
+        request: "PatternRequest",
         sensor: Sensor,
         reaches: Callable[[Array], Array] | None = None,
         keep_out: Sequence[Region] = (),

@@ -1,33 +1,50 @@
-"""What users may ask of the controller: the bodies of the HTTP requests, and of their Python twins."""
+"""The body of `PUT /pattern`, and the choice of particles that it shares with other goals."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
+import numpy as np
+from pydantic import ConfigDict, Field, StrictInt, model_validator
 
+from rtcontrol.geometry.pattern import Pattern
+from rtcontrol.geometry.regions import Coordinate, Length, Point
 from rtcontrol.geometry.shapes import FONT
-from rtcontrol.interfaces.particle_table import Contrast
-from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.goals import GoalContext, GoalRequest
+from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.particle_table import Contrast, of_contrast
 
 MOST_TARGETS = 1000
 
-Coordinate = Annotated[StrictFloat, Field(ge=-1e6, le=1e6)]
-Point = tuple[Coordinate, Coordinate]
-Length = Annotated[StrictFloat, Field(gt=0, le=1e6)]
 TrackId = Annotated[int, Field(ge=0, lt=2**62)]
-Word = Annotated[str, Field(max_length=1000)]
-Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | StrictFloat | Word | None
 
 
-class Choice(Strict):
+class Choice(GoalRequest):
     """Which particles a request is about. By default, the swimmers: bright rings and Janus particles."""
 
     kind: str | None = Field(None, alias="class", max_length=100, description="Only particles of this class")
     ids: list[TrackId] | None = Field(None, max_length=MOST_TARGETS, description="Only these tracks")
     contrast: Contrast | None = Field(None, description="By default bright, or dark with `invert`; for `ids`, both")
 
+    def check(self, rig: GoalContext) -> None:
+        if self.kind is not None and rig.classes and self.kind not in rig.classes:
+            raise InputError(f"class: the model has no class {self.kind!r}. Its classes are {', '.join(rig.classes)}")
+
+    def selects(self, particles: Array) -> Array:
+        """Which rows of the particle table."""
+        classes, named = particles["class"], self.ids is not None
+        wanted = of_contrast(particles, self.contrast or ("both" if named else None))
+        if self.kind is not None:
+            wanted = wanted & (classes == self.kind)
+        elif not named:
+            wanted = wanted & ((classes == "ring") | (classes == "janus"))
+        return wanted if self.ids is None else wanted & np.isin(particles["id"], self.ids)
+
 
 class PatternRequest(Choice):
-    """Targets as points, as a shape or as waypoints alone; or fixed laser spots."""
+    """Targets as points, as a shape or as waypoints alone; or fixed laser spots. Replaces any pattern or rule."""
+
+    slot, replaces, unset = "pattern", ("rule",), {"targets_um": []}
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -89,62 +106,16 @@ class PatternRequest(Choice):
             raise ValueError("text must be made of the letters A to Z, digits, spaces, and + - .")
         return self
 
-
-class RuleRequest(Choice):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"name": "vicsek", "parameters": {"noise": 0.1, "radius_um": 8}}]}
-    )
-
-    name: str = Field(max_length=100, description="One of those that `GET /rules` lists")
-    parameters: dict[Word, Parameter | Annotated[list[Parameter], Field(max_length=1000)]] = Field({}, max_length=100)
-    boundary: Literal["reflect", "none"] = Field(
-        "reflect", description="Whether particles turn back at the field's edge"
-    )
-    constant_speed_um_s: Length | None = Field(None, description="Keep only the direction of what the rule asks")
+    def check(self, rig: GoalContext) -> None:
+        super().check(rig)
+        power_mw, live = Pattern(self, rig.sensor, rig.reaches, rig.keep_out).spots.power_mw, rig.live
+        if power_mw.max(initial=0) > live.particle_power_mw or power_mw.sum() > live.power_mw * (1 + 1e-9):
+            raise InputError(
+                f"spot_power_mw: the settings allow {live.particle_power_mw:g} mW for a spot "
+                f"and {live.power_mw:g} mW in all"
+            )
 
 
-class VelocityRequest(Strict):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"velocities_um_s": {"3": [2.0, 0.0]}, "expires_s": 0.5}]}
-    )
-
-    velocities_um_s: dict[TrackId, Point] = Field(max_length=MOST_TARGETS, description="By track id")
-    expires_s: StrictFloat = Field(0.5, gt=0, le=60)
-
-
-class LightRequest(Strict):
-    unless_disarmed_since_s: StrictFloat | None = Field(
-        None, description="A `time_s` from `GET /status`. Refuse this request if there has been a disarm or fault since"
-    )
-
-
-class AlignmentRequest(LightRequest):
-    """Park the beam, or raster it over a square, in the deflector's own volts."""
-
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"volts": [0, 0], "seconds": 30}, {"raster_v": 0.5, "power_mw": 0.05}]}
-    )
-
-    volts: Point = Field((0, 0), description="The parked beam, or the raster's centre")
-    raster_v: StrictFloat = Field(0, ge=0, le=10, description="Half the raster's side; 0 parks the beam")
-    raster_points: StrictInt = Field(5, ge=2, le=21, description="Along each side")
-    power_mw: StrictFloat | None = Field(None, ge=0, description="In all; by default the rig's alignment power")
-    seconds: StrictFloat = Field(30, gt=0, le=300, description="The laser then disarms by itself")
-
-
-class ArmRequest(LightRequest):
-    lease_s: StrictFloat | None = Field(None, ge=0.1, le=600, description="Disarm unless it is renewed this often")
-
-
-class RenewRequest(Strict):
-    lease: str = Field(max_length=100, description="As `POST /laser/arm` gave it")
-
-
-class ReplayRequest(Strict):
-    paused: StrictBool | None = None
-    frame: StrictInt | None = Field(None, ge=0, lt=2**62, description="Go there, counting the file's frames from 0")
-
-
-def as_given(request: Strict) -> dict[str, Any]:
-    """The fields that the user gave, as plain values."""
-    return request.model_dump(mode="json", by_alias=True, exclude_unset=True)
+def pattern_of(body: dict[str, Any] | None, sensor: Sensor) -> Pattern:
+    """For a body that has been accepted. None has no targets."""
+    return Pattern(PatternRequest.model_validate(body or PatternRequest.unset), sensor)

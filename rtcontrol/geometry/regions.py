@@ -1,13 +1,16 @@
 """Parts of the field, as users describe them."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, StrictFloat, model_validator
 
-from rtcontrol.geometry.pattern_request import Length, Point
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.protocols import Strict
+
+Coordinate = Annotated[StrictFloat, Field(ge=-1e6, le=1e6)]
+Point = tuple[Coordinate, Coordinate]
+Length = Annotated[StrictFloat, Field(gt=0, le=1e6)]
 
 
 class Region(Strict):

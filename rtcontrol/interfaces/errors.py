@@ -1,5 +1,8 @@
 """The errors that are shown to users as a message, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it, the cause and the remedy."""
@@ -7,3 +10,21 @@ class InputError(ValueError):
 
 class StateError(RuntimeError):
     """A valid request that the rig's present state does not allow."""
+
+
+@contextmanager
+def naming(subject: object, *others: object) -> Iterator[None]:
+    """Begins an `InputError` from the block with the subject, unless it already names that or one of the others."""
+    try:
+        yield
+    except InputError as error:
+        if any(str(each) in str(error) for each in (subject, *others)):
+            raise
+        raise InputError(f"{subject}: {error}") from None
+
+
+def check_format(file: object, kind: str, version: int, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise InputError(
+            f"{file} has {kind} format {version}, and this release reads up to {newest}. Upgrade rtcontrol."
+        )

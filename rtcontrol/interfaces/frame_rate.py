@@ -24,8 +24,8 @@ class PeriodMeter:
 
     def add(self, stamps: Stamps) -> float | None:
         """None while it is unknown, and for the frame that follows a pause of the trigger."""
-        if self._sensor.name == "replay":  # the pace at which it is played means nothing
-            return 1 / (self._sensor.filmed_fps or self._sensor.fps)
+        if period_s := self._sensor.filmed_period_s:
+            return period_s
         if self._skip:
             self._skip -= 1
             return None
@@ -50,6 +50,6 @@ class PeriodMeter:
 def next_frame_within_s(sensor: Sensor, stamps: Stamps, live: LiveSettings) -> float:
     """For a result's `stale_after_s`. It is bounded, so that a stall or a slow trigger cannot keep the light on."""
     stated_s, exposure_s = 1 / sensor.fps, (live.exposure_ms or 0) / 1000
-    if stamps.period_s is None or sensor.name == "replay":
+    if stamps.period_s is None or sensor.is_replay:
         return max(stated_s, exposure_s)
     return min(max(stamps.period_s, exposure_s), stated_s + exposure_s)

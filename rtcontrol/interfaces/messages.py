@@ -10,6 +10,8 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
 CAMERA_CONTROLS = ("exposure_ms", "gain")
+REPLAY, SIMULATED = "replay", "simulated"  # reserved names of sensors, which recordings and calibrations store
+GOAL_SLOTS = ("pattern", "rule", "velocities", "regulation", "own")
 
 
 class Sensor(msgspec.Struct, frozen=True):
@@ -33,9 +35,22 @@ class Sensor(msgspec.Struct, frozen=True):
         return self.width_px * self.pixel_size_um, self.height_px * self.pixel_size_um
 
     @property
+    def is_replay(self) -> bool:
+        return self.name == REPLAY
+
+    @property
+    def sees_the_sample(self) -> bool:
+        return self.name not in (REPLAY, SIMULATED)
+
+    @property
+    def filmed_period_s(self) -> float | None:
+        """The true time between a replay's frames, at whatever pace it is played. None for a live camera."""
+        return 1 / (self.filmed_fps or self.fps) if self.is_replay else None
+
+    @property
     def known_corner_px(self) -> tuple[int, int] | None:
         """Few files say where on the sensor their frames lay."""
-        return None if self.name == "replay" and not any(self.corner_px) else self.corner_px
+        return None if self.is_replay and not any(self.corner_px) else self.corner_px
 
     def contains(self, points_um: Array) -> Array:
         """Which of the points (…, 2) lie in the field. NaN does not."""
@@ -163,6 +178,15 @@ class LiveSettings(msgspec.Struct, frozen=True):
     threshold: float | None
     exposure_ms: float | None = None  # None where the camera has no such control
     gain: float | None = None
+    own: dict[str, Any] = {}  # those that the analyzer and the policy declare
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "own"} | self.own
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "LiveSettings":
+        own = {name: value for name, value in values.items() if name not in cls.__struct_fields__}
+        return cls(**{name: values[name] for name in values.keys() - own}, own=own)
 
 
 class Goal(msgspec.Struct, frozen=True):
@@ -175,6 +199,11 @@ class Goal(msgspec.Struct, frozen=True):
     velocities_since_s: float = 0.0
     regulation: dict[str, Any] | None = None
     sample: int = 0  # how often the user has said that the sample is new
+    own: dict[str, Any] | None = None  # the body of `PUT /goal`, for a policy with a goal of its own
+
+    def changed(self, slot: str, body: dict[str, Any] | None, now_s: float | None) -> "Goal":
+        time = "velocities_since_s" if slot == "velocities" else "since_s"
+        return msgspec.structs.replace(self, **{slot: body}, **({} if now_s is None else {time: now_s}))
 
 
 class Playback(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, check_format
 
 METADATA_KEY = "rtcontrol"
 FORMAT_VERSION = 2  # since 2, a file may hold further networks, each in base64 under the key "rtcontrol.NAME"
@@ -24,11 +24,7 @@ class ModelCard:
     def from_metadata(cls, metadata: dict[str, str], name: str, task: str | None) -> "ModelCard":
         try:
             fields = json.loads(metadata[METADATA_KEY])
-            if fields["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{name} has model format {fields['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade rtcontrol."
-                )
+            check_format(name, "model", fields["format_version"], FORMAT_VERSION)
             card = cls(**fields)
         except (KeyError, TypeError, json.JSONDecodeError):
             raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None

@@ -1,48 +1,18 @@
-"""Find a lab's code, or ours, by its name in a rig file."""
+"""A plug-in, as a table of a rig file names it."""
 
-import importlib.util
-import pkgutil
-import sys
+import inspect
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.declarations import Analysis
+from rtcontrol.interfaces.discovery import load
+from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.interfaces.rig_paths import code_name, relative_to
 from rtcontrol.interfaces.validation import validated
 
-
-def load(name: str, group: str = "") -> Any:
-    """An entry point of `rtcontrol.<group>`, or `module:name`, or `file.py:name`."""
-    if ":" not in name:
-        known = entry_points(group=f"rtcontrol.{group}")
-        if name not in known.names:
-            choices = ", ".join([*map(repr, sorted(known.names)), "`module:name`"])
-            raise InputError(f"{name!r} is unknown. Give {choices} or `file.py:name`.")
-        return known[name].load()
-    source, _, attribute = name.rpartition(":")
-    try:
-        if not source.endswith(".py"):
-            return pkgutil.resolve_name(name)
-        spec = importlib.util.spec_from_file_location(f"rtcontrol_plugin_{Path(source).stem}", source)
-        assert spec is not None and spec.loader is not None
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return getattr(module, attribute)
-    except Exception as error:
-        raise InputError(f"cannot load {name}: {type(error).__name__}: {error}") from error
-
-
-def load_plugin(role: str, name: str) -> Any:
-    try:
-        kind = load(code_name(name), "policies" if role == "policy" else f"{role}s")
-    except InputError as error:
-        raise InputError(f"{role}.type: {error}") from None
-    if not hasattr(kind, "Settings"):
-        raise InputError(f"{role}.type: {name} is not a {role}, because it has no Settings model")
-    return kind
+_GROUPS = {"analyzer": ("analyzers", "analyses"), "policy": ("policies",)}
 
 
 @dataclass(frozen=True)
@@ -55,22 +25,32 @@ class Part:
     folder: Path
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_loaded"}
-
-    def load(self) -> tuple[Any, Any]:
-        """The class, and its settings."""
-        return self._loaded
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        with relative_to(self.folder):
-            kind = load_plugin(self.role, self.type)
-            return kind, validated(kind.Settings, self.values, self.role)
+    def _target(self) -> Any:
+        with relative_to(self.folder), naming(f"{self.role}.type"):
+            return load(code_name(self.type), *_GROUPS.get(self.role, (f"{self.role}s",)))
 
     @property
+    def analysis(self) -> Analysis:
+        """Of an analyzer, which may be named by its declaration, its class, or a plain function."""
+        return self._target if isinstance(self._target, Analysis) else Analysis(self._target)
+
+    @cached_property
+    def kind(self) -> Any:
+        """The plug-in's class."""
+        kind = load(self.analysis.analyzer) if self.role == "analyzer" else self._target
+        if self.role == "analyzer" and inspect.isroutine(kind):
+            kind = load("function", "adapters")(kind)
+        if not hasattr(kind, "Settings"):
+            raise InputError(f"{self.role}.type: {self.type} is no {self.role}, because it has no Settings model")
+        return kind
+
+    @cached_property
     def settings(self) -> Any:
-        return self.load()[1]
+        with relative_to(self.folder):
+            return validated(self.kind.Settings, self.values, self.role)
 
     def build(self, *context: object) -> Any:
-        kind, settings = self.load()
-        return kind(settings, *context)
+        return self.kind(self.settings, *context)

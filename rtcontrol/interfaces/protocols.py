@@ -1,14 +1,17 @@
 """The four kinds of plug-in. Each is a class with a `Settings` model, found by name or as `module:Class`.
 
-An analyzer or a policy that learns as it runs may list that state in `remembers`; see `rtcontrol.interfaces.state`.
+The members that a plug-in may leave out are listed below its protocol, with their defaults. An analyzer or a policy
+that learns as it runs may also list that state in `remembers`; see `rtcontrol.interfaces.state`.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import Output
 from rtcontrol.interfaces.messages import (
     Command,
     Control,
@@ -23,17 +26,18 @@ from rtcontrol.interfaces.messages import (
     Spots,
     Window,
 )
+from rtcontrol.interfaces.validation import Strict as Strict
 
 # The ZeroMQ addresses of the running instance. Only the simulator needs them, to join its two halves.
 Addresses = Mapping[str, str]
 
 DEAD_MAN_S = 0.05
+Members = TypeVar("Members", bound=NamedTuple)
 
 
-class Strict(BaseModel):
-    """The base of everything that users type: no unknown keys, no NaN and no infinity."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+def optional(members: type[Members], plugin: object) -> Members:
+    """The optional members of a plug-in or of its class, with the defaults for those that it lacks."""
+    return members._make(getattr(plugin, name, default) for name, default in members._field_defaults.items())
 
 
 class CameraSettings(Strict):
@@ -41,10 +45,7 @@ class CameraSettings(Strict):
 
 
 class Camera(Protocol):
-    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot.
-
-    It may list in `remarks` what its user should know, such as that its sensor is still warm.
-    """
+    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot."""
 
     Settings: ClassVar[type[Strict]]
     sensor: Sensor
@@ -62,6 +63,16 @@ class Camera(Protocol):
 
     def close(self) -> None:
         """Release the device. May be called twice."""
+
+
+class DriverMembers(NamedTuple):
+    remarks: Sequence[str] = ()  # what a camera's user should know, such as that its sensor is still warm
+    simulated: bool = False
+
+
+class DriverSettingsMembers(NamedTuple):
+    wiring: str | None = None  # of a deflector. A calibration holds only while it stays the same
+    every_frame: bool = False  # a `Playable` camera waits for the analyzer
 
 
 @runtime_checkable
@@ -87,12 +98,7 @@ class Playable(Protocol):
 
 
 class Analyzer(Protocol):
-    """Made in the inference process. The constructor also warms up, so that the first frame is not slow.
-
-    It may have `about`, a dict of plain values for `/status`, in which `view` names the dashboard's view for it
-    and `summary` is printed at the end of a run. If it lists the values that can be regulated in `measures`, any
-    other is refused.
-    """
+    """Made in the inference process. The constructor also warms up, so that the first frame is not slow."""
 
     Settings: ClassVar[type[Strict]]
     takes_every_frame: bool  # otherwise it gets the newest, and those between are skipped
@@ -108,16 +114,23 @@ class Analyzer(Protocol):
         """
 
 
+class AnalyzerMembers(NamedTuple):
+    outputs: Sequence[Output] | None = None  # on the class. With None, no policy's needs can be checked
+    LiveSettings: type[Strict] | None = None  # on the class: further keys of `PATCH /settings`, given in `live.own`
+    measures: Sequence[str] = ()  # the values that can be regulated. If it lists any, all others are refused
+    about: Mapping[str, Any] = {}  # plain values for `/status`. `view` names its view, and `summary` ends a run
+
+
 @runtime_checkable
 class Hurrying(Protocol):
-    """An analyzer may put work off until its result is on its way. Its pixels are lent, and it keeps none."""
+    """An analyzer may defer work until its result has been sent. It reads the pixels in place, and keeps none."""
 
     def afterwards(self, frame: Frame) -> None:
         """Called after each `analyse`, with the same frame."""
 
 
 def analyse_fully(analyzer: Analyzer, frame: Frame, live: LiveSettings) -> Result | None:
-    """Where nobody waits for the result."""
+    """Analyse a frame and run its deferred work at once, for offline use."""
     result = analyzer.analyse(frame, live)
     if isinstance(analyzer, Hurrying):
         analyzer.afterwards(frame)
@@ -133,6 +146,16 @@ class Picturing(Protocol):
 
     def clear(self) -> None:
         """Called between frames."""
+
+
+class Exporter(Protocol):
+    """Writes the results of `rtcontrol analyse`. The file at `path` becomes the output once `finish` has returned."""
+
+    def __init__(self, path: Path, sensor: Sensor) -> None: ...
+
+    def add(self, result: Result) -> None: ...
+
+    def finish(self) -> None: ...
 
 
 class Policy(Protocol):
@@ -154,6 +177,16 @@ class Policy(Protocol):
 
     def status(self) -> dict[str, Any]:
         """Plain values for `/status`. Called a few times a second."""
+
+
+class PolicyMembers(NamedTuple):
+    """All are on the class."""
+
+    needs: Sequence[str] = ()  # names of the analyzer's outputs
+    goals: Sequence[Any] | None = None  # subclasses of `GoalRequest`. None means a pattern
+    LiveSettings: type[Strict] | None = None  # as for an analyzer
+    queries: Mapping[str, Callable[[Any], Any]] = {}  # each answers `GET /NAME` from the policy's settings
+    is_default: bool = False  # of the built-in defaults, an analysis gets the one that uses the most of its outputs
 
 
 class Deflector(Protocol):

@@ -36,4 +36,4 @@ def code_name(name: str) -> str:
 
 RigPath = Annotated[Path, AfterValidator(_path)]
 NameOrPath = Annotated[str, AfterValidator(name_or_path)]  # a file if it has a suffix
-CodeName = Annotated[str, AfterValidator(code_name)]  # what `plugins.load` takes
+CodeName = Annotated[str, AfterValidator(code_name)]  # what `discovery.load` takes

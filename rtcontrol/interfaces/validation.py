@@ -1,15 +1,24 @@
-"""Turn pydantic's findings into one short message that names the field and the cause."""
+"""Check what users type with pydantic, and give one short message that names the field and the cause."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, ValidationError, create_model
 
 from rtcontrol.interfaces.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_SHOWN = 3
+Word = Annotated[str, Field(max_length=1000)]
+Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | StrictFloat | Word | None
+
+
+class Strict(BaseModel):
+    """The base of everything that users type: no unknown keys, no NaN and no infinity."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
 def describe(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> str:
@@ -32,3 +41,19 @@ def validated(model: type[Model], values: object, prefix: str = "") -> Model:
             keys = ", ".join(field.alias or name for name, field in model.model_fields.items())
             message += f". The keys are: {keys or 'none'}"
         raise InputError(message) from None
+
+
+def as_given(request: Strict) -> dict[str, Any]:
+    """The fields that the user gave, as plain values."""
+    return request.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def parameters_of(function: Callable[..., Any], base: type[Strict] = Strict) -> type[Strict]:
+    """A model of its arguments after the first. Each has the type of its annotation, or else of its default."""
+    hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
+    _, *arguments = inspect.signature(function).parameters.values()
+    for each in arguments:
+        required, kind = each.default is each.empty, type(each.default)
+        guessed = int | float if required or kind is int else Any if each.default is None else kind
+        fields[each.name] = (hints.get(each.name, guessed), ... if required else each.default)
+    return create_model("Parameters", __base__=base, **fields)

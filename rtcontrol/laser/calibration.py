@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, check_format
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.physics.compiled import compiled
 
@@ -65,9 +65,7 @@ class _Version(msgspec.Struct):
 def read_calibration(path: Path) -> Calibration:
     try:
         text = path.read_text(encoding="utf-8-sig")
-        version = msgspec.json.decode(text, type=_Version).format_version
-        if version > FORMAT_VERSION:
-            raise InputError(f"{path} has calibration format {version}, and this release reads up to {FORMAT_VERSION}.")
+        check_format(path, "calibration", msgspec.json.decode(text, type=_Version).format_version, FORMAT_VERSION)
         calibration = msgspec.json.decode(text, type=Calibration)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -12,6 +12,7 @@ from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Command, Goal, Result, Scanning, ScanTable, Sensor, Spots
 from rtcontrol.interfaces.protocols import Policy
+from rtcontrol.interfaces.status import Beam, ControllerStatus
 from rtcontrol.laser.calibration import BeamMap, Calibration
 from rtcontrol.laser.desired_state import Alignment, DesiredState
 from rtcontrol.laser.dose import DoseLimits
@@ -147,9 +148,9 @@ class Controller:
             self.changed_s = now_s
         return ScanTable(volts, self._desired.live.dwell_us / 1e6, round(now_s * 1e9))
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> ControllerStatus:
         power = self.sent[-1].spots.power_mw
-        beam = {
+        beam: Beam = {
             "spots": int(np.count_nonzero(power)),
             "power_mw": float(power.sum()),
             "dose_mj": self.history.dose.sum_mj(),

@@ -4,7 +4,7 @@ import msgspec
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Goal, LiveSettings
-from rtcontrol.laser.state import LaserState
+from rtcontrol.interfaces.status import LaserState
 
 
 class Alignment(msgspec.Struct, frozen=True):

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from rtcontrol.geometry.measurement import SAMPLES
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.physics.compiled import compiled
 
-MOST_CELLS = 200  # along each side of the field
+MOST_CELLS = SAMPLES  # along each side of the field, so that a region's samples miss no cell
 
 
 class Grid:

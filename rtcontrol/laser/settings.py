@@ -70,12 +70,15 @@ class Settings(Strict):
 
     def applied(self, limits: LaserSettings, before: LiveSettings | None = None) -> LiveSettings:
         """The fields that were given, over `before`; or over the defaults, brought within the limits."""
-        values = self.model_dump()
-        if before is not None:
-            values |= {name: getattr(before, name) for name in values.keys() - self.model_fields_set}
+        values = self.model_dump(mode="json")
+        values |= {
+            name: value
+            for name, value in (before.to_dict() if before else {}).items()
+            if name not in self.model_fields_set
+        }
         for name in ("power_mw", "particle_power_mw"):
             limit = getattr(limits, f"max_{name}")
             if values[name] > limit and name in self.model_fields_set:
                 raise InputError(f"{name}: {values[name]:g} is above the rig file's laser.max_{name} of {limit:g}")
             values[name] = min(values[name], limit)
-        return LiveSettings(**values)
+        return LiveSettings.from_dict(values)

@@ -1,10 +1,9 @@
 """The laser's three states, and the only ways between them."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rtcontrol.interfaces.errors import StateError
-
-LaserState = Literal["disarmed", "armed", "fault"]
+from rtcontrol.interfaces.status import LaserState
 
 
 class Lease(NamedTuple):

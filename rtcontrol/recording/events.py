@@ -1,4 +1,4 @@
-"""Changes of the user's desired as a recording's events, and the desired_states again from those."""
+"""Turn changes of the desired state into a recording's events, and back."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,12 +17,16 @@ def changes(before: DesiredState | None, now: DesiredState, fault: str | None) -
         value, since_s = getattr(goal, kind), getattr(goal, since)
         if old is None or value != getattr(old, kind) or (value is not None and since_s != getattr(old, since)):
             yield kind, {"value": value, "since_s": since_s}
-    if goal.regulation != (old and old.regulation):
-        yield "regulation", {"value": goal.regulation}
+    for kind, value, earlier in (
+        ("regulation", goal.regulation, old and old.regulation),
+        ("goal", goal.own, old and old.own),
+    ):
+        if value != earlier or (value is not None and old and goal.since_s != old.since_s):
+            yield kind, {"value": value, "since_s": goal.since_s}
     if goal.sample != (old.sample if old else 0):
         yield "sample", {"value": goal.sample}
     if before is None or now.live != before.live:
-        yield "settings", {"value": asdict(now.live)}
+        yield "settings", {"value": now.live.to_dict()}
     if before is None or now.laser != before.laser or now.alignment is not before.alignment:
         alignment = now.alignment and asdict(now.alignment) | {"volts": now.alignment.volts.tolist()}
         yield "laser", {"value": now.laser, "fault": fault, "alignment": alignment}
@@ -33,17 +37,13 @@ def desired_states(events: Iterable[dict[str, Any]]) -> dict[int, DesiredState]:
     found, desired = {}, DesiredState("disarmed", Goal(), LiveSettings(0.0, 0.0, None, 10.0, None))
     for event in events:
         match event["kind"]:
-            case "pattern" | "rule" as kind:
-                desired = replace(
-                    desired, goal=replace(desired.goal, since_s=event["since_s"], **{kind: event["value"]})
-                )
-            case "velocities":
-                goal = replace(desired.goal, velocities=event["value"], velocities_since_s=event["since_s"])
+            case "pattern" | "rule" | "velocities" | "regulation" | "goal" as kind:
+                goal = desired.goal.changed("own" if kind == "goal" else kind, event["value"], event.get("since_s"))
                 desired = replace(desired, goal=goal)
-            case "regulation" | "sample" as kind:
-                desired = replace(desired, goal=replace(desired.goal, **{kind: event["value"]}))
+            case "sample":
+                desired = replace(desired, goal=replace(desired.goal, sample=event["value"]))
             case "settings":
-                desired = replace(desired, live=LiveSettings(**event["value"]))
+                desired = replace(desired, live=LiveSettings.from_dict(event["value"]))
             case "laser":
                 given = event["alignment"]
                 alignment = given and Alignment(np.array(given["volts"]), given["power_mw"], given["until_s"])

@@ -1,6 +1,8 @@
 """What a recording keeps of its rig, read when the service starts, since the files may be edited later."""
 
 import hashlib
+import sys
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +38,8 @@ def provenance_of(rig: Rig, calibration: Calibration | None) -> Provenance:
                 f"{CODE}/{path.name}" if f"{CODE}/{path.name}" not in files else f"{CODE}/{len(copies)}/{path.name}"
             )
             files[copies[path]] = path.read_bytes()
+            for each in _imported_from(path.parent):
+                files.setdefault((Path(copies[path]).parent / each).as_posix(), (path.parent / each).read_bytes())
         return f"{copies[path]}:{name}"
 
     parts = (rig.camera, rig.analyzer, rig.policy, rig.deflector)
@@ -58,6 +62,16 @@ def provenance_of(rig: Rig, calibration: Calibration | None) -> Provenance:
         "seeds": {role: table["seed"] for role, table in tables.items() if "seed" in table},
     }
     return Provenance(facts, files)
+
+
+def _imported_from(folder: Path) -> Iterator[Path]:
+    """The lab's modules that were imported from beside a plug-in, relative to its folder."""
+    tops = {path.stem for path in folder.glob("*")}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in tops and not name.startswith("rtcontrol"):
+            for each in Path(*name.split(".")).with_suffix(".py"), Path(*name.split("."), "__init__.py"):
+                if getattr(module, "__file__", None) == str(folder / each):
+                    yield each
 
 
 def model_hash(name: str) -> str | None:

@@ -9,12 +9,10 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from rtcontrol.geometry.pattern import Pattern
-from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.geometry.pattern_request import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.policies.steer.progress import chosen
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.videos.opening import recorded_video
 from rtcontrol.storage.videos.video import Video
@@ -150,13 +148,13 @@ class Recording:
         parts: list[Array] = [np.zeros((0, 7))]
         for number in np.unique(in_force) if patterns else ():
             event = patterns[number]
-            pattern = Pattern(PatternRequest.model_validate(event["value"] or {"targets_um": []}), self.sensor)
+            pattern = pattern_of(event["value"], self.sensor)
             for n in range(*np.searchsorted(in_force, [number, number + 1])) if len(pattern) else ():
                 targets, seen = (
                     pattern.targets(max(0.0, times_s[n] - event["since_s"])),
                     particles[edges[0, n] : edges[1, n]],
                 )
-                seen = seen[chosen(seen, pattern.request)]
+                seen = seen[pattern.request.selects(seen)]
                 squares = cdist(targets, seen["position_um"], "sqeuclidean")
                 filled, by = linear_sum_assignment(squares)
                 part = np.full(

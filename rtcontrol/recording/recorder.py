@@ -5,11 +5,11 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Sensor
+from rtcontrol.interfaces.status import RecordingState, RecordingStatus
 from rtcontrol.recording.journal import Analysed, Entry, Event, Exposed, State, Step
 from rtcontrol.recording.provenance import Provenance
 from rtcontrol.recording.session import RecordingJob
@@ -19,6 +19,7 @@ from rtcontrol.storage.recording.writer import RecordingWriter
 MOST_QUEUED_BYTES = 512 << 20
 _ENTRY_BYTES = 500  # about what the objects of one take in memory, besides its arrays
 _LAST_RESULTS_S = 0.5
+_IN_END_FILE = ("frames", "stored", "missing", "trouble", "ended_because")
 
 _Batch = list[tuple[Entry, Array | None]]
 
@@ -30,7 +31,8 @@ class Recorder:
         self, job: RecordingJob, sensor: Sensor, provenance: Provenance, pixels_of: Callable[[int], Array | None]
     ) -> None:
         self.job, self._sensor, self._pixels_of = job, sensor, pixels_of
-        self._state, self._folder = "starting", Path(job.folder)
+        self._state: RecordingState = "starting"
+        self._folder = Path(job.folder)
         self._trouble: str | None = None
         self._ended_because: str | None = None
         self._first = self._last = self._stepped = -1
@@ -83,7 +85,7 @@ class Recorder:
             self._state, self._ended_because = "finishing", self._limit or because
             self._queue.put(None)
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> RecordingStatus:
         return {
             "id": self.job.id,
             "state": self._state,
@@ -164,9 +166,7 @@ class Recorder:
             self._unwritten = wanted - self._stored - self._unqueued
         writer.check_files()
         self._heed(writer, keeps_trouble=failed)
-        writer.close(
-            {name: self.status()[name] for name in ("frames", "stored", "missing", "trouble", "ended_because")}
-        )
+        writer.close({name: value for name, value in self.status().items() if name in _IN_END_FILE})
         self._state = "failed" if failed or writer.damage else "finished"
 
     def _heed(self, writer: RecordingWriter, keeps_trouble: bool = False) -> None:

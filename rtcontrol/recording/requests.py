@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictFloat, StrictInt
 
-from rtcontrol.geometry.pattern_request import Parameter, Word
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import RigPath
+from rtcontrol.interfaces.validation import Parameter, Word
 
 _DEVICE_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
 

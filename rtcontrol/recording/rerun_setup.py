@@ -11,7 +11,8 @@ from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.laser.settings import Settings
 from rtcontrol.recording.provenance import model_hash
 from rtcontrol.recording.rerun import Rerun
-from rtcontrol.runtime.build import build_control_state, stored_calibration
+from rtcontrol.runtime.calibration.for_rig import stored_calibration
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.rig import Table, make_rig
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.recording.layout import RIG
@@ -37,7 +38,8 @@ def vary(
         laser["calibration"] = recording.path.absolute() / laser["calibration"]
     camera = {"type": "replay", "path": recording.path.absolute()}
     rig = make_rig(tables | {"camera": camera, "laser": laser}, rig_file.parent if rig_file else recording.path)
-    control, calibration = build_control_state(rig, None), stored_calibration(rig)
+    control, calibration = ControlState(rig, None), stored_calibration(rig)
+    control.set_camera(recording.sensor, {})
     validated(Settings, live)
 
     def change(desired: DesiredState) -> DesiredState:
@@ -47,8 +49,8 @@ def vary(
             else replace(desired.goal, pattern=None, rule=rule, velocities=None, since_s=0.0)
         )
         if goal.rule:
-            control.set_rule(goal.rule, 0.0)  # refuses what this policy cannot run
-        return replace(desired, goal=goal, live=replace(desired.live, **live))
+            control.set_goal("rule", goal.rule, 0.0)  # refuses what this policy cannot run
+        return replace(desired, goal=goal, live=replace(desired.live, **live, own=rig.live.own | desired.live.own))
 
     remarks = []
     model = getattr(rig.analyzer.settings, "model", None)

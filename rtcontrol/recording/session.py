@@ -10,6 +10,7 @@ import msgspec
 
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.messages import Scanning
+from rtcontrol.interfaces.status import RecordingStatus
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.recording.events import changes
@@ -49,12 +50,12 @@ class RecordingSession:
         self._newest_frame, self._on_trouble = newest_frame, on_trouble
         self.job: RecordingJob | None = None
         self.recording = self._id = 0
-        self.status: dict[str, Any] = {"state": "idle"}
+        self.status: RecordingStatus = {"state": "idle"}
         self._noted: DesiredState | None = None
         self._noted_revision = -1
         self._noted_scales: tuple[int, list[float]] | None = None
 
-    def start(self, body: dict[str, Any], recorder_is_ready: bool, folder: Path | None = None) -> dict[str, Any]:
+    def start(self, body: dict[str, Any], recorder_is_ready: bool, folder: Path | None = None) -> RecordingStatus:
         request, settings = validated(RecordingRequest, body), self._settings
         if self.status["state"] in BUSY:
             raise StateError(f"{self.status['folder']} is still being recorded. Stop that first.")
@@ -69,7 +70,7 @@ class RecordingSession:
             numbered,
             request.note,
             settings.reserve_gb,
-            self._control.scanning,
+            self._control.settings.scanning,
             **limits_of(settings, request),
         )
         self.status = {"id": self._id, "state": "starting", "folder": path}
@@ -83,14 +84,14 @@ class RecordingSession:
             raise InputError(self.status["trouble"])
         return bool(self.recording)
 
-    def stop(self) -> dict[str, Any]:
+    def stop(self) -> RecordingStatus:
         if self.job and not self.recording:
             raise StateError("The recording is only just starting. Try again in a moment.")
         if self.job:
             self.job, self.recording, self.status = None, 0, self.status | {"state": "finishing"}
         return self.status
 
-    def hear(self, status: dict[str, Any]) -> None:
+    def hear(self, status: RecordingStatus) -> None:
         if status.get("id") != self._id or self.status["state"] not in BUSY:
             return
         if status["trouble"] not in (None, self.status.get("trouble")) and self.status["state"] != "starting":
@@ -122,7 +123,7 @@ class RecordingSession:
     def follow(self, revision: int, desired: DesiredState) -> None:
         """Notes what has changed, and at the start of a recording everything."""
         if self._noting and (self._noted is None or revision != self._noted_revision):
-            for kind, fields in changes(self._noted, desired, self._control.laser.fault):
+            for kind, fields in changes(self._noted, desired, self._control.arming.laser.fault):
                 self.note(kind, {"revision": revision} | fields)
             self._noted, self._noted_revision = desired, revision
 
@@ -140,5 +141,5 @@ class RecordingSession:
         }
         self._journal.add(self._noting, Event({"kind": kind} | when | fields))
         self._journal.flush()
-        if kind == "trouble" and self.recording and self._control.laser.fault:  # dark, so saving delays no light
+        if kind == "trouble" and self.recording and self._control.arming.laser.fault:  # dark, so saving delays no light
             self.recording += SECTION

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
 from rtcontrol.runtime.termination import tidy_termination
-from rtcontrol.transport.tuning import keep_children_to_one_thread
+from rtcontrol.transport.tuning import limit_thread_pools
 
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
@@ -100,7 +100,7 @@ def _on(
 
 @contextlib.contextmanager
 def _processes(workers: int) -> Iterator[Executor]:
-    keep_children_to_one_thread()
+    limit_thread_pools()
     spawn = multiprocessing.get_context("spawn")
     theirs, ours = spawn.Pipe(duplex=False)
     # The pipe closes first, so an interrupted batch does not wait for its files to be finished.

@@ -10,17 +10,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rtcontrol.geometry.pattern import Pattern
-from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.geometry.pattern_request import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.discovery import demo_cameras
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Result, Stamps
-from rtcontrol.interfaces.protocols import Analyzer, analyse_fully
+from rtcontrol.interfaces.protocols import Analyzer, AnalyzerMembers, analyse_fully, optional
 from rtcontrol.laser.controller import TICK_S, Controller
 from rtcontrol.physics.profiles import PROFILES
-from rtcontrol.runtime.build import build_control_state, calibration_for
-from rtcontrol.runtime.rig import SIMULATED_CAMERAS, Table, make_rig, read_rig
+from rtcontrol.runtime.calibration.for_rig import calibration_for
+from rtcontrol.runtime.control_state import ControlState
+from rtcontrol.runtime.rig import Table, make_rig, read_rig
 from rtcontrol.storage.toml import read_toml
 from rtcontrol_drivers.simulated.world import LitWorld
 
@@ -66,20 +67,20 @@ class Simulation:
         rate = {"fps": 1000 / frame_ms} if frame_ms else {}
         kind = read_toml(Path(rig)).get("camera", {}).get("type") if rig else None
         tables["camera"] = (
-            {"type": kind if kind in SIMULATED_CAMERAS else "simulated", "seed": seed} | rate | tables.get("camera", {})
+            {"type": kind if kind in demo_cameras() else "simulated", "seed": seed} | rate | tables.get("camera", {})
         )
         parts = read_rig(Path(rig), tables) if rig else make_rig(tables)
         calibration = calibration_for(parts)
-        self.world: LitWorld = parts.camera.load()[0].World(parts.camera.settings)
+        self.world: LitWorld = parts.camera.kind.World(parts.camera.settings)
         self.sensor = self.world.sensor
         if calibration:
             calibration.check_fits(self.sensor, parts.laser.objective)
         self.analyzer: Analyzer = parts.analyzer.build(self.sensor)
         self.controller = Controller(parts.policy.build(self.sensor), self.sensor, parts.laser, calibration)
         self.controller.lease_until_s = math.inf
-        self._control = build_control_state(parts, calibration)
-        self._control.meet_camera(self.sensor, self.world.controls)
-        self._control.classes, self._control.measures = self.analyzer.classes, getattr(self.analyzer, "measures", ())
+        self._control = ControlState(parts, calibration)
+        self._control.set_camera(self.sensor, self.world.controls)
+        self._control.classes = list(self.analyzer.classes)
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
         self._on_the_way: deque[Result] = deque()
         self.time_s = 0.0
@@ -88,27 +89,35 @@ class Simulation:
         self.arm()
 
     def arm(self) -> None:
-        self._change(self._control.arm)
+        self._change(self._control.arming.arm)
 
     def disarm(self) -> None:
-        self._change(self._control.disarm, self.time_s)
+        self._change(self._control.arming.disarm, self.time_s)
 
     def set_pattern(self, body: Table | None = None, /, **fields: Any) -> None:
         """Takes what `PUT /pattern` takes, as a dict or as keywords. With neither, it clears the pattern."""
-        self._change(self._control.set_pattern, _body(body, fields), self.time_s)
+        self.send_goal("pattern", _body(body, fields))
 
     def set_rule(self, body: Table | None = None, /, **fields: Any) -> None:
         """As `PUT /rule`. With nothing, it clears the rule."""
-        self._change(self._control.set_rule, _body(body, fields), self.time_s)
+        self.send_goal("rule", _body(body, fields))
 
     def set_velocities(self, velocities_um_s: dict[int, Any], expires_s: float = 0.5) -> None:
         """As `PUT /velocities`."""
         body = _body(None, {"velocities_um_s": velocities_um_s, "expires_s": expires_s})
-        self._change(self._control.set_velocities, body, self.time_s)
+        self.send_goal("velocities", body)
 
     def set_regulation(self, body: Table | None = None, /, **fields: Any) -> None:
         """As `PUT /regulation`. With nothing, it ends."""
-        self._change(self._control.set_regulation, _body(body, fields))
+        self.send_goal("regulation", _body(body, fields))
+
+    def set_goal(self, body: Table | None = None, /, **fields: Any) -> None:
+        """As `PUT /goal`, for a policy with a goal of its own. With nothing, it clears the goal."""
+        self.send_goal("own", _body(body, fields))
+
+    def send_goal(self, slot: str, body: Table | None) -> None:
+        """Any of the above, by its field in `Goal`."""
+        self._change(self._control.set_goal, slot, body, self.time_s)
 
     def new_sample(self) -> None:
         """As `POST /sample`: forgets the dose, the baselines and what was reached. The simulated sample stays."""
@@ -116,7 +125,7 @@ class Simulation:
 
     def change_settings(self, **fields: Any) -> None:
         """As `PATCH /settings`."""
-        self._change(self._control.change_settings, _body({}, fields) or {})
+        self._change(self._control.settings.change, _body({}, fields) or {})
 
     @property
     def particles(self) -> Array:
@@ -125,12 +134,12 @@ class Simulation:
 
     def status(self) -> dict[str, Any]:
         """`laser`, `trouble`, `beam`, `pattern` and `policy`, as in `GET /status`."""
-        return {"laser": self._control.laser.state, **self.controller.status()}
+        return {"laser": self._control.arming.laser.state, **self.controller.status()}
 
     def run(self, seconds: float) -> Trace:
         """Advance by whole frames."""
         goal, count = self._control.goal, max(1, round(seconds * self.sensor.fps))
-        pattern = Pattern(PatternRequest.model_validate(goal.pattern or {"targets_um": []}), self.sensor)
+        pattern = pattern_of(goal.pattern, self.sensor)
         rows = []
         for _ in range(count):
             self.step()
@@ -154,16 +163,19 @@ class Simulation:
             self._write(now_s)
         self.time_s, self.frame = until_s, self.world.expose(until_s).copy()
         stamps = Stamps(self._frames - 1, round(until_s * 1e9), period_s=1 / self.sensor.fps)
-        frame = Frame(self.frame, stamps, self._control.laser.state == "armed", self.controller.sent[-1].spots.pushes)
-        result = analyse_fully(self.analyzer, frame, self._control.live)
+        frame = Frame(
+            self.frame, stamps, self._control.arming.laser.state == "armed", self.controller.sent[-1].spots.pushes
+        )
+        result = analyse_fully(self.analyzer, frame, self._control.settings.live)
         if result is not None:
             # The latency was chosen, so it must not count against the result's freshness.
             self.result = msgspec.structs.replace(result, stale_after_s=result.stale_after_s + self._latency_s)
             self._on_the_way.append(self.result)
 
     def _change(self, change: Callable[..., object], *arguments: object) -> None:
+        self._control.measures = list(optional(AnalyzerMembers, self.analyzer).measures)
         change(*arguments)
-        self.world.set_exposure(self._control.live.exposure_ms or 0)
+        self.world.set_exposure(self._control.settings.live.exposure_ms or 0)
         self.controller.obey(self._control.desired(self.time_s))
         self._write(self.time_s)
 

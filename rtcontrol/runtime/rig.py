@@ -9,26 +9,27 @@ from typing import Any, Literal
 
 from pydantic import Field, IPvAnyAddress
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.discovery import default_analysis, demo_cameras
+from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings, Sensor
-from rtcontrol.interfaces.plugins import Part, load_plugin
-from rtcontrol.interfaces.protocols import Playable, RangeLimited, Strict
+from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.protocols import (
+    DriverMembers,
+    DriverSettingsMembers,
+    Playable,
+    RangeLimited,
+    Strict,
+    optional,
+)
 from rtcontrol.interfaces.rig_paths import RigPath, relative_to
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.settings import LaserSettings, Settings
 from rtcontrol.recording.requests import RecordingSettings
+from rtcontrol.runtime.pairing import check_needs, default_policy, demo_defaults, settings_model
 from rtcontrol.storage.toml import read_toml
 
 Table = dict[str, Any]
 
-# For each analysis: the camera that simulates its sample, its model there if not the default, and its usual policy.
-ANALYSES: dict[str, tuple[str, str | None, str]] = {
-    "particles": ("simulated", "particles", "steer"),
-    "molecules": ("simulated-molecules", "deeploc-astigmatic", "regulate"),
-    "speckle": ("simulated-speckle", None, "regulate"),
-    "diffusion": ("simulated-diffusion", None, "regulate"),
-}
-SIMULATED_CAMERAS = {camera: analysis for analysis, (camera, _, _) in ANALYSES.items()}
 _HARMLESS_DEFLECTORS = ("simulated", "none")
 
 
@@ -50,7 +51,7 @@ class _RigFile(Strict):
     policy: Table = {}
     deflector: Table = {}
     laser: LaserSettings = LaserSettings()
-    settings: Settings = Settings()
+    settings: Table = {}
     api: ApiSettings = ApiSettings()
     recording: RecordingSettings = Field(default_factory=RecordingSettings)
 
@@ -66,11 +67,16 @@ class Rig:
     api: ApiSettings
     recording: RecordingSettings
     takes_every_frame: bool  # the analyzer does, and the controller then takes every result
+    view: Path | None  # the analysis's own
     text: str = ""  # of the file, if there is one
+
+    def settings_model(self) -> type[Settings]:
+        """Of `PATCH /settings`. It imports the analyzer only if a plug-in adds any."""
+        return settings_model(self.analyzer, self.policy) if self.live.own else Settings
 
     @property
     def is_simulated(self) -> bool:
-        return _simulates(self.camera.load()[0])
+        return _simulates(self.camera.kind)
 
     @property
     def has_deflector(self) -> bool:
@@ -83,11 +89,11 @@ class Rig:
     @property
     def wiring(self) -> str | None:
         """What a deflector's settings say that a calibration depends on."""
-        return getattr(self.deflector.settings, "wiring", None)
+        return optional(DriverSettingsMembers, self.deflector.settings).wiring
 
     @property
     def is_replay(self) -> bool:
-        return issubclass(self.camera.load()[0], Playable)
+        return issubclass(self.camera.kind, Playable)
 
     @property
     def drops_no_frame(self) -> bool:
@@ -100,37 +106,32 @@ class Rig:
 
     def check_sensor(self, sensor: Sensor) -> None:
         """A driver that wraps the simulator or a replay shows that only once it is open."""
-        if sensor.name in ("simulated", "replay"):
-            _require_no_laser(sensor.name, self.deflector.type, self.deflector.load()[0])
+        if not sensor.sees_the_sample:
+            _require_no_laser(sensor.name, self.deflector)
 
 
 def _waits_for_analyzer(camera: Part) -> bool:
-    return issubclass(camera.load()[0], Playable) and bool(getattr(camera.settings, "every_frame", False))
+    return issubclass(camera.kind, Playable) and optional(DriverSettingsMembers, camera.settings).every_frame
 
 
-def check_pairing(camera: str, deflector: str) -> bool:
-    """For two plug-ins by name. Returns whether the deflector counts as a real one."""
-    _check_classes(camera, load_plugin("camera", camera), deflector, load_plugin("deflector", deflector))
-    return deflector not in _HARMLESS_DEFLECTORS
-
-
-def _check_classes(camera: str, camera_class: type, deflector: str, deflector_class: type) -> None:
-    """The classes decide, since one class has many names: an entry point, `module:Class`, a subclass."""
-    if deflector == "simulated" and not _simulates(camera_class):
+def check_pairing(camera: Part, deflector: Part) -> bool:
+    """Returns whether the deflector is a real one. The classes decide the rest, since one class has many names."""
+    if deflector.type == "simulated" and not _simulates(camera.kind):
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
-    if _simulates(camera_class) or issubclass(camera_class, Playable):
-        _require_no_laser(camera, deflector, deflector_class)
+    if _simulates(camera.kind) or issubclass(camera.kind, Playable):
+        _require_no_laser(camera.type, deflector)
+    return deflector.type not in _HARMLESS_DEFLECTORS
 
 
-def _require_no_laser(camera: str, deflector: str, deflector_class: type) -> None:
-    if deflector != "none" and not _simulates(deflector_class):
+def _require_no_laser(camera: str, deflector: Part) -> None:
+    if deflector.type != "none" and not _simulates(deflector.kind):
         raise InputError(
             f"deflector.type: a {camera} camera does not see the sample, so it cannot drive a real deflector"
         )
 
 
 def _simulates(driver: type) -> bool:
-    return bool(getattr(driver, "simulated", False))
+    return optional(DriverMembers, driver).simulated
 
 
 def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
@@ -139,10 +140,8 @@ def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
     for name, values in (changes or {}).items():
         if isinstance(table.get(name, {}), dict):
             table[name] = table.get(name, {}) | values
-    try:
+    with naming(path):
         return replace(make_rig(table, path.parent), text=path.read_text("utf-8-sig"))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def make_rig(table: Table, folder: Path = Path()) -> Rig:
@@ -152,23 +151,19 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
 
     def part(role: str, usual: str | None) -> Part:
         values = dict(getattr(file, role))
-        name = values.pop("type", usual)
-        if not isinstance(name, str):
+        if not isinstance(name := values.pop("type", usual), str):
             raise InputError(f'{role}.type: a name is required, such as "{usual or "simulated"}"')
-        if role == "camera" and name in SIMULATED_CAMERAS:
+        if role == "camera" and name in demo_cameras():
             values.setdefault("seed", secrets.randbits(32))  # drawn here, so that a recording can state it
-        if role == "analyzer" and SIMULATED_CAMERAS.get(file.camera["type"]) == name and ANALYSES[name][1]:
-            values.setdefault("model", ANALYSES[name][1])
+        if role == "analyzer":
+            values = demo_defaults(name, file.camera["type"]) | values
         made = Part(role, name, values, folder.absolute())
-        made.load()
+        made.settings  # noqa: B018 (this checks them)
         return made
 
     camera = part("camera", None)
-    simulated = camera.type in SIMULATED_CAMERAS
-    deflector = part("deflector", "simulated" if simulated else "none")
-    laser = file.laser
-    _check_classes(camera.type, camera.load()[0], deflector.type, deflector.load()[0])
-    if deflector.type not in _HARMLESS_DEFLECTORS:
+    deflector, laser = part("deflector", "simulated" if camera.type in demo_cameras() else "none"), file.laser
+    if check_pairing(camera, deflector):
         if laser.power_table is None:
             raise InputError("laser.power_table: a real deflector needs the power meter's readings")
         if isinstance(deflector.settings, RangeLimited):
@@ -177,14 +172,17 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         from rtcontrol_drivers.simulated.optics import power_meter_table
 
         laser = laser.model_copy(update={"power_table": power_meter_table()})
+    analyzer = part("analyzer", demo_cameras().get(camera.type) or default_analysis())
+    policy = part("policy", default_policy(analyzer))
+    check_needs(analyzer, policy)
+    settings = validated(settings_model(analyzer, policy), file.settings, "settings")
     for name in CAMERA_CONTROLS:
-        if getattr(file.settings, name) is not None:
+        if getattr(settings, name) is not None:
             raise InputError(f"settings.{name}: in a rig file this belongs under [camera]")
     try:
-        live = file.settings.applied(laser)
+        live = settings.applied(laser)
     except InputError as error:
         raise InputError(f"settings.{error}") from None
-    analyzer = part("analyzer", SIMULATED_CAMERAS.get(camera.type, "particles"))
-    policy = part("policy", ANALYSES.get(analyzer.type, ANALYSES["particles"])[2])
-    every_frame = getattr(analyzer.load()[0], "takes_every_frame", False) or _waits_for_analyzer(camera)
-    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, every_frame)
+    every_frame = getattr(analyzer.kind, "takes_every_frame", False) or _waits_for_analyzer(camera)
+    view = analyzer.analysis.view
+    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, every_frame, view)

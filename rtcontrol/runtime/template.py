@@ -1,6 +1,7 @@
 """A commented rig file, written from the settings models themselves."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -8,10 +9,11 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS
-from rtcontrol.interfaces.plugins import load_plugin
+from rtcontrol.interfaces.plugins import Part
 from rtcontrol.laser.settings import LaserSettings, Settings
 from rtcontrol.recording.requests import RecordingSettings
-from rtcontrol.runtime.rig import ANALYSES, ApiSettings, check_pairing
+from rtcontrol.runtime.pairing import default_policy, demo_defaults, settings_model
+from rtcontrol.runtime.rig import ApiSettings, check_pairing
 
 REQUIRED = "REQUIRED"
 _COMMENT_COLUMN = 38
@@ -24,18 +26,19 @@ version = 1
 
 def rig_template(analysis: str, camera: str, deflector: str) -> str:
     """Nothing that must be measured is filled in, so that no rig runs on an example's numbers."""
-    simulator, model_name, policy = ANALYSES[analysis]
-    camera = simulator if camera == "simulated" else camera
-    real = check_pairing(camera, deflector)
-    parts = {"camera": camera, "analyzer": analysis, "policy": policy, "deflector": deflector}
-    lines = [_HEAD]
-    for role, name in parts.items():
-        set_keys = {"model": model_name} if model_name and role == "analyzer" and camera == simulator else {}
-        lines += [f"[{role}]", f"type = {_toml(name)}", *_keys(load_plugin(role, name).Settings, set_keys), ""]
+    analyzer = Part("analyzer", analysis, {}, Path())
+    if camera == "simulated" and analyzer.analysis.demo:
+        camera = analyzer.analysis.demo.camera
+    names = {"camera": camera, "policy": default_policy(analyzer), "deflector": deflector}
+    source, policy, output = (Part(role, name, {}, Path()) for role, name in names.items())
+    real, lines = check_pairing(source, output), [_HEAD]
+    for part in (source, analyzer, policy, output):
+        set_keys = demo_defaults(analysis, camera) if part is analyzer else {}
+        lines += [f"[{part.role}]", f"type = {_toml(part.type)}", *_keys(part.kind.Settings, set_keys), ""]
     laser = {"power_table": None, "calibration": "calibration.json"} if real else {}
     tables: dict[str, type[BaseModel]] = {
         "laser": LaserSettings,
-        "settings": Settings,
+        "settings": settings_model(analyzer, policy),
         "recording": RecordingSettings,
         "api": ApiSettings,
     }
@@ -47,7 +50,7 @@ def rig_template(analysis: str, camera: str, deflector: str) -> str:
 def _keys(model: type[BaseModel], needed: Mapping[str, Any] = {}, prefix: str = "") -> Iterator[str]:
     """`needed` are keys that this rig requires, and their values where those can be known."""
     for name, field in model.model_fields.items():
-        if model is Settings and name in CAMERA_CONTROLS:
+        if issubclass(model, Settings) and name in CAMERA_CONTROLS:
             continue
         default = None if field.is_required() else field.get_default(call_default_factory=True)
         if isinstance(default, BaseModel):

@@ -1,9 +1,10 @@
 """The formats that commands write: the suffixes that suit each, and how to tell an earlier result from other data."""
 
+import csv
 import mimetypes
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,6 +143,11 @@ def _is_checkpoint(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         pickled = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
     return b"optimiser" in pickled and b"identity" in pickled
+
+
+def table_with(heading: Sequence[str]) -> Format:
+    """A CSV file of a lab's own columns. Only one with the same first line is an earlier result."""
+    return TABLE._replace(recognises=lambda path: next(csv.reader([_head(path).splitlines()[0].decode()])) == heading)
 
 
 TABLE = Format("CSV text", (".csv",), _begins(*_TABLE_HEADINGS), takes_neutral_suffix=True)

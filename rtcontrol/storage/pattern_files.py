@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.storage.units import in_um
 from rtcontrol.storage.unreadable import named_errors
 
@@ -21,10 +21,8 @@ _HEADING = re.compile(
 def read_pattern(path: Path) -> dict[str, Any]:
     with named_errors(path), path.open("rb") as file:
         data = file.read(LARGEST_BYTES + 1)
-    try:
+    with naming(path):
         return parse_pattern(data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def parse_pattern(data: bytes) -> dict[str, Any]:

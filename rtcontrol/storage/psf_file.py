@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import check_format
 from rtcontrol.physics.psf.kinds import Psf
 from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.unreadable import named_errors
@@ -19,6 +19,5 @@ def write_psf(path: Path, psf: Psf) -> None:
 def read_psf(path: Path) -> Psf:
     with named_errors(path, KeyError, TypeError, AttributeError):
         fields = json.loads(path.read_bytes())
-        if (version := fields.pop("format_version")) > FORMAT_VERSION:
-            raise InputError(f"{path} has PSF format {version}, and this release reads up to {FORMAT_VERSION}.")
+        check_format(path, "PSF", fields.pop("format_version"), FORMAT_VERSION)
         return Psf.from_dict(fields)

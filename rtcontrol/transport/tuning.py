@@ -10,18 +10,24 @@ _THIS_PROCESS, _POWER_THROTTLING = ctypes.c_void_p(-1), 4
 _VERSION, _SLOW_EXECUTION, _IGNORE_TIMER_RESOLUTION = 1, 0x1, 0x4
 
 
-def keep_children_to_one_thread() -> None:
-    """Of the processes that start from now on. On a small machine, pools only get in each other's way."""
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+def limit_thread_pools(*variables: str) -> None:
+    """To one thread, for libraries and processes that start from now on. Pools only get in each other's way."""
+    for name in variables or ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+
+
+def keep_opencv_to_one_thread() -> None:
+    """The cores are shared out by stage or by frame, so its own pool would only compete."""
+    import cv2
+
+    cv2.setNumThreads(1)
 
 
 def tune_process() -> None:
     # Imports make many objects and no garbage. Walking through them costs a tenth of a start and of an exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    # The cores are shared out by stage or by frame. A pool for small matrices is many times slower beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    limit_thread_pools("OPENBLAS_NUM_THREADS")  # training needs OpenMP's
     if sys.platform == "win32":  # which otherwise rounds every wait on a socket or an event up to 15.6 ms
         ctypes.windll.winmm.timeBeginPeriod(1)
         # Windows 11 ignores that, and slows the process, while its window is hidden, as by the dashboard.

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from running_service import until, write_rig
 
 from rtcontrol import Client
-from rtcontrol_drivers.simulated.diffusion import BeadCamera
+from rtcontrol.analyses.diffusion import ANALYSIS
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=30_000)
@@ -152,7 +152,7 @@ def test_escape_disarms_from_an_open_list_and_only_the_last_chosen_tool_draws(st
 
 def test_a_temperature_hold_keeps_its_unit_and_its_request_over_stop_and_hold(start, page, tmp_path):
     camera = {"type": "simulated-diffusion", "width_px": 128, "height_px": 128}
-    service = start("run", write_rig(tmp_path, camera=camera, analyzer=BeadCamera.demo_analyzer))
+    service = start("run", write_rig(tmp_path, camera=camera, analyzer=ANALYSIS.demo.settings))
     held = {"value": "temperature_c", "set_point": 37, "response_s": 1.5, "max_dose_mj": 3600}
     held["regions"] = [{"center_um": [20, 20], "radius_um": 10}]
     page.excused = ("422",)

@@ -128,5 +128,6 @@ def test_a_failure_names_the_cause_and_keeps_the_earlier_table(cli, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, rtcontrol.cli.main; print({'numpy', 'numba', 'torch', 'fastapi'} & sys.modules.keys())"
+    code = "import sys, rtcontrol.cli.main as m; m._app(''); "
+    code += "print({'numpy', 'numba', 'pydantic', 'torch', 'fastapi'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -16,7 +16,7 @@ from rtcontrol import InputError
 from rtcontrol.interfaces.messages import Goal, Result, ScanTable, Spots, Stamps
 from rtcontrol.laser.controller import Controller
 from rtcontrol.laser.desired_state import DesiredState
-from rtcontrol.runtime.build import calibration_for
+from rtcontrol.runtime.calibration.for_rig import calibration_for
 from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.nidaq import waveform
 from rtcontrol_drivers.nidaq.deflector import NiDaqDeflector

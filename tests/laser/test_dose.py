@@ -108,8 +108,8 @@ def test_a_beam_that_is_not_deflected_has_one_dose_wherever_the_region_is(sensor
 
 def test_the_light_of_an_alignment_counts_where_it_falls(sensor):
     bench = Bench(sensor)
-    bench.control.disarm(0)
-    bench.control.align({"raster_v": 1, "raster_points": 7}, 0)
+    bench.control.arming.disarm(0)
+    bench.control.arming.align({"raster_v": 1, "raster_points": 7}, 0)
     bench.regulate(**HOLD | {"regions": [half := {"corners_um": [[0, 0], [12, 27]]}]})
     bench.run(1)
     assert bench.regions[0]["dose_mj"] == pytest.approx(bench.meter.dose_mj(half), rel=0.25)

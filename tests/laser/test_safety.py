@@ -16,7 +16,8 @@ from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.laser.gate import admit
 from rtcontrol.laser.multiplexer import Multiplexer
 from rtcontrol.laser.state import Laser
-from rtcontrol.runtime.build import build_control_state, calibration_for
+from rtcontrol.runtime.calibration.for_rig import calibration_for
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.simulated.optics import Optics, power_meter_table
 from rtcontrol_drivers.simulated.world import sensor_for
@@ -146,20 +147,20 @@ def test_a_keep_out_region_gets_no_light_and_takes_no_target(small, region):
 def test_an_uncalibrated_beam_is_refused_while_regions_are_kept_out():
     rig = make_rig({"camera": {"type": "simulated"}, "laser": {"keep_out": [{"corners_um": [[0, 0], [1, 1]]}]}})
     with pytest.raises(StateError, match="keep_out"):
-        build_control_state(rig, None).align({}, 0)
+        ControlState(rig, None).align({}, 0)
 
 
 def test_a_lease_disarms_when_it_runs_out_and_a_renewal_never_arms():
-    control = build_control_state(RIG, calibration_for(RIG))
-    lease = {"lease": control.arm({"lease_s": 1}, 0)}
+    control = ControlState(RIG, calibration_for(RIG))
+    lease = {"lease": control.arming.arm({"lease_s": 1}, 0)}
     with pytest.raises(StateError, match="Another client"):
-        control.arm({"lease_s": 1}, 0.1)
-    control.arm(None, 0.2)
-    control.renew(lease, 0.9)
+        control.arming.arm({"lease_s": 1}, 0.1)
+    control.arming.arm(None, 0.2)
+    control.arming.renew(lease, 0.9)
     assert [control.desired(now_s).laser for now_s in (1.8, 1.9)] == ["armed", "disarmed"]
-    control.arm({"lease_s": 1}, 2)
+    control.arming.arm({"lease_s": 1}, 2)
     with pytest.raises(StateError, match="has ended"):
-        control.renew(lease, 2.1)
+        control.arming.renew(lease, 2.1)
 
 
 def test_a_longer_exposure_is_brighter(small):

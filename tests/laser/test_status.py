@@ -4,7 +4,7 @@ import pytest
 from controller_bench import Bench
 
 from rtcontrol import StateError
-from rtcontrol.runtime.build import build_control_state
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.rig import make_rig
 
 LEFT, RIGHT = {"corners_um": [[1, 1], [6, 6]]}, {"corners_um": [[20, 1], [25, 6]]}
@@ -32,11 +32,11 @@ def test_a_region_has_the_power_that_falls_in_it(sensor):
 @pytest.mark.parametrize(
     ("cause", "end"),
     [
-        ("disarmed", lambda bench: bench.control.disarm(bench.now_s)),
-        ("fault", lambda bench: bench.control.trip("the camera died", bench.now_s)),
+        ("disarmed", lambda bench: bench.control.arming.disarm(bench.now_s)),
+        ("fault", lambda bench: bench.control.arming.trip("the camera died", bench.now_s)),
         ("there is no fresh result", lambda bench: setattr(bench, "now_s", 1.0)),
-        ("power_mw is 0", lambda bench: bench.control.change_settings({"power_mw": 0.0})),
-        ("particle_power_mw is 0", lambda bench: bench.control.change_settings({"particle_power_mw": 0.0})),
+        ("power_mw is 0", lambda bench: bench.control.settings.change({"power_mw": 0.0})),
+        ("particle_power_mw is 0", lambda bench: bench.control.settings.change({"particle_power_mw": 0.0})),
     ],
 )
 def test_a_dark_region_has_no_power_and_says_why(sensor, cause, end):
@@ -75,6 +75,4 @@ def test_a_rig_without_a_deflector_sends_no_light_and_says_so(small):
     beam = simulation.status()["beam"]
     assert (beam["spots"], beam["dark_because"]) == (0, "this rig has no deflector")
     with pytest.raises(StateError, match="no deflector"):
-        build_control_state(make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}}), None).align(
-            {}, 0
-        )
+        ControlState(make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}}), None).align({}, 0)

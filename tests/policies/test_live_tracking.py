@@ -10,7 +10,6 @@ from rtcontrol.geometry.measurement import MeasureRequest, patches
 from rtcontrol.geometry.pattern_request import Choice
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics import profiles as p
-from rtcontrol.policies.steer.progress import chosen
 
 SENSOR, LIVE = Sensor("a camera", 400, 300, "float32", 0.1, 25, 0.001), LiveSettings(1, 1, None, 10, None)
 
@@ -39,9 +38,9 @@ def test_which_contrast_is_steered_and_counted(settings, asked, count):
         Frame(picture(), Stamps(0, 0)), LIVE
     )
     table, request = result.tables["particles"], MeasureRequest(**asked)
-    assert chosen(table, Choice(**asked)).sum() == chosen(table, Choice(**asked, **{"class": "ring"})).sum() == count
+    assert Choice(**asked).selects(table).sum() == Choice(**asked, **{"class": "ring"}).selects(table).sum() == count
     assert patches(request, SENSOR)[0].measure(result, "density", request.contrast) * 40 * 30 == pytest.approx(count)
-    assert chosen(table, Choice(ids=table["id"].tolist())).all()
+    assert Choice(ids=table["id"].tolist()).selects(table).all()
 
 
 @pytest.mark.parametrize(("armed", "scales"), [(False, [1, 1 / 3]), (True, [1])])

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.spatial import cKDTree
 
 from rtcontrol import InputError, Simulation, StateError
-from rtcontrol.geometry.measurement import RegulationRequest
+from rtcontrol.policies.regulate.request import RegulationRequest
 
 
 def drive(sensor, request, plant, seconds):

@@ -4,9 +4,9 @@ import pytest
 from running_service import until
 
 from rtcontrol import Client, InputError
-from rtcontrol.runtime.rig import ANALYSES
+from rtcontrol.interfaces.discovery import installed_analyses
 
-OTHERS = [name for name in ANALYSES if name != "particles"]
+OTHERS = [name for name in installed_analyses() if name != "particles"]
 
 
 @pytest.mark.parametrize("analysis", OTHERS)

@@ -1,6 +1,6 @@
 """Any requests, delayed and reordered, among stalls and restarts: light only under its conditions, and within the dose.
 
-The control, the handler and the controller are the service's own. The links between them are lists, on a virtual clock.
+The control state, request handler and controller are the real ones. The links are lists, on a virtual clock.
 """
 
 import math
@@ -17,7 +17,8 @@ from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.laser.controller import TICK_S, Controller
 from rtcontrol.laser.history import HISTORY_LENGTH
-from rtcontrol.runtime.build import build_control_state, calibration_for
+from rtcontrol.runtime.calibration.for_rig import calibration_for
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.live.messages import LEASE_S, Request
 from rtcontrol.runtime.live.request_handler import RequestHandler
 from rtcontrol.runtime.rig import make_rig
@@ -78,8 +79,8 @@ class Service(RuleBasedStateMachine):
         laser = {"keep_out": [KEPT_OUT] * keeps_out, "alignment_power_mw": ALIGNING_MW}
         self.rig = make_rig({"camera": {"type": "simulated"}, "policy": {"type": policy} | own, "laser": laser})
         self.sensor, self.calibration = sensor_for(self.rig.camera.settings), calibration_for(self.rig)
-        self.control, self.meter = build_control_state(self.rig, self.calibration), Meter(self.rig, self.sensor)
-        self.control.meet_camera(self.sensor, {})
+        self.control, self.meter = ControlState(self.rig, self.calibration), Meter(self.rig, self.sensor)
+        self.control.set_camera(self.sensor, {})
         self.handler, self.memory = RequestHandler(self.control, {}, lambda: None), np.zeros(HISTORY_LENGTH)
         self.now_s, self.on_the_way, self.lease, self.sample = 1.0, [], "", 0
         # What the user knows: when they sent the newest disarm that was answered, and the newest request that armed.
@@ -141,7 +142,7 @@ class Service(RuleBasedStateMachine):
     @rule(stage=st.sampled_from(["camera", "controller"]))
     def kill(self, stage):
         self.now_s += 1e-4
-        self.control.trip(f"the {stage} died", self.now_s)
+        self.control.arming.trip(f"the {stage} died", self.now_s)
         self.disarm_sent_s = self.disarm_answered_s = self.now_s
         if stage == "controller":
             self.now_s += 0.25
@@ -162,7 +163,7 @@ class Service(RuleBasedStateMachine):
             self.ran_s |= dict.fromkeys(self.ran_s.keys() - stalled, self.now_s)
             if "supervisor" not in stalled:
                 self.heartbeat = Heartbeat(self.control.desired(self.now_s), min(self.ran_s.values()) + LEASE_S)
-                self.allowed_s = self.now_s if self.control.laser.state == "armed" else -math.inf
+                self.allowed_s = self.now_s if self.control.arming.laser.state == "armed" else -math.inf
             if "controller" not in stalled and self.heartbeat:
                 self.control(None if stalled & {"camera", "results"} else result_at(self.now_s, level))
 
@@ -202,7 +203,7 @@ class Service(RuleBasedStateMachine):
 
     @invariant()
     def the_laser_is_armed_only_by_a_request_that_was_sent_after_the_last_disarm(self):
-        assert self.control.laser.state != "armed" or self.light_sent_s > self.disarm_sent_s
+        assert self.control.arming.laser.state != "armed" or self.light_sent_s > self.disarm_sent_s
 
 
 def parts(desired):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import zmq
@@ -20,8 +20,6 @@ class SimulatedCamera:
     Settings: ClassVar[type[Strict]] = SimulatedSettings
     simulated: ClassVar[bool] = True
     World: ClassVar[Callable[..., LitWorld]] = World
-    demo_regulation: ClassVar[dict[str, Any] | None] = None  # what `rtcontrol demo` starts with
-    demo_analyzer: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, settings: RigSettings, addresses: Addresses) -> None:
         self._settings, self._count = settings, 0

@@ -107,5 +107,3 @@ class BeadWorld(LitWorld):
 class BeadCamera(SimulatedCamera):
     Settings: ClassVar[type[Strict]] = BeadSettings
     World = BeadWorld
-    demo_regulation = {"value": "diffusion_um2_s", "set_point": 1.6, "response_s": 0.9, "max_dose_mj": 3600.0}
-    demo_analyzer: ClassVar[dict[str, Any]] = {"diameter_um": 0.4}

@@ -50,4 +50,3 @@ class PoreWorld(LitWorld):
 class PoreCamera(SimulatedCamera):
     Settings: ClassVar[type[Strict]] = PoreSettings
     World = PoreWorld
-    demo_regulation = {"set_point": 0.06}

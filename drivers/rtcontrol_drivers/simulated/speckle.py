@@ -72,15 +72,6 @@ class SpeckleWorld(LitWorld):
 class SpeckleCamera(SimulatedCamera):
     Settings: ClassVar[type[Strict]] = SpeckleRigSettings
     World = SpeckleWorld
-    demo_regulation = {
-        "value": "flow",
-        "regions": [{"center_um": [165.0, 124.0], "radius_um": 12.0}],
-        "set_point": 0.3,
-        "relative": True,
-        "baseline_s": 3.0,
-        "mode": "reach",
-        "light": "lowers",
-    }
 
     def read(self, timeout_s: float) -> Frame | None:
         """The speckle moves on by one period a frame, however late the host draws it. That is the camera's clock."""

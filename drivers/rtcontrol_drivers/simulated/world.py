@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.messages import Control, ScanTable, Sensor
+from rtcontrol.interfaces.messages import SIMULATED, Control, ScanTable, Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol_drivers.simulated.darkfield import Darkfield
@@ -34,7 +34,7 @@ class Specimen(Protocol):
 def sensor_for(settings: RigSettings) -> Sensor:
     exposure_s = min(settings.exposure_ms / 1000, 1 / settings.fps)
     return Sensor(
-        "simulated", settings.width_px, settings.height_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s
+        SIMULATED, settings.width_px, settings.height_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s
     )
 
 

@@ -18,7 +18,8 @@ from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.diffusion.dataset import DiffusionDataset, random_clip
 from rtcontrol_models.diffusion.network import Dpd
-from rtcontrol_models.diffusion.recipe import DiffusionRecipe, diffusion_recipe
+from rtcontrol_models.diffusion.recipe import DiffusionRecipe
+from rtcontrol_models.recipe import checked
 from rtcontrol_models.tasks import VALIDATION_SEED, Report
 
 _VALIDATION_FRAMES = 20
@@ -66,4 +67,4 @@ class DiffusionTraining:
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> DiffusionTraining:
-    return DiffusionTraining(diffusion_recipe(table, path))
+    return DiffusionTraining(checked(DiffusionRecipe, table, f"{path}: "))

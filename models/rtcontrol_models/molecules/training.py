@@ -15,6 +15,7 @@ from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics.psf.kinds import Psf
+from rtcontrol.storage.display import display_range, to_picture
 from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
@@ -45,7 +46,7 @@ class MoleculeTraining:
         rng, tiles = np.random.default_rng(self.recipe.seed), []
         for _ in range(24):
             _, (frame,), _, (molecules,) = self.scenes.draw(rng, 64, 1)
-            tiles.append(overlay.to_picture(frame, overlay.display_range(frame), 3))
+            tiles.append(to_picture(frame, display_range(frame), 3))
             count = len(molecules)
             overlay.mark(tiles[-1], np.ones(count, int), molecules[:, :2], np.zeros(count), np.full(count, np.nan), 3)
         write_png(path, np.vstack([np.hstack(tiles[start : start + 6]) for start in range(0, 24, 6)]))

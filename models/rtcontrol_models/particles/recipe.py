@@ -1,43 +1,40 @@
 """A recipe for a particle detector."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.profiles import PROFILES
-from rtcontrol_models.recipe import TEXT, TEXTS, Rule, check, key, number, one_of, read_recipe, span, whole
-
-_TABLES: Rule = (
-    lambda v: isinstance(v, dict) and all(isinstance(each, dict) for each in v.values()),
-    "one [classes.NAME] table for each class",
-)
+from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, checked, one_of, read_recipe, span
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=STRICT)
 class ClassRecipe:
-    profile: str | None = key(None, one_of(*PROFILES))  # by default the class's name, unless it has images
-    radius_px: list[float] | None = key(None, span(1.4, 40))
-    crops: list[str] | None = key(None, TEXTS)  # files or glob patterns
-    symmetry: int | None = key(None, whole(0, 2))
+    profile: Annotated[str, one_of(PROFILES)] | None = None  # by default the class's name, unless it has images
+    radius_px: Annotated[list[float], span(1.4, 40)] | None = None
+    crops: list[Text] | None = Field(default=None, min_length=1)  # files or glob patterns
+    symmetry: int | None = Field(default=None, ge=0, le=2)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=STRICT)
 class Recipe:
-    version: int = key(1, one_of(1))
-    task: str = key("particles", one_of("particles"))
-    network: str = key("finegrid", one_of("finegrid", "tinyyolov2"))
-    width: float = key(1.0, number(0.05, 4))
-    start_from: str | None = key(None, TEXT)  # "scratch", or a model; by default the shipped one if it fits
-    steps: int = key(10_000, whole(1, 10_000_000))
-    learning_rate: float | None = key(None, number(1e-6, 0.1))
-    seed: int = key(0, whole(0, 2**32 - 1))
-    snr: list[float] | None = key(None, span(0.5, 1000))
-    crowding: float = key(1.0, number(0.05, 4))  # multiplies the number of particles in a scene
-    optics: float = key(0.6, number(0, 1))  # the share of species that are drawn by diffraction
-    contrast: str | None = key(None, one_of("both", "bright"))  # by default both, unless there are images
-    voc: str | None = key(None, TEXT)  # a folder of Pascal VOC annotations and their images
-    classes: dict[str, ClassRecipe] = field(default_factory=dict, metadata={"rule": _TABLES})
+    version: Literal[1] = 1
+    task: Literal["particles"] = "particles"
+    network: Literal["finegrid", "tinyyolov2"] = "finegrid"
+    width: float = Field(default=1.0, ge=0.05, le=4)
+    start_from: Text | None = None  # "scratch", or a model; by default the shipped one if it fits
+    steps: Steps = 10_000
+    learning_rate: LearningRate | None = None
+    seed: Seed = 0
+    snr: Annotated[list[float], span(0.5, 1000)] | None = None
+    crowding: float = Field(default=1.0, ge=0.05, le=4)  # multiplies the number of particles in a scene
+    optics: float = Field(default=0.6, ge=0, le=1)  # the share of species that are drawn by diffraction
+    contrast: Literal["both", "bright"] | None = None  # by default both, unless there are images
+    voc: Text | None = None  # a folder of Pascal VOC annotations and their images
+    classes: dict[str, ClassRecipe] = Field(default_factory=dict)
 
     @property
     def both_contrasts(self) -> bool:
@@ -57,15 +54,16 @@ def load_recipe(name: str) -> tuple[Recipe, Path]:
 
 def particle_recipe(table: dict[str, Any], path: Path) -> tuple[Recipe, Path]:
     """With the folder that its paths are relative to."""
-    check(Recipe, table, f"{path}: ")
-    classes = {}
-    for label, entry in table.get("classes", {}).items():
-        check(ClassRecipe, entry, f"{path}: classes.{label}.")
+    entries, classes = table.get("classes", {}), {}
+    if not isinstance(entries, dict) or not all(isinstance(each, dict) for each in entries.values()):
+        raise InputError(f"{path}: classes must be one [classes.NAME] table for each class.")
+    for label, entry in entries.items():
+        classes[label] = checked(ClassRecipe, entry, f"{path}: classes.{label}.")
         if not (label in PROFILES or {"profile", "crops"} & entry.keys() or "voc" in table):
             raise InputError(f"{path}: classes.{label} needs `crops`, or a `profile` ({', '.join(PROFILES)}).")
         if "voc" in table and "crops" in entry:
             raise InputError(f"{path}: classes.{label}.crops cannot be combined with `voc`. Use one of them.")
-        classes[label] = ClassRecipe(**entry)
+    recipe = checked(Recipe, table | {"classes": classes}, f"{path}: ")
     if not classes and "voc" not in table:
         raise InputError(f"{path} names nothing to detect. Add a [classes.NAME] table, or `voc`.")
-    return Recipe(**{**table, "classes": classes}), path.parent
+    return recipe, path.parent

@@ -16,6 +16,7 @@ from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics import profiles as p
+from rtcontrol.storage.display import display_range, to_picture
 from rtcontrol.storage.images import write_png
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
@@ -89,7 +90,7 @@ class Training:
         for _ in range(24):
             scene = self.scenes.draw(rng, 192)
             frame, labels, shapes = scene.frame, scene.labels[~scene.optional_rows], scene.shapes[~scene.optional_rows]
-            tiles.append(overlay.to_picture(frame, overlay.display_range(measure_levels(frame).image)))
+            tiles.append(to_picture(frame, display_range(measure_levels(frame).image)))
             angles = np.where(symmetry[labels] > 0, shapes[:, p.ANGLE], np.nan)
             overlay.mark(tiles[-1], labels, shapes[:, :2], shapes[:, p.RADIUS], angles)
         sheet = np.vstack([np.hstack(tiles[start : start + 6]) for start in range(0, 24, 6)])

@@ -13,7 +13,7 @@ from rtcontrol.analyses.speckle.meter import FIT, FlowMeter, Method
 from rtcontrol.analyses.speckle.spec import FlowSpec
 from rtcontrol.analyses.speckle.stacks import sets_of
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.physics.speckle import vessels
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol.storage.images import read_image
@@ -32,7 +32,7 @@ def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: i
     with named_errors(path := folder / str(phantom.stack)):
         video = open_tiff(path, Choice())
     shape, frame_ms = video.first().shape, phantom.frame_ms
-    try:
+    with naming(video.path):
         if min(shape) < patch_px:
             raise InputError(f"Its frames are smaller than the recipe's patch_px of {patch_px}.")
         rates = RATE_PER_MM_S * _speeds_mm_s(phantom, folder, shape)
@@ -51,8 +51,6 @@ def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: i
                 if unusable(each, contrast, calibration.noise).mean() > _MOST_MASKED:
                     raise InputError("Too much of it is saturated or dark to learn from. Crop it.")
                 found.append(example(spec.tensor(each, contrast, calibration.noise, calibration.beta), rates))
-    except InputError as error:
-        raise InputError(f"{video.path}: {error}") from None
     return found
 
 

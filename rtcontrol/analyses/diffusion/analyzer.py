@@ -11,9 +11,10 @@ from rtcontrol.analyses.diffusion.cells import Cells
 from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Estimate, Scale
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.analyses.diffusion.flow_warp import NODES
+from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import SPECTRAL, DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.declarations import Output, StoredState
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
@@ -35,6 +36,7 @@ class DiffusionAnalyzer:
     Settings: ClassVar[type[Strict]] = LiveDiffusionSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
+    outputs = (Output("flow", "table"), *(Output(name, "image", unit) for name, (_, unit) in QUANTITIES.items()))
     remembers = StoredState(
         1,
         {"spoilt": "_spoilt", "times_ns": None},

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, run_each
-from rtcontrol.cli.options import Provider, given
+from rtcontrol.cli.batch import Scheduler, extras_for, run_files
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError
 
 
+@options.with_choice
 def diffusion(
-    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=options.VIDEO_HELP)],
+    videos: options.Videos,
     pixel_size_um: Annotated[float | None, typer.Option(help="In the sample; by default the file's own.")] = None,
     fps: Annotated[float | None, typer.Option(help="The rate it was filmed at; by default the file's own.")] = None,
     model: Annotated[str, typer.Option(help="spectral, which needs no training; dpd; or an ONNX file.")] = "spectral",
@@ -31,10 +32,7 @@ def diffusion(
     temperature_c: Annotated[float | None, typer.Option(help="Gives the beads' diameter.")] = None,
     viscosity_mpa_s: Annotated[float | None, typer.Option(help="For the diameter, unless the liquid is water.")] = None,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -50,8 +48,7 @@ def diffusion(
             raise InputError(f"--{name.replace('_', '-')} is {value:g}, and must be above zero: from 1e-6 to 1e7.")
     sample = given(diameter_um=diameter_um, temperature_c=temperature_c, viscosity_mpa_s=viscosity_mpa_s)
     settings = validated(DiffusionSettings, {"model": model, "provider": provider.value, "map_cells": cells, **sample})
-    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
-    job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json, choice)
+    job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json)
     pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
     check_outputs([(formats.PLOT, pictures), (formats.CSV, flows)], [*videos, Path(model)], overwrite)
-    run_each(job.run, videos, pictures, flows, scheduler=scheduler)
+    run_files(job, videos, pictures, flows, choice=choice, scheduler=scheduler)

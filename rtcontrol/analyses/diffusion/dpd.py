@@ -19,8 +19,8 @@ _MOST_GAP, _GAP_OF_RANGE, _GAP_SIGMAS = 0.15, 0.03, 3.0
 class Network:
     """Outside its range a network still answers, with a number from inside it. The spectral estimate guards it."""
 
-    def __init__(self, name: str, provider: Provider, shape: tuple[int, ...]) -> None:
-        self.model = Model(name, TASK, provider)
+    def __init__(self, name: str, provider: Provider, shape: tuple[int, ...], threads: int = 1) -> None:
+        self.model = Model(name, TASK, provider, threads)
         self.spec, self._name = DpdSpec.of(self.model.card, name), self.model.path.stem
         if min(shape) < self.spec.crop_px:
             raise InputError(f"{self._name} needs frames of at least {self.spec.crop_px} px on each side.")

@@ -2,61 +2,43 @@
 
 import json
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from rtcontrol.analyses.diffusion.cells import Cells
 from rtcontrol.analyses.diffusion.diffusometer import BLOCK_FRAMES, SPARE_FRAMES, Diffusometer, Estimate, Scale
+from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.outputs import check_writable, replacing
-from rtcontrol.storage.videos.opening import open_video
+from rtcontrol.runtime.file_runner import FileRun
+from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
 
 _LATE = 0.5  # of the usual interval; a frame that far from it begins a new block
 _FLOW_NODES = slice(None, None, 4)
-_WORDS = {
-    "diameter_um": ("Diameter", "µm"),
-    "viscosity_mpa_s": ("Viscosity", "mPa s"),
-    "temperature_c": ("Temperature", "°C"),
-}
 
 
 @dataclass(frozen=True)
 class Diffusometry:
-    """How to measure, for any number of videos. `choice` has the keywords of `open_video`."""
+    """How to measure, for any number of videos."""
 
     settings: DiffusionSettings
     pixel_size_um: float | None
     fps: float | None
     exposure_ms: float | None
     as_json: bool
-    choice: dict[str, str]
 
-    def run(
-        self, path: Path, picture: Path | None, flow: Path | None, cores: int, update: Callable[..., None] | None = None
-    ) -> str:
-        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        cv2.setNumThreads(1)  # its pool gains nothing on images this small
-        video = open_video(path, **self.choice)
-        scale, first = self._scale(video), video.first()
-        for output in filter(None, (picture, flow)):
-            check_writable(output)
-        try:
-            meter = Diffusometer(scale, BLOCK_FRAMES, self.settings.network(first.shape))
-            cells = Cells(self.settings.map_cells, first.shape, scale, BLOCK_FRAMES, None)
-            count = _feed(video, meter, cells, update or (lambda **_: None))
-            estimate = meter.estimate()
-        except InputError as error:
-            raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    def __call__(self, run: FileRun, picture: Path | None, flow: Path | None) -> str:
+        scale, first = self._scale(run.video), run.video.first()
+        meter = Diffusometer(scale, BLOCK_FRAMES, self.settings.network(first.shape))
+        cells = Cells(self.settings.map_cells, first.shape, scale, BLOCK_FRAMES, None)
+        count, estimate = _feed(run, meter, cells), meter.estimate()
         mapped = cells.map_um2_s() if cells.meters else None
         if picture:
             from rtcontrol.analyses.diffusion.plot import plot  # matplotlib takes longer to load than a clip to measure
@@ -65,7 +47,7 @@ class Diffusometry:
                 plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
         if flow:
             _write_flow(flow, estimate.flow_um_s, first.shape, scale.pixel_size_um)
-        facts = self._facts(path, scale, estimate, count, mapped)
+        facts = self._facts(run.video.path, scale, estimate, count, mapped)
         return json.dumps(facts, allow_nan=False) if self.as_json else _sentences(facts)
 
     def _scale(self, video: Video) -> Scale:
@@ -108,16 +90,14 @@ class Diffusometry:
         return facts
 
 
-def _feed(video: Video, meter: Diffusometer, cells: Cells, update: Callable[..., None]) -> int:
+def _feed(run: FileRun, meter: Diffusometer, cells: Cells) -> int:
     """Returns the number of frames."""
-    gaps, count = _gaps(video), 0
-    update(total=video.count)
-    for count, frame in enumerate(video, 1):
+    gaps, count = _gaps(run.video), 0
+    for count, frame in enumerate(run.counted(run.video), 1):
         meter.add(frame, SPARE_FRAMES)
         cells.add(frame, SPARE_FRAMES)
         for each in (meter, *cells.meters) if count in gaps else ():
             each.end()
-        update(advance=1)
     for each in (meter, *cells.meters):
         each.end()
     return count
@@ -153,8 +133,8 @@ def _sentences(facts: dict[str, Any]) -> str:
             *facts["mean_flow_um_s"], facts["fastest_flow_um_s"]
         ),
     ]
-    for name, (word, unit) in _WORDS.items():
-        if name in facts:
+    for name, (word, unit) in QUANTITIES.items():
+        if f"stderr_{name}" in facts:
             lines.append(f"{word}: {_with_error(facts[name], facts['stderr_' + name])} {unit}.")
     if facts["guarded"]:
         lines.append("The frames hold motion blur or compression noise, so the fit that is proof against it was used.")

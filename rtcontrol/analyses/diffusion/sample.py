@@ -8,6 +8,13 @@ from pydantic import Field, model_validator
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics import stokes_einstein as law
 
+QUANTITIES = {
+    "diffusion_um2_s": ("Diffusion", "µm²/s"),
+    "diameter_um": ("Diameter", "µm"),
+    "viscosity_mpa_s": ("Viscosity", "mPa s"),
+    "temperature_c": ("Temperature", "°C"),
+}
+
 
 class Sample(Strict):
     """The diameter alone gives the temperature of water, the temperature gives the diameter, and both the viscosity."""

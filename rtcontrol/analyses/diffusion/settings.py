@@ -5,17 +5,16 @@ from pydantic import Field
 from rtcontrol.analyses.diffusion.diffusometer import check_shape
 from rtcontrol.analyses.diffusion.dpd import Network
 from rtcontrol.analyses.diffusion.sample import Sample
-from rtcontrol.inference.session import Provider
+from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces.rig_paths import NameOrPath
 
 SPECTRAL = "spectral"
 
 
-class DiffusionSettings(Sample):
+class DiffusionSettings(Sample, NetworkSettings):
     model: NameOrPath = Field(SPECTRAL, description="spectral, which needs no training; dpd; or an ONNX file")
-    provider: Provider = Field("auto", description="For a network: cpu, cuda, or auto for CUDA where it works")
     map_cells: int = Field(1, ge=1, le=16, description="Also measure D in this many cells along each side")
 
     def network(self, shape: tuple[int, ...]) -> Network | None:
         check_shape(shape)
-        return None if self.model == SPECTRAL else Network(self.model, self.provider, shape)
+        return None if self.model == SPECTRAL else Network(self.model, self.provider, shape, self.threads)

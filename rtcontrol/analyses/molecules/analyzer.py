@@ -9,10 +9,11 @@ from pydantic import Field
 from rtcontrol.analyses.molecules import counts, rendering
 from rtcontrol.analyses.molecules.localiser import Localiser
 from rtcontrol.analyses.molecules.resolution import RingCorrelation
-from rtcontrol.inference.session import Provider
+from rtcontrol.geometry.measurement import measures_of
+from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.declarations import Output, StoredState
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
 from rtcontrol.interfaces.protocols import Strict
@@ -24,10 +25,8 @@ _JUDGE_EVERY_S, _OVERDUE_S = 2.0, 0.2
 _FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES = 0.008, 512, 50
 
 
-class MoleculeSettings(Strict):
+class MoleculeSettings(NetworkSettings):
     model: NameOrPath = Field("deeploc-2d", description="A shipped model's name, or an ONNX file")
-    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
-    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
     refine: bool = Field(True, description="Fit each molecule by maximum likelihood")
     offset_adu: float | None = Field(None, description="The counts without light; measured if unset", examples=[100.0])
     electrons_per_adu: float | None = Field(
@@ -53,7 +52,7 @@ class MoleculeAnalyzer:
     Settings: ClassVar[type[Strict]] = MoleculeSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
-    measures = ("density", "error_um", "z_um", "error_z_um", "width_um", "photons", "background", "confidence")
+    outputs, measures = (Output(molecule_table.NAME, "table"),), measures_of(molecule_table.COLUMNS)
     remembers = StoredState(
         1,
         noise="_noise",

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
-from rtcontrol.cli.options import Provider, given
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
+from rtcontrol.interfaces.errors import InputError, naming
 
 PixelSize = Annotated[float | None, typer.Option(min=10, max=1000, help="In the sample; by default the file's own.")]
 _RECIPE = """\
@@ -23,6 +23,7 @@ most_per_px2 = {crowding:.3f}
 """
 
 
+@options.with_choice
 def localize(
     movies: Annotated[list[Path], typer.Argument(metavar="MOVIE...", help=options.VIDEO_HELP)],
     output: Annotated[
@@ -56,10 +57,7 @@ def localize(
     ] = None,
     refine: Annotated[bool, typer.Option(help="Fit each molecule by maximum likelihood.")] = True,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -79,14 +77,7 @@ def localize(
         given(model=model, provider=provider.value, refine=refine, offset_adu=offset, electrons_per_adu=gain),
     )
     model_file = model_path(settings.model)
-    job = Localising(
-        settings,
-        pixel_size_nm,
-        corner_px,
-        drift,
-        merge,
-        given(channel=channel, position=position, plane=plane, dataset=dataset),
-    )
+    job = Localising(settings, pixel_size_nm, corner_px, drift, merge)
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
     pictures = extras_for(movies, image, ".png")
     if tables[0].suffix.lower() == ".hdf5":
@@ -96,7 +87,7 @@ def localize(
     else:
         raise InputError(f"{tables[0]} must end in .csv for ThunderSTORM's columns, or .hdf5 for Picasso's.")
     check_outputs([*written, (formats.PICTURE, pictures)], [*movies, model_file], overwrite)
-    run_each(job.run, movies, tables, pictures, scheduler=scheduler)
+    run_files(job, movies, tables, pictures, choice=choice, scheduler=scheduler)
 
 
 def beads(
@@ -142,10 +133,8 @@ def beads(
     video = open_video(stack, plane="all", **given(channel=channel, position=position, dataset=dataset))
     if not (pixel_nm := pixel_size_nm or 1000 * (video.pixel_size_um or 0)):
         raise InputError(f"{stack} does not state its pixel size. Give --pixel-size-nm.")
-    try:
+    with naming(stack):
         found = calibrate(np.array(list(video)), pixel_nm, step_nm, z_range_nm)
-    except InputError as error:
-        raise InputError(f"{stack}: {error}") from None
     write_psf(psf_file, found.psf)
     with replacing(picture) as drawn:
         error_nm = bead_plot.plot(found, drawn)

@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from rtcontrol.analyses.molecules import blinks, drift, rendering
@@ -18,12 +17,11 @@ from rtcontrol.analyses.molecules.resolution import resolution_nm
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.runtime.file_runner import FileRun
 from rtcontrol.runtime.threads import in_order
 from rtcontrol.storage import localisations
 from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import check_writable, replacing
-from rtcontrol.storage.videos.opening import open_video
-from rtcontrol.storage.videos.video import Video
+from rtcontrol.storage.outputs import replacing
 
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 1_500_000, 200
 _FINEST_UM, _LONGEST_SIDE_PX = 0.005, 4096
@@ -32,33 +30,25 @@ _FRAMES_A_CHUNK = 1000
 
 @dataclass(frozen=True)
 class Localising:
-    """How to localise, for any number of movies. `choice` has the keywords of `open_video`."""
+    """How to localise, for any number of movies."""
 
     settings: MoleculeSettings
     pixel_size_nm: float | None
     corner_px: tuple[int, int] | None
     corrects_drift: bool
     merges: bool
-    choice: dict[str, str]
 
-    def run(
-        self, path: Path, output: Path, picture: Path | None, cores: int, update: Callable[..., None] = lambda **_: None
-    ) -> str:
-        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        cv2.setNumThreads(1)  # the cores are used by whole frames instead
-        video = open_video(path, **self.choice)
+    def __call__(self, run: FileRun, output: Path, picture: Path | None) -> str:
+        video = run.video
         pixel_nm = self.pixel_size_nm or 1000 * (video.pixel_size_um or 0)
         if not pixel_nm:
-            raise InputError(f"{path} does not state its pixel size. Give --pixel-size-nm.")
-        for each in filter(None, (output, picture)):
-            check_writable(each)
+            raise InputError(f"{video.path} does not state its pixel size. Give --pixel-size-nm.")
         shape = video.first().shape
         localiser = self.settings.localiser(shape, pixel_nm, self.corner_px or video.corner_px)
         with contextlib.closing(iter(video)) as frames:
             first = itertools.islice(frames, int(np.clip(_NOISE_FROM_PX // math.prod(shape), 1, _NOISE_FROM_FRAMES)))
             conversion = self.settings.conversion(list(first))
-        update(total=video.count)
-        table, count = _localise(video, localiser, conversion, cores, lambda: update(advance=1))
+        table, count = _localise(run, localiser, conversion)
         lines, failure = _remarks(self.settings, localiser, conversion), None
         if self.corrects_drift:
             try:
@@ -81,19 +71,16 @@ class Localising:
         return "\n".join([f"Saved {output}: {len(table)} localisations in {count} frames.", *lines])
 
 
-def _localise(
-    video: Video, localiser: Localiser, conversion: Conversion, cores: int, on_frame: Callable[[], None]
-) -> tuple[Array, int]:
+def _localise(run: FileRun, localiser: Localiser, conversion: Conversion) -> tuple[Array, int]:
     """The table, and the number of frames."""
     chunks, recent, number = list[Array](), [np.zeros(0, molecule_table.WITH_FRAMES)], -1
     results = in_order(
-        lambda proposal: localiser.finish(proposal, conversion), localiser.proposals(video, conversion), cores
+        partial(localiser.finish, conversion=conversion), localiser.proposals(run.video, conversion), run.cores
     )
-    for (_, table), number in zip(results, itertools.count() if video.numbers is None else video.numbers, strict=False):
+    for (_, table), number in zip(run.counted(results), run.numbers(), strict=False):
         recent.append(molecule_table.with_frames(table, number))
         if len(recent) > _FRAMES_A_CHUNK:
             chunks, recent = [*chunks, np.concatenate(recent)], []
-        on_frame()
     localiser.require_its_optics()
     return np.concatenate(chunks + recent), int(number) + 1
 
@@ -138,5 +125,5 @@ def _draw(path: Path, table: Array, shape: tuple[int, ...], camera_pixel_um: flo
     pixel_um, depths = max(_FINEST_UM, max(shape) * camera_pixel_um / _LONGEST_SIDE_PX), rendering.depth_range_um(table)
     rows, columns = (round(side * camera_pixel_um / pixel_um) for side in shape)
     picture = rendering.render(table, (-camera_pixel_um / 2,) * 2, pixel_um, (rows, columns), depths)
-    with replacing(path) as partial:
-        write_png(partial, rendering.with_scales(picture, pixel_um, depths))
+    with replacing(path) as file:
+        write_png(file, rendering.with_scales(picture, pixel_um, depths))

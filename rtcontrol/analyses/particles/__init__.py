@@ -1,1 +1,15 @@
 """Finding, measuring and following particles."""
+
+from pathlib import Path
+
+from rtcontrol.interfaces.declarations import Analysis, Demo
+
+ANALYSIS = Analysis(
+    f"{__name__}.analyzer:ParticleAnalyzer",
+    "steer",
+    Demo("simulated", counts=("swimmers", "tracers"), harder=[(512, 500), (2048, 100)]),
+    commands=[f"{__name__}.commands:track"],
+    view=Path(__file__).with_name("view"),
+    report=f"{__name__}.report:add_to",
+    is_default=True,
+)

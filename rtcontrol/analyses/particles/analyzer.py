@@ -10,10 +10,11 @@ from rtcontrol.analyses.particles.detector import Detections, Detector
 from rtcontrol.analyses.particles.follower import follower_for
 from rtcontrol.analyses.particles.linking import Linker, Links
 from rtcontrol.analyses.particles.push import PushResponse
-from rtcontrol.inference.session import Provider
+from rtcontrol.geometry.measurement import measures_of
+from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.declarations import Output, StoredState
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.particle_table import Contrast
@@ -26,10 +27,8 @@ _OVERDUE_MS = 50.0
 _SURVEY_S_PER_PX = 4e-6  # how often an empty field is searched at every scale: once a second at 512²
 
 
-class ParticleSettings(Strict):
+class ParticleSettings(NetworkSettings):
     model: NameOrPath = Field("particles", description="A shipped model's name, or an ONNX file")
-    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
-    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
     invert: bool = Field(False, description="For dark particles: only they are found, unless `contrast` is both")
     contrast: Contrast | None = Field(None, description="Which particles are kept: both, bright or dark")
     scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames; by default chosen from the first")
@@ -54,7 +53,8 @@ class ParticleSettings(Strict):
 class ParticleAnalyzer:
     Settings: ClassVar[type[Strict]] = ParticleSettings
     takes_every_frame = False
-    measures = ("density", "error_um", "radius_um", "confidence", "age", "intensity")
+    outputs = (Output(particle_table.NAME, "table"),)
+    measures = measures_of(particle_table.columns(["ring"]), but=("id", "angle_rad"))
     remembers = StoredState(
         1,
         detector="_detector",

@@ -1,19 +1,21 @@
 """The command that tracks the particles in videos."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
-from rtcontrol.cli.options import Provider, given
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 
 
+@options.with_choice
 def track(
-    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=options.VIDEO_HELP)],
+    videos: options.Videos,
     output: Annotated[str, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")],
-    model: options.Model = "particles",
+    model: Annotated[
+        str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")
+    ] = "particles",
     invert: options.Invert = False,
     contrast: options.ContrastOption = None,
     overlay: Annotated[
@@ -26,10 +28,7 @@ def track(
     pixel_size_um: Annotated[float | None, typer.Option(help="For x_um and y_um, unless the file states it.")] = None,
     fps: Annotated[float | None, typer.Option(help="For time_s, unless the file states it.")] = None,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -55,10 +54,7 @@ def track(
     )
     options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
     model_file = model_path(settings.model)
-    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
-    tracking = Tracking(
-        settings, validated(Settings, given(threshold=threshold)).threshold, memory, choice, pixel_size_um, fps
-    )
+    job = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, pixel_size_um, fps)
     tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
     check_outputs([(formats.TABLE, tables), (formats.OVERLAY, films)], [*videos, model_file], overwrite)
-    run_each(tracking.run, videos, tables, films, scheduler=scheduler)
+    run_files(job, videos, tables, films, choice=choice, scheduler=scheduler)

@@ -1,14 +1,13 @@
 """Track every frame of a video, with no ring and no clock."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from rtcontrol.analyses.particles import overlay
@@ -19,11 +18,12 @@ from rtcontrol.analyses.particles.scale import described
 from rtcontrol.analyses.particles.track_table import TrackTable
 from rtcontrol.analyses.particles.trust import Trust
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.runtime.file_runner import FileRun
 from rtcontrol.runtime.threads import in_order
+from rtcontrol.storage.display import display_range, to_picture
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.spreadsheets import as_text
-from rtcontrol.storage.videos.opening import open_video
 
 
 class Tracked(NamedTuple):
@@ -35,39 +35,32 @@ class Tracked(NamedTuple):
 
 @dataclass(frozen=True)
 class Tracking:
-    """How to track, for any number of videos. `choice` has the keywords of `open_video`."""
+    """How to track, for any number of videos."""
 
     settings: ParticleSettings
     threshold: float | None
     memory: int
-    choice: dict[str, str]
     pixel_size_um: float | None = None  # these two go over what a file states
     fps: float | None = None
 
-    def run(
-        self, path: Path, output: Path, film: Path | None, cores: int, update: Callable[..., None] = lambda **_: None
-    ) -> str:
-        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        cv2.setNumThreads(1)  # the cores are used by whole frames instead
-        video = open_video(path, **self.choice)
-        update(total=video.count)
+    def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
+        video = run.video
         detector, first, trust = self.settings.detector(self.threshold), video.first(), Trust()
         linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
         step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
         stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
-        frames, dark, levels = 0, 0, overlay.display_range(first)
+        frames, dark, levels = 0, 0, display_range(first)
         with ExitStack() as stack:
             text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
             spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
             table = TrackTable([as_text(name) for name in detector.classes], spool)
             append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
-            for tracked in track(video, detector, linker, cores, video.numbers):
+            for tracked in run.counted(track(video, detector, linker, run.cores, video.numbers)):
                 table.add(tracked.number, tracked.found, tracked.links)
                 trust.add(tracked.frame, tracked.links)
                 if append:
                     append(_picture(tracked, levels, detector.classes))
                 frames, dark = frames + 1, dark + int((tracked.links.contrasts < 0).sum())
-                update(advance=1)
             text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
         lengths = table.lengths
         lines = [f"Saved {output}: {lengths.sum()} detections in {len(lengths)} tracks over {frames} frames."]
@@ -110,7 +103,7 @@ def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterat
 def _picture(tracked: Tracked, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
     _, frame, found, links = tracked
     zoom = max(1, min(6, 1280 // max(frame.shape)))
-    picture = overlay.to_picture(frame, levels, zoom)
+    picture = to_picture(frame, levels, zoom)
     overlay.mark(picture, found.labels, found.centres, found.radii, found.angles, zoom, links.contrasts < 0)
     if len(links.ids) <= 100:  # more numbers would hide the particles
         for particle, label, centre, radius in zip(links.ids, found.labels, found.centres, found.radii, strict=True):

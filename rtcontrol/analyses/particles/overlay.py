@@ -12,18 +12,6 @@ _COLOURS = ((233, 180, 86), (66, 228, 240), (167, 121, 204), (115, 200, 0), (0, 
 _SUBPIXEL_BITS = 4
 
 
-def display_range(frame: Array) -> tuple[float, float]:
-    low, high = np.percentile(frame[np.isfinite(frame)] if np.isfinite(frame).any() else [0], (0.02, 99.98))
-    return float(low), float(max(high, low + 1e-9))
-
-
-def to_picture(frame: Array, levels: tuple[float, float], zoom: int = 1) -> Array:
-    """A BGR uint8 picture, `zoom` times the frame's size."""
-    scaled = np.nan_to_num((frame.astype(np.float32) - levels[0]) * (255 / (levels[1] - levels[0])))
-    grey = cv2.resize(np.clip(scaled, 0, 255).astype(np.uint8), None, fx=zoom, fy=zoom)
-    return np.asarray(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR))
-
-
 def mark(
     picture: Array, labels: Array, centres: Array, radii: Array, angles: Array, zoom: int = 1, dark: Array | None = None
 ) -> None:

@@ -13,9 +13,9 @@ from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Noise
 from rtcontrol.analyses.speckle.exposures import FrameSet, Gatherer
 from rtcontrol.analyses.speckle.meter import DEFAULT_MODEL, FlowMeter, Method
-from rtcontrol.inference.session import Provider
+from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.declarations import StoredState
+from rtcontrol.interfaces.declarations import Output, StoredState
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Window
@@ -29,10 +29,8 @@ _OVERDUE_S = 0.2
 _MOST_WAIT_S = 0.5  # for the sets that β and the noise are estimated from
 
 
-class SpeckleSettings(Strict):
+class SpeckleSettings(NetworkSettings):
     model: NameOrPath = Field(DEFAULT_MODEL, description="flow, res3d, fit, or an ONNX file")
-    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
-    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
     exposures_ms: list[float] | None = Field(
         None,
         description="That the frames cycle through; unset, frames are summed",
@@ -62,7 +60,7 @@ class SpeckleAnalyzer:
     Settings: ClassVar[type[Strict]] = SpeckleSettings
     takes_every_frame = True
     classes: Sequence[str] = ()
-    measures = (IMAGE,)
+    outputs, measures = (Output(IMAGE, "image", "1/s"),), (IMAGE,)
     remembers = StoredState(
         1,
         gatherer="_gatherer",
@@ -94,7 +92,7 @@ class SpeckleAnalyzer:
         if settings.exposures_ms is not None:
             return FlowMeter(method, self._shape, settings.exposures_ms)
         sensor = self._sensor
-        if sensor.name == "replay":  # it knows no exposure, and its pace may not be the camera's
+        if sensor.is_replay:  # it knows no exposure, and its pace may not be the camera's
             period_ms = 1000 / (sensor.filmed_fps or (math.inf if settings.frame_ms else sensor.fps))
             frame_ms = settings.frame_ms or period_ms
             return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
@@ -103,7 +101,7 @@ class SpeckleAnalyzer:
     @property
     def _needs_period(self) -> bool:
         """The dead time between summed frames would read as flow."""
-        return self._meter.schedule.frame_ms is not None and self._sensor.name != "replay"
+        return self._meter.schedule.frame_ms is not None and not self._sensor.is_replay
 
     def _warm_up(self) -> None:
         count = self._meter.schedule.frames

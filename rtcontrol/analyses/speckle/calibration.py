@@ -15,7 +15,7 @@ from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.analyses.speckle.masks import clipped, unusable
 from rtcontrol.analyses.speckle.noise import estimate_noise, is_white
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, check_format
 
 FORMAT_VERSION = 1
 USUAL_BETA = 0.5
@@ -51,8 +51,7 @@ class Calibration:
 def read_calibration(path: Path, shape: tuple[int, ...], window_px: int) -> Calibration:
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields["format_version"]) > FORMAT_VERSION:
-            raise InputError(f"{path} has calibration format {version}, and this release reads up to {FORMAT_VERSION}.")
+        check_format(path, "calibration", fields["format_version"], FORMAT_VERSION)
         if (size := tuple(fields["dark_shape"])) not in ((), shape):
             raise InputError(f"{path} is for frames of {size[1]}×{size[0]} px, and these are {shape[1]}×{shape[0]}.")
         if fields["window_px"] != window_px:

@@ -1,6 +1,7 @@
 """Make a flow calibration from stacks of darkness, of a still target and of a known flow."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.file_job import Stack
 from rtcontrol.analyses.speckle.noise import estimate_noise
 from rtcontrol.analyses.speckle.time_courses import Area, mean_flow
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.storage.videos.opening import open_video
 
 _MOST_DARK_FRAMES, _MOST_SETS = 1000, 20
@@ -25,23 +26,21 @@ def calibrate_flow(
     dark: Path | None,
     still: Path | None,
     known: tuple[Path, Area, float] | None,
-    choice: dict[str, str],
+    choice: Mapping[str, str],
 ) -> Calibration:
     """`known` is a stack, a region of it, and the mean speed there in mm/s. It gives β if there is no still target."""
     if (source := still or (known and known[0])) is None:
         raise InputError("Give --still, or --known with its --speed-mm-s and --region, or both.")
-    stack = Stack(source, settings.model_copy(update={"model": "fit"}), fps, choice)
+    stack = Stack(open_video(source, **choice), settings.model_copy(update={"model": "fit"}), fps)
     schedule, has_gain = stack.meter.schedule, settings.electrons_per_adu is not None
-    with stack.named():
+    with naming(stack.video.path):
         sets = stack.first_sets(2)
     if dark:
         video = open_video(dark, **choice)
         if (shape := video.first().shape) != stack.shape:
             raise InputError(f"{dark} has frames of {shape[1]}×{shape[0]} px, unlike {source}.")
-        try:
+        with naming(dark):
             noise = calibrations.from_dark(itertools.islice(video, _MOST_DARK_FRAMES))
-        except InputError as error:
-            raise InputError(f"{dark}: {error}") from None
         if np.mean(noise.dark) > 0.9 * np.mean(sets[0].frames[int(np.argmax(schedule.exposures_ms))]):
             raise InputError(f"{dark} is about as bright as {source}. Take it with no light.")
         if settings.electrons_per_adu:
@@ -50,7 +49,7 @@ def calibrate_flow(
             noise = estimate_noise(sets, schedule, noise.dark)
     else:
         noise = stack.meter.noise(sets)
-    with stack.named():
+    with naming(stack.video.path):
         if still:
             found = calibrations.from_still(sets, schedule, settings.window_px, noise, has_gain)
         else:
@@ -65,11 +64,11 @@ def _with_speed(
     path: Path,
     area: Area,
     speed_mm_s: float,
-    choice: dict[str, str],
+    choice: Mapping[str, str],
     shape: tuple[int, ...],
 ) -> Calibration:
-    stack = Stack(path, settings, fps, choice)
-    with stack.named():
+    stack = Stack(open_video(path, **choice), settings, fps)
+    with naming(stack.video.path):
         if stack.shape != shape:
             raise InputError("Its frames have another size than the still target's.")
         place, sets = area.pixels(shape), itertools.islice(stack.sets(), _MOST_SETS)

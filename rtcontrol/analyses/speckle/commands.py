@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_each
-from rtcontrol.cli.options import Provider, given
+from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ Gain = Annotated[float | None, typer.Option(metavar="E_PER_ADU", help="Electrons
 Window = Annotated[int, typer.Option("--window", min=3, max=15, help="The contrast's, in pixels; networks take 5.")]
 
 
+@options.with_choice
 def flow(
     stacks: Annotated[list[Path], typer.Argument(metavar="STACK...", help=options.VIDEO_HELP)],
     output: Annotated[str, typer.Option("--output", "-o", help="The float TIFF; for several stacks, a folder.")],
@@ -66,10 +67,7 @@ def flow(
         Motion, typer.Option(help="For the fit: ordered in large vessels, diffuse in tissue.")
     ] = Motion.usual,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -87,8 +85,7 @@ def flow(
     areas = [Area.parse(text, number) for number, text in enumerate(region or (), 1)]
     if len({area.name for area in areas}) < len(areas):
         raise InputError("--region: two regions have the same name.")
-    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
-    job, maps = FlowMapping(settings, fps, areas, baseline_s, choice), outputs_for(stacks, output, ".tif")
+    job, maps = FlowMapping(settings, fps, areas, baseline_s), outputs_for(stacks, output, ".tif")
     beside = [each.with_suffix(".csv") for each in maps]
     tables = beside if areas and not courses else extras_for(stacks, courses, ".csv")
     pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
@@ -97,9 +94,10 @@ def flow(
         [*stacks, calibration, Path(model)],
         overwrite,
     )
-    run_each(job.run, stacks, maps, pictures, tables, contrasts, scheduler=scheduler)
+    run_files(job, stacks, maps, pictures, tables, contrasts, choice=choice, scheduler=scheduler)
 
 
+@options.with_choice
 def flow_calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
     dark: Annotated[Path | None, typer.Option(help="Frames with no light, for the dark level and read noise.")] = None,
@@ -115,10 +113,7 @@ def flow_calibrate(
     gain: Gain = None,
     window_px: Window = 5,
     provider: options.ProviderOption = Provider.auto,
-    channel: options.Channel = None,
-    position: options.Position = None,
-    plane: options.Plane = None,
-    dataset: options.Dataset = None,
+    choice: Choice = NO_CHOICE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a speckle rig's dark level, noise and β, and the scale of its flow."""
@@ -135,7 +130,6 @@ def flow_calibrate(
     check_writable(output)
     settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, {})
     reference = (known, Area.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
-    choice = given(channel=channel, position=position, plane=plane, dataset=dataset)
     found = calibrate_flow(settings, fps, dark, still, reference, choice)
     with replacing(output) as written:
         written.write_text(found.to_json(), "utf-8")

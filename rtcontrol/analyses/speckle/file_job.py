@@ -2,12 +2,11 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from rtcontrol.analyses.speckle import colours, time_courses
@@ -17,12 +16,13 @@ from rtcontrol.analyses.speckle.exposures import FrameSet
 from rtcontrol.analyses.speckle.meter import INDEX, FlowMeter
 from rtcontrol.analyses.speckle.stacks import frame_numbers, sets_of
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.runtime.file_runner import FileRun
 from rtcontrol.runtime.threads import in_order
 from rtcontrol.storage.flow_maps import map_writer, write_courses
 from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import check_writable, replacing
-from rtcontrol.storage.videos.opening import open_video
+from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.videos.video import Video
 
 _BASELINE_SHARE = 0.1  # of the stack
 _MOST_PX_AT_ONCE = 100_000_000  # of all exposures; each takes about 20 bytes while it is worked on
@@ -31,9 +31,8 @@ _MOST_PX_AT_ONCE = 100_000_000  # of all exposures; each takes about 20 bytes wh
 class Stack:
     """A file, with the meter for its frames."""
 
-    def __init__(self, path: Path, settings: SpeckleSettings, fps: float | None, choice: dict[str, str]) -> None:
-        self.path, self.video = path, open_video(path, **choice)
-        video, frame_ms, method = self.video, settings.frame_ms, settings.method()
+    def __init__(self, video: Video, settings: SpeckleSettings, fps: float | None) -> None:
+        self.video, frame_ms, method = video, settings.frame_ms, settings.method()
         self.shape = video.first().shape
         self.numbers = video.numbers if video.numbers is not None or not frame_ms else frame_numbers(video.times_s)
         self.period_ms = 1000 / fps if fps else None
@@ -43,18 +42,11 @@ class Stack:
         # A file's own rate is often a player's, so it is believed only if the camera could have been that idle.
         if not fps and own_fps and 1 <= 1000 / own_fps / (frame_ms or 1000 / own_fps) <= 5:
             self.period_ms = 1000 / own_fps
-        with self.named():
+        with naming(video.path):
             self.meter = FlowMeter(method, self.shape, settings.exposures_ms, frame_ms, self.period_ms)
             size = self.meter.schedule.frames
             if not frame_ms and video.count and self.numbers is None and video.count % size:
                 raise InputError(f"Its {video.count} frames are not whole sets of {size} exposures.")
-
-    @contextlib.contextmanager
-    def named(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
 
     def sets(self) -> Iterator[FrameSet]:
         with contextlib.closing(iter(self.video)) as frames:
@@ -74,54 +66,39 @@ class Stack:
 
 @dataclass(frozen=True)
 class FlowMapping:
-    """How to map, for any number of stacks. `choice` has the keywords of `open_video`."""
+    """How to map, for any number of stacks."""
 
     settings: SpeckleSettings
     fps: float | None
     areas: Sequence[time_courses.Area]
     baseline_s: float | None
-    choice: dict[str, str]
 
-    def run(
-        self,
-        path: Path,
-        maps: Path,
-        picture: Path | None,
-        course_file: Path | None,
-        contrast_file: Path | None,
-        cores: int,
-        update: Callable[..., None] = lambda **_: None,
+    def __call__(
+        self, run: FileRun, maps: Path, picture: Path | None, course_file: Path | None, contrast_file: Path | None
     ) -> str:
-        """Returns what to tell the user. `update` takes the keywords of a progress bar."""
-        cv2.setNumThreads(1)  # the cores are used by whole sets instead
-        for output in filter(None, (maps, picture, course_file, contrast_file)):
-            check_writable(output)
-        stack = Stack(path, self.settings, self.fps, self.choice)
+        stack = Stack(run.video, self.settings, self.fps)
         meter, count = stack.meter, stack.video.count
         pages = count and (count if stack.numbers is None else int(stack.numbers[-1]) + 1) // meter.schedule.frames
-        update(total=pages)
-        with stack.named():
-            places = [area.pixels(stack.shape) for area in self.areas] or [np.arange(np.prod(stack.shape))]
-            calibration = meter.calibrate(stack.first_sets())
-            about, page_bytes = _about(stack, calibration), 4 * stack.shape[0] * stack.shape[1]
-            total, seen, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
-            with contextlib.ExitStack() as files:
-                pixel_um, exposures = stack.video.pixel_size_um, len(meter.schedule.exposures_ms)
-                write = files.enter_context(map_writer(maps, about, pages and pages * page_bytes, pixel_um))
-                write_contrast = contrast_file and files.enter_context(
-                    map_writer(contrast_file, about | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
-                )
-                for flow, contrast in _pages(stack, calibration, bool(write_contrast), cores):
-                    write(flow)
-                    if write_contrast:
-                        write_contrast(contrast[0] if exposures == 1 else contrast)
-                    known = ~np.isnan(flow)
-                    np.add(total, flow, out=total, where=known)
-                    seen += known
-                    flows.append([time_courses.mean_flow(flow.take(each)) for each in places if course_file])
-                    update(advance=1)
-                if not seen.any():
-                    raise InputError("Every pixel is saturated, dark or without speckle, so there is no flow to map.")
+        places = [area.pixels(stack.shape) for area in self.areas] or [np.arange(np.prod(stack.shape))]
+        calibration = meter.calibrate(stack.first_sets())
+        about, page_bytes = _about(stack, calibration), 4 * stack.shape[0] * stack.shape[1]
+        total, seen, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
+        with contextlib.ExitStack() as files:
+            pixel_um, exposures = stack.video.pixel_size_um, len(meter.schedule.exposures_ms)
+            write = files.enter_context(map_writer(maps, about, pages and pages * page_bytes, pixel_um))
+            write_contrast = contrast_file and files.enter_context(
+                map_writer(contrast_file, about | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
+            )
+            for flow, contrast in run.counted(_pages(stack, calibration, bool(write_contrast), run.cores), pages):
+                write(flow)
+                if write_contrast:
+                    write_contrast(contrast[0] if exposures == 1 else contrast)
+                known = ~np.isnan(flow)
+                np.add(total, flow, out=total, where=known)
+                seen += known
+                flows.append([time_courses.mean_flow(flow.take(each)) for each in places if course_file])
+            if not seen.any():
+                raise InputError("Every pixel is saturated, dark or without speckle, so there is no flow to map.")
         if picture:
             with replacing(picture) as partial:
                 write_png(partial, colours.with_scale(total / np.where(seen, seen, np.nan), about["unit"]))

@@ -1,28 +1,30 @@
 // Joins the stream to the parts of the page.
 //
-// Each analysis names its view, a module in views/. Its default export takes the first status and returns any of:
+// Each analysis names its view, a folder with an index.js. Its default export takes the first status and returns any of:
 //   settings                          further rows for the settings panel
 //   update(overview)                  five times a second
 //   onScene(scene), draw(surface, scene)   for each picture
 //   onPointer(event, pointUm, reachUm)     returns a cursor if it takes the event
 //   zooms, hidesSpots()               whether the wheel zooms and a drag moves the image; whether the laser is not drawn
 
-import { watch } from "./connection.js";
+import { call, watch } from "./connection.js";
+import defaultView from "./default_view.js";
 import { byId, write } from "./dom.js";
 import { showLaser } from "./laser.js";
 import { loopPlots } from "./loop.js";
 import { showRecording } from "./recording.js";
 import { showReplay } from "./replay.js";
-import { settingsPanel } from "./settings.js";
+import { fieldsOf, goalForm, settingsPanel } from "./settings.js";
 import { showPicture, showStage } from "./stage.js";
 
 let parts, service;
 
 async function build(status) {
   const name = status.stages.inference.view;
-  const module = /^\w+$/.test(name ?? "") ? await import(`./views/${name}.js`).catch(() => null) : null;
-  const view = (await module?.default(status)) ?? {};
-  parts = { view, showLoop: loopPlots(), showSettings: settingsPanel(status, view.settings) };
+  const module = /^\w+$/.test(name ?? "") ? await import(`./views/${name}/index.js`).catch(() => null) : null;
+  const view = await (module?.default ?? defaultView)(status), forms = (await call("GET", "/forms")) ?? {};
+  if (forms.goal) goalForm(forms.goal);
+  parts = { view, showLoop: loopPlots(), showSettings: settingsPanel(status, { ...fieldsOf(forms.settings), ...view.settings }) };
 }
 
 function onOverview(overview) {

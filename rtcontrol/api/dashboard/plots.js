@@ -29,7 +29,7 @@ export function plot(title, series, { unit, stacked = 0, log = false } = {}) {
 
   function draw(now) {
     const { context, width, height, rem } = sharp(canvas);
-    const ticks = ticksFor(samples.flatMap(({ heights }) => heights).filter((each) => each > 0), log);
+    const ticks = ticksFor(samples.flatMap(({ heights }) => heights).filter((each) => (log ? each > 0 : each)), log);
     const [left, top, bottom] = [2.7 * rem, 0.5 * rem, height - 1.15 * rem], scale = log ? Math.log : Number;
     const x = (time) => width - ((now - time) / WINDOW_S) * (width - left);
     const y = (each) => bottom - Math.max(0, (scale(each) - scale(ticks[0])) / (scale(ticks.at(-1)) - scale(ticks[0]))) * (bottom - top);
@@ -61,8 +61,8 @@ function ticksFor(values, log) {
     const low = Math.floor(Math.log10(values.length ? Math.max(Math.min(...values), highest / 1e4) : 10));
     return Array.from({ length: Math.max(2, Math.ceil(Math.log10(highest)) - low + 1) }, (_, n) => 10 ** (low + n));
   }
-  const step = roundDown(highest / 1.8);
-  return Array.from({ length: Math.ceil((1.03 * highest) / step) + 1 }, (_, n) => n * step);
+  const [bottom, top] = [Math.min(0, ...values), Math.max(0, highest)], step = roundDown((top - bottom) / 1.8), first = Math.floor(bottom / step);
+  return Array.from({ length: Math.ceil((1.03 * top) / step) + 1 - first }, (_, n) => (first + n) * step);
 }
 
 // The stretches without a gap, so that no line is drawn through a time when nothing was known.

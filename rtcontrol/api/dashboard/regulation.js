@@ -23,7 +23,7 @@ const duration = (s) => (s < 90 ? `${s.toFixed(0)} s` : s < 5400 ? `${(s / 60).t
 
 // `usual` is the request that the panel starts with. It then follows whichever one is running, whoever made it, and keeps
 // that after Stop, so a number is never sent for another value than the one beside which it stands.
-export function regulationPanel(holder, title, usual) {
+export function regulationPanel(holder, title, usual, offersAll = false) {
   let request = usual, running = false, inference = {}, askedAt = -Infinity;
   const lasting = () => request.mode === "reach";
   const kind = (each) => `${valueOf(each)} ${Boolean(each.relative)}`;
@@ -69,7 +69,7 @@ export function regulationPanel(holder, title, usual) {
   }
 
   function showChoice() {
-    const offered = (inference.measures ?? []).filter((value) => value in VALUES && !usual.relative);
+    const offered = (inference.measures ?? []).filter((value) => (offersAll || value in VALUES) && !usual.relative);
     const values = [...new Set([valueOf(usual), ...offered, valueOf(request)])];
     if (values.join() !== [...choice.options].map(({ value }) => value).join()) {
       choice.replaceChildren(...values.map((value) => element("option", { value }, describe(value)[0])));

@@ -9,9 +9,10 @@ from starlette.concurrency import run_in_threadpool
 from rtcontrol.api import responses
 from rtcontrol.api.listener import SENT_AFTER_S, Listener
 from rtcontrol.api.service import Service
-from rtcontrol.geometry.pattern_request import AlignmentRequest, ArmRequest, RenewRequest, as_given
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.validation import as_given
+from rtcontrol.laser.requests import AlignmentRequest, ArmRequest, RenewRequest
 from rtcontrol.runtime.live import messages
 
 _NOTICE_S = 0.005

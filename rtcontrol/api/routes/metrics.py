@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from rtcontrol.api.service import Service
-from rtcontrol.laser.state import LaserState
+from rtcontrol.interfaces.status import LaserState
 
 
 def router(service: Service) -> APIRouter:

@@ -2,32 +2,51 @@
 
 import mimetypes
 from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.responses import Response
 from starlette.types import Scope
 
+from rtcontrol.interfaces.discovery import installed_analyses
+from rtcontrol.runtime.pairing import goal_models
+from rtcontrol.runtime.rig import Rig
+
 _FOLDER = Path(__file__).parents[1] / "dashboard"
 # Nothing comes from elsewhere, and no other page may frame this one and borrow a click on Arm.
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'", "Cache-Control": "no-cache"}
 # The Windows registry may say otherwise, and browsers then refuse the file.
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 class _Files(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
+        if Path(path).suffix not in _TYPES:  # these need no token, and a lab's view may lie beside its other files
+            raise HTTPException(404)
         response = await super().get_response(path, scope)
         response.headers.update(_HEADERS)
         return response
 
 
-def add_to(app: FastAPI) -> None:
+def add_to(app: FastAPI, rig: Rig) -> None:
     for suffix, kind in _TYPES.items():
         mimetypes.add_type(kind, suffix)
+    for name, view in ({name: each.view for name, each in installed_analyses().items()} | {"own": rig.view}).items():
+        if view:
+            app.mount(f"/dashboard/views/{name}", _Files(directory=view, check_dir=False))
     app.mount("/dashboard", _Files(directory=_FOLDER))
 
     @app.get("/", include_in_schema=False)
     async def dashboard() -> FileResponse:
-        return FileResponse(_FOLDER / "index.html", headers=_HEADERS)
+        return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
+
+    @app.get("/forms", include_in_schema=False)
+    def forms() -> Any:
+        """The fields of the plug-ins' own live settings and goal."""
+        settings, goal = rig.settings_model().model_json_schema()["properties"], goal_models(rig.policy.kind).get("own")
+        return {
+            "settings": {name: settings[name] for name in rig.live.own},
+            "goal": goal and goal.model_json_schema()["properties"],
+        }

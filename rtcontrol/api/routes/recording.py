@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from rtcontrol.api import responses
 from rtcontrol.api.service import Service
-from rtcontrol.geometry.pattern_request import as_given
 from rtcontrol.interfaces.errors import StateError
+from rtcontrol.interfaces.status import RecordingStatus
+from rtcontrol.interfaces.validation import as_given
 from rtcontrol.recording.requests import MarkRequest, RecordingRequest
 
 _PATIENCE_S, _POLL_S = 10.0, 0.02
@@ -26,12 +26,12 @@ def router(service: Service) -> APIRouter:
             status = await service.ask_soon("recording")
         return status
 
-    @routes.get("/recording", response_model=responses.Recording)
+    @routes.get("/recording", response_model=RecordingStatus)
     def recording() -> Any:
         """The present recording, or the last."""
         return service.ask("recording")
 
-    @routes.post("/recording", response_model=responses.Recording)
+    @routes.post("/recording", response_model=RecordingStatus)
     async def start(body: RecordingRequest | None = None) -> Any:
         """Answers once frames are being recorded. An existing folder is refused."""
         status = await past("starting", await service.ask_soon("start_recording", as_given(body) if body else {}))
@@ -39,7 +39,7 @@ def router(service: Service) -> APIRouter:
             raise StateError(status["trouble"])
         return status
 
-    @routes.delete("/recording", response_model=responses.Recording)
+    @routes.delete("/recording", response_model=RecordingStatus)
     async def stop() -> Any:
         """Stops it, and answers once it is written. Nothing is deleted."""
         return await past("finishing", await service.ask_soon("stop_recording"))

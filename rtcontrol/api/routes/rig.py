@@ -12,11 +12,12 @@ from starlette.concurrency import run_in_threadpool
 from rtcontrol.api import responses
 from rtcontrol.api.service import Service
 from rtcontrol.geometry.measurement import MeasureRequest, patches
-from rtcontrol.geometry.pattern_request import ReplayRequest, as_given
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.messages import Result, Window
-from rtcontrol.laser.settings import Settings
+from rtcontrol.interfaces.status import Replay, Status
+from rtcontrol.interfaces.validation import as_given
+from rtcontrol.runtime.live.playback import ReplayRequest
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
@@ -28,9 +29,9 @@ def _when(result: Result) -> dict[str, Any]:
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["rig"])
+    routes, model = APIRouter(tags=["rig"]), service.rig.settings_model()
 
-    @routes.get("/status", response_model=responses.Status)
+    @routes.get("/status", response_model=Status)
     def status() -> Any:
         """The laser, the loop's measured rate and latency, and the progress towards the pattern."""
         return service.ask("status")
@@ -56,7 +57,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/measure", response_model=responses.Measured)
     async def measure(body: MeasureRequest) -> Any:
         """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
-        body.check_value((await service.ask_soon("status"))["stages"]["inference"].get("measures", ()))
+        body.check_value(await service.ask_soon("measures"))
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
             raise StateError("The analyzer has had nothing to say yet.")
@@ -116,16 +117,16 @@ def router(service: Service) -> APIRouter:
             raise HTTPException(404, "Only a simulated rig knows the truth.")
         return ask(service.instance.addresses["truth"], "truth", dict, 2.0)
 
-    @routes.get("/settings", response_model=Settings)
+    @routes.get("/settings", response_model=model)
     def settings() -> Any:
         return service.ask("settings")
 
-    @routes.patch("/settings", response_model=Settings)
-    def change_settings(body: Settings) -> Any:
+    @routes.patch("/settings", response_model=model)
+    def change_settings(body: model) -> Any:  # type: ignore[valid-type]
         """Changes only the fields that are given."""
         return service.ask("change_settings", as_given(body))
 
-    @routes.patch("/replay", response_model=responses.Replay)
+    @routes.patch("/replay", response_model=Replay)
     def play(body: ReplayRequest) -> Any:
         """Pause, resume or seek a replay."""
         return service.ask("play", as_given(body))

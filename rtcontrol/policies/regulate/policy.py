@@ -1,4 +1,4 @@
-"""The regulate policy: scan light over each region, as strongly as holds a measured value at its set point."""
+"""The regulate policy: adjust the laser power in each region to hold a measured value at a set point."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from rtcontrol.geometry.measurement import RegulationRequest, patches
+from rtcontrol.geometry.measurement import patches
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.laser.dose import DoseLimits
 from rtcontrol.laser.history import SampleHistory
+from rtcontrol.policies.regulate.request import RegulationRequest
 
 _MOST_SPOTS = 400
 _FAINTEST = 1e-3  # of the most that a region may have. Below it the light is off
@@ -44,6 +45,7 @@ class Regulator:
     """
 
     Settings: ClassVar[type[Strict]] = RegulatorSettings
+    goals, is_default = (RegulationRequest,), True
     remembers = StoredState(
         1,
         {"dose_mj": "_earlier_doses_mj"},

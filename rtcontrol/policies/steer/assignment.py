@@ -1,8 +1,6 @@
 """Which particle goes to which target. Each function returns a target's index, or -1, for each particle."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 from rtcontrol.interfaces.arrays import Array
 
@@ -15,6 +13,9 @@ def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
     """The least sum of squared distances. Straight paths then never cross, and a gap in a dense
     pattern is filled by each particle moving up one place rather than by one squeezing through.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and the API loads this policy too
+    from scipy.spatial.distance import cdist
+
     cost = cdist(positions_um, targets_um, "sqeuclidean")
     standing = np.flatnonzero(before >= 0)
     cost[standing, before[standing]] = _LOYALTY * cost[standing, before[standing]] - _LOYALTY_UM2
@@ -26,7 +27,7 @@ def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
 
 def nearest_first(positions_um: Array, targets_um: Array) -> Array:
     """Each particle takes its nearest target, unless a nearer particle has it."""
-    distance = cdist(positions_um, targets_um)
+    distance = np.sqrt(np.square(positions_um[:, None] - targets_um).sum(axis=2))
     assigned = np.full(len(positions_um), -1)
     for _ in range(min(distance.shape)):
         particle, target = divmod(int(distance.argmin()), len(targets_um))

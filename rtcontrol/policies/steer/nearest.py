@@ -5,14 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.messages import Command, Goal, LiveSettings, Result, Sensor, Spots
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.policies.steer.assignment import nearest_first
-from rtcontrol.policies.steer.progress import PatternProgress, chosen, confirmed_particles, focus_offsets_um
+from rtcontrol.policies.steer.progress import PatternProgress, confirmed_particles, focus_offsets_um
 
 
 class NearestTarget:
     Settings: ClassVar[type[Strict]] = Strict
+    needs = (particle_table.NAME,)
 
     def __init__(self, settings: Strict, sensor: Sensor) -> None:
         self._sensor = sensor
@@ -25,7 +27,7 @@ class NearestTarget:
         if not len(pattern):
             return pattern.spots
         particles = confirmed_particles(result)
-        particles = particles[chosen(particles, pattern.request)]
+        particles = particles[pattern.request.selects(particles)]
         targets = self._progress.targets(now_s)
         assigned = nearest_first(particles["position_um"], targets)
         particles, assigned = particles[assigned >= 0], assigned[assigned >= 0]

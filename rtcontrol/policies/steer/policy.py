@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from rtcontrol.geometry.pattern_request import RuleRequest, VelocityRequest
+from rtcontrol.geometry.pattern_request import PatternRequest
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
@@ -18,8 +19,9 @@ from rtcontrol.policies.steer.assignment import optimal
 from rtcontrol.policies.steer.budget import share_by_need
 from rtcontrol.policies.steer.motion import Estimate, Motion
 from rtcontrol.policies.steer.paths import directions
-from rtcontrol.policies.steer.progress import PatternProgress, chosen, confirmed_particles, focus_offsets_um
-from rtcontrol.policies.steer.rule_loader import load_rules
+from rtcontrol.policies.steer.progress import PatternProgress, confirmed_particles, focus_offsets_um
+from rtcontrol.policies.steer.requests import RuleRequest, VelocityRequest
+from rtcontrol.policies.steer.rule_loader import Rule, load_rules
 from rtcontrol.policies.steer.swarm import Swarm, unit_vectors
 from rtcontrol.policies.steer.track_state import TrackState
 
@@ -38,9 +40,17 @@ class SteeringSettings(Strict):
     rules: dict[str, CodeName | Callable[..., Any]] = Field({}, description="A lab's own rules, by name")
     seed: int = Field(0, ge=0, description="Of the generator that rules get")
 
+    @cached_property
+    def loaded_rules(self) -> dict[str, Rule]:
+        return load_rules(self.rules)
+
+    def describe_rules(self) -> dict[str, Any]:
+        """The rules that this rig offers, and their parameters."""
+        return {name: rule.description for name, rule in self.loaded_rules.items()}
+
     @model_validator(mode="after")
     def _rules_load(self) -> Self:
-        load_rules(self.rules)
+        self.describe_rules()
         return self
 
 
@@ -52,6 +62,8 @@ class _Moves(NamedTuple):
 
 class Steering:
     Settings: ClassVar[type[Strict]] = SteeringSettings
+    needs, goals, is_default = (particle_table.NAME,), (PatternRequest, RuleRequest, VelocityRequest), True
+    queries = {"rules": SteeringSettings.describe_rules}
     remembers = StoredState(
         1,
         {"roster": "_tracks"},
@@ -65,7 +77,6 @@ class Steering:
 
     def __init__(self, settings: SteeringSettings, sensor: Sensor) -> None:
         self._settings, self._sensor = settings, sensor
-        self._rules = load_rules(settings.rules)
         self._forget()
         self._rehearse()
         self._forget()
@@ -94,7 +105,7 @@ class Steering:
             self._motion.unblock()
         rule = RuleRequest.model_validate(goal.rule) if goal.rule else None
         if rule is not None:
-            self._run_rule = self._rules[rule.name].bind(rule)
+            self._run_rule = self._settings.loaded_rules[rule.name].bind(rule)
             if self._rule is None or self._rule.name != rule.name:  # new parameters alone keep the rule's state
                 self._swarm = Swarm(self._sensor.field_um, self._settings.seed)
         self._goal, self._rule = goal, rule
@@ -102,6 +113,8 @@ class Steering:
         self._told, self._told_until_s = told.velocities_um_s, goal.velocities_since_s + told.expires_s
 
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
+        if particle_table.NAME not in result.tables and not (len(self._progress.pattern) or self._rule or self._told):
+            return self._progress.pattern.spots
         particles = confirmed_particles(result)
         exposed_s = result.stamps.exposed_ns / 1e9 - (live.exposure_ms or 1000 * self._sensor.exposure_s) / 2000
         if self._tracks.update(particles["id"], exposed_s):
@@ -136,7 +149,7 @@ class Steering:
         if self._rule is None and not told:
             return None
         velocities = np.full((len(particles), 2), np.nan)
-        if self._rule is not None and (members := chosen(particles, self._rule)).any():
+        if self._rule is not None and (members := self._rule.selects(particles)).any():
             self._swarm.advance(now_s, particles[members], self._estimate.positions_um[: len(particles)][members])
             velocities[members] = self._run_rule(self._swarm)
         if told:
@@ -150,7 +163,7 @@ class Steering:
         assigned = self._tracks.rows("target")
         if now_s - self._assigned_s >= _REASSIGN_EVERY_S:
             able = np.concatenate(
-                [chosen(particles, self._progress.pattern.request) & free, assigned[count:] >= 0]
+                [self._progress.pattern.request.selects(particles) & free, assigned[count:] >= 0]
             ) & ~(stuck | blocked)
             before = np.fmax(assigned[able], -1).astype(int)
             assigned[:] = -1

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rtcontrol.geometry.pattern import Pattern
-from rtcontrol.geometry.pattern_request import Choice, PatternRequest
+from rtcontrol.geometry.pattern_request import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Goal, LiveSettings, Result, Sensor
 
 # Between the 0.5 that the paper measured and the 0.85 of its beam model, so that it works for both.
@@ -20,19 +20,10 @@ _SETTLED_AFTER_S = 0.5
 
 def confirmed_particles(result: Result) -> Array:
     """The rows of the particle table that have been seen often enough to act on, by rising id."""
-    table = result.tables[particle_table.NAME]
+    if (table := result.tables.get(particle_table.NAME)) is None:
+        raise InputError("the analyzer gives no table of particles, so there is nothing to steer")
     order = table["id"].argsort()
     return table.take(order[table["age"][order] >= _LEAST_AGE])
-
-
-def chosen(particles: Array, choice: Choice) -> Array:
-    classes, named = particles["class"], choice.ids is not None
-    wanted = particle_table.of_contrast(particles, choice.contrast or ("both" if named else None))
-    if choice.kind is not None:
-        wanted = wanted & (classes == choice.kind)
-    elif not named:
-        wanted = wanted & ((classes == "ring") | (classes == "janus"))
-    return wanted if choice.ids is None else wanted & np.isin(particles["id"], choice.ids)
 
 
 def focus_offsets_um(radii_um: Array, live: LiveSettings) -> Array:
@@ -43,7 +34,7 @@ class PatternProgress:
     """A goal's pattern, and the progress towards it."""
 
     def __init__(self, goal: Goal, sensor: Sensor) -> None:
-        self.pattern = Pattern(PatternRequest.model_validate(goal.pattern or {"targets_um": []}), sensor)
+        self.pattern = pattern_of(goal.pattern, sensor)
         self._since_s = goal.since_s
         self._owners = np.full(len(self.pattern), -1)
         self._squares = self._mean_squares = np.full(len(self.pattern), np.nan)

@@ -2,19 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import create_model
 
-from rtcontrol.geometry.pattern_request import RuleRequest
-from rtcontrol.interfaces import plugins
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.discovery import load
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.protocols import Strict
-from rtcontrol.interfaces.validation import validated
+from rtcontrol.interfaces.validation import parameters_of, validated
 from rtcontrol.policies.steer import rules
 from rtcontrol.policies.steer.swarm import Swarm
+
+if TYPE_CHECKING:
+    from rtcontrol.policies.steer.requests import RuleRequest
 
 _BUILT_IN = (rules.vicsek, rules.visual_perception, rules.quorum_sensing, rules.delayed_attraction)
 
@@ -25,14 +25,7 @@ class Rule:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name, self._function = name, function
         try:
-            hints = get_type_hints(function, include_extras=True)
-            _, *arguments = inspect.signature(function).parameters.values()
-            fields: dict[str, Any] = {}
-            for each in arguments:
-                required, kind = each.default is each.empty, type(each.default)
-                guessed = int | float if required or kind is int else Any if each.default is None else kind
-                fields[each.name] = (hints.get(each.name, guessed), ... if required else each.default)
-            self._parameters = create_model(name, __base__=Strict, **fields)
+            self._parameters = parameters_of(function)
             self.description = {
                 "summary": inspect.getdoc(function) or "",
                 "parameters": self._parameters.model_json_schema()["properties"],
@@ -42,7 +35,7 @@ class Rule:
                 f"rule {name} must be a function of a swarm and of plain named parameters: {error}"
             ) from None
 
-    def bind(self, request: RuleRequest) -> Callable[[Swarm], Array]:
+    def bind(self, request: "RuleRequest") -> Callable[[Swarm], Array]:
         """The rule with these parameters, boundary and speed."""
         parameters = dict(validated(self._parameters, request.parameters, "parameters"))
 
@@ -66,7 +59,7 @@ class Rule:
 
 
 def load_rules(own: Mapping[str, str | Callable[..., Any]]) -> dict[str, Rule]:
-    """The built-in rules, and a lab's own: functions, or their names as `plugins.load` takes them."""
+    """The built-in rules, and a lab's own: functions, or their names as `discovery.load` takes them."""
     functions: dict[str, Callable[..., Any]] = {function.__name__: function for function in _BUILT_IN}
-    functions |= {name: plugins.load(each) if isinstance(each, str) else each for name, each in own.items()}
+    functions |= {name: load(each) for name, each in own.items()}
     return {name: Rule(name, function) for name, function in functions.items()}

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from rtcontrol.analyses.particles import refine
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.physics import profiles as p
 
 _ABOVE_THE_REST = 2.5
 _SATURATED_PIXELS = 8
@@ -36,9 +34,23 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
     near = lit[max(0, y - int(radius)) : y + int(radius) + 1, max(0, x - int(radius)) : x + int(radius) + 1]
     if np.count_nonzero(near == near.max()) >= _SATURATED_PIXELS:
         raise InputError("The spot saturates the camera. Lower --power-mw, or the exposure.")
-    shape = p.round_shapes(np.array([[x, y]], float), radius)
-    around = np.array([[rest + 1e-6, 0, 0, 0]])  # the noise, and no background
-    report = refine.refine(light, around, np.array([p.SPOT]), shape, np.ones(1), np.zeros(1, bool))[0]
-    if not report[refine.PEAK] > 0:
+    return _fit_gaussian(light, x, y, radius / 2, peak)
+
+
+def _fit_gaussian(light: Array, x: int, y: int, sigma: float, peak: float) -> Spot | None:
+    """By least squares, with the Gauss–Newton method. None if the fit runs away."""
+    reach = round(3 * sigma) + 2
+    window = np.s_[
+        max(0, y - reach) : min(len(light), y + reach + 1), max(0, x - reach) : min(light.shape[1], x + reach + 1)
+    ]
+    (rows, columns), values = np.mgrid[window].reshape(2, -1), light[window].ravel()
+    fit = np.array([x, y, sigma, peak])
+    for _ in range(8):
+        dx, dy = (columns - fit[0]) / fit[2], (rows - fit[1]) / fit[2]
+        shape = np.exp(-(dx**2 + dy**2) / 2)
+        slopes = np.vstack([fit[3] / fit[2] * shape * np.array([dx, dy, dx**2 + dy**2]), shape])
+        step = np.linalg.lstsq(slopes @ slopes.T, slopes @ (values - fit[3] * shape))[0]
+        fit += step / max(1, 2 * np.abs(step[:3]).max() / fit[2])  # at most half of σ at a time
+    if not (fit[3] > 0 and np.hypot(fit[0] - x, fit[1] - y) < reach):
         return None
-    return Spot(shape[0, :2].astype(float), float(report[refine.PEAK] * shape[0, p.RADIUS] ** 2 * np.pi / 2), peak)
+    return Spot(fit[:2], float(2 * np.pi * fit[3] * fit[2] ** 2), peak)

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
-import cv2
 import numpy as np
 
 from rtcontrol.interfaces.errors import InputError
@@ -17,6 +16,7 @@ from rtcontrol.runtime.doctor import devices, host
 from rtcontrol.runtime.doctor.finding import Finding
 from rtcontrol.runtime.rig import Rig, make_rig, read_rig
 from rtcontrol.transport.instance import Instance
+from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 Outcome = TypeVar("Outcome")
 
@@ -34,7 +34,7 @@ def examine(path: Path | None, seconds: float) -> Iterator[Finding]:
         cleanup.callback(instance.remove)
         sensor, frame = (yield from _trying("Camera", devices.camera(rig, instance.addresses))) or (None, None)
         refill_s = 0.0
-        if rig.deflector.type != "none":
+        if rig.has_deflector:
             tried = yield from _trying("Deflector", devices.deflector(rig, instance.addresses, seconds))
             scanning, refill_s = tried or (None, 0.0)
             if sensor and (scanning is None or scanning.deflects):
@@ -59,7 +59,7 @@ def _trying(subject: str, check: Generator[Finding, None, Outcome]) -> Generator
 
 
 def _analysis(rig: Rig, sensor: Sensor, frame: Frame | None) -> Generator[Finding, None, Callable[[], object]]:
-    cv2.setNumThreads(1)
+    keep_opencv_to_one_thread()
     analyzer: Analyzer = rig.analyzer.build(sensor)
     yield host.provider(analyzer.provider)
     pixels = frame.pixels if frame else np.zeros((sensor.height_px, sensor.width_px), sensor.dtype)
@@ -76,7 +76,7 @@ def _analysis(rig: Rig, sensor: Sensor, frame: Frame | None) -> Generator[Findin
     text = f"{took_ms:.1f} ms for a frame, and one comes every {frame_ms:.1f} ms"
     # A result must stay fresh until the next has been made.
     needed_ms = took_ms + max(frame_ms, 2 * took_ms if took_ms > frame_ms else 0)
-    if result and rig.deflector.type != "none" and needed_ms > 1000 * result.stale_after_s:
+    if result and rig.has_deflector and needed_ms > 1000 * result.stale_after_s:
         yield Finding(
             "FIX",
             "Analyzer",

@@ -9,9 +9,18 @@ from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Scanning, ScanTable, Sensor
-from rtcontrol.interfaces.protocols import Addresses, Buffered, Camera, Clocked, Deflector, Interlocked
+from rtcontrol.interfaces.protocols import (
+    Addresses,
+    Buffered,
+    Camera,
+    Clocked,
+    Deflector,
+    DriverMembers,
+    Interlocked,
+    optional,
+)
 from rtcontrol.laser.calibration import BeamMap
-from rtcontrol.runtime.build import calibration_for
+from rtcontrol.runtime.calibration.for_rig import calibration_for
 from rtcontrol.runtime.doctor.finding import Finding
 from rtcontrol.runtime.rig import Rig
 
@@ -35,7 +44,7 @@ def camera(rig: Rig, addresses: Addresses) -> Generator[Finding, None, tuple[Sen
                 times_s.append(frame.stamps.exposed_ns / 1e9)
     field = "{:.3g}×{:.3g} µm".format(*sensor.field_um)
     text = f"{sensor.name}, {sensor.width_px}×{sensor.height_px} {sensor.dtype}, a field of {field}"
-    yield from (Finding("note", "Camera", remark) for remark in getattr(device, "remarks", ()))
+    yield from (Finding("note", "Camera", remark) for remark in optional(DriverMembers, device).remarks)
     if last is None:
         yield Finding(
             "FIX", "Camera", f"{text}, sent no frame. Check its {'trigger' if sensor.triggered else 'cable'}."

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import PeriodMeter
 from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
-from rtcontrol.interfaces.protocols import Adjustable, Camera, Playable
+from rtcontrol.interfaces.protocols import Adjustable, Camera, DriverMembers, Playable, optional
 from rtcontrol.recording.journal import Exposed, Journal
 from rtcontrol.runtime.live.messages import Heartbeat, Refusal
 from rtcontrol.runtime.live.stage import Stage
@@ -30,7 +30,7 @@ def work(stage: Stage, rig: Rig) -> None:
     camera: Camera = rig.camera.build(stage.addresses)
     with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
         knobs, periods = _Knobs(camera, stage), PeriodMeter(camera.sensor)
-        for remark in (remarks := list(getattr(camera, "remarks", ()))):
+        for remark in (remarks := list(optional(DriverMembers, camera).remarks)):
             print(f"Camera: {remark}", file=sys.stderr, flush=True)
         # An XPUB socket becomes readable when a reader has subscribed.
         heartbeat = stage.wait_for(
@@ -72,9 +72,9 @@ def work(stage: Stage, rig: Rig) -> None:
                     due_s = max(due_s, time.perf_counter()) + knobs.patience_s
                     periods.restart()
                 if stage.report_is_due:
-                    mark = newest and (newest.frame, newest.exposed_ns / 1e9)
-                    detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished, "newest": mark}
-                    stage.report(detail=detail | {"lost": lost, "remarks": remarks} | knobs.detail())
+                    mark = newest and (newest.frame, newest.exposed_ns / 1e9, lost)
+                    detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished}
+                    stage.report(detail=detail | {"remarks": remarks} | knobs.detail(), newest=mark)
 
 
 class _Knobs:

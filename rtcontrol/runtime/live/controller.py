@@ -29,7 +29,7 @@ _SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
 def work(stage: Stage, rig: Rig, calibration: Calibration | None, history: Any) -> None:
     """`history` is the supervisor's shared memory for the sample's history."""
     results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.takes_every_frame)
-    kind, settings = rig.policy.load()
+    kind, settings = rig.policy.kind, rig.policy.settings
     layout = stage.wait_for(lambda heartbeat: heartbeat.layout).layout
     assert layout is not None
     policy = kind(settings, layout.sensor)
@@ -76,7 +76,7 @@ class _Loop:
                 self._step(result)
             if changed or stage.report_is_due or not stage.running:
                 stage.report(
-                    detail=controller.status(),
+                    control=controller.status(),
                     revision=self._revision,
                     scanning=self._scanning,
                     timings=self._timings,

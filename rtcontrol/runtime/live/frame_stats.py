@@ -1,11 +1,11 @@
 """The count of frames, and the measured rate and latency."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.status import FrameStatus, Latency
 from rtcontrol.runtime.live.messages import Timing
 
 _LATENCY_WINDOW_S = 10.0
@@ -28,7 +28,7 @@ class FrameStats:
             while self._timings[0][0] < now_s - _LATENCY_WINDOW_S:
                 self._timings.popleft()
 
-    def add_mark(self, frame: int, exposed_s: float, pid: int, lost: int) -> None:
+    def add_mark(self, frame: int, exposed_s: float, lost: int, pid: int) -> None:
         """A frame that the camera delivered and when, and how many its process has lost so far."""
         self._lost[pid] = lost
         if not self._marks or frame > self._marks[-1][0]:
@@ -36,7 +36,7 @@ class FrameStats:
         while len(self._marks) > 2 and self._marks[1][1] < exposed_s - _RATE_WINDOW_S:
             self._marks.popleft()
 
-    def status(self, numbered: int, now_s: float) -> dict[str, Any]:
+    def status(self, numbered: int, now_s: float) -> FrameStatus:
         """`numbered` is how many frames the camera has taken, with those that it lost."""
         batches = [batch for at_s, batch in self._timings if at_s >= now_s - _LATENCY_WINDOW_S]
         spans, lost = np.concatenate([np.zeros((0, len(_SPANS))), *batches]), sum(self._lost.values())
@@ -61,6 +61,6 @@ class FrameStats:
         return round(fps, 2) if now_s - last_s < _RATE_WINDOW_S + 2 / fps else 0.0
 
 
-def _percentiles(rows: Array) -> list[dict[str, float | None]]:
+def _percentiles(rows: Array) -> list[Latency]:
     found = np.percentile(rows, (50, 99), axis=1).T.round(3).tolist() if rows.size else [(None, None)] * len(rows)
     return [{"p50": p50, "p99": p99} for p50, p99 in found]

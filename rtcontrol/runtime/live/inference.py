@@ -4,12 +4,11 @@ import gc
 import time
 from contextlib import closing, nullcontext
 
-import cv2
 import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.messages import Frame, Pushes, Stamps
-from rtcontrol.interfaces.protocols import Analyzer, Hurrying, Picturing
+from rtcontrol.interfaces.protocols import Analyzer, AnalyzerMembers, Hurrying, Picturing, optional
 from rtcontrol.interfaces.state import capture
 from rtcontrol.recording.journal import Analysed, Journal, State
 from rtcontrol.runtime.live.image_server import ImageServer
@@ -17,12 +16,13 @@ from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.runtime.rig import Rig
 from rtcontrol.transport.links import Receiver, Sender
 from rtcontrol.transport.ring import Ring
+from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 
 def work(stage: Stage, rig: Rig) -> None:
-    cv2.setNumThreads(1)  # its pool would compete with the other stages
+    keep_opencv_to_one_thread()
     results = Sender(zmq.PUB, stage.addresses["results"], bind=True)
-    kind, settings = rig.analyzer.load()
+    kind, settings = rig.analyzer.kind, rig.analyzer.settings
     heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
     assert heartbeat.layout is not None
     analyzer: Analyzer = kind(settings, heartbeat.layout.sensor)
@@ -30,7 +30,7 @@ def work(stage: Stage, rig: Rig) -> None:
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
-    detail["measures"] = list(getattr(analyzer, "measures", ()))
+    detail |= {"view": "own"} if rig.view else {}
     gc.freeze()  # so that no collection has to walk through everything that was imported
     ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
     picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.clearings
@@ -66,7 +66,8 @@ def work(stage: Stage, rig: Rig) -> None:
                 clearings = heartbeat.clearings
                 picturing.clear()
             if stage.report_is_due:
-                stage.report(
-                    detail=detail | getattr(analyzer, "about", {}) | {"has_picture": bool(picturing)},
-                    revision=heartbeat.revision,
-                )
+                members = optional(AnalyzerMembers, analyzer)
+                outputs = [each._asdict() for each in members.outputs or ()]
+                shown = {"measures": list(members.measures), "outputs": outputs, "has_picture": bool(picturing)}
+                names = list(map(str, analyzer.classes)), list(members.measures)
+                stage.report(detail={**detail, **members.about, **shown}, names=names, revision=heartbeat.revision)

@@ -8,6 +8,7 @@ import msgspec
 
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.messages import Control, LiveSettings, Playback, Result, Scanning, Sensor, Spots
+from rtcontrol.interfaces.status import ControllerStatus, RecordingStatus
 from rtcontrol.recording.session import RecordingJob
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import ask
@@ -42,7 +43,7 @@ class Heartbeat(msgspec.Struct, frozen=True):
     job: RecordingJob | None  # the recording that should be open
     recording: int  # its id once it is, for the camera to mark frames with; otherwise 0
     port_empty_s: float  # as the API last reported it, for the API that comes after it
-    armed: bool = False  # as the desired has it
+    armed: bool = False  # as the desired state has it
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -55,12 +56,16 @@ class Refusal(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """A stage's heartbeat. Its first says that the stage is ready."""
+    """What a stage sends ten times a second. Its first says that the stage is ready."""
 
     stage: str
     pid: int
-    detail: dict[str, Any] = {}
-    revision: int = 0  # of the desired that it has acted on
+    detail: dict[str, Any] = {}  # shown in the status, under `stages`
+    control: ControllerStatus | None = None
+    recording: RecordingStatus | None = None
+    newest: tuple[int, float, int] | None = None  # the camera's newest frame, its time, and how many were lost
+    names: tuple[list[str], list[str]] | None = None  # the analyzer's classes and measures
+    revision: int = 0  # of the desired state that it has acted on
     sensor: Sensor | None = None
     controls: dict[str, Control] = {}
     scanning: Scanning | None = None

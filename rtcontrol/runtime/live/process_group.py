@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rtcontrol.interfaces.errors import StateError
+from rtcontrol.interfaces.status import ControllerStatus
 from rtcontrol.runtime.live.child import Child
 
 LOOP = ("camera", "inference", "controller")  # the stages without which there is no control
@@ -36,15 +37,16 @@ class ProcessGroup(dict[str, Child]):
             if cause := report.hindrance or report.fault:
                 raise StateError(f"The laser must stay off, because {cause}.")
 
-    def detail(self, stage: str, revision: int = 0) -> dict[str, Any]:
-        """From the stage's last report, if it had acted on that revision by then."""
-        report = self[stage].report
-        return report.detail if report and report.revision >= revision else {}
+    def detail(self, stage: str) -> dict[str, Any]:
+        return report.detail if (report := self[stage].report) else {}
+
+    def control(self, revision: int = 0) -> ControllerStatus | None:
+        """From the controller's last report, if it had acted on that revision by then."""
+        return report.control if (report := self["controller"].report) and report.revision >= revision else None
 
     def status(self) -> dict[str, dict[str, Any]]:
         return {
-            name: {"ready": child.is_ready, "restarts": child.restarts, "trouble": child.trouble}
-            | (self.detail(name) if name in ("camera", "inference") else {})
+            name: {"ready": child.is_ready, "restarts": child.restarts, "trouble": child.trouble} | self.detail(name)
             for name, child in self.items()
         }
 

@@ -40,5 +40,5 @@ def work(stage: Stage, provenance: Provenance) -> None:
             if recorder and time.perf_counter() - wanted_s > _STRAGGLERS_S:
                 recorder.finish("it was stopped" if stage.running else "the service stopped")
             if stage.report_is_due:
-                stage.report(detail=recorder.status() if recorder else {})
-        stage.report(detail=recorder.status() if recorder else {})
+                stage.report(recording=recorder and recorder.status())
+        stage.report(recording=recorder and recorder.status())

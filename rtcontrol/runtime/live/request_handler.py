@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from rtcontrol.interfaces.errors import InputError, StateError
+from rtcontrol.interfaces.messages import GOAL_SLOTS
 from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.live.messages import Answer, Request
 
@@ -17,16 +16,6 @@ class RequestHandler:
 
     def __init__(self, control: ControlState, others: dict[str, Action], require_ready: Callable[[], None]) -> None:
         self._control, self._others, self._require_ready = control, others, require_ready
-        self._reads: dict[str, Callable[[], Any]] = {
-            "laser": lambda: {"laser": control.laser.state, "fault": control.laser.fault},
-            "pattern": lambda: control.goal.pattern or {"targets_um": []},
-            "rule": lambda: control.goal.rule,
-            "rules": lambda: {name: rule.description for name, rule in (control.rules or {}).items()},
-            "settings": lambda: msgspec.structs.asdict(control.live),
-            "regulation": lambda: control.goal.regulation,
-            "sample": lambda: {"sample": control.goal.sample},
-            "velocities": lambda: control.goal.velocities,
-        }
 
     def answer(self, request: Request, now_s: float) -> Answer:
         try:
@@ -42,44 +31,38 @@ class RequestHandler:
             raise StateError("The request waited too long, and was dropped.")
         if request.action in self._others:
             return self._others[request.action](request.body or {})
-        if request.action == "arm":
-            self._require_ready()
-            lease = self._control.arm(request.body, now_s, request.sent_after_s)
-            return self._reads["laser"]() | ({"lease": lease} if lease else {})
-        return self._reads[request.action if request.action in self._reads else self._change(request, now_s)]()
-
-    def _change(self, request: Request, now_s: float) -> str:
-        """Returns the read that shows the change."""
-        control, body = self._control, request.body
+        control, slot = self._control, request.action.removeprefix("set_")
+        if slot in GOAL_SLOTS:
+            if slot != request.action:
+                control.set_goal(slot, request.body, now_s)
+            return getattr(control.goal, slot)
         match request.action:
-            case "set_pattern":
-                control.set_pattern(body, now_s)
-                return "pattern"
-            case "set_rule":
-                control.set_rule(body, now_s)
-                return "rule"
-            case "set_velocities":
-                control.set_velocities(body or {}, now_s)
-                return "velocities"
-            case "set_regulation":
-                control.set_regulation(body)
-                return "regulation"
+            case "settings" | "change_settings":
+                if request.body:
+                    control.settings.change(request.body)
+                return control.settings.live.to_dict()
             case "new_sample":
                 control.new_sample()
-                return "sample"
-            case "change_settings":
-                control.change_settings(body or {})
-                return "settings"
-            case "disarm":
-                control.disarm(now_s)
-            case "reset":
-                self._require_ready()
-                control.reset(now_s)
-            case "renew":
-                control.renew(body or {}, now_s)
+                return {"sample": control.goal.sample}
+            case "measures":
+                return control.measures
+        return self._switch_laser(request, now_s)
+
+    def _switch_laser(self, request: Request, now_s: float) -> dict[str, Any]:
+        arming, body, lease = self._control.arming, request.body or {}, None
+        if request.action in ("arm", "align", "reset"):
+            self._require_ready()
+        match request.action:
+            case "arm":
+                lease = arming.arm(body, now_s, request.sent_after_s)
             case "align":
-                self._require_ready()
-                control.align(body or {}, now_s, request.sent_after_s)
+                arming.align(body, now_s, request.sent_after_s)
+            case "renew":
+                arming.renew(body, now_s)
+            case "disarm":
+                arming.disarm(now_s)
+            case "reset":
+                arming.reset(now_s)
             case unknown:
                 raise InputError(f"There is no action {unknown!r}.")
-        return "laser"
+        return {"laser": arming.laser.state, "fault": arming.laser.fault} | ({"lease": lease} if lease else {})

@@ -1,10 +1,10 @@
 """`GET /status`, put together from what the supervisor owns and what the stages last reported."""
 
 import os
-from typing import Any
+import time
 
-import msgspec
-
+from rtcontrol.interfaces.errors import StateError
+from rtcontrol.interfaces.status import Beam, ControllerStatus, FrameStatus, RecordingStatus, Replay, Status
 from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.live.messages import REPORT_EVERY_S
 from rtcontrol.runtime.live.process_group import ProcessGroup
@@ -15,50 +15,59 @@ _SILENT = "the controller does not answer"
 
 
 def rig_status(
-    rig: Rig, control: ControlState, processes: ProcessGroup, goal_revision: int, now_s: float
-) -> dict[str, Any]:
-    reported, replay = _control(processes, now_s), processes.detail("camera").get("replay")
-    # Until the controller has the new pattern, what it said of the old one must not pass for it.
-    progress = processes.detail("controller", goal_revision).get("pattern")
-    if progress is None and control.has_targets:
+    rig: Rig,
+    control: ControlState,
+    processes: ProcessGroup,
+    goal_revision: int,
+    frames: FrameStatus,
+    recording: RecordingStatus,
+    replay: Replay | None,
+) -> Status:
+    now_s, arming, goal, sensor = time.perf_counter(), control.arming, control.goal, control.sensor
+    if sensor is None:
+        raise StateError("The camera has not started yet.")
+    # Until the controller has the new pattern, its progress with the old one must not be shown.
+    reported, current = _controller_status(processes, now_s), processes.control(goal_revision)
+    progress = current["pattern"] if current else None
+    if progress is None and any((goal.pattern or {}).get(key) for key in ("targets_um", "shape", "waypoints_um")):
         progress = {"settled": False, "rms_error_um": None, "targets": []}
     return {
+        **frames,
         "time_s": now_s,
-        "laser": control.laser.state,
-        "fault": control.laser.fault,
-        "trouble": reported.get("trouble"),
-        "sample": control.goal.sample,
-        "alignment_left_s": control.alignment and control.alignment.until_s - now_s,
-        "lease_left_s": control.lease and control.lease.until_s - now_s,
+        "laser": arming.laser.state,
+        "fault": arming.laser.fault,
+        "trouble": reported["trouble"] if reported else None,
+        "sample": goal.sample,
+        "alignment_left_s": arming.alignment.until_s - now_s if arming.alignment else None,
+        "lease_left_s": arming.lease.until_s - now_s if arming.lease else None,
         "provider": processes.detail("inference").get("provider"),
-        "field_um": control.sensor and control.sensor.field_um,
-        "pixel_size_um": control.sensor and control.sensor.pixel_size_um,
-        "processes": {"supervisor": os.getpid()} | {name: child.pid for name, child in processes.items()},
+        "field_um": sensor.field_um,
+        "pixel_size_um": sensor.pixel_size_um,
+        "processes": {"supervisor": os.getpid(), **{name: child.pid for name, child in processes.items()}},
         "stages": processes.status(),
-        "beam": reported.get("beam"),
+        "beam": reported["beam"] if reported else None,
         "pattern": progress,
-        "rule": control.goal.rule and control.goal.rule["name"],
-        "policy": reported.get("policy"),
-        "replay": replay and replay | {"paused": control.playback.paused},
+        "rule": goal.rule["name"] if goal.rule else None,
+        "policy": reported["policy"] if reported else None,
+        "recording": recording,
+        "replay": replay,
         "deflector": rig.deflector.type,
         "limits": {
             "power_mw": (0, rig.laser.max_power_mw),
             "particle_power_mw": (0, rig.laser.max_particle_power_mw),
-            **{name: msgspec.structs.astuple(each)[1:] for name, each in control.controls.items()},
+            **{name: (each.low, each.high) for name, each in control.settings.controls.items()},
         },
         "keep_out": [region.model_dump(exclude_none=True) for region in rig.laser.keep_out],
     }
 
 
-def _control(processes: ProcessGroup, now_s: float) -> dict[str, Any]:
-    """The controller's last report. If it has fallen silent since, the dead-man timer has ended the light in it."""
-    control = processes.detail("controller")
-    if not control or not control["beam"]["spots"] or now_s - processes["controller"].heard_s < _SILENT_AFTER_S:
-        return control
-    policy, dark = dict(control["policy"]), {"power_mw": 0.0, "time_left_s": None, "state": _SILENT}
+def _controller_status(processes: ProcessGroup, now_s: float) -> ControllerStatus | None:
+    """Its last report. If it has fallen silent since, the dead-man timer has turned that light off."""
+    status = processes.control()
+    if not status or not status["beam"]["spots"] or now_s - processes["controller"].heard_s < _SILENT_AFTER_S:
+        return status
+    policy, dark = dict(status["policy"]), {"power_mw": 0.0, "time_left_s": None, "state": _SILENT}
     if "regions" in policy:
         policy["regions"] = [region | dark if region.get("power_mw") else region for region in policy["regions"]]
-    return control | {
-        "beam": control["beam"] | {"spots": 0, "power_mw": 0.0, "dark_because": _SILENT},
-        "policy": policy,
-    }
+    beam: Beam = {**status["beam"], "spots": 0, "power_mw": 0.0, "dark_because": _SILENT}
+    return {**status, "beam": beam, "policy": policy}

@@ -14,15 +14,19 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Playback
+from rtcontrol.interfaces.status import Status
+from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.calibration import Calibration
 from rtcontrol.laser.history import HISTORY_LENGTH
 from rtcontrol.recording.journal import Journal
 from rtcontrol.recording.provenance import provenance_of
 from rtcontrol.recording.session import RecordingSession
-from rtcontrol.runtime.build import build_control_state
+from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.live.child import FROZEN_AFTER_S, Child
 from rtcontrol.runtime.live.frame_stats import FrameStats
 from rtcontrol.runtime.live.messages import HEARTBEAT_EVERY_S, LEASE_S, Heartbeat, Report, Request, RingLayout
+from rtcontrol.runtime.live.playback import ReplayRequest, changed_playback
 from rtcontrol.runtime.live.process_group import LOOP, ProcessGroup
 from rtcontrol.runtime.live.request_handler import Action, RequestHandler
 from rtcontrol.runtime.live.status import rig_status
@@ -33,7 +37,7 @@ from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
 from rtcontrol.transport.priority import put_first
 from rtcontrol.transport.ring import Ring, slots_for
-from rtcontrol.transport.tuning import keep_children_to_one_thread
+from rtcontrol.transport.tuning import limit_thread_pools
 
 _SERVE_AT_THE_LATEST_S = 2.0
 _OWN_STALL_S = 0.5
@@ -55,12 +59,12 @@ class Supervisor:
         prepare: Callable[[], None] = lambda: None,
     ) -> None:
         self._rig, self._calibration, self._api, self._record = rig, calibration, api, record
-        self.control, self._stats, self._processes = build_control_state(rig, calibration), FrameStats(), ProcessGroup()
-        self._prepare = prepare
+        self.control, self._stats, self._processes = ControlState(rig, calibration), FrameStats(), ProcessGroup()
+        self._prepare, self._playback, self._clearings = prepare, Playback(), 0
         self.layout: RingLayout | None = None
         self._ring: Ring | None = None
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
-        self._revision, self._desired, self._goal_revision, self._ordered_s = 0, b"", 0, 0.0
+        self._revision, self._desired, self._goal_revision, self._sent_s = 0, b"", 0, 0.0
         self._goal_key: object = None
         self._dose_trouble: str | None = None
         self._listened_s, self._port_empty_s = math.inf, -math.inf
@@ -75,9 +79,9 @@ class Supervisor:
         on_trouble: Callable[[str], None],
         seconds: float | None = None,
         on_disarm: Callable[[], None] = lambda: None,
-    ) -> dict[str, Any] | None:
+    ) -> Status | None:
         """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
-        keep_children_to_one_thread()
+        limit_thread_pools()
         self._on_trouble = on_trouble
         with ExitStack() as self._cleanup:
             handler = self._open()
@@ -85,19 +89,19 @@ class Supervisor:
             poller.register(self._reports.socket, zmq.POLLIN)
             poller.register(self._requests.socket, zmq.POLLIN)
             while not self._stopping and time.perf_counter() - self._acquiring_since_s < (seconds or math.inf):
-                poller.poll(max(1, round(1000 * (self._ordered_s + HEARTBEAT_EVERY_S - time.perf_counter()))))
+                poller.poll(max(1, round(1000 * (self._sent_s + HEARTBEAT_EVERY_S - time.perf_counter()))))
                 self._listen()
                 self._watch()
                 self._proceed(on_ready)
                 request = self._requests.receive()
                 answer = request and handler.answer(request, time.perf_counter())
-                self._order()
+                self._send_heartbeat()
                 if request:
                     self._requests.socket.send(encode(answer))
                     if request.action == "disarm":
                         on_disarm()
             status = self.status() if self._serving else None
-        return status and status | {"recording": self._session.status}
+        return status | {"recording": self._session.status} if status else None
 
     def _open(self) -> RequestHandler:
         enter, rig = self._cleanup.enter_context, self._rig
@@ -131,9 +135,9 @@ class Supervisor:
             self._processes["api"] = Child("api", self._api[0], instance, *self._api[1:])
         actions: dict[str, Action] = {
             "status": lambda _: self.status(),
-            "overview": lambda _: {"status": self.status(), "settings": self.control.live, "goal": self.control.goal},
-            "beam": lambda _: self._processes.detail("controller", self._revision).get("beam"),
-            "api_has_caught_up": lambda _: self._port_empty_s >= self.control.disarmed_s,
+            "overview": self._overview,
+            "beam": lambda _: (status := self._processes.control(self._revision)) and status["beam"],
+            "api_has_caught_up": lambda _: self._port_empty_s >= self.control.arming.disarmed_s,
             "play": self._play,
             "clear_picture": self._clear_picture,
             "recording": lambda _: self._session.status,
@@ -145,12 +149,12 @@ class Supervisor:
 
     def _shut_down(self) -> None:
         """The light goes first."""
-        self.control.disarm(time.perf_counter())
-        self._order()
+        self.control.arming.disarm(time.perf_counter())
+        self._send_heartbeat()
         self._processes.dismiss()
         while "recorder" in self._processes and (report := self._reports.receive()):
-            if report.stage == "recorder":
-                self._session.hear(report.detail)
+            if report.recording:
+                self._session.hear(report.recording)
         self._session.lose("the recorder did not finish")
         if self._ring:
             self._ring.close()
@@ -160,31 +164,31 @@ class Supervisor:
             if not self._processes[report.stage].hear(report):
                 continue
             self._stats.add_timings(report.timings, time.perf_counter())
-            if report.stage == "camera" and (mark := report.detail.pop("newest", None)):
-                self._stats.add_mark(mark[0], mark[1], report.pid, report.detail.pop("lost"))
-            if report.stage == "inference" and report.detail:
-                self.control.classes, self.control.measures = report.detail["classes"], report.detail["measures"]
+            if report.newest:
+                self._stats.add_mark(*report.newest, report.pid)
+            if report.names:
+                self.control.classes, self.control.measures = report.names
                 self._session.follow_scales(report.detail.get("scales"))
-            if report.stage == "controller" and report.detail:
-                before, self._dose_trouble = self._dose_trouble, report.detail["trouble"]
+            if report.control:
+                before, self._dose_trouble = self._dose_trouble, report.control["trouble"]
                 if self._dose_trouble and self._dose_trouble != before:
                     self._trouble(self._dose_trouble)
-            if report.stage == "recorder":
-                self._session.hear(report.detail)
-            if (refusal := report.refusal) and getattr(self.control.live, refusal.name) == refusal.wanted:
-                self.control.live = replace(self.control.live, **{refusal.name: refusal.kept})
+            if report.recording:
+                self._session.hear(report.recording)
+            if (refusal := report.refusal) and getattr(self.control.settings.live, refusal.name) == refusal.wanted:
+                self.control.settings.live = replace(self.control.settings.live, **{refusal.name: refusal.kept})
                 self._trouble(refusal.cause)
             self._port_empty_s = max(self._port_empty_s, report.port_empty_s)
             if report.scanning:
-                self.control.scanning = report.scanning
-            if report.fault and self.control.laser.state != "fault":
-                self.control.trip(report.fault, time.perf_counter())
+                self.control.settings.scanning, self.control.arming.deflects = report.scanning, report.scanning.deflects
+            if report.fault and self.control.arming.laser.state != "fault":
+                self.control.arming.trip(report.fault, time.perf_counter())
                 self._trouble(report.fault)
             if report.sensor and self.layout is None:
                 self._rig.check_sensor(report.sensor)
                 if self._calibration:
                     self._calibration.check_fits(report.sensor, self._rig.laser.objective)
-                self.control.meet_camera(report.sensor, report.controls)
+                self.control.set_camera(report.sensor, report.controls)
                 self.layout = RingLayout(report.sensor, slots_for(report.sensor))
                 self._ring = Ring(self.instance.ring_name, report.sensor, self.layout.slots, create=True)
 
@@ -195,11 +199,13 @@ class Supervisor:
         if stall_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
             for child in self._processes.values():
                 child.heard_s = now_s
-        if stall_s > FROZEN_AFTER_S and self.control.laser.state == "armed":
-            self.control.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
+        if stall_s > FROZEN_AFTER_S and self.control.arming.laser.state == "armed":
+            self.control.arming.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
             self._trouble(cause)
         elif stall_s > FROZEN_AFTER_S and self._serving:
-            self.control.disarm(now_s)  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
+            self.control.arming.disarm(
+                now_s
+            )  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
         for name, cause in () if self._stopping else self._processes.failures(now_s):
             # Starting a recording again would pass its first frames off as later ones.
             if not self._serving or (name == "camera" and self._rig.is_replay):
@@ -207,7 +213,7 @@ class Supervisor:
             if name == "controller" and self.control.goal.rule:
                 cause += f" while running the rule {self.control.goal.rule['name']}"
             if name in LOOP:
-                self.control.trip(cause, now_s)
+                self.control.arming.trip(cause, now_s)
             self._trouble(cause)
             if name == "recorder":
                 self._session.lose(cause)
@@ -230,7 +236,7 @@ class Supervisor:
         elif self._processes.detail("camera").get("finished") and self._stats.newest_processed == self._newest_frame():
             self.stop()
 
-    def _order(self) -> None:
+    def _send_heartbeat(self) -> None:
         now_s, control, session = time.perf_counter(), self.control, self._session
         desired = encode(wanted := control.desired(now_s))
         if changed := desired != self._desired:
@@ -238,7 +244,7 @@ class Supervisor:
             if (key := (control.goal.pattern, control.goal.since_s)) != self._goal_key:
                 self._goal_key, self._goal_revision = key, self._revision
         session.follow(self._revision, wanted)
-        if changed or now_s - self._ordered_s >= 0.9 * HEARTBEAT_EVERY_S:
+        if changed or now_s - self._sent_s >= 0.9 * HEARTBEAT_EVERY_S:
             # A stage that is stopped sends no pulse, so the light ends however long a result stays fresh.
             lease_until_s = min(now_s, self._processes.sighted_s) + LEASE_S
             phase = self.layout, self._acquiring_since_s < math.inf, self._serving
@@ -249,29 +255,36 @@ class Supervisor:
                     self._revision,
                     desired,
                     wanted.live,
-                    control.playback,
-                    control.clearings,
+                    self._playback,
+                    self._clearings,
                     session.job,
                     session.recording,
                     self._port_empty_s,
                     wanted.laser == "armed",
                 )
             )
-            self._ordered_s = now_s
+            self._sent_s = now_s
 
     def _newest_frame(self) -> int:
         return self._ring.newest if self._ring else -1
 
     def _clear_picture(self, _: object) -> None:
-        self.control.clearings += 1
+        self._clearings += 1
 
     def _play(self, body: dict[str, Any]) -> Any:
-        progress = self._processes.detail("camera").get("replay")
-        self.control.play(body, progress)
+        request, progress = validated(ReplayRequest, body), self._processes.detail("camera").get("replay")
+        self._playback = changed_playback(self._playback, request, progress)
         self._session.note("replay", {"value": body})
-        return self.status()["replay"] | ({} if body.get("frame") is None else {"frame": body["frame"]})
+        return {**(self.status()["replay"] or {}), **request.model_dump(exclude_none=True)}
 
-    def status(self) -> dict[str, Any]:
-        now_s = time.perf_counter()
-        status = rig_status(self._rig, self.control, self._processes, self._goal_revision, now_s)
-        return status | self._stats.status(self._newest_frame() + 1, now_s) | {"recording": self._session.status}
+    def _overview(self, _: object) -> dict[str, Any]:
+        return {"status": self.status(), "settings": self.control.settings.live.to_dict(), "goal": self.control.goal}
+
+    def status(self) -> Status:
+        frames = self._stats.status(self._newest_frame() + 1, time.perf_counter())
+        replay = (progress := self._processes.detail("camera").get("replay")) and progress | {
+            "paused": self._playback.paused
+        }
+        return rig_status(
+            self._rig, self.control, self._processes, self._goal_revision, frames, self._session.status, replay
+        )

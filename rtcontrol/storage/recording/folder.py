@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, check_format
 from rtcontrol.interfaces.messages import Sensor, Stamps
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.unreadable import named_errors
@@ -30,11 +30,7 @@ class RecordingFolder:
             )
         with named_errors(path / layout.MANIFEST, KeyError):
             self.manifest: dict[str, Any] = msgspec.json.decode((path / layout.MANIFEST).read_bytes(), type=dict)
-            if (version := self.manifest["format_version"]) not in range(1, layout.FORMAT_VERSION + 1):
-                raise InputError(
-                    f"{path} has recording format {version}, and this release reads up to {layout.FORMAT_VERSION}. "
-                    "Upgrade rtcontrol."
-                )
+            check_format(path, "recording", self.manifest["format_version"], layout.FORMAT_VERSION)
             self.sensor = msgspec.convert(self.manifest["sensor"], Sensor)
             self.every: int = self.manifest["every"]
         self.end: dict[str, Any] | None = None  # None if it was cut off
@@ -87,7 +83,7 @@ class RecordingFolder:
     def fps(self) -> float:
         """As measured, without any pause or restart of the camera. A replay has the rate that it stands for."""
         frames, times_s = np.diff(self.frames["frame"]), np.diff(self.frames["exposed_ns"]) / 1e9
-        if not len(frames) or self.sensor.name == "replay":
+        if not len(frames) or self.sensor.is_replay:
             return self.sensor.fps
         steady = times_s / frames < 3 * np.median(times_s / frames)
         return float(frames[steady].sum() / times_s[steady].sum())
@@ -106,8 +102,8 @@ class RecordingFolder:
         rows = self.frames[max(0, row - max(15, round(self.sensor.fps / 2))) : row + 1]
         rows = rows[rows["frame"][-1] - rows["frame"] == np.arange(len(rows))[::-1]]
         times_ns = rows["camera_ns" if rows["camera_ns"][0] > 0 else "exposed_ns"]
-        if self.sensor.name == "replay" or times_ns[-1] <= times_ns[0]:
-            return 1 / (self.sensor.filmed_fps or self.sensor.fps)
+        if self.sensor.is_replay or times_ns[-1] <= times_ns[0]:
+            return self.sensor.filmed_period_s or 1 / self.sensor.fps
         return float(times_ns[-1] - times_ns[0]) / 1e9 / (len(rows) - 1)
 
     def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:

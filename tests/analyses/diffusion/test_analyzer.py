@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from rtcontrol import Simulation
+from rtcontrol.analyses.diffusion import ANALYSIS
 from rtcontrol.analyses.diffusion.analyzer import DiffusionAnalyzer, LiveDiffusionSettings
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.interfaces.state import capture, restore
 from rtcontrol.physics.diffusion_clips import Clip
-from rtcontrol_drivers.simulated.diffusion import BeadCamera
 
 SENSOR, LIVE = Sensor("test", 192, 192, "uint8", 0.5, 8.0, 0.0), LiveSettings(1, 1, None, 10, None)
 FRAMES = Clip(1.0, "gaussian", "uniform", 2, size_px=(192, 192), particles=8000, frames=60, peak=90).film(
@@ -28,7 +28,7 @@ def run(analyzer, numbers, fps=8):
 def test_the_laser_holds_a_diffusion_coefficient_and_with_it_the_temperature():
     camera = {"type": "simulated-diffusion", "width_px": 192, "height_px": 192, "beads": 250, "fps": 20}
     simulation = Simulation(camera=camera, analyzer={"diameter_um": 0.4})
-    simulation.set_regulation(BeadCamera.demo_regulation)
+    simulation.set_regulation(ANALYSIS.demo.goal[1])
     simulation.run(35)
     held = []
     for _ in range(10):
@@ -41,7 +41,7 @@ def test_the_laser_holds_a_diffusion_coefficient_and_with_it_the_temperature():
 
 def test_an_empty_sample_is_never_heated():
     simulation = Simulation(camera={"type": "simulated-diffusion", "width_px": 128, "height_px": 128, "beads": 0})
-    simulation.set_regulation(BeadCamera.demo_regulation)
+    simulation.set_regulation(ANALYSIS.demo.goal[1])
     assert not simulation.run(3).power_mw.any()
     assert "No moving particles" in simulation.analyzer.about["reason"]
 

@@ -1,0 +1,13 @@
+"""The settings that every analysis with a network shares."""
+
+from pydantic import Field
+
+from rtcontrol.inference.session import Provider
+from rtcontrol.interfaces.rig_paths import NameOrPath
+from rtcontrol.interfaces.validation import Strict
+
+
+class NetworkSettings(Strict):
+    model: NameOrPath  # each analysis has its own default
+    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
+    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")

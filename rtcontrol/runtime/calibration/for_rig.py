@@ -1,0 +1,44 @@
+"""The calibration that a rig runs with, whether as processes or in lock step."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from rtcontrol.laser.calibration import Calibration, read_calibration
+from rtcontrol.runtime.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.runtime.calibration.procedure import calibrate
+from rtcontrol.runtime.rig import Rig
+from rtcontrol_drivers.simulated.optics import WHOLE_BEAM_MW
+from rtcontrol_drivers.simulated.settings import SimulatedSettings
+
+_OPTICS = {"width_px", "height_px", "pixel_size_um", "fps", "beam"}
+_CALIBRATED_PIXEL_UM = 0.1
+
+
+def calibration_for(rig: Rig) -> Calibration | None:
+    """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
+    if not rig.has_deflector:
+        return None
+    if rig.laser.calibration is not None:
+        if stored := stored_calibration(rig):
+            stored.check_wiring(rig.wiring)
+        return stored
+    if not rig.is_simulated or rig.has_real_deflector:
+        return None
+    optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
+    # The optics scale with the field, so a rig with large pixels is calibrated at a scale where the focus shows.
+    pixel_um, optics["pixel_size_um"] = optics["pixel_size_um"], min(optics["pixel_size_um"], _CALIBRATED_PIXEL_UM)
+    empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
+    found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
+    (left, top, right, bottom), (x, y) = found.region_px, getattr(rig.camera.settings, "corner_px", (0, 0))
+    return replace(found, chip_pixel_um=pixel_um, region_px=(left + x, top + y, right + x, bottom + y))
+
+
+def stored_calibration(rig: Rig) -> Calibration | None:
+    path = rig.laser.calibration
+    return read_calibration(path) if path is not None and path.exists() else None
+
+
+@cache
+def _self_calibration(settings: SimulatedSettings, limit_v: float, objective: str) -> Calibration:
+    return calibrate(SimulatedBench(settings, WHOLE_BEAM_MW / 10), limit_v, objective)

@@ -1,0 +1,57 @@
+"""What follows from the declarations of a rig's analyzer and policy."""
+
+from typing import Any
+
+from pydantic import create_model
+
+from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.interfaces.discovery import built_in_policies, installed_analyses
+from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.goals import GoalRequest
+from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.protocols import AnalyzerMembers, PolicyMembers, optional
+from rtcontrol.laser.settings import Settings
+
+
+def demo_defaults(analysis: str, camera: str) -> dict[str, Any]:
+    """The analyzer's settings that suit its own simulated camera."""
+    demo = declared.demo if (declared := installed_analyses().get(analysis)) else None
+    return dict(demo.defaults) if demo and demo.camera == camera else {}
+
+
+def default_policy(analyzer: Part) -> str:
+    if analyzer.analysis.default_policy:
+        return analyzer.analysis.default_policy
+    policies = {name: optional(PolicyMembers, kind) for name, kind in built_in_policies().items()}
+    suitable = [name for name, policy in policies.items() if policy.is_default and not _unmet(analyzer, policy)]
+    return max(suitable, key=lambda name: len(policies[name].needs))
+
+
+def check_needs(analyzer: Part, policy: Part) -> None:
+    if unmet := _unmet(analyzer, optional(PolicyMembers, policy.kind)):
+        raise InputError(
+            f"policy.type: {policy.type} needs the output {unmet[0]!r}, which {analyzer.type} does not give. "
+            f"Choose another policy, such as {default_policy(analyzer)}"
+        )
+
+
+def _unmet(analyzer: Part, policy: PolicyMembers) -> list[str]:
+    outputs = optional(AnalyzerMembers, analyzer.kind).outputs
+    return [] if outputs is None else sorted(set(policy.needs) - {each.name for each in outputs})
+
+
+def goal_models(policy: type) -> dict[str, type[GoalRequest]]:
+    """By slot."""
+    goals = optional(PolicyMembers, policy).goals
+    return {model.slot: model for model in ((PatternRequest,) if goals is None else goals)}
+
+
+def settings_model(*parts: Part) -> type[Settings]:
+    """The core's live settings, and those that the analyzer and the policy declare."""
+    fields: dict[str, Any] = {}
+    for model in (optional(AnalyzerMembers, part.kind).LiveSettings for part in parts):
+        for name, field in (model.model_fields if model else {}).items():
+            if name in (*fields, *Settings.model_fields, "own") or field.is_required():
+                raise InputError(f"The live setting {name} of a plug-in needs a default, and a name that no other has.")
+            fields[name] = field.annotation, field
+    return create_model("Settings", __base__=Settings, **fields) if fields else Settings
