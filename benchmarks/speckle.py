@@ -52,7 +52,7 @@ def maps_a_second(call, count=40):
 def speed():
     rng = np.random.default_rng(0)
     phantom, imaging = paper_channel(SHAPE, 300, 4, 0.3, 0.9), Imaging(Grains(SHAPE, 3, rng))
-    seven, fifty = (test_scenes.shoot(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
+    seven, fifty = (test_scenes.acquire(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
 
     def mapping(model, shot=seven, threads=1):
         meter = FlowMeter(Method(model, "cpu", threads), SHAPE, PAPER_MS, shot.schedule.frame_ms)

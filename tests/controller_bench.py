@@ -67,15 +67,15 @@ class Bench:
         policy = self.rig.policy.build(self.sensor)
         self.controller = Controller(policy, self.sensor, self.rig.laser, self.calibration, self.scanning, self.memory)
         self.controller.lease_until_s = math.inf
-        self.obey()
+        self.apply()
 
-    def obey(self):
-        self.controller.obey(self.control.desired(self.now_s))
+    def apply(self):
+        self.controller.apply(self.control.desired(self.now_s))
         self.meter.write(self.controller.table(self.now_s), self.now_s)
 
     def regulate(self, **request):
         self.control.set_goal("regulation", {"value": "level"} | request if request else None, self.now_s)
-        self.obey()
+        self.apply()
 
     def step(self, level):
         """10 ms on. Returns the spots that were sent, as rows of x, y and power."""

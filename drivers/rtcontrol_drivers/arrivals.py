@@ -1,4 +1,4 @@
-"""Host time stamps for a real camera's frames, such that a backlog never passes for fresh."""
+"""Host time stamps for a real camera's frames, so that a queued frame is never taken for a new one."""
 
 import time
 

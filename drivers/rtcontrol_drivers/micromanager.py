@@ -97,7 +97,7 @@ class MicroManagerCamera:
         core, settings = self._core, self._settings
         wanted = {name: (f"properties.{name}", value) for name, value in settings.properties.items()}
         wanted = {name: ("binning", value) for name, value in self._binning().items()} | wanted
-        for name in _AUTOMATICS:  # a brightness that regulates itself would pass for a change in the sample
+        for name in _AUTOMATICS:  # automatic brightness would look like a change in the sample
             if self._is_writable(name) and "Off" in self._choices(name):
                 core.setProperty(self._label, name, "Off")
         for name, (key, value) in wanted.items():
@@ -212,7 +212,7 @@ class MicroManagerCamera:
                 verify(f"camera.{name}", value, core.getExposure(), 0.03)
 
     def start(self) -> None:
-        # With a shorter exposure the rate is unknown, so a backlog is taken for as old as it could be.
+        # With a shorter exposure the rate is unknown, so a backlog is given its greatest possible age.
         exposure_s = self._core.getExposure() / 1000
         self._acquisition.start(
             exposure_s if exposure_s < self.sensor.exposure_s else max(exposure_s, 1 / self.sensor.fps)

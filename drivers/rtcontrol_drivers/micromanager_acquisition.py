@@ -65,7 +65,7 @@ class Acquisition:
         return pixels, Stamps(self._number, exposed_ns)
 
     def _resume(self) -> None:
-        """Here, since a fault would unload the camera, and with that stop its cooler."""
+        """Restart the acquisition here, since a fault would unload the camera and stop its cooler."""
         was_taking = self._core.isBufferOverflowed() or (self.is_andor and self._in_series >= _SERIES_FRAMES)
         timed_out = self._triggered and time.perf_counter() - self._began_s > _SHORTEST_TIMEOUT_S
         if not (was_taking or timed_out):

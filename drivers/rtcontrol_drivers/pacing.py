@@ -19,6 +19,6 @@ class Pacer:
             return False
         if remaining_s > 0:
             time.sleep(remaining_s)
-        # After a stall the rhythm starts afresh, because no camera delivers a burst to catch up.
+        # After a stall the timing starts again, because no camera delivers a burst to catch up.
         self._due_s = max(self._due_s, time.perf_counter() - self._period_s / 2) + (then_s or self._period_s)
         return True

@@ -98,7 +98,7 @@ class ReplayCamera:
         self._frames, self._pending, self._next = self._video.frames(place), None, place
 
     def _pause_after_s(self) -> float | None:
-        """None is the steady rate."""
+        """The time to the next frame, or None for the steady rate."""
         times_s = self._video.times_s
         if self._settings.fps is None and self._settings.every_frame:
             return 1 / _FASTEST_FPS

@@ -20,7 +20,7 @@ from rtcontrol_models.tasks import SEARCH, VALIDATION_SEED, training_for
 FORMAT_VERSION = 1
 
 _USUAL_SPACE = {"learning_rate": [3e-4, 2e-2]}
-_RANDOM_TRIALS = 5  # before the estimator has enough to go by
+_RANDOM_TRIALS = 5  # until the sampler has enough data
 _MISSED_PX, _MISSED_NM = 3.0, 250.0  # the error of a miss, and of a false find
 
 Told = Callable[
@@ -29,7 +29,7 @@ Told = Callable[
 
 
 class Search:
-    """Making one checks the space against the recipe. Trials are kept in `journal`, so a search can be resumed."""
+    """The constructor checks the space against the recipe. Trials are kept in `journal`, so a search can be resumed."""
 
     def __init__(self, name: str, journal: Path, trial_steps: int | None) -> None:
         table, path = read_recipe(name)
@@ -96,7 +96,7 @@ def _distribution(values: Any, where: str) -> BaseDistribution:
 
 
 def _particle_errors(training: Any, model: Path) -> Array:
-    """Of the positions, in pixels."""
+    """The position errors, in pixels."""
     from rtcontrol.analyses.particles.detector import Detector
     from rtcontrol_models.particles.scoring import score
 
@@ -107,7 +107,7 @@ def _particle_errors(training: Any, model: Path) -> Array:
 
 
 def _molecule_errors(training: Any, model: Path) -> Array:
-    """Of the network's own positions, in nm."""
+    """The position errors without refinement, in nm."""
     from rtcontrol_models.molecules import evaluation, test_scenes
 
     psf = training.spec.psf
@@ -118,7 +118,7 @@ def _molecule_errors(training: Any, model: Path) -> Array:
 
 
 def _speckle_errors(training: Any, model: Path) -> Array:
-    """Of each pixel's speed in simulated channels, in mm/s."""
+    """The error of each pixel's speed in simulated channels, in mm/s."""
     from rtcontrol.analyses.speckle.exposures import Schedule
     from rtcontrol.physics.speckle.model import RATE_PER_MM_S
     from rtcontrol_models.speckle import test_scenes

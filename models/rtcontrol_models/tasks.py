@@ -17,7 +17,7 @@ Report = Callable[[int, dict[str, float]], None]  # the steps done, and the term
 
 
 class Training(Protocol):
-    """Making one reads and checks everything that its recipe names; `run` does the work."""
+    """The constructor reads and checks everything that its recipe names; `run` does the work."""
 
     recipe: Any  # a frozen dataclass with at least `steps`, `learning_rate` and `seed`
 

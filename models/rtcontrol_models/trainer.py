@@ -23,7 +23,7 @@ _WARM_UP_STEPS = 100
 _STREAM = 0x7261696E  # part of every training seed, so that no small integer seeds a scene that training saw
 
 
-class Lessons(Protocol):
+class TrainingData(Protocol):
     """A task's training data and loss."""
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Any]:
@@ -36,7 +36,7 @@ class Lessons(Protocol):
 class _Batches(Dataset[tuple[Array, Any]]):
     """Each step has its own seed, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, dataset: Lessons, seed: int) -> None:
+    def __init__(self, dataset: TrainingData, seed: int) -> None:
         self._lessons, self._seed = dataset, seed
 
     def __getitem__(self, step: int) -> tuple[Array, Any]:
@@ -56,7 +56,7 @@ def _device() -> torch.device:
 
 def fit(
     network: nn.Module,
-    dataset: Lessons,
+    dataset: TrainingData,
     *,
     steps: int,
     rate: float,
@@ -106,7 +106,7 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
-def _batches(dataset: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
+def _batches(dataset: TrainingData, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
     # A GPU would wait for its scenes, so there the CPU's cores draw them.
     workers = torch.get_num_threads() if device.type == "cuda" else 0
     for inputs, targets in DataLoader(_Batches(dataset, seed), batch_size=None, sampler=steps, num_workers=workers):

@@ -1,1 +1,1 @@
-"""Analyzers: frames in, results out."""
+"""Analyses: frames in, results out. Each folder is one plug-in."""

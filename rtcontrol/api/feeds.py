@@ -1,4 +1,4 @@
-"""What viewers get. Each message is made once for all of them, and only while somebody watches."""
+"""The viewers' streams. Each message is made once for all, and only while somebody watches."""
 
 import asyncio
 import contextlib
@@ -54,7 +54,7 @@ class Feed:
 
 
 async def results(service: Service) -> AsyncGenerator[Message, None]:
-    """Each that reached the controller, as JSON."""
+    """Each result that reached the controller, as JSON."""
     with contextlib.closing(_Scenes(service, newest=False)) as scenes:
         last = -1
         while True:

@@ -1,4 +1,4 @@
-"""The API's ways to the rest of the service."""
+"""The API's links to the rest of the service."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the commands that take many files share: where the outputs go, and how the outcomes are told."""
+"""Run a command on many files: name the outputs, and print the outcomes."""
 
 import os
 import sys

@@ -207,7 +207,7 @@ class Goal(msgspec.Struct, frozen=True):
 
 
 class Playback(msgspec.Struct, frozen=True):
-    """What the user wants of a replay."""
+    """The requested state of a replay."""
 
     paused: bool = False
     frame: int = 0  # where the last seek went

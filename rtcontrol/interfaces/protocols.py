@@ -91,7 +91,7 @@ class Playable(Protocol):
     """A camera that plays a file. It may fall silent, is never restarted, and never drives a real deflector."""
 
     def play(self, playback: Playback) -> None:
-        """Called between reads, whenever the user's wish changes."""
+        """Called between reads, whenever the playback changes."""
 
     def progress(self) -> dict[str, Any]:
         """The `frame` last delivered, and how many `frames` there are if that is known."""
@@ -108,7 +108,7 @@ class Analyzer(Protocol):
     def __init__(self, settings: Any, sensor: Sensor) -> None: ...
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
-        """None means that there is nothing to say yet.
+        """None means that there is no result yet.
 
         The frame rate may differ from the sensor's, and change. `frame.stamps.period_s` is as it was measured.
         """

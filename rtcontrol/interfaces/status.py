@@ -12,7 +12,7 @@ RecordingState = Literal["idle", "starting", "recording", "finishing", "finished
 class Frames(TypedDict):
     acquired: Annotated[int, Field(examples=[2004])]
     processed: Annotated[int, Field(description="Whose result reached the controller", examples=[2000])]
-    skipped: Annotated[int, Field(description="Passed over for a newer one", examples=[1])]
+    skipped: Annotated[int, Field(description="Skipped for a newer one", examples=[1])]
     lost: Annotated[int, Field(description="Taken by the camera, but never delivered whole", examples=[0])]
 
 

@@ -52,7 +52,7 @@ class Arming:
         self.lease = self.lease._replace(until_s=now_s + self.lease.seconds)
 
     def disarm(self, now_s: float) -> None:
-        """Also voids every request for light that was sent before now, however late it arrives."""
+        """Also cancels every request for light that was sent before now, however late it arrives."""
         self.disarmed_s = now_s
         self._end_light()
 

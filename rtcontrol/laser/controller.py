@@ -34,7 +34,7 @@ _OF_SINGLE_SPOTS = (_NOTHING_TO_LIGHT, _KEPT_OUT, _OUT_OF_REACH, _SPENT)
 
 
 class Controller:
-    """Call `obey` first. After each `decide`, and on every tick, write what `table` returns.
+    """Call `apply` first. After each `decide`, and on every tick, write what `table` returns.
 
     `memory` is that of the sample's history, if it is to outlive this controller.
     """
@@ -84,7 +84,7 @@ class Controller:
         # Compile now, rather than at the first light.
         self._multiplexer.scan(self._beam_map(np.zeros((0, 2))) if self._beam_map else _DARK, np.zeros(0), 0.0)
 
-    def obey(self, desired: DesiredState) -> None:
+    def apply(self, desired: DesiredState) -> None:
         self._scanning.check(desired.live.dwell_us / 1e6)
         self._desired = desired
         if desired.laser != "armed":

@@ -1,4 +1,4 @@
-"""What light has done to the present sample. It outlives every request, and the controller itself."""
+"""The present sample's dose, baselines and finished regions. They outlive every request, and the controller."""
 
 from typing import Any, Protocol, runtime_checkable
 

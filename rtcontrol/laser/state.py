@@ -7,7 +7,7 @@ from rtcontrol.interfaces.status import LaserState
 
 
 class Lease(NamedTuple):
-    """A client's hold on the armed laser, which disarms unless that client keeps renewing it."""
+    """A client's lease on the armed laser, which disarms unless the client keeps renewing it."""
 
     name: str
     seconds: float

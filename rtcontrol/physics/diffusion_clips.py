@@ -68,16 +68,16 @@ class Clip:
         count = round(self.particles * (rows + 2 * margin) * (columns + 2 * margin) / FIELD_PX**2)
         places = rng.uniform(-margin, (columns + margin, rows + margin), (count, 2))
         depths_um = rng.uniform(-DEPTH_UM / 2, DEPTH_UM / 2, count)
-        glimpses, time = _GLIMPSES if self.exposure else 1, 0.0
+        substeps, time = _GLIMPSES if self.exposure else 1, 0.0
         for frame in range(self.frames):
             light = np.zeros(self.size_px, np.float32)
-            for glimpse in range(glimpses):
-                step = frame + self.exposure * glimpse / glimpses - time
+            for substep in range(substeps):
+                step = frame + self.exposure * substep / substeps - time
                 halfway = places + step / 2 * velocity(places, time)
                 carried = places + step * velocity(halfway, time + step / 2)
                 places, depths_um = wander(carried, depths_um, self.diffusion_px2 * step, PIXEL_UM, rng)
                 time += step
-                image.draw(light, places, depths_um, self.peak / glimpses)
+                image.draw(light, places, depths_um, self.peak / substeps)
             yield light
 
     def record(self, light: Array, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""What a scientific camera makes of the light that falls on it."""
+"""The noise model of a scientific camera."""
 
 from dataclasses import dataclass
 

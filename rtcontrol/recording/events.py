@@ -33,7 +33,7 @@ def changes(before: DesiredState | None, now: DesiredState, fault: str | None) -
 
 
 def desired_states(events: Iterable[dict[str, Any]]) -> dict[int, DesiredState]:
-    """By rising revision."""
+    """The desired states, by rising revision."""
     found, desired = {}, DesiredState("disarmed", Goal(), LiveSettings(0.0, 0.0, None, 10.0, None))
     for event in events:
         match event["kind"]:

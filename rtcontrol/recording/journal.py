@@ -1,4 +1,4 @@
-"""What the stages tell the recorder. Entries leave in pages, after the work that they describe, and never wait."""
+"""The stages' log for the recorder. Entries are sent in pages, after the work, and without blocking."""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""One job: journal entries in, with the disk behind a bounded queue, so that it can hold nobody up."""
+"""Write one recording. A bounded queue keeps a slow disk from delaying anything else."""
 
 import math
 import queue
@@ -156,7 +156,7 @@ class Recorder:
                 writer.flush()
                 self._released_bytes += item[1]
                 self._written_bytes, self._room_bytes = writer.bytes, writer.room_bytes
-                self._heed(writer)
+                self._note_trouble(writer)
         except Exception as error:
             with self._counting:
                 failed, self._state = True, "finishing"
@@ -165,11 +165,11 @@ class Recorder:
             self._stored = writer.stored
             self._unwritten = wanted - self._stored - self._unqueued
         writer.check_files()
-        self._heed(writer, keeps_trouble=failed)
+        self._note_trouble(writer, keeps_trouble=failed)
         writer.close({name: value for name, value in self.status().items() if name in _IN_END_FILE})
         self._state = "failed" if failed or writer.damage else "finished"
 
-    def _heed(self, writer: RecordingWriter, keeps_trouble: bool = False) -> None:
+    def _note_trouble(self, writer: RecordingWriter, keeps_trouble: bool = False) -> None:
         self._deleted = min(writer.lost, self._stored)
         self._trouble = writer.damage or (None if keeps_trouble else writer.trouble) or self._trouble
 

@@ -1,4 +1,4 @@
-"""Feed a recording's inputs to an analyzer and a controller again, and give what they made of them then and now."""
+"""Feed a recording's inputs to an analyzer and a controller again, and give both the old and the new outputs."""
 
 import itertools
 from bisect import bisect_right
@@ -41,7 +41,7 @@ class _Analysis(NamedTuple):
 
 
 class Rerun:
-    """`change` may alter each recorded desired. The policy is always told of the light that the sample really got.
+    """`change` may alter each desired state. The policy is always told of the light that the sample really got.
 
     Where the recording lacks an input of a stage, as after a kill, that stage is left out until its next saved state.
     """
@@ -77,7 +77,7 @@ class Rerun:
                     waiting = next(analyses, None)
                 if (kept := self._recording.state("controller", newest)) is not None:
                     controller, revision = self._controller(), step["revision"]
-                    controller.obey(self._desired(revision))
+                    controller.apply(self._desired(revision))
                     sent = restore(kept, controller, self._not_restored).sent
                 if not is_recorded:
                     controller = None
@@ -85,7 +85,7 @@ class Rerun:
                 self._steps_left_out += 1
                 continue
             if step["revision"] != revision:
-                controller.obey(self._desired(revision := step["revision"]))
+                controller.apply(self._desired(revision := step["revision"]))
             if step["tripped"]:
                 controller.trip("it was tripped")
             controller.lease_until_s, controller.sent = float(step["lease_until_s"]), sent.copy()
@@ -98,7 +98,7 @@ class Rerun:
         yield from (each.detected for each in itertools.chain([waiting], analyses) if each and each.detected)
 
     def remarks(self) -> list[str]:
-        """On what was left out, once it has run."""
+        """What could not be compared. Call it after the run."""
         remarks = []
         if self._frames_left_out + self._steps_left_out:
             remarks.append(

@@ -91,7 +91,7 @@ class RecordingSession:
             self.job, self.recording, self.status = None, 0, self.status | {"state": "finishing"}
         return self.status
 
-    def hear(self, status: RecordingStatus) -> None:
+    def update(self, status: RecordingStatus) -> None:
         if status.get("id") != self._id or self.status["state"] not in BUSY:
             return
         if status["trouble"] not in (None, self.status.get("trouble")) and self.status["state"] != "starting":
@@ -116,13 +116,13 @@ class RecordingSession:
         return request.model_dump()
 
     @property
-    def _noting(self) -> int:
+    def _open_id(self) -> int:
         """Until the recording is closed, since its last frames are analysed after it was stopped."""
         return self._id if self.status["state"] == "finishing" else self.recording
 
     def follow(self, revision: int, desired: DesiredState) -> None:
         """Notes what has changed, and at the start of a recording everything."""
-        if self._noting and (self._noted is None or revision != self._noted_revision):
+        if self._open_id and (self._noted is None or revision != self._noted_revision):
             for kind, fields in changes(self._noted, desired, self._control.arming.laser.fault):
                 self.note(kind, {"revision": revision} | fields)
             self._noted, self._noted_revision = desired, revision
@@ -139,7 +139,7 @@ class RecordingSession:
             "host_s": time.perf_counter(),
             "frame": self._newest_frame(),
         }
-        self._journal.add(self._noting, Event({"kind": kind} | when | fields))
+        self._journal.add(self._open_id, Event({"kind": kind} | when | fields))
         self._journal.flush()
         if kind == "trouble" and self.recording and self._control.arming.laser.fault:  # dark, so saving delays no light
             self.recording += SECTION

@@ -50,7 +50,7 @@ class Simulation:
     """A simulated rig, armed from the start.
 
     `latency_ms` runs from the end of an exposure to the deflector's write, and may exceed the frame time.
-    Other keywords are the tables of a rig file, such as `camera={"swimmers": 25}`, and go over those of `rig`.
+    Other keywords are the tables of a rig file, such as `camera={"swimmers": 25}`, and override those of `rig`.
     """
 
     def __init__(
@@ -176,7 +176,7 @@ class Simulation:
         self._control.measures = list(optional(AnalyzerMembers, self.analyzer).measures)
         change(*arguments)
         self.world.set_exposure(self._control.settings.live.exposure_ms or 0)
-        self.controller.obey(self._control.desired(self.time_s))
+        self.controller.apply(self._control.desired(self.time_s))
         self._write(self.time_s)
 
     def _write(self, now_s: float) -> None:

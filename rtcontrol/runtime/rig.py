@@ -135,7 +135,7 @@ def _simulates(driver: type) -> bool:
 
 
 def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
-    """`changes` go over the file's own values, table by table."""
+    """`changes` override the file's values, table by table."""
     table = read_toml(path)
     for name, values in (changes or {}).items():
         if isinstance(table.get(name, {}), dict):

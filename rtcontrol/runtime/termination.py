@@ -1,4 +1,4 @@
-"""End tidily when the system asks for it, as on Ctrl-C, so that no worker and no half-written file is left."""
+"""Clean up when the process is asked to end, as on Ctrl-C, so that no worker and no half-written file is left."""
 
 import contextlib
 import signal
@@ -18,8 +18,8 @@ def tidy_termination(*others: signal.Signals) -> Iterator[None]:
         if len(received) == 1:
             raise KeyboardInterrupt
 
-    heeded = [each for each in (*_ENDING, *others) if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
-    before = {each: signal.signal(each, interrupt) for each in heeded}
+    handled = [each for each in (*_ENDING, *others) if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
+    before = {each: signal.signal(each, interrupt) for each in handled}
     try:
         yield
     finally:

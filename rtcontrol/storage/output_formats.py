@@ -53,7 +53,7 @@ class Format(NamedTuple):
             raise InputError(f"{path} would be {self.name}, so it must end in {' or '.join(self.suffixes)}.")
 
     def is_earlier_result(self, path: Path) -> bool:
-        """Of this release or an older one. What cannot be read is not."""
+        """Whether this release or an older one wrote it. False if it cannot be read."""
         try:
             return self.recognises(path)
         except Exception:

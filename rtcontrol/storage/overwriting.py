@@ -49,7 +49,7 @@ def check_outputs(
 
 
 def _real(path: Path) -> Path:
-    """Unlike `resolve`, it takes a loop of links."""
+    """Unlike `resolve`, it accepts a loop of links."""
     return Path(os.path.realpath(path))
 
 

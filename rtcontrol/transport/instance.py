@@ -86,7 +86,7 @@ class Instance:
 
     @classmethod
     def running(cls) -> list["Instance"]:
-        """Those of this user."""
+        """This user's running instances."""
         found = []
         for folder, alive in _folders():
             with contextlib.suppress(OSError, ValueError):  # another user's, or just starting or ending

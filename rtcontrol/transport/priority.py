@@ -1,4 +1,4 @@
-"""Put a process of the loop ahead of the machine's other programs."""
+"""Raise the priority of a process of the loop."""
 
 import contextlib
 import sys

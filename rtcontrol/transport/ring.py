@@ -69,7 +69,7 @@ class Ring:
         return pixels if self.holds(frame) else None
 
     def lend(self, frame: int) -> Array | None:
-        """The slot itself. What was made of it counts only if the ring still `holds` the frame afterwards."""
+        """The slot, without a copy. A result is valid only if the ring still `holds` the frame afterwards."""
         return self._frames[frame % len(self._sequence)] if self.holds(frame) else None
 
     def holds(self, frame: int) -> bool:

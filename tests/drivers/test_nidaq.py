@@ -125,7 +125,7 @@ def samples_for(spots, settings, rig=RIG):
     rate = waveform.wanted_rate(settings, 1.54e6)
     timing = waveform.scanning(settings, rate)
     controller = Controller(Fixed(spots), SENSOR, rig.laser, calibration_for(rig), timing)
-    controller.obey(DesiredState("armed", Goal(), rig.live))
+    controller.apply(DesiredState("armed", Goal(), rig.live))
     controller.lease_until_s = 1
     controller.decide(Result(Stamps(0, 0), 1), 0)
     return waveform.cycle(controller.table(0), settings, timing, rate), controller.sent[-1].spots

@@ -80,7 +80,7 @@ def test_the_time_left_comes_true_and_a_spent_limit_is_trouble_until_the_sample_
     status = bench.controller.status()
     assert (status["beam"]["dark_because"], bench.regions[0]["time_left_s"]) == ("the dose limit is spent", 0)
     bench.control.new_sample()
-    bench.obey()
+    bench.apply()
     assert (bench.regions[0]["dose_mj"], bench.controller.status()["trouble"]) == (0, None)
     assert len(bench.run(0.2)) > 0
 
@@ -152,7 +152,7 @@ def test_a_vessel_that_has_reached_its_set_point_is_not_lit_again(sensor, change
         bench.run(0.4, 9)
     assert bench.meter.dose_mj(LEFT) == dose_mj
     bench.control.new_sample()
-    bench.obey()
+    bench.apply()
     assert inside(bench.run(0.4, 9), LEFT).any()
 
 
@@ -174,7 +174,7 @@ def test_the_baseline_is_that_of_the_untreated_sample(sensor):
     bench.run(0.3, 7)
     assert [each["baseline"] for each in bench.regions] == pytest.approx([7, 10])
     bench.control.new_sample()
-    bench.obey()
+    bench.apply()
     bench.run(0.3, 6)
     assert [each["baseline"] for each in bench.regions] == pytest.approx([6, 6])
 

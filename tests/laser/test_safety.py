@@ -44,7 +44,7 @@ class Fixed:
 
 def controller(spots):
     made = Controller(Fixed(spots), SENSOR, RIG.laser, calibration_for(RIG))
-    made.obey(ARMED)
+    made.apply(ARMED)
     made.lease_until_s = 0.08
     made.decide(Result(Stamps(0, 0), 0.05), 0.004)
     return made
@@ -77,9 +77,9 @@ def test_light_needs_an_armed_laser_a_lease_and_a_fresh_result():
     assert len(made.table(0.076).volts)
     assert not len(made.table(0.081).volts)
     made.lease_until_s = math.inf
-    made.obey(replace(ARMED, laser="disarmed"))
+    made.apply(replace(ARMED, laser="disarmed"))
     assert not len(made.table(0.082).volts)
-    made.obey(ARMED)
+    made.apply(ARMED)
     assert not len(made.table(0.083).volts)  # what was planned before the disarm does not come back
 
 
@@ -92,7 +92,7 @@ def test_a_malformed_answer_blanks_the_beam_and_is_reported(nonsense):
 
 def test_a_lowered_power_holds_before_the_next_result():
     made = controller(Spots.at([[10, 10]], 0.3))
-    made.obey(replace(ARMED, live=replace(RIG.live, power_mw=0.1)))
+    made.apply(replace(ARMED, live=replace(RIG.live, power_mw=0.1)))
     assert OPTICS.foci(made.table(0.005).volts)[0, 2] == pytest.approx(0.1, rel=0.02)
 
 

@@ -44,7 +44,7 @@ def test_a_dark_region_has_no_power_and_says_why(sensor, cause, end):
     bench.regulate(**HOLD, regions=[LEFT])
     bench.run(0.5)
     end(bench)
-    bench.obey()
+    bench.apply()
     assert (light(bench), bench.controller.dark_because) == ([(0, cause)], cause)
     assert (bench.regions[0]["dose_mj"] > 0, bench.regions[0]["time_left_s"]) == (True, None)
 

@@ -48,7 +48,7 @@ def test_a_lab_teaches_the_default_its_own_speeds(cli, tmp_path):
     imaging, recipe = Imaging(Grains(shape, 2.5, rng)), 'task = "speckle"\nstart_from = "flow"\nsteps = 120\n'
     recipe += "learning_rate = 0.001\npatch_px = 64\nbatch = 2\n"
     for flow in (1, 2, 3):
-        shot = test_scenes.shoot(paper_channel(shape, 70, flow), imaging, Schedule.summing(1), rng)
+        shot = test_scenes.acquire(paper_channel(shape, 70, flow), imaging, Schedule.summing(1), rng)
         tifffile.imwrite(tmp_path / f"{flow}.tif", np.array(shot.frames.frames))
     for flow in (1, 3):
         recipe += f'[[measured]]\nstack = "{flow}.tif"\nframe_ms = 1\naxis_px = [0, 48, 9, 48]\nwidth_um = 70\n'

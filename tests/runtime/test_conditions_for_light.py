@@ -170,7 +170,7 @@ class Service(RuleBasedStateMachine):
     def control(self, result):
         self.controller.lease_until_s, desired = self.heartbeat.lease_until_s, self.heartbeat.desired
         if not self.desired or any(a is not b for a, b in zip(*map(parts, (desired, self.desired)), strict=True)):
-            self.controller.obey(desired)
+            self.controller.apply(desired)
         if desired.goal.sample != self.sample:
             self.meter.advance(self.now_s)
             self.sample, self.meter.fallen = desired.goal.sample, [np.zeros((0, 3))]

@@ -30,7 +30,7 @@ _RATE_SWITCHES: dict[str, tuple[Value, Value]] = {
 _BINNINGS = ("BinningHorizontal", "BinningVertical")  # one may be read-only, and follow the other
 _MIRRORS = ("ReverseX", "ReverseY")
 _COMMAND_WITHIN_S = 10.0
-# Whatever another program has left behind. A mirrored image would send the beam to the wrong side.
+# Settings that another program may have left. A mirrored image would send the beam to the wrong side.
 _PLAIN: dict[str, Value] = {
     "AcquisitionMode": "Continuous",
     "ReverseX": False,

@@ -13,8 +13,8 @@ from rtcontrol_drivers.nidaq.card import Card, FellBehindError
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
 DARK = ScanTable.dark(0)
-_LONGEST_NAP_S = 0.005
-_NAP_SHARE, _SLACK_SHARE = 0.2, 0.1  # of the lead, which may drain between rounds, and within one before a write
+_LONGEST_SLEEP_S = 0.005
+_SLEEP_SHARE, _SLACK_SHARE = 0.2, 0.1  # of the lead, which may drain between rounds, and within one before a write
 _STEADY_ROUNDS, _MOST_FAILED_STARTS = 25, 10  # a start has failed if the card falls behind within those rounds
 _LONGEST_FAILING_S = 2.0  # so that a host that is busy for a moment, in the dark, is no fault
 
@@ -47,7 +47,7 @@ class Feeder:
                 raise
             self._count_restart(error)  # no light was lost
             self._start()
-        return min(max(0.0, self.card.queued_s - (1 - _NAP_SHARE) * self._wanted_lead_s), _LONGEST_NAP_S)
+        return min(max(0.0, self.card.queued_s - (1 - _SLEEP_SHARE) * self._wanted_lead_s), _LONGEST_SLEEP_S)
 
     def close(self) -> None:
         self.card.close(self._repeated(self._dark, 0.01))
@@ -85,7 +85,7 @@ class Feeder:
         if self.interlock_is_open:
             self.interlock_opened = True
         lit = self._follow_table(slack_s)
-        card.set_gate(lit and card.generated >= self._cancelled_until)  # light that was called off never comes back
+        card.set_gate(lit and card.generated >= self._cancelled_until)  # cancelled light never comes back
         self._rounds += 1
 
     def _follow_table(self, slack_s: float) -> bool:

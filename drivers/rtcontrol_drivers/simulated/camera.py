@@ -23,11 +23,11 @@ class SimulatedCamera:
 
     def __init__(self, settings: RigSettings, addresses: Addresses) -> None:
         self._settings, self._count = settings, 0
-        # A world to throw away, so that the physics is compiled before the first frame is due.
-        rehearsal = type(self).World(settings)
-        rehearsal.receive(ScanTable(np.ones((1, 3)), 1e-5, 0))
-        rehearsal.expose(1e-3)
-        self._world, self.sensor = rehearsal, rehearsal.sensor
+        # A temporary world, so that the physics is compiled before the first frame is due.
+        warm_up = type(self).World(settings)
+        warm_up.receive(ScanTable(np.ones((1, 3)), 1e-5, 0))
+        warm_up.expose(1e-3)
+        self._world, self.sensor = warm_up, warm_up.sensor
         self._light = Receiver(ScanTable, zmq.SUB, addresses["light"], bind=True)
         self._questions = Receiver(str, zmq.REP, addresses["truth"], bind=True)
 
@@ -59,7 +59,7 @@ class SimulatedCamera:
 
     def _answer(self) -> None:
         if self._questions.receive() is not None:
-            # Never into the next exposure, which has yet to be rendered.
+            # Stop before the next exposure, which has yet to be rendered.
             self._world.advance(time.perf_counter() - self._world.exposure_s)
             self._questions.socket.send(encode(self._world.truth()))
 

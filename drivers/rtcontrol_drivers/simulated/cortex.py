@@ -49,7 +49,7 @@ class Cortex:
             self.dose_mj += seconds * np.bincount(hit, foci[seen, 2], len(self.vessels) + 1)[1:]
 
     def flows(self) -> Array:
-        """Each vessel's, as a fraction of what it was."""
+        """The flow in each vessel, as a fraction of its initial flow."""
         radii_um = self._settings.pixel_size_um * np.array([vessel.radius_px for vessel in self.vessels])
         passed = np.exp(-self.dose_mj / (self._settings.clot_mj_per_um * radii_um))
         for number, vessel in enumerate(self.vessels[1:], 1):

@@ -1,4 +1,4 @@
-"""Nuclear pores whose Nup96 carries dyes that blink, bleach, and are woken by activation light."""
+"""Nuclear pores whose Nup96 carries dyes that blink, bleach, and are activated by light."""
 
 import math
 
@@ -17,7 +17,7 @@ _ENVELOPE_UM = 0.15  # how far the nuclear envelope bulges and tilts
 
 
 class Pores:
-    """A dye is dark, on or bleached. Each stay is exponential, and each blink may be its last."""
+    """A dye is dark, on or bleached. Lifetimes are exponential, and each blink may bleach it."""
 
     def __init__(self, settings: PoreSettings, rng: np.random.Generator) -> None:
         self._settings, self._rng = settings, rng
@@ -45,7 +45,7 @@ class Pores:
         )
         sites = (self.centres_um[:, None] + offsets).reshape(-1, 3)
         self.dyes_um = sites[rng.random(len(sites)) < settings.labelling]
-        self._ready_s = np.zeros(len(self.dyes_um))  # from when each can be woken; infinite once it is bleached
+        self._ready_s = np.zeros(len(self.dyes_um))  # from when each can be activated; infinite once it is bleached
         self._blinks, self._time_s = np.zeros((0, 3)), 0.0  # rows of the dye, and when it goes on and off
         self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # nothing here swims
 

@@ -58,7 +58,7 @@ class DiffusionDataset:
         return np.stack(inputs), np.stack(targets).astype(np.float32)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Single crops teach fastest, but their best guess leans to the middle of the range, and no averaging takes
+        """Single crops train fastest, but are biased to the middle of the range, and no averaging takes
         that out again. So the loss moves over to the mean of a clip's crops.
         """
         truth, shares, alone = targets.unbind(-1)

@@ -35,7 +35,7 @@ def clips(shape: str, count: int, seed: int, **others: Any) -> Iterator[tuple[Cl
 
 
 def estimator(model: str | None, provider: Provider = "cpu") -> Estimator:
-    """As `rtcontrol diffusion` runs it. None is the spectral one."""
+    """The estimator of `rtcontrol diffusion`. None gives the spectral one."""
     network = Network(model, provider, (FIELD_PX, FIELD_PX)) if model else None
 
     def estimate(frames: Array) -> tuple[float, float]:

@@ -109,10 +109,10 @@ def bound_nm(psf: Psf, clips: Sequence[Movie], condition: Condition) -> Array:
     return np.column_stack([np.concatenate(depths), np.concatenate(errors)])
 
 
-def evaluate(exam: Evaluation) -> str:
+def evaluate(request: Evaluation) -> str:
     """The table. The picture has the first condition's errors against depth."""
-    models, molecules, seed, picture = exam.models, 100 * exam.scenes, exam.seed, exam.picture
-    exam.progress(total=len(CONDITIONS))
+    models, molecules, seed, picture = request.models, 100 * request.scenes, request.seed, request.picture
+    request.progress(total=len(CONDITIONS))
     psf, *others = (LocaliserSpec.of(Model(name, TASK, "cpu").card, name).psf for name in models)
     if any(other.to_dict() != psf.to_dict() for other in others):
         raise InputError("These models were made for different PSFs. Evaluate them one at a time.")
@@ -136,7 +136,7 @@ def evaluate(exam: Evaluation) -> str:
             )
             if condition == CONDITIONS[0]:
                 _plot(scores, least, psf, picture)
-        exam.progress(advance=1)
+        request.progress(advance=1)
     legend = "Jaccard index / RMSE in nm / share of errors within two stated standard errors."
     return f"{markdown(['Case', 'Bound nm', *variants], rows)}\n\n{legend} The bound is for a lone molecule."
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from rtcontrol.analyses.molecules.spec import ERRORS, LOGIT, MEANS
 
 _SMALLEST_LOG_ERROR = -5.0
-_OUTLIERS = math.log(1e-7)  # so that one molecule that cannot be seen does not steer a step
+_OUTLIERS = math.log(1e-7)  # so that one invisible molecule does not dominate a step
 
 
 def log_intensity(cells: Tensor, truth: Tensor, cell_px: int, reach: int) -> Tensor:
@@ -24,7 +24,7 @@ def log_intensity(cells: Tensor, truth: Tensor, cell_px: int, reach: int) -> Ten
     centres = torch.stack([columns, rows], dim=2) * cell_px + (cell_px - 1) / 2
     wanted = truth[:, None, 1:] - torch.nn.functional.pad(centres, (0, 2))
     log_errors = near[..., ERRORS : ERRORS + 4].clamp(_SMALLEST_LOG_ERROR, 3)
-    surprises = (wanted - near[..., MEANS : MEANS + 4]) * torch.exp(-log_errors)
-    terms = torch.nn.functional.logsigmoid(near[..., LOGIT]) - (surprises.square() / 2 + log_errors).sum(dim=2)
+    residuals = (wanted - near[..., MEANS : MEANS + 4]) * torch.exp(-log_errors)
+    terms = torch.nn.functional.logsigmoid(near[..., LOGIT]) - (residuals.square() / 2 + log_errors).sum(dim=2)
     terms = torch.where(inside, terms, -1e4)
     return torch.logaddexp(terms.logsumexp(dim=1), torch.tensor(_OUTLIERS, device=cells.device))

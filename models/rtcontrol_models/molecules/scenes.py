@@ -41,7 +41,7 @@ class MoleculeScenes:
         """The place in the field; the frames in photons, with and without noise; and each frame's molecules."""
         recipe, (place, spline) = self._recipe, self._places[rng.integers(len(self._places))]
         level, area = float(_log_uniform(rng, recipe.background)), (side + 2 * _RIM_PX) ** 2
-        # More scenes are crowded than a log-uniform draw would give, since each molecule is a lesson.
+        # More scenes are crowded than a log-uniform draw would give, since each molecule is an example.
         count = rng.poisson(area * recipe.most_per_px2 * rng.uniform(0.05, 1) ** 2.5)
         width = rng.uniform(*self._psf.z_range) * 0.8 + 0.2 * np.mean(self._psf.z_range) + rng.normal(0, 0.1)
         typical = float(_log_uniform(rng, recipe.photons))

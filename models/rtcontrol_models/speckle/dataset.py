@@ -49,7 +49,7 @@ def simulated(recipe: FlowRecipe, spec: FlowSpec) -> Example:
             electrons_per_ms=log_uniform(rng, *recipe.electrons_per_ms),
             read_noise_e=rng.uniform(1, 8),
             levelled=rng.random() < 0.2,
-            unrest=log_uniform(rng, 0.001, 0.5) * (rng.random() < 0.1),
+            decorrelation=log_uniform(rng, 0.001, 0.5) * (rng.random() < 0.1),
         )
         recorder = Recorder(phantom, imaging, schedule, rng)
         frames, noise = recorder.take(), recorder.noise

@@ -35,7 +35,7 @@ class Imaging:
     electrons_per_ms: float = 1000.0
     read_noise_e: float = 2.0
     levelled: bool = False  # the light is dimmed for long exposures, as a rig with a modulator does
-    unrest: float = 0.0  # the share of the still speckle that changes between true exposures
+    decorrelation: float = 0.0  # the share of the still speckle that changes between true exposures
 
     @property
     def window_beta(self) -> float:
@@ -64,8 +64,8 @@ class Recorder:
         for exposure_ms, lit_ms in zip(self._exposures_ms, self._lit_ms, strict=True):
             frames.append(self._chip.read(self.speckle.expose(exposure_ms) * self._light * lit_ms, self._rng))
             self.speckle.pause(self._schedule.period_ms - frame_ms if frame_ms else _READOUT_MS)
-            if self._imaging.unrest and not frame_ms:
-                self.speckle.disturb(self._imaging.unrest)
+            if self._imaging.decorrelation and not frame_ms:
+                self.speckle.disturb(self._imaging.decorrelation)
         return FrameSet(0, frames, np.arange(len(frames)))
 
 

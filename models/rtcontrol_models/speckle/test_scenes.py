@@ -77,7 +77,7 @@ def _first_sums(shot: Shot) -> Shot:
     return Shot(shot.phantom, frames, Schedule.cycling(shot.schedule.exposures_ms), calibration)
 
 
-def shoot(phantom: Phantom, imaging: Imaging, schedule: Schedule, rng: np.random.Generator) -> Shot:
+def acquire(phantom: Phantom, imaging: Imaging, schedule: Schedule, rng: np.random.Generator) -> Shot:
     recorder = Recorder(phantom, imaging, schedule, rng)
     return Shot(phantom, recorder.take(), schedule, Calibration(recorder.noise, imaging.window_beta, WINDOW_PX))
 
@@ -94,7 +94,7 @@ def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Ite
         phantom = paper_channel(shape, width_um, flow_ul_min, rng.uniform(-0.15, 0.15), rng.uniform(0.8, 1))
         grains = Grains(shape, rng.uniform(2.3, 4.5), rng)
         imaging = Imaging(grains, rng.uniform(0.3, 0.9), log_uniform(rng, 300, 3000), rng.uniform(1.5, 5))
-        yield shoot(phantom, imaging, schedule, rng)
+        yield acquire(phantom, imaging, schedule, rng)
 
 
 def flow_series(
@@ -107,7 +107,7 @@ def flow_series(
         partial(paper_channel, shape, width_um),
     )
     for flow_ul_min in CHANNELS[width_um]:
-        yield shoot(channel(flow_ul_min, 0.1, dynamic), imaging, schedule, rng)
+        yield acquire(channel(flow_ul_min, 0.1, dynamic), imaging, schedule, rng)
 
 
 def channel_mean(speeds: Array, phantom: Phantom) -> float:

@@ -24,7 +24,7 @@ from rtcontrol.physics.diffusion_clips import Clip
 _ARROWS = slice(4, None, 8)  # of the flow's nodes
 _FLOW = np.dtype([("position_um", np.float32, 2), ("velocity_um_s", np.float32, 2)])
 _OVERDUE_S = 1.0  # the frame that ends a block takes as long as all of its frames
-_MOST_SPOILT = 2  # blocks in a row that a gap has cut short; then the last estimate is withdrawn
+_MOST_BROKEN = 2  # blocks in a row that a gap has cut short; then the last estimate is withdrawn
 
 
 class LiveDiffusionSettings(DiffusionSettings):
@@ -39,11 +39,11 @@ class DiffusionAnalyzer:
     outputs = (Output("flow", "table"), *(Output(name, "image", unit) for name, (_, unit) in QUANTITIES.items()))
     remembers = StoredState(
         1,
-        {"spoilt": "_spoilt", "times_ns": None},
+        {"spoilt": "_broken", "times_ns": None},
         meter="_meter",
         cells="_cells",
         expected="_expected",
-        broken_blocks="_spoilt",
+        broken_blocks="_broken",
         controls="_controls",
     )
 
@@ -57,12 +57,12 @@ class DiffusionAnalyzer:
         self._model = network.model.path.stem if network else SPECTRAL
         self._meter = Diffusometer(scale, settings.block_frames, network, settings.blocks)
         self._cells = Cells(settings.map_cells, shape, scale, settings.block_frames, settings.blocks)
-        self._expected, self._spoilt, self._is_told = 0, 0, False
+        self._expected, self._broken, self._is_published = 0, 0, False
         self._controls: tuple[float | None, ...] = ()
-        rehearsal = Diffusometer(scale, 8, network)
+        warm_up = Diffusometer(scale, 8, network)
         for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):
-            rehearsal.add(frame)
-        self._tell(None, "Starting.")
+            warm_up.add(frame)
+        self._publish(None, "Starting.")
         self.measures = tuple(self._images)
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
@@ -70,7 +70,7 @@ class DiffusionAnalyzer:
         if stamps.frame != self._expected or (live.exposure_ms, live.gain) != self._controls or not stamps.period_s:
             for meter in meters:
                 meter.drop()  # a step across the gap would be taken for diffusion
-        self._spoilt += stamps.frame != self._expected
+        self._broken += stamps.frame != self._expected
         self._expected, self._controls = stamps.frame + 1, (live.exposure_ms, live.gain)
         exposure_s = live.exposure_ms / 1000 if live.exposure_ms else self._sensor.exposure_s
         if stamps.period_s:  # D is proportional to the rate
@@ -78,18 +78,18 @@ class DiffusionAnalyzer:
                 meter.scale = Scale(self._sensor.pixel_size_um, 1 / stamps.period_s, exposure_s)
             self._cells.add(frame.pixels)
             if self._meter.add(frame.pixels):
-                self._spoilt, self._is_told = 0, False
-        if self._spoilt > _MOST_SPOILT:
-            self._tell(None, "Frames are being lost, and too few are consecutive.")
-        elif not self._is_told:
-            self._is_told = True
+                self._broken, self._is_published = 0, False
+        if self._broken > _MOST_BROKEN:
+            self._publish(None, "Frames are being lost, and too few are consecutive.")
+        elif not self._is_published:
+            self._is_published = True
             try:
-                self._tell(self._meter.estimate(), None)
+                self._publish(self._meter.estimate(), None)
             except UnmeasurableError as error:
-                self._tell(None, str(error))
+                self._publish(None, str(error))
         return Result(stamps, next_frame_within_s(self._sensor, stamps, live) + _OVERDUE_S, self._tables, self._images)
 
-    def _tell(self, estimate: Estimate | None, reason: str | None) -> None:
+    def _publish(self, estimate: Estimate | None, reason: str | None) -> None:
         """Without an estimate the images are NaN, and a regulator then gives no light."""
         diffusion, stderr = (estimate.diffusion_um2_s, estimate.stderr_um2_s) if estimate else (math.nan, math.nan)
         cells = self._cells.map_um2_s()[0] if estimate and self._cells.meters else np.array([[diffusion]])

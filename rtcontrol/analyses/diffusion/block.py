@@ -22,8 +22,8 @@ _FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
 _MOST_PX = 1_200_000  # at a level
 _MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level holds all that is useful
 _COARSEST_PX = 32
-_WARP_DOUBT_PX2 = 0.0015  # a pattern that only flows seems to diffuse by up to this much
-_MEAN_DOUBT = 0.02  # of D, where the mean frame takes half of the pattern with it
+_WARP_ERROR_PX2 = 0.0015  # pure flow seems to diffuse by up to this much
+_MEAN_ERROR = 0.02  # of D, where the mean frame takes half of the pattern with it
 _SMOOTH_FRAMES, _MOST_SMOOTH = (7, 15), (0.95, 0.85)  # Brownian beads that can be measured reach 0.90 and 0.72
 _MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the square of the flow's last change, over D
 _SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
@@ -69,11 +69,11 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
     direct = decay.fit(rings, guarded.diffusion, exposure, guarded=False)
     fits, scale = (direct, guarded), 4**level
     diffusions = scale * np.array([each.diffusion for each in fits])
-    doubt = diffusions[1] * _MEAN_DOUBT * (1 / max(guarded.kept, 0.01) - 1) ** 2
-    doubt += _WARP_DOUBT_PX2 * min(1.0, float(np.abs(flow.field).max()))
+    systematic = diffusions[1] * _MEAN_ERROR * (1 / max(guarded.kept, 0.01) - 1) ** 2
+    systematic += _WARP_ERROR_PX2 * min(1.0, float(np.abs(flow.field).max()))
     return Reading(
         diffusions,
-        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + doubt**2,
+        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + systematic**2,
         flow.field,
         0.0 if _only_creeps(levels.detail(level).moving) else guarded.kept,
         rings.q2 / scale,
@@ -83,7 +83,7 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
 
 
 def _only_creeps(moving: Array) -> bool:
-    """Beads that drift by about their size change each pixel along a parabola. The fits take that for any D at all."""
+    """Beads that drift by about their size change each pixel along a parabola. The fits then give any D."""
     count = len(moving)
     pixels = moving[:, ::2, ::2].reshape(count, -1)
     products = pixels @ pixels.T
@@ -121,15 +121,15 @@ def _require_correlation(rings: Rings) -> None:
 
 
 def _covariance(spectra: Spectra, factors: Array) -> Array:
-    """From how much the parts of the clip disagree, so it holds for any number, brightness and mix of beads."""
+    """Estimated from the scatter between parts of the clip, so it holds for any number and mix of beads."""
     shares = spectra.shares(factors)
     from_noise = shares.sum(axis=(1, 2, 3))
     shares -= from_noise[:, None, None, None] * spectra.noises / (spectra.noises.sum() + 1e-100)
     for axis in (2, 3):  # patches much wider than a bead, which are nearly independent
         shares = np.add.reduceat(shares, np.arange(0, shares.shape[axis], 2), axis=axis)
-    # Patches alone see beads that differ for good. Patches at each time also work for a handful of beads.
+    # Patches alone show lasting differences between beads. Patches at each time also work for a handful of beads.
     parts = max((shares.reshape(2, -1), shares.sum(axis=1).reshape(2, -1)), key=lambda each: np.sum(each[0] ** 2))
     squares = shares[0].ravel() ** 2
     freedom = max(2.0, 1.5 * squares.sum() ** 2 / (squares @ squares + 1e-100))
-    from_noise *= decay.NOISE_DOUBT / 2
+    from_noise *= decay.NOISE_ERROR / 2
     return np.asarray(parts @ parts.T * (stdtrit(freedom, 0.975) / 1.96) ** 2 + np.outer(from_noise, from_noise))

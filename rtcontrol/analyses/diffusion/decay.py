@@ -13,7 +13,7 @@ import numpy as np
 from rtcontrol.analyses.diffusion.spectra import Rings
 from rtcontrol.interfaces.arrays import Array
 
-NOISE_DOUBT = 0.05  # of the white noise's measured power
+NOISE_ERROR = 0.05  # of the white noise's measured power
 
 _ANGLES = (np.arange(256) + 0.5) * np.pi / 256
 _RESPONSES = np.stack([np.ones(256), 1 - np.cos(_ANGLES), 1 - np.cos(2 * _ANGLES)])  # of the sums, in frequency
@@ -58,7 +58,7 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
         residuals = (factors * rings.sums).sum(axis=1) - white
         # The two unknowns are D, and how far the white noise is from what was measured.
         design = np.column_stack([slopes * rings.q2, white])
-        solver = np.linalg.solve(design.T * weights @ design + np.diag([_TINY, NOISE_DOUBT**-2]), design.T * weights)
+        solver = np.linalg.solve(design.T * weights @ design + np.diag([_TINY, NOISE_ERROR**-2]), design.T * weights)
         step, more_noise = solver @ residuals
         diffusion += np.clip(step, -diffusion / 2, diffusion)
         if abs(step) < 1e-4 * diffusion:

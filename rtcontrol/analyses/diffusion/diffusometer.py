@@ -21,7 +21,7 @@ BLOCK_FRAMES, SPARE_FRAMES = 32, 12  # for a file
 
 _WIDEST_PX = 4096
 _SHARED = 2  # frames, between one block and the next
-_HOPELESS_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean frame is gone
+_UNUSABLE_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean frame is gone
 _LEAST_RATE, _MOST_RATE = 0.3, 1.6
 _LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
 _MOST_PLOTTED = 200
@@ -37,7 +37,7 @@ class Scale:
 
     @property
     def um2_s(self) -> float:
-        """Of 1 px² a frame."""
+        """The value of 1 px² a frame."""
         return self.pixel_size_um**2 * self.fps
 
 
@@ -91,7 +91,7 @@ class Diffusometer:
         self.rings: list[Array] = []  # (5, rings) for the first blocks: q², and both fits' rates and weights
 
     def add(self, frame: Array, spare: int = 0) -> bool:
-        """Whether it ended a block. The last `spare` frames wait, so that the end of a clip is no tiny block."""
+        """Returns whether a block ended. The last `spare` frames wait, so that the end of a clip is no tiny block."""
         check_shape(frame.shape)
         if frame.dtype.kind == "f" and not np.isfinite(frame).all():
             raise InputError("A frame holds values that are not finite.")
@@ -144,7 +144,7 @@ class Diffusometer:
         if span < _LONGEST_SPAN and not self._network and self._is_too_slow(reading, more_come):
             self._halve()
             return
-        if reading and reading.kept < _HOPELESS_KEPT:
+        if reading and reading.kept < _UNUSABLE_KEPT:
             reading, self._reason = None, TOO_STILL
         self._rows.append(np.zeros(0) if reading is None else self._row(reading, frames))
         self._rows = self._rows[-(self._blocks or 0) :]
@@ -191,7 +191,7 @@ class Diffusometer:
 
 
 def measure_clip(frames: Iterable[Array], scale: Scale, network: "Network | None" = None) -> Estimate:
-    """Of consecutive frames."""
+    """Estimate D from consecutive frames."""
     meter = Diffusometer(scale, BLOCK_FRAMES, network)
     for frame in frames:
         meter.add(frame, SPARE_FRAMES)

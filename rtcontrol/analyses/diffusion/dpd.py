@@ -1,4 +1,4 @@
-"""A DPD network, kept to the clips that it can read."""
+"""A DPD network, limited to the range that it was trained on."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ class Network:
         return read_crops(self.model.run, self.spec, frames)
 
     def pool(self, readings: Array, spectral: Pooled, fastest_px: float) -> Pooled:
-        """Of what `read` gave for each block."""
+        """Combine what `read` gave for each block."""
         (low, high), readings = self.spec.diffusion_px2, readings[np.isfinite(readings)]
         if not low <= spectral.diffusion <= high:
             raise UnmeasurableError(

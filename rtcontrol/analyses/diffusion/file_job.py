@@ -1,4 +1,4 @@
-"""Measure diffusion in a whole video, with no ring and no clock, and write what the user asked for."""
+"""Measure diffusion in a whole video, and write the outputs."""
 
 import json
 import math
@@ -137,7 +137,7 @@ def _sentences(facts: dict[str, Any]) -> str:
         if f"stderr_{name}" in facts:
             lines.append(f"{word}: {_with_error(facts[name], facts['stderr_' + name])} {unit}.")
     if facts["guarded"]:
-        lines.append("The frames hold motion blur or compression noise, so the fit that is proof against it was used.")
+        lines.append("The frames hold motion blur or compression noise, so the fit that is robust to it was used.")
     if "map_um2_s" in facts:
         lines.append("Map of D, in µm²/s:")
         lines += ["".join("–".rjust(9) if d is None else f"{d:9.3g}" for d in row) for row in facts["map_um2_s"]]

@@ -15,7 +15,7 @@ from rtcontrol.physics.compiled import compiled
 _TILE_PX, _FIRST_FRAMES, _PEAK_SIGMAS, _STRAY_PX = 48, 9, 5.0, 3.0
 _FEWEST_TILES = 0.15  # with a clear peak; otherwise all are taken together
 _HIGHEST_DEGREE = 14
-_TOLL = 3.0  # a further term must explain this many times what noise would
+_PENALTY = 3.0  # a further term must explain this many times what noise would
 _DAMPING = 3e-3  # holds the field where there are no beads
 _MOST_PASSES, _SETTLED_PX, _LONGEST_PULL_PX = 6, 0.04, 2.0
 _FEWEST_CELLS = 12  # with fewer beads than fill these, shaking cannot be told from diffusion
@@ -88,7 +88,7 @@ def _refined(flow: Flow, detail: Detail) -> tuple[Flow, float]:
     total = pulls.sum(axis=0)
     scatter = pulls - total / steps
     variances = (scatter**2).mean(axis=-1).sum(axis=0) * steps / (steps - 1)
-    # Flicker pulls without being firm. Where there are no beads, the field leans to that of the nearest ones.
+    # Flicker gives shifts of little weight. Where there are no beads, the field follows the nearest ones.
     most = _LONGEST_PULL_PX * scale * weights[..., None]
     carried, width = weights[..., None] * now, (max(cells) / 8, max(cells) / 8, 0)
     near = ndimage.gaussian_filter(np.dstack([carried, weights]), width, truncate=8)
@@ -103,7 +103,7 @@ def _refined(flow: Flow, detail: Detail) -> tuple[Flow, float]:
 def _unsteady(
     flow: Flow, now: Array, weights: Array, pulls: Array, variances: Array, scale: int
 ) -> tuple[Array, Array, float]:
-    """Each step's own shift and strength of flow, if they differ by more than diffusion explains."""
+    """The shift and the flow's gain for each step, if they differ by more than diffusion explains."""
     steps, total = len(pulls), weights.sum()
     gains, shifts, loss = np.ones(steps), np.zeros((steps, 2)), 0.0
     if total**2 < _FEWEST_CELLS * np.sum(weights**2):
@@ -115,11 +115,11 @@ def _unsteady(
     strength = np.sum(weights[..., None] * shear**2) + 1e-30
     pulses = flow.gains - 1 + np.tensordot(pulls, shear, 3) / strength
     noise = np.sum(variances[..., None] * shear**2) / strength**2
-    if pulses.var() > _TOLL * noise + by_trails**2 and np.abs(pulses).max() < 3:
+    if pulses.var() > _PENALTY * noise + by_trails**2 and np.abs(pulses).max() < 3:
         gains, loss = 1 + pulses - pulses.mean(), noise * strength / total / 2
     shakes = flow.shifts + np.outer(flow.gains - 1, mean) + pulls.sum(axis=(1, 2)) / total
     noise = variances.sum() / total**2
-    if shakes.var(axis=0).mean() > _TOLL * noise + by_trails**2 * (mean @ mean):
+    if shakes.var(axis=0).mean() > _PENALTY * noise + by_trails**2 * (mean @ mean):
         shifts, loss = shakes - shakes.mean(axis=0), loss + noise
     return gains, shifts - np.outer(gains - 1, mean), float(loss)
 
@@ -157,7 +157,7 @@ def _smooth(
     left = np.sum((pulls / roots - roots * orthogonal @ amounts) ** 2) / 2
     excess = max(1.0, left / max(np.sum(variances.ravel() / roots[:, 0] ** 2) - noises.sum(), 1e-100))
     ends = np.cumsum(np.arange(1, highest + 2))
-    count = ends[np.cumsum((amounts**2).mean(axis=1) - _TOLL * excess * noises)[ends - 1].argmax()]
+    count = ends[np.cumsum((amounts**2).mean(axis=1) - _PENALTY * excess * noises)[ends - 1].argmax()]
     factors = np.zeros((2, highest + 1, highest + 1))
     factors[:, down[:count], across[:count]] = linalg.solve_triangular(triangle[:count, :count], amounts[:count]).T
     nodes = legvander(np.linspace(-1, 1, NODES), highest)

@@ -1,4 +1,4 @@
-"""Look at a few frames as one who is carried by the flow, so that only diffusion moves the beads."""
+"""Warp frames into the frame of reference that moves with the flow, so that only diffusion remains."""
 
 import math
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ CELL_PX = 16  # at a level
 
 _TRIPLES = 6  # of consecutive frames in a group; more would let shear stretch the steps
 _TAPER_PX = 4.0
-_EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: over this width dim and bright places are evened out
+_EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: brightness is equalised over this width
 _EVEN_FLOOR = 0.15  # of the mean power; what is fainter is not raised further
-_EMPTY = 0.02  # what a place with only noise still counts
+_EMPTY = 0.02  # the weight of a place with only noise
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Group:
 
     first: int
     frames: Array  # (frames, rows, columns), each warped to the group's middle and multiplied by `weight`
-    weight: Array  # falls to nothing where any frame leaves the field, and lets dim beads count like bright ones
+    weight: Array  # falls to zero where any frame leaves the field, and lets dim beads count like bright ones
 
 
 def groups(detail: Detail, flow: Flow) -> Iterator[Group]:

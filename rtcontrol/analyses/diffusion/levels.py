@@ -61,7 +61,7 @@ class Levels:
 
 
 def _lamp(frames: Sequence[Array]) -> Array:
-    """Each frame's brightness, where the background sets it. Otherwise flicker would make the background move."""
+    """The lamp's brightness in each frame, from the background. Otherwise flicker would make the background move."""
     down, across = (1 + side // 128 for side in frames[0].shape)
     samples = np.array([frame[::down, ::across] for frame in frames], np.float32)
     means = samples.mean(axis=(1, 2))

@@ -1,4 +1,4 @@
-"""The picture by which a user judges a measurement: the fit, the flow, and the map if there is one."""
+"""The plot of a measurement: the fit, the flow, and the map if there is one."""
 
 from pathlib import Path
 

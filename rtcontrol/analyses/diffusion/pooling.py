@@ -22,10 +22,10 @@ class Pooled:
 
 
 def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
-    """Of (blocks, 2) and (blocks, 2, 2), the direct fit first, and each block's number of frames."""
-    # A block's own variance is too noisy to weigh it by, but it does tell the hopeless blocks from the rest.
-    doubts = frames * np.einsum("nii->n", covariances) / np.median(diffusions) ** 2 + 1e-12
-    shares = frames / np.maximum(doubts, 2 * np.median(doubts))
+    """Combine D (blocks, 2) and its covariance (blocks, 2, 2), with the direct fit first."""
+    # A block's own variance is too noisy as a weight, but it does show the unusable blocks.
+    variances = frames * np.einsum("nii->n", covariances) / np.median(diffusions) ** 2 + 1e-12
+    shares = frames / np.maximum(variances, 2 * np.median(variances))
     shares /= shares.sum()
     both, covariance = shares @ diffusions, np.tensordot(shares**2, covariances, 1)
     gap, gap_variance = _gap(both, covariance)

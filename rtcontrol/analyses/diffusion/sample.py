@@ -1,4 +1,4 @@
-"""What is known of the sample, and what D then says of the rest."""
+"""The known properties of the sample, and the one that follows from D."""
 
 import math
 from typing import Self

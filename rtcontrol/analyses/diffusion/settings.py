@@ -1,4 +1,4 @@
-"""What a user chooses for diffusometry, live or on a file, and the instruments that follow from it."""
+"""The settings of the diffusion analysis, live or on a file."""
 
 from pydantic import Field
 

@@ -58,7 +58,7 @@ class DpdSpec:
 
 
 def _beads(frame: Array) -> Array:
-    """What stands out of the haze and the noise. The root lets dim beads count nearly as much as bright ones."""
+    """The signal above the background and the noise. The root lets dim beads count nearly as much as bright ones."""
     binned = cv2.pyrDown(np.asarray(frame, np.float32))
     detail = binned - cv2.GaussianBlur(binned, (0, 0), _HAZE_PX)
     noise = 1.48 * float(np.median(np.abs(detail[::3, ::3])))

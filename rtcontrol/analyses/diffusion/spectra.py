@@ -145,7 +145,7 @@ def _mixing(q: Array, flow: Flow) -> Array:
 
 @compiled
 def _meet(forms: Array, paths: Array, farthest: float, meetings: Array) -> None:
-    """Tally the pairs of pairs by their shift, on a scale of roots, and by their lag."""
+    """Histogram the pairs of pairs by the square root of their shift, and by their lag."""
     count = len(forms)
     for t in range(count):
         for s in range(max(0, t - 2), t + 1):

@@ -21,7 +21,7 @@ from rtcontrol.interfaces.rig_paths import NameOrPath
 
 _MOST_KEPT = 2_000_000  # for the picture; then every other one is dropped
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 300_000, 20
-_JUDGE_EVERY_S, _OVERDUE_S = 2.0, 0.2
+_UPDATE_EVERY_S, _OVERDUE_S = 2.0, 0.2
 _FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES = 0.008, 512, 50
 
 
@@ -88,7 +88,7 @@ class MoleculeAnalyzer:
     def clear(self) -> None:
         """Begin a new reconstruction."""
         self._count = self._held = self._frames = 0
-        self._stride, self._unjudged_s = 1, 0.0
+        self._stride, self._since_update_s = 1, 0.0
         self._resolution_nm: float | None = None
         self._depths_um: tuple[float, float] | None = None
         self._correlation.halves[:] = 0
@@ -128,7 +128,7 @@ class MoleculeAnalyzer:
         )
 
     def _conversion(self, frame: Frame, live: LiveSettings, frame_s: float) -> counts.Conversion | None:
-        """Measured again until there has been signal to measure it on, and after a change of the camera's gain."""
+        """The conversion is measured again until there is enough signal, and after a change of the camera's gain."""
         if live.gain != self._camera_gain:
             self._camera_gain, self._noise, self._samples = live.gain, (), []
         conversion = counts.Conversion(*self._noise) if self._noise else None
@@ -145,7 +145,7 @@ class MoleculeAnalyzer:
                     conversion.is_certain and whole,
                 )
                 if whole:
-                    self._samples, self._measure_at = [], frame.stamps.frame + round(_JUDGE_EVERY_S / frame_s)
+                    self._samples, self._measure_at = [], frame.stamps.frame + round(_UPDATE_EVERY_S / frame_s)
         return conversion
 
     def _add(self, table: Array, frame_s: float) -> None:
@@ -157,8 +157,8 @@ class MoleculeAnalyzer:
         if self._frames % self._stride == 0:
             self._kept[self._held : self._held + len(table)] = table
             self._held += len(table)
-        self._unjudged_s += frame_s
-        if self._unjudged_s >= _JUDGE_EVERY_S or self._frames == 20:
-            self._unjudged_s %= _JUDGE_EVERY_S
+        self._since_update_s += frame_s
+        if self._since_update_s >= _UPDATE_EVERY_S or self._frames == 20:
+            self._since_update_s %= _UPDATE_EVERY_S
             self._resolution_nm = self._correlation.resolution_nm() if self._frames > _FRC_BLOCK_FRAMES else None
             self._depths_um = rendering.depth_range_um(self._kept[: self._held])

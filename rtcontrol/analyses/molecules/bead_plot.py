@@ -1,4 +1,4 @@
-"""The picture by which a lab judges its bead calibration."""
+"""The plot of a bead calibration."""
 
 from pathlib import Path
 

@@ -37,14 +37,14 @@ def _blinks(table: Array) -> Array:
     scaled = np.column_stack([table["position_um"] / _FURTHEST_UM, table["frame"] / (_DARK_FRAMES + 1.5)])
     earlier, later = cKDTree(scaled, balanced_tree=False).query_pairs(1, p=np.inf, output_type="ndarray").T
     a, b = table[earlier], table[later]
-    surprise = (
+    distance2 = (
         (a["position_um"] - b["position_um"]) ** 2 / (a["error_um"] ** 2 + b["error_um"] ** 2 + _LEAST_ERROR_UM**2)
     ).sum(axis=1)
     apart_in_z = np.abs(a["z_um"] - b["z_um"]) > _WITHIN_ERRORS * np.hypot(a["error_z_um"], b["error_z_um"])
     wait = b["frame"] - a["frame"]
-    links = np.flatnonzero((wait > 0) & (surprise < _WITHIN_ERRORS**2) & ~apart_in_z)
+    links = np.flatnonzero((wait > 0) & (distance2 < _WITHIN_ERRORS**2) & ~apart_in_z)
     for end in (earlier, later):  # each has one successor and one predecessor: the soonest, and then the nearest
-        links = links[np.lexsort((surprise[links], wait[links]))]
+        links = links[np.lexsort((distance2[links], wait[links]))]
         links = links[np.unique(end[links], return_index=True)[1]]
     graph = coo_array((np.ones(len(links), bool), (earlier[links], later[links])), (len(table), len(table)))
     return np.asarray(connected_components(graph, directed=False)[1])

@@ -35,7 +35,7 @@ class Conversion:
 
 
 def measure(frames: Sequence[Array], offset: float | None = None, gain: float | None = None) -> Conversion:
-    """By photon transfer. `offset` and `gain` are what the user knows; that gain is used unless the noise belies it."""
+    """By photon transfer. `offset` and `gain` are what the user knows; that gain is used if the noise agrees."""
     images = [np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0) for frame in frames]
     squares, means = (
         np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[4:-4, 4:-4].ravel() for image in images])

@@ -59,12 +59,12 @@ def _gather(output: Array, side: int, rows: Array, columns: Array, least: float)
             m = numbers[row, column] - 1
             if m < 0 or total + cells[m, CONFIDENCE] > _ONE_MOLECULE:
                 continue
-            surprise = 0.0
+            distance2 = 0.0
             for k in range(2):
-                surprise += (cells[m, k] - cells[n, k]) ** 2 / (
+                distance2 += (cells[m, k] - cells[n, k]) ** 2 / (
                     cells[m, ERROR + k] ** 2 + cells[n, ERROR + k] ** 2 + 0.05
                 )
-            if surprise < 9:
+            if distance2 < 9:
                 numbers[row, column] = 0
                 total += cells[m, CONFIDENCE]
                 for k in range(COLUMNS):

@@ -58,7 +58,7 @@ def _by_correlation(segments: list[Array]) -> Array:
     band = np.exp(-squared * _SMOOTHING_BINS**2) - np.exp(-squared * _BROAD_BINS**2)
     shifts, placed = np.zeros((len(segments), 2)), None
     for n, segment in enumerate(segments):
-        # The root keeps a few spots that are always on from outvoting everything else.
+        # The root keeps a few spots that are always on from dominating.
         spectrum = fft.rfft2(np.sqrt(folded(segment["position_um"], _BIN_UM, _SIDE)))
         if placed is not None:
             match = fft.irfft2(spectrum * placed.conj() * band)
@@ -84,7 +84,7 @@ def _draw_together(table: Array, drift: Drift) -> Drift:
         placed["position_um"], _NEIGHBOURS, distance_upper_bound=2 * lateral_um + 2 * _BIN_UM
     )
     first, second = np.nonzero(np.isfinite(distances))[0], partners[np.isfinite(distances)]
-    # Pairs from the same stretch of time know nothing of the drift, and would only hold it still.
+    # Pairs from the same stretch of time carry no drift, and would only bias it to zero.
     useful = first - second > len(table) // len(drift.frames)
     first, second = first[useful], second[useful]
     places = np.nan_to_num(np.column_stack([placed["position_um"], placed["z_um"]]))

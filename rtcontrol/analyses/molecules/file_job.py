@@ -1,4 +1,4 @@
-"""Localise the molecules in every frame of a movie, with no ring and no clock, and write what the user asked for."""
+"""Localise the molecules in every frame of a movie, and write the outputs."""
 
 import contextlib
 import itertools

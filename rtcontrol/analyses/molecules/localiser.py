@@ -21,7 +21,7 @@ _LIKELY, _WORTH_A_FIT = 0.5, 0.03
 _BEYOND_THE_RANGE = 0.06  # of it, up to where the spline holds
 _WINGS_PX = 8  # a computed PSF is known far enough out to fit the wings of a defocused molecule
 _SAME_PIXEL_WITHIN = 0.03
-_JUDGED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
+_CHECKED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
 
 
 class Proposal(NamedTuple):
@@ -32,7 +32,7 @@ class Proposal(NamedTuple):
 class Localiser:
     """For the frames of one movie. `corner_px` is where they lie on the sensor; by default in its middle."""
 
-    remembers = StoredState(1, {"carried": "_carried"}, previous="_carried")
+    remembers = StoredState(1, {"carried": "_previous"}, previous="_previous")
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Localiser:
         window_px = psf.window_px + _WINGS_PX * (psf.microscope is not None)
         self.spline, self._refines = psf.spline(self.corner_px, shape, window_px), refine
         self.threshold: float | None = None
-        self._carried: Array | None = None
+        self._previous: Array | None = None
         self._before: Prepared | None = None
         self._misfits: list[float] = []
 
@@ -76,7 +76,7 @@ class Localiser:
                 yield proposal
         if self._before:  # the last frame stands in for the one after it
             yield from filter(None, [self._advance(self._before)])
-            self._before = self._carried = None
+            self._before = self._previous = None
 
     def propose(self, frame: Array, conversion: Conversion) -> Proposal | None:
         """FD-DeepLoc needs the next frame too, so it answers for the one before."""
@@ -87,10 +87,12 @@ class Localiser:
         """Each frame's features are computed once, and carried along."""
         filters, (before, self._before) = self.spec.filters, (self._before, prepared)
         carried = (
-            np.zeros((2 * filters, *prepared.tensor.shape[1:]), np.float32) if self._carried is None else self._carried
+            np.zeros((2 * filters, *prepared.tensor.shape[1:]), np.float32)
+            if self._previous is None
+            else self._previous
         )
         output = self.model.run(np.concatenate([prepared.tensor, carried])[None])[0]
-        self._carried = np.concatenate([carried[filters:] if before else output[-filters:], output[-filters:]])
+        self._previous = np.concatenate([carried[filters:] if before else output[-filters:], output[-filters:]])
         return before and Proposal(before, output[:CHANNELS])
 
     def finish(self, proposal: Proposal, conversion: Conversion) -> Array:
@@ -101,7 +103,7 @@ class Localiser:
         found = d.decode(output, self.spec, prepared.background, self._shape, least)
         if self._refines:
             found = self._refined(prepared.photons, found)
-        elif self.spec.psf.has_depth and len(self._misfits) < _JUDGED_FROM:
+        elif self.spec.psf.has_depth and len(self._misfits) < _CHECKED_FROM:
             self._refined(prepared.photons, found.copy())
         return self._table(found, conversion)
 
@@ -110,18 +112,18 @@ class Localiser:
         low, high = low - _BEYOND_THE_RANGE * (high - low), high + _BEYOND_THE_RANGE * (high - low)
         fit.refine(photons, self.spline, found, low, high)
         found = found[found[:, d.PHOTONS] > 0]
-        if self.spec.psf.has_depth and len(self._misfits) < _JUDGED_FROM:
+        if self.spec.psf.has_depth and len(self._misfits) < _CHECKED_FROM:
             bright = found[:, d.PHOTONS] > _BRIGHT * self.spline.window * np.sqrt(found[:, d.BACKGROUND])
-            self._judge(found[bright & (found[:, d.CROWDING] < fit.ALONE), d.MISFIT])
+            self._check_psf(found[bright & (found[:, d.CROWDING] < fit.ALONE), d.MISFIT])
         return found
 
-    def _judge(self, misfits: Array) -> None:
+    def _check_psf(self, misfits: Array) -> None:
         self._misfits += misfits.tolist()
-        if len(self._misfits) >= _JUDGED_FROM:
+        if len(self._misfits) >= _CHECKED_FROM:
             self.require_its_optics()
 
     def require_its_optics(self) -> None:
-        """Judged on the first bright, lone molecules. Call it at the end too, for a movie that has few."""
+        """Check the PSF on the first bright, isolated molecules. Call it at the end too, for a movie that has few."""
         if len(self._misfits) >= 3 and (misfit := float(np.median(self._misfits))) > _WORST_MISFIT:
             raise InputError(
                 f"These molecules do not look like the PSF that {self._name} was made for: it leaves {misfit:.0%} of "

@@ -23,13 +23,13 @@ _DATA, _OTHERS, _MASK, _RESIDUAL = range(4)
 _LIKELY = 0.3
 _REPEATS = 0.7  # the share of its light that those before it already explain
 _TRUST_ALONE, _TRUST_IN_A_CROWD, _HALF_CROWDED = 0.2, 2.0, 0.3  # the prior's weight, against the network's own errors
-_NEEDED_IF_LIKELY, _NEEDED_IF_DOUBTFUL, _NEEDED_IN_A_CROWD = 2.0, 4.5, 1.5  # photons, in standard errors
+_NEEDED_IF_LIKELY, _NEEDED_IF_UNLIKELY, _NEEDED_IN_A_CROWD = 2.0, 4.5, 1.5  # photons, in standard errors
 _HALVES_WITHIN_PX, _HALVES_ALONE, _PRICE_OF_A_SECOND = 5.0, 0.03, 12.0  # the last in χ²
 _PRICE_A_PHOTON = 1e-3  # a second also makes up for the small errors of the PSF, which show in a bright one
 _UNEVENNESS = 0.01  # of a background that looks even
 
 
-class _Bench(NamedTuple):
+class _Workspace(NamedTuple):
     """A frame, the light of the molecules as fitted so far, and room to work."""
 
     photons: Array
@@ -52,7 +52,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
     light, prior = np.zeros(photons.shape, f32), found.copy()
     shapes, stamped = np.empty((len(found), size), f32), np.empty((len(found), 3))
     normal, slope, likely = np.empty((5, 5)), np.empty(5), np.zeros(len(found), np.bool_)
-    bench = _Bench(photons, light, out, seen, normal, slope, shapes, stamped, low_z, high_z)
+    work = _Workspace(photons, light, out, seen, normal, slope, shapes, stamped, low_z, high_z)
     for n, each in enumerate(found):
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
         _cut(photons, light, window, left, top, seen)
@@ -68,47 +68,49 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
         for n, each in enumerate(found):
             if sweep and (each[CROWDING] < ALONE or each[PHOTONS] == 0):
                 continue
-            each[BACKGROUND], doubt = _lift(bench, window, n, each[BACKGROUND])
-            left, top = _fit(bench, spline, each, prior[n], 4 if likely[n] else 3, doubt)
+            each[BACKGROUND], level_variance = _lift(work, window, n, each[BACKGROUND])
+            left, top = _fit(work, spline, each, prior[n], 4 if likely[n] else 3, level_variance)
             needed = (
-                _NEEDED_IF_LIKELY if likely[n] else _NEEDED_IF_DOUBTFUL + _NEEDED_IN_A_CROWD * min(each[CROWDING], 1.0)
+                _NEEDED_IF_LIKELY if likely[n] else _NEEDED_IF_UNLIKELY + _NEEDED_IN_A_CROWD * min(each[CROWDING], 1.0)
             )
             # One that the fit has pushed out of the range is a hot pixel, or too far out of focus for a depth.
             if not (each[PHOTONS] ** 2 > needed**2 * normal[PHOTONS, PHOTONS] and low_z < each[Z] < high_z):
                 each[PHOTONS] = 0
             _shine(light, out[VALUE], window, left, top, each[PHOTONS], shapes[n], stamped[n])
-    _join_halves(bench, spline, found)
+    _join_halves(work, spline, found)
 
 
 @compiled
-def _lift(bench: _Bench, window: int, n: int, guess: float) -> tuple[float, float]:
+def _lift(work: _Workspace, window: int, n: int, guess: float) -> tuple[float, float]:
     """Take a molecule out of the light. Returns the background around it, and its variance."""
-    left, top = int(bench.stamped[n, 0]), int(bench.stamped[n, 1])
-    around = _surroundings(bench.photons, bench.light, window, left, top, guess)
-    stamp(bench.light, bench.shapes[n], window, left, top, -bench.stamped[n, 2])
+    left, top = int(work.stamped[n, 0]), int(work.stamped[n, 1])
+    around = _surroundings(work.photons, work.light, window, left, top, guess)
+    stamp(work.light, work.shapes[n], window, left, top, -work.stamped[n, 2])
     return around
 
 
 @compiled
-def _fit(bench: _Bench, spline: Spline, each: Array, prior: Array, trusted: int, doubt: float) -> tuple[int, int]:
+def _fit(
+    work: _Workspace, spline: Spline, each: Array, prior: Array, trusted: int, level_variance: float
+) -> tuple[int, int]:
     """With a prior on the first `trusted` columns. Returns the corner of its window."""
-    out, seen, normal, slope, window = bench.out, bench.seen, bench.normal, bench.slope, spline.window
+    out, seen, normal, slope, window = work.out, work.seen, work.normal, work.slope, spline.window
     level, left, top, crowded = each[BACKGROUND], -(1 << 30), 0, 0.0
     for step in range(_MOST_STEPS):
         place = evaluate(spline, each[X], each[Y], each[Z], True, out)
         if place != (left, top):
             left, top = place
-            _cut(bench.photons, bench.light, window, left, top, seen)
+            _cut(work.photons, work.light, window, left, top, seen)
         crowding = _normal_equations(out, seen, window, each[PHOTONS], each[BACKGROUND], normal, slope)
         if step == 0:
             each[CROWDING], crowded = crowding, crowding / (crowding + _HALF_CROWDED)
-        normal[4, 4] += 1 / doubt
-        slope[4] += (level - each[BACKGROUND]) / doubt
+        normal[4, 4] += 1 / level_variance
+        slope[4] += (level - each[BACKGROUND]) / level_variance
         for k in range(trusted):
             weight = (_TRUST_ALONE + _TRUST_IN_A_CROWD * crowded) / prior[ERROR + k] ** 2
             normal[k, k] += weight
             slope[k] += weight * (prior[k] - each[k])
-        moved = _step(normal, slope, each, bench.low_z, bench.high_z)
+        moved = _step(normal, slope, each, work.low_z, work.high_z)
         if moved < _CLOSE_ENOUGH or each[PHOTONS] ** 2 < normal[PHOTONS, PHOTONS]:
             break
     each[MISFIT] = _misfit(out[VALUE], seen, window, each[PHOTONS])
@@ -118,7 +120,7 @@ def _fit(bench: _Bench, spline: Spline, each: Array, prior: Array, trusted: int,
 
 
 @compiled
-def _join_halves(bench: _Bench, spline: Spline, found: Array) -> None:
+def _join_halves(work: _Workspace, spline: Spline, found: Array) -> None:
     """The network may take a broad or a bright molecule for two. Keep one where that explains the photons as well."""
     order = np.argsort(found[:, Y])
     for place, n in enumerate(order):
@@ -127,41 +129,41 @@ def _join_halves(bench: _Bench, spline: Spline, found: Array) -> None:
                 break
             if abs(found[m, X] - found[n, X]) < _HALVES_WITHIN_PX and min(found[n, PHOTONS], found[m, PHOTONS]) > 0:
                 brighter = found[n, PHOTONS] > found[m, PHOTONS]
-                _try_as_one(bench, spline, found, n if brighter else m, m if brighter else n)
+                _try_as_one(work, spline, found, n if brighter else m, m if brighter else n)
 
 
 @compiled
-def _try_as_one(bench: _Bench, spline: Spline, found: Array, n: int, m: int) -> None:
-    window, light, stamped, one = spline.window, bench.light, bench.stamped, found[n].copy()
+def _try_as_one(work: _Workspace, spline: Spline, found: Array, n: int, m: int) -> None:
+    window, light, stamped, one = spline.window, work.light, work.stamped, found[n].copy()
     left, top = int(stamped[n, 0]), int(stamped[n, 1])
-    one[BACKGROUND], doubt = _surroundings(bench.photons, light, window, left, top, one[BACKGROUND])
-    as_two = _chi_square(bench, window, left, top, found[n, BACKGROUND])
+    one[BACKGROUND], level_variance = _surroundings(work.photons, light, window, left, top, one[BACKGROUND])
+    as_two = _chi_square(work, window, left, top, found[n, BACKGROUND])
     one[PHOTONS] += found[m, PHOTONS]
     for k in (n, m):
-        stamp(light, bench.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), -stamped[k, 2])
-    _cut(bench.photons, light, window, left, top, bench.seen)
-    others = (bench.seen[_OTHERS] * bench.shapes[n]).sum() / (one[PHOTONS] * (bench.shapes[n] ** 2).sum())
+        stamp(light, work.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), -stamped[k, 2])
+    _cut(work.photons, light, window, left, top, work.seen)
+    others = (work.seen[_OTHERS] * work.shapes[n]).sum() / (one[PHOTONS] * (work.shapes[n] ** 2).sum())
     if others < _HALVES_ALONE:  # in a crowd the network is the better judge
-        x, y = _fit(bench, spline, one, found[n], 0, doubt)
-        stamp(light, bench.out[VALUE], window, x, y, one[PHOTONS])
-        as_one = _chi_square(bench, window, left, top, one[BACKGROUND])
-        stamp(light, bench.out[VALUE], window, x, y, -one[PHOTONS])
+        x, y = _fit(work, spline, one, found[n], 0, level_variance)
+        stamp(light, work.out[VALUE], window, x, y, one[PHOTONS])
+        as_one = _chi_square(work, window, left, top, one[BACKGROUND])
+        stamp(light, work.out[VALUE], window, x, y, -one[PHOTONS])
         price = _PRICE_OF_A_SECOND + _PRICE_A_PHOTON * one[PHOTONS]
-        if as_one < as_two + price and bench.low_z < one[Z] < bench.high_z:
-            _shine(light, bench.out[VALUE], window, x, y, one[PHOTONS], bench.shapes[n], stamped[n])
+        if as_one < as_two + price and work.low_z < one[Z] < work.high_z:
+            _shine(light, work.out[VALUE], window, x, y, one[PHOTONS], work.shapes[n], stamped[n])
             for k in range(len(one)):
                 found[n, k] = one[k]
             found[m, PHOTONS] = stamped[m, 2] = 0
             return
     for k in (n, m):
-        stamp(light, bench.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), stamped[k, 2])
+        stamp(light, work.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), stamped[k, 2])
 
 
 @compiled
-def _chi_square(bench: _Bench, window: int, left: int, top: int, level: float) -> float:
+def _chi_square(work: _Workspace, window: int, left: int, top: int, level: float) -> float:
     """Of a window, against all the light."""
-    _cut(bench.photons, bench.light, window, left, top, bench.seen)
-    data, known, mask, total = bench.seen[_DATA], bench.seen[_OTHERS], bench.seen[_MASK], f32(0)
+    _cut(work.photons, work.light, window, left, top, work.seen)
+    data, known, mask, total = work.seen[_DATA], work.seen[_OTHERS], work.seen[_MASK], f32(0)
     for i in range(len(data)):
         model = max(f32(level) + known[i], f32(0.5))
         total += mask[i] * (data[i] - model) ** 2 / model

@@ -18,7 +18,7 @@ _GAMMA = 0.75
 
 
 def depth_range_um(table: Array) -> tuple[float, float] | None:
-    """That of nearly all molecules, to 50 nm. None without depths."""
+    """The depth range of nearly all molecules, to 50 nm. None without depths."""
     depths = table["z_um"][:: 1 + len(table) // 20_000]
     if not len(depths) or np.isnan(depths[0]):
         return None
@@ -88,7 +88,7 @@ def _splat(
 
 
 def with_scales(picture: Array, pixel_um: float, depths_um: tuple[float, float] | None) -> Array:
-    """Above a strip with a scale bar, and the colours of the depths."""
+    """Add a strip with a scale bar and the colours of the depths."""
     width = picture.shape[1]
     unit, size = max(8, width // 70), max(0.35, width / 1900)
     strip = np.zeros((5 * unit, width, 3), np.uint8)

@@ -32,7 +32,7 @@ class RingCorrelation:
             folded(table["position_um"][halves == half], self._bin_um, self._side, self.halves[half])
 
     def resolution_nm(self) -> float | None:
-        """Where the correlation falls below 1/7 for good. None while the halves have nothing in common."""
+        """Where the correlation stays below 1/7. None while the halves have nothing in common."""
         a, b = fft.rfft2(self.halves)
         if min(a[0, 0].real, b[0, 0].real) < _FEWEST:
             return None
@@ -54,7 +54,7 @@ class RingCorrelation:
 
 
 def resolution_nm(table: Array) -> float | None:
-    """Of a whole movie."""
+    """The resolution of a whole movie."""
     if not len(table):
         return None
     bin_um = float(np.clip(np.median(table["error_um"]) / 2, 0.001, 0.01))

@@ -35,7 +35,7 @@ class ParticleSettings(NetworkSettings):
     max_step_px: float | None = Field(None, gt=0, description="Furthest move in a frame; learnt if unset")
     follow: bool = Field(True, description="With a fast camera, follow known particles and search the rest in turns")
     stale_after_ms: float | None = Field(
-        None, gt=0, le=5000, description="No light rests on an older frame; by default a frame time and 50"
+        None, gt=0, le=5000, description="The beam turns off on an older result. Default: one frame time plus 50 ms"
     )
 
     def detector(self, threshold: float | None = None) -> Detector:

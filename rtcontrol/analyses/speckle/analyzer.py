@@ -172,7 +172,7 @@ class SpeckleAnalyzer:
             except InputError as error:
                 self._trouble, self._refused = str(error), True
             before, self._gatherer = self._gatherer, Gatherer(self._meter.schedule)
-            if self._gathered_ms == live.exposure_ms:  # a recording is being taken up where it began
+            if self._gathered_ms == live.exposure_ms:  # a rerun continues from a recording's saved state
                 restore(capture(before), self._gatherer)
             else:
                 self._gathered_ms, self._waiting = live.exposure_ms, []

@@ -74,7 +74,7 @@ def read_calibration(path: Path, shape: tuple[int, ...], window_px: int) -> Cali
 
 
 def sets_needed(schedule: Schedule, shape: tuple[int, ...]) -> int:
-    """For an estimate."""
+    """The sets that an estimate needs."""
     return min(_MOST_SETS, -(-_ENOUGH_PX // (schedule.frames * shape[0] * shape[1])))
 
 

@@ -60,7 +60,7 @@ class Schedule:
 
     @property
     def frames(self) -> int:
-        """In a set."""
+        """The number of frames in a set."""
         return self.summed[-1] if self.frame_ms else len(self.exposures_ms)
 
     @property
@@ -74,7 +74,7 @@ class Schedule:
         return [np.arange(self.frames // count * count).reshape(-1, count) for count in self.summed]
 
     def lit_share(self, numbers: Array) -> float:
-        """Of the time that a set with these frames took. Dead time and dropped frames lower it."""
+        """The exposed share of the time that these frames took. Dead time and dropped frames lower it."""
         return self.frame_ms / self.period_ms * len(numbers) / (np.ptp(numbers) + 1) if self.frame_ms else 1.0
 
     def blurs(self, rates: Array, numbers: Array, power: float) -> Array:

@@ -1,4 +1,4 @@
-"""Map the flow in every set of a stack, with no ring and no clock, and write what the user asked for."""
+"""Map the flow in every set of a stack, and write the outputs."""
 
 import contextlib
 import itertools
@@ -39,7 +39,7 @@ class Stack:
         own_fps = video.fps
         if video.numbers is not None and len(video.numbers) > 1 and own_fps:  # a recording of every Nth frame
             own_fps *= np.diff(video.numbers).min()
-        # A file's own rate is often a player's, so it is believed only if the camera could have been that idle.
+        # A file's own rate is often a player's, so it is used only if the dead time is plausible.
         if not fps and own_fps and 1 <= 1000 / own_fps / (frame_ms or 1000 / own_fps) <= 5:
             self.period_ms = 1000 / own_fps
         with naming(video.path):

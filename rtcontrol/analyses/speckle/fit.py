@@ -90,7 +90,7 @@ def _fit(
                     two * (moving + still) * (moving + still) if n == last else moving * (two * moving + beats * still)
                 )
                 weights[n, c] = samples[n] / variance
-        # A coarse scan, with the share that explains the longest exposure, finds the right valley.
+        # A coarse scan, with the share that explains the longest exposure, finds the right minimum.
         for place in range(0, len(first), _SCAN_EVERY):
             linear, square = one - second[place, last], one + first[place, last] - two * second[place, last]
             for c in range(columns):

@@ -26,7 +26,7 @@ _MOST_SET_PX = 1_000_000_000  # a set's frames are held in memory
 
 @dataclass(frozen=True)
 class Method:
-    """What the user chose. Whatever is None is worked out."""
+    """The user's settings. Those that are None are estimated."""
 
     model: str = DEFAULT_MODEL
     provider: Provider = "auto"
@@ -82,7 +82,7 @@ class FlowMeter:
         self._stored = calibrations.read_calibration(path, shape, method.window_px) if path else None
 
     def set_period(self, period_ms: float) -> None:
-        """Of summed frames. It is rounded to 1% of the exposure, so that jitter needs no new table for the fit."""
+        """The period is rounded to 1% of the exposure, so that jitter needs no new table for the fit."""
         if frame_ms := self.schedule.frame_ms:
             schedule = replace(self.schedule, period_ms=frame_ms * max(1.0, round(period_ms / frame_ms, 2)))
             if self.network and schedule != self.schedule:
@@ -91,11 +91,11 @@ class FlowMeter:
 
     @property
     def sets_needed(self) -> int:
-        """By `calibrate`."""
+        """The sets that `calibrate` needs."""
         return 1 if self._stored or self.name == INDEX else calibrations.sets_needed(self.schedule, self._shape)
 
     def noise(self, sets: Sequence[FrameSet]) -> Noise:
-        """What the user gave goes over the calibration file, and that over an estimate."""
+        """The user's values come first, then the calibration file, then an estimate."""
         method, stored = self._method, self._stored
         if not method.corrects_noise:
             return Noise(method.offset_adu or 0.0)

@@ -44,14 +44,14 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
     if schedule.frame_ms:
         # The edge of a vessel leaks far more than speckle does. Averaged over frames, a tile's slope shows it.
         scatter = 1.5 * _SCATTER / schedule.frames**0.5
-        doubt = np.maximum(near - (1 + 2 * scatter) * fine, 0)
-        other, most_other = doubt, _MOST_EDGE
+        error = np.maximum(near - (1 + 2 * scatter) * fine, 0)
+        other, most_other = error, _MOST_EDGE
     else:
-        scatter, doubt, other, most_other = _SCATTER, 0 * fine, mean**2, _MOST_UNEVEN**2
+        scatter, error, other, most_other = _SCATTER, 0 * fine, mean**2, _MOST_UNEVEN**2
     terms = np.column_stack([coarse, mean, other, np.ones_like(mean)])
     bounds = np.array([[0, 0, 0, -np.inf], [most_leak, np.inf, most_other, np.inf]])
-    factors, misfit = _robust_fit(terms, bounds, fine, scatter, doubt)
-    plain, plain_misfit = _robust_fit(terms[:, :3], bounds[:, :3], fine, scatter, doubt)
+    factors, misfit = _robust_fit(terms, bounds, fine, scatter, error)
+    plain, plain_misfit = _robust_fit(terms[:, :3], bounds[:, :3], fine, scatter, error)
     # Under even light, gain and floor cannot be told apart, and need not be.
     if mean.max() < _UNEVEN_LIGHT * mean.min() or plain_misfit < misfit + _SIGNIFICANT:
         factors = np.append(plain, 0)
@@ -114,11 +114,11 @@ def _powers(patches: Array) -> Array:
     return np.column_stack([*(power[:, band].mean(axis=1) for band in bands), mean]).astype(float)
 
 
-def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, doubt: Array) -> tuple[Array, float]:
-    """The factors and χ². A tile scatters by a share of its power and by its doubt, and outliers are left out."""
+def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, error: Array) -> tuple[Array, float]:
+    """The factors and χ². A tile scatters by a share of its power and by `error`, and outliers are left out."""
     expected, kept, (low, high) = power, np.ones(len(power), bool), bounds
     for _ in range(6):
-        scatter = np.hypot(share * expected, doubt)
+        scatter = np.hypot(share * expected, error)
         scaled = terms[kept] / scatter[kept, None]
         sizes = np.linalg.norm(scaled, axis=0) + 1e-30
         factors = lsq_linear(scaled / sizes, power[kept] / scatter[kept], (low * sizes, high * sizes), "bvls").x / sizes

@@ -60,7 +60,7 @@ def router(service: Service) -> APIRouter:
         body.check_value(await service.ask_soon("measures"))
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
-            raise StateError("The analyzer has had nothing to say yet.")
+            raise StateError("The analyzer has given no result yet.")
         values = [region.measure(result, body.value, body.contrast) for region in regions]
         return _when(result) | {"values": [value if math.isfinite(value) else None for value in values]}
 
@@ -102,7 +102,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.delete("/picture")
     def clear_picture() -> None:
-        """Begin it anew."""
+        """Clear the picture."""
         service.ask("clear_picture")
 
     @routes.get(

@@ -31,7 +31,7 @@ def scratch_for(spline: Spline) -> Array:
 
 @compiled
 def _weights(t: float) -> tuple[tuple[f32, f32, f32, f32], tuple[f32, f32, f32, f32]]:
-    """Of four neighbouring coefficients, and their slopes."""
+    """The weights of four neighbouring coefficients, and their slopes."""
     s = 1 - t
     values = f32(s * s * s / 6), f32(2 / 3 - t * t * (1 - t / 2)), f32(2 / 3 - s * s * (1 - s / 2)), f32(t * t * t / 6)
     return values, (f32(-s * s / 2), f32(t * (1.5 * t - 2)), f32(s * (2 - 1.5 * s)), f32(t * t / 2))

@@ -54,7 +54,7 @@ class Microscope:
         return float(self._shares(np.zeros(len(ZERNIKES)), np.zeros(1), places, places, 100).sum())
 
     def _shares(self, coefficients: Array, z_nm: Array, x_nm: Array, y_nm: Array, pixel_nm: float) -> Array:
-        """Of all that the objective collects."""
+        """As shares of all the light that the objective collects."""
         k, fields, kz, defocus, modes = self._pupil
         wave = defocus + 2 * np.pi / self.wavelength_nm * np.tensordot(coefficients, modes, 1)
         pupils = fields * np.exp(1j * (wave + np.reshape(z_nm, (-1, 1, 1, 1)) * kz)).astype(np.complex64)

@@ -134,7 +134,7 @@ class Regulator:
         if (request := self._request) is None:
             return Spots.none()
         measured = np.array([patch.measure(result, request.value, request.contrast) for patch in self._patches])
-        # A pause counts as a short step, so that the light does not come back with a leap.
+        # A pause counts as a short step, so that the power does not jump.
         passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
         steps = min(passed_s / request.response_s, 0.25)
         self._last_s, known = now_s, ~np.isnan(measured)
@@ -151,8 +151,8 @@ class Regulator:
             self._power_mw = np.where(self._reached, 0, self._limit_mw * np.nan_to_num(distance.clip(_GENTLEST, 1)))
         else:
             # Clipping the mean, rather than one frame's count, leaves the mean of a noisy value where it should be.
-            haste = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
-            growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * haste) * steps, -1, 1))
+            gain = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
+            growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * gain) * steps, -1, 1))
             self._power_mw = np.clip(self._power_mw * growth, _FAINTEST * self._limit_mw, self._limit_mw)
         lit = known & ~np.isnan(wanted) & (self._power_mw > _FAINTEST * self._limit_mw)
         power = np.where(lit, self._power_mw / self._counts, 0)[self._regions]

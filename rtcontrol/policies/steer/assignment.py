@@ -4,9 +4,9 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-# A standing pair is broken only for a gain that diffusion will not undo at once.
-_LOYALTY = 0.9
-_LOYALTY_UM2 = 0.25
+# An assignment changes only for a gain that diffusion will not undo at once.
+_HYSTERESIS = 0.9
+_HYSTERESIS_UM2 = 0.25
 
 
 def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
@@ -18,7 +18,7 @@ def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
 
     cost = cdist(positions_um, targets_um, "sqeuclidean")
     standing = np.flatnonzero(before >= 0)
-    cost[standing, before[standing]] = _LOYALTY * cost[standing, before[standing]] - _LOYALTY_UM2
+    cost[standing, before[standing]] = _HYSTERESIS * cost[standing, before[standing]] - _HYSTERESIS_UM2
     particles, targets = linear_sum_assignment(cost)
     assigned = np.full(len(positions_um), -1)
     assigned[particles] = targets

@@ -19,8 +19,8 @@ from rtcontrol.policies.steer.track_state import TrackState
 _X, _Y, _VARIANCE, _TIME, _SPEED, _SPEED_VARIANCE, _DIFFUSION, _RETRY_AT = range(8)
 _SHORT_X, _SHORT_Y, _BLOCKED_UNTIL, _COLUMNS = range(8, 12)
 _FIRST_DIFFUSION_UM2_S = 0.1
-_SPEED_DOUBT = 0.5  # of a newcomer, relative to the typical speed
-_SPEED_WANDER = 0.03  # in a second, relative to the typical speed
+_SPEED_SIGMA = 0.5  # of a newcomer, relative to the typical speed
+_SPEED_DRIFT = 0.03  # in a second, relative to the typical speed
 _STUCK_BELOW = 0.12  # of the expected speed
 _RETRY_AFTER_S = 5.0
 _CONTACT_UM = 0.15
@@ -32,8 +32,8 @@ class Estimate(NamedTuple):
 
     positions_um: Array  # predicted for now
     speeds_um_s_per_mw: Array
-    stuck: Array  # does not answer to light
-    blocked: Array  # has been pushed in vain against a wall or another particle
+    stuck: Array  # does not respond to light
+    blocked: Array  # has been pushed without effect against a wall or another particle
 
 
 class Motion:
@@ -102,7 +102,7 @@ def _filter(
     for n in range(len(seen)):
         row, x, y, noise = state[n], seen[n, 0], seen[n, 1], seen[n, 2] ** 2
         if math.isnan(row[_SPEED]) or row[_RETRY_AT] <= time_s:
-            row[_SPEED], row[_SPEED_VARIANCE] = typical, (_SPEED_DOUBT * typical) ** 2
+            row[_SPEED], row[_SPEED_VARIANCE] = typical, (_SPEED_SIGMA * typical) ** 2
             row[_DIFFUSION], row[_RETRY_AT], row[_SHORT_X], row[_SHORT_Y] = _FIRST_DIFFUSION_UM2_S, np.nan, 0.0, 0.0
         if row[_TIME] != last_s or step_s > 1.0:
             row[_X], row[_Y], row[_VARIANCE], row[_TIME] = x, y, noise, time_s
@@ -110,12 +110,12 @@ def _filter(
         px, py = pushes[n, 0], pushes[n, 1]
         dx, dy = x - row[_X] - row[_SPEED] * px, y - row[_Y] - row[_SPEED] * py
         spread = row[_VARIANCE] + 2 * row[_DIFFUSION] * step_s
-        push2, surprise2 = px * px + py * py, dx * dx + dy * dy
+        push2, residual2 = px * px + py * py, dx * dx + dy * dy
         free = _is_free(seen, n, field)
         _note_shortfall(row, 0.0 if free else dx, 0.0 if free else dy, step_s, time_s)
-        # A particle that leans on another, or that a bad link has moved, says nothing about its speed.
-        if surprise2 < 25 * (spread + noise + row[_SPEED_VARIANCE] * push2) and free:
-            row[_SPEED_VARIANCE] += (_SPEED_WANDER * typical) ** 2 * step_s
+        # A particle that touches another, or that a bad link has moved, says nothing about its speed.
+        if residual2 < 25 * (spread + noise + row[_SPEED_VARIANCE] * push2) and free:
+            row[_SPEED_VARIANCE] += (_SPEED_DRIFT * typical) ** 2 * step_s
             gain = row[_SPEED_VARIANCE] / (spread + noise + row[_SPEED_VARIANCE] * push2)
             row[_SPEED] += gain * (px * dx + py * dy)
             row[_SPEED_VARIANCE] *= 1 - gain * push2
@@ -123,10 +123,15 @@ def _filter(
                 row[_RETRY_AT]
             ):
                 row[_RETRY_AT] = time_s + _RETRY_AFTER_S
-        sample = (min(surprise2, 25 * (spread + noise)) / 2 - noise - row[_VARIANCE]) / (2 * step_s)
+        sample = (min(residual2, 25 * (spread + noise)) / 2 - noise - row[_VARIANCE]) / (2 * step_s)
         row[_DIFFUSION] = max(row[_DIFFUSION] + 0.02 * (sample - row[_DIFFUSION]), 0.01)
-        doubt = noise / (spread + noise)
-        row[_X], row[_Y], row[_VARIANCE], row[_TIME] = x - doubt * dx, y - doubt * dy, doubt * spread, time_s
+        noise_share = noise / (spread + noise)
+        row[_X], row[_Y], row[_VARIANCE], row[_TIME] = (
+            x - noise_share * dx,
+            y - noise_share * dy,
+            noise_share * spread,
+            time_s,
+        )
         if row[_SPEED] > 4 * math.sqrt(row[_SPEED_VARIANCE]):
             total, known = total + row[_SPEED], known + 1
     return total / known if known else typical

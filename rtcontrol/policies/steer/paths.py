@@ -1,4 +1,4 @@
-"""The direction in which a particle should set off, so as to pass the others by."""
+"""The direction in which a particle should move to avoid the others."""
 
 import math
 

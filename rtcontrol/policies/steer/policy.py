@@ -25,7 +25,7 @@ from rtcontrol.policies.steer.rule_loader import Rule, load_rules
 from rtcontrol.policies.steer.swarm import Swarm, unit_vectors
 from rtcontrol.policies.steer.track_state import TrackState
 
-_PATIENCE_S = 0.15  # a lost particle keeps its target for this long
+_MEMORY_S = 0.15  # a lost particle keeps its target for this long
 _REASSIGN_EVERY_S = 0.05
 _LONGEST_PUSH = 0.5  # in radii; further than that, a swimmer slides out of a focus that stands still
 _HORIZON = 1.1  # in frames; a little over one, because a late frame prolongs the push
@@ -78,10 +78,10 @@ class Steering:
     def __init__(self, settings: SteeringSettings, sensor: Sensor) -> None:
         self._settings, self._sensor = settings, sensor
         self._forget()
-        self._rehearse()
+        self._warm_up()
         self._forget()
 
-    def _rehearse(self) -> None:
+    def _warm_up(self) -> None:
         """One step with a made-up particle, so that nothing is compiled while the laser is on."""
         table = np.full(1, 9, particle_table.columns(["ring"]))
         table["class"] = "ring"
@@ -90,7 +90,7 @@ class Steering:
         self.step(result, 0.0, [Command(0.0, Spots.none())], LiveSettings(1.0, 1.0, None, 10.0, None))
 
     def _forget(self) -> None:
-        self._tracks = TrackState(_PATIENCE_S)
+        self._tracks = TrackState(_MEMORY_S)
         self._motion = Motion(self._tracks, self._sensor, self._settings.speed_um_s_per_mw)
         self._frame_s, self._last_s = 1 / self._sensor.fps, -math.inf
         self._goal: Goal | None = None
@@ -109,11 +109,16 @@ class Steering:
             if self._rule is None or self._rule.name != rule.name:  # new parameters alone keep the rule's state
                 self._swarm = Swarm(self._sensor.field_um, self._settings.seed)
         self._goal, self._rule = goal, rule
-        told = VelocityRequest.model_validate(goal.velocities or {"velocities_um_s": {}})
-        self._told, self._told_until_s = told.velocities_um_s, goal.velocities_since_s + told.expires_s
+        commanded = VelocityRequest.model_validate(goal.velocities or {"velocities_um_s": {}})
+        self._commanded, self._commanded_until_s = (
+            commanded.velocities_um_s,
+            goal.velocities_since_s + commanded.expires_s,
+        )
 
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
-        if particle_table.NAME not in result.tables and not (len(self._progress.pattern) or self._rule or self._told):
+        if particle_table.NAME not in result.tables and not (
+            len(self._progress.pattern) or self._rule or self._commanded
+        ):
             return self._progress.pattern.spots
         particles = confirmed_particles(result)
         exposed_s = result.stamps.exposed_ns / 1e9 - (live.exposure_ms or 1000 * self._sensor.exposure_s) / 2000
@@ -145,16 +150,16 @@ class Steering:
 
     def _wanted_velocities(self, particles: Array, now_s: float) -> Array | None:
         """(n, 2), NaN for the particles that neither the rule nor an outside agent drives."""
-        told = self._told if now_s < self._told_until_s else {}
-        if self._rule is None and not told:
+        commanded = self._commanded if now_s < self._commanded_until_s else {}
+        if self._rule is None and not commanded:
             return None
         velocities = np.full((len(particles), 2), np.nan)
         if self._rule is not None and (members := self._rule.selects(particles)).any():
             self._swarm.advance(now_s, particles[members], self._estimate.positions_um[: len(particles)][members])
             velocities[members] = self._run_rule(self._swarm)
-        if told:
+        if commanded:
             for row, particle in enumerate(particles["id"].tolist()):
-                velocities[row] = told.get(particle, velocities[row])
+                velocities[row] = commanded.get(particle, velocities[row])
         return velocities
 
     def _to_targets(self, particles: Array, free: Array, exposed_s: float, now_s: float) -> _Moves:

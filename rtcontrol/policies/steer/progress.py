@@ -1,4 +1,4 @@
-"""What every steering policy needs: whom to steer, where the focus goes, and how well the pattern holds."""
+"""Shared by the steering policies: the confirmed particles, the focus offset, and the progress of a pattern."""
 
 import math
 from typing import Any

@@ -14,7 +14,7 @@ from rtcontrol.policies.steer.track_state import TrackState
 
 HISTORY_S = 30.0
 _SNAPSHOT_EVERY_S = 0.01
-_PATIENCE_S = 1.0
+_MEMORY_S = 1.0
 
 
 class Swarm:
@@ -43,15 +43,15 @@ class Swarm:
         self.field_um = field_um
         self.rng = np.random.default_rng(seed)
         self.memory: dict[str, Any] = {}  # for whatever belongs to no single particle
-        self._tracks = TrackState(_PATIENCE_S)
+        self._tracks = TrackState(_MEMORY_S)
         self._history: deque[tuple[float, Array, Array]] = deque()
         self._started_s: float | None = None
         self._deepest_s = 0.0
 
     @property
     def _past(self) -> list[tuple[float, Array, Array]]:
-        """The part of the history that the rule has shown any interest in. The whole would take long to record."""
-        return [entry for entry in self._history if entry[0] >= self.time_s - self._deepest_s - _PATIENCE_S]
+        """The part of the history that the rule has asked for. The whole would take long to record."""
+        return [entry for entry in self._history if entry[0] >= self.time_s - self._deepest_s - _MEMORY_S]
 
     @_past.setter
     def _past(self, entries: list[tuple[float, Array, Array]]) -> None:

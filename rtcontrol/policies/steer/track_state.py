@@ -1,4 +1,4 @@
-"""Numbers that follow each particle from frame to frame, as tracks come and go."""
+"""Arrays with one row for each track, kept in order as tracks come and go."""
 
 import math
 
@@ -14,10 +14,10 @@ class TrackState:
 
     remembers = StoredState(1, ids="ids", present="present", seen_s="_seen_s", arrays="_arrays")
 
-    def __init__(self, patience_s: float) -> None:
+    def __init__(self, memory_s: float) -> None:
         self.ids: Array = np.zeros(0, np.int64)
         self.present = 0
-        self._patience_s = patience_s
+        self._memory_s = memory_s
         self._seen_s: Array = np.zeros(0)
         self._arrays: dict[str, Array] = {}
 
@@ -27,7 +27,7 @@ class TrackState:
         if changed:
             rows = {particle: row for row, particle in enumerate(self.ids.tolist())}
             order = [rows.pop(particle, -1) for particle in ids.tolist()]
-            lost = [row for row in rows.values() if time_s - self._seen_s[row] < self._patience_s]
+            lost = [row for row in rows.values() if time_s - self._seen_s[row] < self._memory_s]
             self.ids = np.concatenate([ids, self.ids[lost]])
             self._seen_s = np.concatenate([np.zeros(len(ids)), self._seen_s[lost]])
             for name, old in self._arrays.items():

@@ -16,7 +16,7 @@ _CALIBRATED_PIXEL_UM = 0.1
 
 
 def calibration_for(rig: Rig) -> Calibration | None:
-    """The rig file's. A simulated rig that names none calibrates itself, from its frames as a real one would."""
+    """The rig file's calibration. A simulated rig that names none calibrates itself from its frames."""
     if not rig.has_deflector:
         return None
     if rig.laser.calibration is not None:

@@ -132,7 +132,7 @@ def _round_trip(bench: Bench, volts: Array, spot: Spot) -> float:
             too_soon.append(stamp_s - written_s)
     if not soon_enough:
         raise InputError("The spot was seen once and never again. Check the laser and the deflector's amplitude line.")
-    # A stall can make a frame late but never early, so the quickest sighting is the one to trust.
+    # A stall can make a frame late but never early, so the shortest time is the one to trust.
     return (min(soon_enough) + max(age for age in too_soon if age <= min(soon_enough))) / 2
 
 

@@ -1,4 +1,4 @@
-"""The doctor's round. A check that fails is reported, and those that do not depend on it still run."""
+"""Run the doctor's checks. One that fails is reported, and those that do not depend on it still run."""
 
 import itertools
 import time

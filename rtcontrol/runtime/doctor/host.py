@@ -19,7 +19,7 @@ from rtcontrol.runtime.doctor.finding import Finding
 
 _EXTRAS = {"genicam": "harvesters", "micromanager": "pymmcore_plus", "nidaq": "nidaqmx", "zarr": "zarr"}
 _EXTRAS |= {"nd2": "nd2", "tdms": "nptdms", "dask": "distributed", "train": "torch"}
-_NAP_S = 0.001
+_SLEEP_S = 0.001
 _MARGIN, _SHORTEST_LEAD_MS, _LONGEST_LEAD_MS = 2.0, 3, 40  # beyond the longest, the card's watchdog expires first
 _SHORT_RECORDING_S = 600
 
@@ -88,18 +88,18 @@ def shared_memory(sensor: Sensor) -> Iterator[Finding]:
 
 
 def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None, refill_ms: float) -> Finding:
-    """How late a thread that naps, as the DAQ's feeder does, wakes while the analyzer runs beside it."""
+    """How late a thread that sleeps, as the DAQ's feeder does, wakes while the analyzer runs beside it."""
     done, worst_s = threading.Event(), 0.0
 
     def work() -> None:
-        while not done.wait(_NAP_S):
+        while not done.wait(_SLEEP_S):
             load()
 
     worker = threading.Thread(target=work)
     worker.start()
     until_s = time.perf_counter() + seconds
     while (before_s := time.perf_counter()) < until_s:
-        done.wait(_NAP_S)
+        done.wait(_SLEEP_S)
         worst_s = max(worst_s, time.perf_counter() - before_s)
     done.set()
     worker.join()

@@ -29,13 +29,13 @@ def work(stage: Stage, rig: Rig) -> None:
     notices = Sender(zmq.XPUB, stage.addresses["frames"], bind=True)
     camera: Camera = rig.camera.build(stage.addresses)
     with closing(camera), closing(notices), closing(Journal(stage.addresses)) as journal:
-        knobs, periods = _Knobs(camera, stage), PeriodMeter(camera.sensor)
+        controls, periods = _CameraControls(camera, stage), PeriodMeter(camera.sensor)
         for remark in (remarks := list(optional(DriverMembers, camera).remarks)):
             print(f"Camera: {remark}", file=sys.stderr, flush=True)
         # An XPUB socket becomes readable when a reader has subscribed.
         heartbeat = stage.wait_for(
             lambda heartbeat: heartbeat.acquire and notices.socket.poll(0),
-            ready=lambda: stage.report(sensor=camera.sensor, controls=knobs.controls),
+            ready=lambda: stage.report(sensor=camera.sensor, controls=controls.controls),
         )
         assert heartbeat.layout is not None
         _require_the_same(heartbeat.layout.sensor, camera.sensor)
@@ -43,9 +43,9 @@ def work(stage: Stage, rig: Rig) -> None:
             first, finished = ring.newest + 1, False  # a restarted camera carries on with the numbering
             newest: Stamps | None = None
             number, lost, waits = first - 1, 0, rig.drops_no_frame
-            knobs.follow(heartbeat)
+            controls.follow(heartbeat)
             camera.start()
-            due_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + knobs.patience_s
+            due_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + controls.timeout_s
             while stage.running:
                 frame: Frame | None = None
                 if finished or (waits and number - ring.analysed >= _AHEAD_FRAMES):
@@ -64,20 +64,20 @@ def work(stage: Stage, rig: Rig) -> None:
                     notices.send(newest)
                     journal.add(newest.recording, Exposed(newest))
                     number, lost = newest.frame, lost + newest.frame - number - 1
-                    due_s = time.perf_counter() + knobs.patience_s
-                elif time.perf_counter() > due_s and not finished and not knobs.may_be_silent:
+                    due_s = time.perf_counter() + controls.timeout_s
+                elif time.perf_counter() > due_s and not finished and not controls.may_be_silent:
                     raise InputError("the camera has stopped sending frames")
                 journal.tick()
-                if (newer := stage.heartbeat.receive()) and knobs.follow(heartbeat := newer):
-                    due_s = max(due_s, time.perf_counter()) + knobs.patience_s
+                if (newer := stage.heartbeat.receive()) and controls.follow(heartbeat := newer):
+                    due_s = max(due_s, time.perf_counter()) + controls.timeout_s
                     periods.restart()
                 if stage.report_is_due:
                     mark = newest and (newest.frame, newest.exposed_ns / 1e9, lost)
                     detail = {"type": rig.camera.type, "name": camera.sensor.name, "finished": finished}
-                    stage.report(detail=detail | {"remarks": remarks} | knobs.detail(), newest=mark)
+                    stage.report(detail=detail | {"remarks": remarks} | controls.detail(), newest=mark)
 
 
-class _Knobs:
+class _CameraControls:
     """What the user may change on a running camera."""
 
     def __init__(self, camera: Camera, stage: Stage) -> None:
@@ -89,7 +89,7 @@ class _Knobs:
         self.may_be_silent = self._playable is not None or camera.sensor.triggered
 
     @property
-    def patience_s(self) -> float:
+    def timeout_s(self) -> float:
         frame_s = max(1 / self._sensor.fps, self._asked.get("exposure_ms", 0) / 1000)
         return _STALLED_AFTER_S + _STALLED_AFTER_FRAMES * frame_s
 
@@ -102,7 +102,7 @@ class _Knobs:
         for name, asked in self._asked.items():
             if self._adjustable and (wanted := getattr(heartbeat.live, name)) not in (None, asked):
                 # A camera may first finish its exposure, or its wait for a trigger.
-                self._stage.report(busy_s=self.patience_s + _TRIGGER_WAIT_S * self._sensor.triggered)
+                self._stage.report(busy_s=self.timeout_s + _TRIGGER_WAIT_S * self._sensor.triggered)
                 try:
                     self._adjustable.adjust(name, wanted)
                 except InputError as error:

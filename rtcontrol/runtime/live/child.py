@@ -1,4 +1,4 @@
-"""The supervisor's hold on one stage's process."""
+"""Start, watch and restart one stage's process."""
 
 import contextlib
 import multiprocessing
@@ -27,7 +27,7 @@ class Child:
         self._start()
 
     def _start(self) -> None:
-        theirs, self._leash = _SPAWN.Pipe(duplex=False)
+        theirs, self._pipe = _SPAWN.Pipe(duplex=False)
         arguments = (self.name, self._work, self._instance, theirs, self._pulse, *self._arguments)
         self._process = _SPAWN.Process(target=stage.main, args=arguments, name=self.name)
         # Inherited, so that Ctrl-C during its imports prints no traceback.
@@ -40,7 +40,7 @@ class Child:
         if self._urgent:
             put_first(self._process.pid)
         self.report: Report | None = None
-        self.heard_s = self._started_s = time.perf_counter()
+        self.reported_s = self._started_s = time.perf_counter()
         self._restart_at_s: float | None = None
 
     @property
@@ -56,10 +56,10 @@ class Child:
         """When the process last ran at all, however long its present piece of work is taking."""
         return float(self._pulse.value)
 
-    def hear(self, report: Report) -> bool:
-        """False for the last words of a process that has been replaced."""
+    def update(self, report: Report) -> bool:
+        """Returns False for a late report from a process that has been replaced."""
         if report.pid == self.pid:
-            self.report, self.heard_s = report, time.perf_counter()
+            self.report, self.reported_s = report, time.perf_counter()
         return report.pid == self.pid
 
     def check(self, now_s: float) -> str | None:
@@ -67,16 +67,16 @@ class Child:
         if self._restart_at_s is not None:
             if now_s >= self._restart_at_s and not self._process.is_alive():
                 self.restarts += 1
-                self._leash.close()
+                self._pipe.close()
                 self._start()
             return None
         if self.report is not None and self.report.error is not None:
             self.trouble = self.report.error
         elif (code := self._process.exitcode) is not None:
-            if code == 0 and now_s - self.heard_s < 0.3:  # its last report, with the cause, may be on its way
+            if code == 0 and now_s - self.reported_s < 0.3:  # its last report, with the cause, may be on its way
                 return None
             self.trouble = f"the {self.name} process ended with code {code}"
-        elif now_s - self.heard_s > (FROZEN_AFTER_S + self.report.busy_s if self.report else _START_WITHIN_S):
+        elif now_s - self.reported_s > (FROZEN_AFTER_S + self.report.busy_s if self.report else _START_WITHIN_S):
             self.trouble = f"the {self.name} process froze"
         else:
             return None
@@ -87,13 +87,13 @@ class Child:
 
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):  # it may be dead already
-            self._leash.send_bytes(b"stop")
+            self._pipe.send_bytes(b"stop")
 
     def finish(self, until_s: float) -> None:
         self._process.join(max(0.0, until_s - time.perf_counter()))
         self._kill()
         self._process.join()
-        self._leash.close()
+        self._pipe.close()
 
     def _kill(self) -> None:
         with contextlib.suppress(PermissionError):  # Windows' answer for a process that is already on its way out

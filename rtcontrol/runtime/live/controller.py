@@ -1,4 +1,4 @@
-"""The controller's process: results and heartbeat in, scan tables out to the deflector."""
+"""The controller's process: results and heartbeats in, scan tables out to the deflector."""
 
 import gc
 import math
@@ -54,7 +54,7 @@ class _Loop:
         self._decode_desired = Decoder(DesiredState)
         self._revision, self._recording = -1, 0
         self._written_s = self._shown_s = 0.0
-        self._hindrance: str | None = None
+        self._blocked_by: str | None = None
         self._newest: Result | None = None
         self._timings: list[Timing] = []
 
@@ -65,7 +65,7 @@ class _Loop:
         while stage.running:
             due_s = min(self._written_s + TICK_S, controller.lit_until_s)
             waiting = dict(poller.poll(max(1, round(1000 * (due_s - time.perf_counter())))))
-            # Heartbeat come first, so that a result cannot bring light after a disarm that has already arrived.
+            # Heartbeats come first, so that a result cannot turn the light on after a disarm that has already arrived.
             changed = stage.heartbeat.socket in waiting and self._take_heartbeat()
             if self._revision < 0:
                 continue
@@ -81,27 +81,27 @@ class _Loop:
                     scanning=self._scanning,
                     timings=self._timings,
                     fault=controller.fault,
-                    hindrance=self._hindrance,
+                    blocked_by=self._blocked_by,
                 )
                 self._timings = []
 
     def _take_heartbeat(self) -> bool:
-        """Returns whether the desired has changed."""
+        """Returns whether the desired state has changed."""
         if (heartbeat := self._stage.heartbeat.receive()) is None:
             return False
         self._controller.lease_until_s = heartbeat.lease_until_s
         if changed := heartbeat.revision != self._revision:
             self._revision = heartbeat.revision
-            self._controller.obey(self._decode_desired(heartbeat.desired))
+            self._controller.apply(self._decode_desired(heartbeat.desired))
         return changed
 
     def _watch_interlock(self) -> bool:
         """Returns whether it has changed."""
-        before = self._hindrance
-        self._hindrance = _INTERLOCK if self._interlocked and self._interlocked.interlock_opened() else None
-        if self._hindrance:
-            self._controller.trip(self._hindrance)
-        return self._hindrance != before
+        before = self._blocked_by
+        self._blocked_by = _INTERLOCK if self._interlocked and self._interlocked.interlock_opened() else None
+        if self._blocked_by:
+            self._controller.trip(self._blocked_by)
+        return self._blocked_by != before
 
     def _step(self, result: Result | None) -> None:
         controller, decided_s = self._controller, math.nan
@@ -112,7 +112,7 @@ class _Loop:
             controller.decide(result, decided_s := time.perf_counter())
         before, self._written_s = controller.sent[-1], time.perf_counter()
         self._deflector.write(controller.table(self._written_s))
-        # The light is on its way. What follows is bookkeeping.
+        # The table has been written. The rest is bookkeeping.
         done_ns, lead_s, sent = (
             time.perf_counter_ns(),
             self._clocked.lead_s if self._clocked else 0.0,

@@ -1,4 +1,4 @@
-"""Serve an analyzer's picture from a thread of its own, so that drawing it holds up no frame."""
+"""Serve an analyzer's picture from its own thread, so that drawing delays no frame."""
 
 import threading
 

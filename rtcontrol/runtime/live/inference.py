@@ -33,7 +33,7 @@ def work(stage: Stage, rig: Rig) -> None:
     detail |= {"view": "own"} if rig.view else {}
     gc.freeze()  # so that no collection has to walk through everything that was imported
     ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
-    picturing, clearings = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.clearings
+    picturing, picture_resets = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.picture_resets
     image_server = closing(ImageServer(picturing, stage.addresses)) if picturing else nullcontext()
     hurrying = analyzer if isinstance(analyzer, Hurrying) else None
     fetch, unanswered = ring.lend if hurrying else ring.read, 0
@@ -62,8 +62,8 @@ def work(stage: Stage, rig: Rig) -> None:
                 journal.add(stamps.recording, Analysed(stamps, heartbeat.revision, result, pushes))
             journal.tick()
             heartbeat = stage.heartbeat.receive() or heartbeat
-            if picturing and heartbeat.clearings != clearings:
-                clearings = heartbeat.clearings
+            if picturing and heartbeat.picture_resets != picture_resets:
+                picture_resets = heartbeat.picture_resets
                 picturing.clear()
             if stage.report_is_due:
                 members = optional(AnalyzerMembers, analyzer)

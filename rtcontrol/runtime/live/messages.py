@@ -1,4 +1,4 @@
-"""What the supervisor and the other processes say to each other."""
+"""The messages between the supervisor and the other processes."""
 
 import math
 import time
@@ -39,7 +39,7 @@ class Heartbeat(msgspec.Struct, frozen=True):
     desired: bytes  # an encoded `DesiredState`, which a stage decodes only when the revision is new
     live: LiveSettings  # the part of it that the camera and the analyzer need
     playback: Playback
-    clearings: int  # how often the analyzer's picture has been begun anew
+    picture_resets: int  # how often the analyzer's picture has been cleared
     job: RecordingJob | None  # the recording that should be open
     recording: int  # its id once it is, for the camera to mark frames with; otherwise 0
     port_empty_s: float  # as the API last reported it, for the API that comes after it
@@ -71,7 +71,7 @@ class Report(msgspec.Struct, frozen=True):
     scanning: Scanning | None = None
     timings: list[Timing] = []
     fault: str | None = None  # for the supervisor to latch
-    hindrance: str | None = None  # why the laser may not be armed now
+    blocked_by: str | None = None  # why the laser may not be armed now
     refusal: Refusal | None = None
     port_empty_s: float = -math.inf  # when the API last saw that no connection was waiting for it
     busy_s: float = 0.0  # how much longer than usual the next report may take

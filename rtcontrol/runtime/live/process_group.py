@@ -1,4 +1,4 @@
-"""The stages' processes as a whole: who is ready, who has failed, and what they last said."""
+"""The stages' processes: which are ready, which have failed, and their last reports."""
 
 import time
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class ProcessGroup(dict[str, Child]):
         return all(child.is_ready for child in self.values())
 
     @property
-    def sighted_s(self) -> float:
+    def alive_s(self) -> float:
         """When the two stages that see the sample were last both running."""
         return min(self["camera"].pulse_s, self["inference"].pulse_s)
 
@@ -34,7 +34,7 @@ class ProcessGroup(dict[str, Child]):
             report = self[name].report
             if report is None or not self[name].is_ready:
                 raise StateError(f"The {name} stage is being started again, after this: {self[name].trouble}.")
-            if cause := report.hindrance or report.fault:
+            if cause := report.blocked_by or report.fault:
                 raise StateError(f"The laser must stay off, because {cause}.")
 
     def detail(self, stage: str) -> dict[str, Any]:
@@ -50,12 +50,12 @@ class ProcessGroup(dict[str, Child]):
             for name, child in self.items()
         }
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """The recorder goes last, so that it has all that the others did."""
         others = [child for name, child in self.items() if name != "recorder"]
         recorder = [child for name, child in self.items() if name == "recorder"]
-        for children, patience_s in ((others, _STOP_WITHIN_S), (recorder, RECORDER_STOPS_WITHIN_S)):
-            until_s = time.perf_counter() + patience_s
+        for children, timeout_s in ((others, _STOP_WITHIN_S), (recorder, RECORDER_STOPS_WITHIN_S)):
+            until_s = time.perf_counter() + timeout_s
             for child in children:
                 child.ask_to_stop()
             for child in children:

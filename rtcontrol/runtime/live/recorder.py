@@ -14,8 +14,8 @@ from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.transport.links import Receiver
 from rtcontrol.transport.ring import Ring
 
-_NAP_S = 0.02
-_STRAGGLERS_S = 0.3  # the last frames are still being analysed when the camera stops marking them
+_POLL_S = 0.02
+_LAST_RESULTS_S = 0.3  # the last frames are still being analysed when the camera stops marking them
 
 
 def work(stage: Stage, provenance: Provenance) -> None:
@@ -28,7 +28,7 @@ def work(stage: Stage, provenance: Provenance) -> None:
         os.nice(3)  # behind the loop, and ahead of the API
     with closing(Ring(stage.instance.ring_name, sensor, heartbeat.layout.slots)) as ring:
         while stage.running or (recorder and recorder.is_open):
-            time.sleep(_NAP_S)
+            time.sleep(_POLL_S)
             heartbeat = stage.heartbeat.receive() or heartbeat
             if stage.running and heartbeat.job:
                 wanted_s = time.perf_counter()
@@ -37,7 +37,7 @@ def work(stage: Stage, provenance: Provenance) -> None:
             while page := journal.receive():
                 if recorder and page.recording == recorder.job.id:
                     recorder.accept(page.entries)
-            if recorder and time.perf_counter() - wanted_s > _STRAGGLERS_S:
+            if recorder and time.perf_counter() - wanted_s > _LAST_RESULTS_S:
                 recorder.finish("it was stopped" if stage.running else "the service stopped")
             if stage.report_is_due:
                 stage.report(recording=recorder and recorder.status())

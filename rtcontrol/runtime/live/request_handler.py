@@ -26,7 +26,7 @@ class RequestHandler:
             return Answer(bad_state=str(error))
 
     def _carry_out(self, request: Request, now_s: float) -> Any:
-        # Its sender was told that it failed, and must not be surprised by light.
+        # Its sender has seen a timeout, and does not expect light.
         if request.action != "disarm" and now_s > request.expires_s:
             raise StateError("The request waited too long, and was dropped.")
         if request.action in self._others:

@@ -1,4 +1,4 @@
-"""What every stage's process does besides its own work: take heartbeat, report, and never outlive the supervisor."""
+"""What every stage's process does: receive heartbeats, send reports, and end with the supervisor."""
 
 import os
 import pkgutil
@@ -36,7 +36,7 @@ class Stage:
     def wait_for(
         self, condition: Callable[[Heartbeat], object], *, ready: Callable[[], None] | None = None
     ) -> Heartbeat:
-        """The first heartbeat that meet the condition, calling `ready` meanwhile. Exits if told to stop."""
+        """The first heartbeat that meets the condition, calling `ready` meanwhile. Exits if told to stop."""
         while self.running:
             if ready and self.report_is_due:
                 ready()
@@ -59,7 +59,7 @@ class Stage:
 
 
 def main(
-    name: str, work: str, instance: Instance, leash: "_ConnectionBase[Any, Any]", pulse: Any, *arguments: object
+    name: str, work: str, instance: Instance, pipe: "_ConnectionBase[Any, Any]", pulse: Any, *arguments: object
 ) -> None:
     """A stage's process. `work` is `module:function`, so that it is imported only here."""
     tune_process()
@@ -74,10 +74,10 @@ def main(
 
     def watch() -> None:
         try:
-            while name in _PULSING and not leash.poll():
+            while name in _PULSING and not pipe.poll():
                 pulse.value = time.perf_counter()
                 time.sleep(PULSE_EVERY_S)
-            leash.recv_bytes()
+            pipe.recv_bytes()
         except (EOFError, OSError):  # the pipe closes however the supervisor dies
             orphaned.set()
         stop()

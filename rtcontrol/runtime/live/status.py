@@ -64,7 +64,7 @@ def rig_status(
 def _controller_status(processes: ProcessGroup, now_s: float) -> ControllerStatus | None:
     """Its last report. If it has fallen silent since, the dead-man timer has turned that light off."""
     status = processes.control()
-    if not status or not status["beam"]["spots"] or now_s - processes["controller"].heard_s < _SILENT_AFTER_S:
+    if not status or not status["beam"]["spots"] or now_s - processes["controller"].reported_s < _SILENT_AFTER_S:
         return status
     policy, dark = dict(status["policy"]), {"power_mw": 0.0, "time_left_s": None, "state": _SILENT}
     if "regions" in policy:

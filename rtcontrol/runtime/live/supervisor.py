@@ -60,7 +60,7 @@ class Supervisor:
     ) -> None:
         self._rig, self._calibration, self._api, self._record = rig, calibration, api, record
         self.control, self._stats, self._processes = ControlState(rig, calibration), FrameStats(), ProcessGroup()
-        self._prepare, self._playback, self._clearings = prepare, Playback(), 0
+        self._prepare, self._playback, self._picture_resets = prepare, Playback(), 0
         self.layout: RingLayout | None = None
         self._ring: Ring | None = None
         self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
@@ -151,17 +151,17 @@ class Supervisor:
         """The light goes first."""
         self.control.arming.disarm(time.perf_counter())
         self._send_heartbeat()
-        self._processes.dismiss()
+        self._processes.stop()
         while "recorder" in self._processes and (report := self._reports.receive()):
             if report.recording:
-                self._session.hear(report.recording)
+                self._session.update(report.recording)
         self._session.lose("the recorder did not finish")
         if self._ring:
             self._ring.close()
 
     def _listen(self) -> None:
         while report := self._reports.receive():
-            if not self._processes[report.stage].hear(report):
+            if not self._processes[report.stage].update(report):
                 continue
             self._stats.add_timings(report.timings, time.perf_counter())
             if report.newest:
@@ -174,7 +174,7 @@ class Supervisor:
                 if self._dose_trouble and self._dose_trouble != before:
                     self._trouble(self._dose_trouble)
             if report.recording:
-                self._session.hear(report.recording)
+                self._session.update(report.recording)
             if (refusal := report.refusal) and getattr(self.control.settings.live, refusal.name) == refusal.wanted:
                 self.control.settings.live = replace(self.control.settings.live, **{refusal.name: refusal.kept})
                 self._trouble(refusal.cause)
@@ -196,9 +196,9 @@ class Supervisor:
         now_s = time.perf_counter()
         stall_s, self._listened_s = now_s - self._listened_s, now_s
         self.instance.keep_fresh()
-        if stall_s > _OWN_STALL_S:  # suspended together, so their silence proves nothing
+        if stall_s > _OWN_STALL_S:  # all were suspended together, so no stage has frozen
             for child in self._processes.values():
-                child.heard_s = now_s
+                child.reported_s = now_s
         if stall_s > FROZEN_AFTER_S and self.control.arming.laser.state == "armed":
             self.control.arming.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
             self._trouble(cause)
@@ -207,7 +207,7 @@ class Supervisor:
                 now_s
             )  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
         for name, cause in () if self._stopping else self._processes.failures(now_s):
-            # Starting a recording again would pass its first frames off as later ones.
+            # A restarted replay would give its first frames again, under later numbers.
             if not self._serving or (name == "camera" and self._rig.is_replay):
                 raise InputError(cause)
             if name == "controller" and self.control.goal.rule:
@@ -246,7 +246,7 @@ class Supervisor:
         session.follow(self._revision, wanted)
         if changed or now_s - self._sent_s >= 0.9 * HEARTBEAT_EVERY_S:
             # A stage that is stopped sends no pulse, so the light ends however long a result stays fresh.
-            lease_until_s = min(now_s, self._processes.sighted_s) + LEASE_S
+            lease_until_s = min(now_s, self._processes.alive_s) + LEASE_S
             phase = self.layout, self._acquiring_since_s < math.inf, self._serving
             self._heartbeat.send(
                 Heartbeat(
@@ -256,7 +256,7 @@ class Supervisor:
                     desired,
                     wanted.live,
                     self._playback,
-                    self._clearings,
+                    self._picture_resets,
                     session.job,
                     session.recording,
                     self._port_empty_s,
@@ -269,7 +269,7 @@ class Supervisor:
         return self._ring.newest if self._ring else -1
 
     def _clear_picture(self, _: object) -> None:
-        self._clearings += 1
+        self._picture_resets += 1
 
     def _play(self, body: dict[str, Any]) -> Any:
         request, progress = validated(ReplayRequest, body), self._processes.detail("camera").get("replay")

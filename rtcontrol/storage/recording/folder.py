@@ -36,7 +36,7 @@ class RecordingFolder:
         self.end: dict[str, Any] | None = None  # None if it was cut off
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self.end = msgspec.json.decode((path / layout.END).read_bytes(), type=dict)
-        # Against the order of writing, so that all that a row refers to is there.
+        # Read in reverse order of writing, so that everything a row refers to exists.
         self.steps, self.spots, self.analyses = (self._load(f"{name}.npy") for name in ("steps", "spots", "analyses"))
         lacks_pushes = not (path / "pushes.npy").exists()  # as one of release 0.2 does
         self.pushes = np.zeros(0, layout.TABLES["pushes"]) if lacks_pushes else self._load("pushes.npy")
@@ -107,7 +107,7 @@ class RecordingFolder:
         return float(times_ns[-1] - times_ns[0]) / 1e9 / (len(rows) - 1)
 
     def pixels(self, start: int = 0, stop: int | None = None) -> Generator[Array, None, None]:
-        """Of `stored[start:stop]`."""
+        """The pixels of `stored[start:stop]`."""
         rows = self.stored[start:stop]
         for number, pages in itertools.groupby(zip(rows["file"], rows["page"], strict=True), lambda place: place[0]):
             path = self.path / layout.pixel_file(number)

@@ -178,7 +178,7 @@ class RecordingWriter:
                 table.close()
 
     def _flush(self) -> None:
-        """What is referred to goes before what refers to it."""
+        """Write each row before any row that refers to it."""
         if events := b"".join(self._events):
             self._events = []
             with (self.folder / layout.EVENTS).open("ab") as file:

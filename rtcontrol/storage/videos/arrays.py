@@ -44,7 +44,7 @@ def open_hdf5(path: Path, choice: Choice) -> Video:
         with h5py.File(path, "r") as file:
             yield file[name]
 
-    return _video(path, opener, choice._replace(dataset=None), labels, (), *_said(said))
+    return _video(path, opener, choice._replace(dataset=None), labels, (), *_metadata(said))
 
 
 def hdf5_parts(path: Path) -> list[Path]:
@@ -64,7 +64,7 @@ def open_zarr(path: Path, choice: Choice) -> Video:
     zarr = library("zarr", "zarr")
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
-        return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), *_said(dict(root.attrs)))
+        return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), *_metadata(dict(root.attrs)))
     images = dict(_ome_images(root))
     if not images:
         raise InputError(f"{path} holds no OME-Zarr image. Name the folder of one of its arrays.")
@@ -108,7 +108,7 @@ def _has_colours(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] <= 4
 
 
-def _said(attributes: Mapping[str, Any]) -> tuple[float | None, float | None]:
+def _metadata(attributes: Mapping[str, Any]) -> tuple[float | None, float | None]:
     """The rate and the pixel size. `element_size_um` is how Fiji and ilastik write it."""
     numbers = {
         name: np.ravel(value)
