@@ -36,7 +36,9 @@ class AnalyzerContract:
         rig, sensor, frames = self._film(tables)
         analyzer, before = rig.analyzer.build(sensor), encode(frames)
         results = [result for frame in frames if (result := analyse_fully(analyzer, frame, rig.live))]
-        members = optional(AnalyzerMembers, analyzer)
+        members = optional(AnalyzerMembers, analyzer)._replace(
+            outputs=optional(AnalyzerMembers, type(analyzer)).outputs
+        )
         assert results and all(0 < result.stale_after_s < 60 for result in results)
         assert encode(frames) == before, "the pixels were changed"
         json.dumps(msgspec.msgpack.decode(encode(members.about)), allow_nan=False)

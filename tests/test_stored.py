@@ -10,14 +10,17 @@ import tifffile
 from rtcontrol import Recording
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.state import capture, restore
+from rtcontrol.recording.rerun import Detected
+from rtcontrol.recording.rerun_setup import vary
 from rtcontrol.storage.psf_file import read_psf, write_psf
 
 
+# Release 0.2 stored no frame periods. They are estimated from the host's stamps, and so speckle differs a little.
 @pytest.mark.parametrize(
-    ("analysis", "frames", "result"),
-    [("molecules", 10, "molecules"), ("speckle", 23, "flow"), ("diffusion", 11, "temperature_c")],
+    ("analysis", "frames", "result", "within"),
+    [("molecules", 10, "molecules", 1e-4), ("speckle", 23, "flow", 0.02), ("diffusion", 11, "diffusion_um2_s", 1e-3)],
 )
-def test_a_recording_that_began_mid_run_opens_and_repeats(root, cli, tmp_path, analysis, frames, result):
+def test_a_recording_that_began_mid_run_opens_and_repeats(root, cli, tmp_path, analysis, frames, result, within):
     path = shutil.copytree(root / f"tests/stored/recording-1-{analysis}", tmp_path / "recording")
     recording = Recording(path)
     assert len(list(recording.video)) == len(recording.timing()) == len(recording) >= frames
@@ -25,9 +28,15 @@ def test_a_recording_that_began_mid_run_opens_and_repeats(root, cli, tmp_path, a
     assert recording.commands()["power_mw"].max() > 0
     assert (cli("report", path).returncode, cli("export", path).returncode) == (0, 0)
     said = cli("compare", path).stdout
-    assert f"Detections: the same in all {frames} frames" in said
     assert "Commands:   the same in all" in said
     assert "afresh" not in said
+    pairs = [pair for pair in vary(recording.folder, None, {}, {}, None)[0] if isinstance(pair, Detected)]
+    assert len(pairs) == frames
+    for _, *both in (pair for pair in pairs if pair.then or pair.now):
+        then, now = (
+            np.nanmedian(each.images[result]) if each.images else each.tables[result]["photons"] for each in both
+        )
+        np.testing.assert_allclose(now, then, within)
 
 
 def test_state_that_a_new_tracker_cannot_use_is_named(root, cli):

@@ -45,7 +45,7 @@ def export(
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write each recording's tracks, laser commands, timing and events as CSV files."""
+    """Write each recording's results, laser commands, timing and events as CSV files."""
     from rtcontrol.recording.export import FILES, write_tables
     from rtcontrol.runtime.batch import output_names
     from rtcontrol.storage import output_formats as formats

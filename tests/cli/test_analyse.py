@@ -97,7 +97,7 @@ def test_a_class_gives_each_table_or_uses_its_own_exporter(analyse, root):
     ("analysis", "settings", "column"),
     [
         ("molecules", [], "photons"),
-        ("speckle", ["model=fit", "frame_ms=5"], "flow"),
+        ("speckle", ["model=fit", "exposures_ms=[5]"], "flow"),
         ("diffusion", ["block_frames=8"], "diffusion_um2_s"),
     ],
 )

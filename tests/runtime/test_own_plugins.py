@@ -119,12 +119,12 @@ def test_a_functions_values_are_plotted_regulated_and_recorded(start, cli, page,
 
 
 def test_a_labs_view_is_served_but_none_of_the_files_beside_it(start, page, lab):
-    (lab / "index.js").write_text('export default () => { document.title = "mine"; return {}; }')
+    (lab / "index.js").write_text('export default () => { document.body.id = "mine"; return {}; }')
     declaration = "from pathlib import Path\nANALYSIS = Analysis(measure, view=Path(__file__).parent)"
     imports = "from brightness import measure\nfrom rtcontrol.interfaces.declarations import Analysis"
     (lab / "viewed.py").write_text(f"{imports}\n{declaration}")
     np.save(lab / "a.npy", np.zeros((5, 32, 32), np.uint8))
     service = start("replay", lab / "a.npy", "--loop", "--analysis", f"{lab}/viewed.py:ANALYSIS")
     page.goto(service.url)
-    expect(page).to_have_title("mine")
+    expect(page.locator("#mine")).to_be_visible()
     assert service.http.get("/dashboard/views/own/viewed.py").status_code == 404

@@ -29,7 +29,7 @@ _PRICE_A_PHOTON = 1e-3  # a second also makes up for the small errors of the PSF
 _UNEVENNESS = 0.01  # of a background that looks even
 
 
-class _Workspace(NamedTuple):
+class _Bench(NamedTuple):
     """A frame, the light of the molecules as fitted so far, and room to work."""
 
     photons: Array
@@ -52,7 +52,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
     light, prior = np.zeros(photons.shape, f32), found.copy()
     shapes, stamped = np.empty((len(found), size), f32), np.empty((len(found), 3))
     normal, slope, likely = np.empty((5, 5)), np.empty(5), np.zeros(len(found), np.bool_)
-    work = _Workspace(photons, light, out, seen, normal, slope, shapes, stamped, low_z, high_z)
+    work = _Bench(photons, light, out, seen, normal, slope, shapes, stamped, low_z, high_z)
     for n, each in enumerate(found):
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
         _cut(photons, light, window, left, top, seen)
@@ -81,7 +81,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
 
 
 @compiled
-def _lift(work: _Workspace, window: int, n: int, guess: float) -> tuple[float, float]:
+def _lift(work: _Bench, window: int, n: int, guess: float) -> tuple[float, float]:
     """Take a molecule out of the light. Returns the background around it, and its variance."""
     left, top = int(work.stamped[n, 0]), int(work.stamped[n, 1])
     around = _surroundings(work.photons, work.light, window, left, top, guess)
@@ -91,7 +91,7 @@ def _lift(work: _Workspace, window: int, n: int, guess: float) -> tuple[float, f
 
 @compiled
 def _fit(
-    work: _Workspace, spline: Spline, each: Array, prior: Array, trusted: int, level_variance: float
+    work: _Bench, spline: Spline, each: Array, prior: Array, trusted: int, level_variance: float
 ) -> tuple[int, int]:
     """With a prior on the first `trusted` columns. Returns the corner of its window."""
     out, seen, normal, slope, window = work.out, work.seen, work.normal, work.slope, spline.window
@@ -120,7 +120,7 @@ def _fit(
 
 
 @compiled
-def _join_halves(work: _Workspace, spline: Spline, found: Array) -> None:
+def _join_halves(work: _Bench, spline: Spline, found: Array) -> None:
     """The network may take a broad or a bright molecule for two. Keep one where that explains the photons as well."""
     order = np.argsort(found[:, Y])
     for place, n in enumerate(order):
@@ -133,7 +133,7 @@ def _join_halves(work: _Workspace, spline: Spline, found: Array) -> None:
 
 
 @compiled
-def _try_as_one(work: _Workspace, spline: Spline, found: Array, n: int, m: int) -> None:
+def _try_as_one(work: _Bench, spline: Spline, found: Array, n: int, m: int) -> None:
     window, light, stamped, one = spline.window, work.light, work.stamped, found[n].copy()
     left, top = int(stamped[n, 0]), int(stamped[n, 1])
     one[BACKGROUND], level_variance = _surroundings(work.photons, light, window, left, top, one[BACKGROUND])
@@ -160,7 +160,7 @@ def _try_as_one(work: _Workspace, spline: Spline, found: Array, n: int, m: int) 
 
 
 @compiled
-def _chi_square(work: _Workspace, window: int, left: int, top: int, level: float) -> float:
+def _chi_square(work: _Bench, window: int, left: int, top: int, level: float) -> float:
     """Of a window, against all the light."""
     _cut(work.photons, work.light, window, left, top, work.seen)
     data, known, mask, total = work.seen[_DATA], work.seen[_OTHERS], work.seen[_MASK], f32(0)

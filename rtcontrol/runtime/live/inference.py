@@ -30,6 +30,7 @@ def work(stage: Stage, rig: Rig) -> None:
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
+    outputs = [each._asdict() for each in optional(AnalyzerMembers, kind).outputs or ()]
     detail |= {"view": "own"} if rig.view else {}
     gc.freeze()  # so that no collection has to walk through everything that was imported
     ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
@@ -67,7 +68,6 @@ def work(stage: Stage, rig: Rig) -> None:
                 picturing.clear()
             if stage.report_is_due:
                 members = optional(AnalyzerMembers, analyzer)
-                outputs = [each._asdict() for each in members.outputs or ()]
                 shown = {"measures": list(members.measures), "outputs": outputs, "has_picture": bool(picturing)}
                 names = list(map(str, analyzer.classes)), list(members.measures)
                 stage.report(detail={**detail, **members.about, **shown}, names=names, revision=heartbeat.revision)
