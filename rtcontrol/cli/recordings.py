@@ -84,7 +84,7 @@ def compare(
     rerun, remarks = vary(
         folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
     )
-    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole), list["Row"]()
+    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole, rerun.follows), list["Row"]()
     with progress_bar(recording.name, folder.count) as update:
         for pair in rerun:
             if (row := differences.add(pair)) and output:

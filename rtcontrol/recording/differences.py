@@ -56,6 +56,7 @@ class Tally:
 class Differences:
     pixel_size_um: float
     whole: bool  # every frame was stored
+    follows: bool  # the analyzer begins its fits at the frame before
     detections: Tally = field(default_factory=Tally)
     commands: Tally = field(default_factory=Tally)
 
@@ -70,7 +71,7 @@ class Differences:
             if self.whole:
                 changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um)
                 tally.changed, differs = tally.changed + changed, differs or changed > 0
-            elif "error_um" in (then.dtype.names or ()):
+            elif self.follows and "error_um" in (then.dtype.names or ()):
                 within_um = _THINNED_WITHIN_PX * self.pixel_size_um + then["error_um"][old]
         else:
             tally, what = self.commands, "commands"

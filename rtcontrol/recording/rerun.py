@@ -12,7 +12,7 @@ from numpy.lib.recfunctions import repack_fields
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Command, Frame, Pushes, Result, Scanning, Spots
-from rtcontrol.interfaces.protocols import Analyzer, Hurrying, analyse_fully
+from rtcontrol.interfaces.protocols import Analyzer, AnalyzerMembers, Hurrying, analyse_fully, optional
 from rtcontrol.interfaces.state import restore
 from rtcontrol.laser.calibration import Calibration
 from rtcontrol.laser.controller import Controller
@@ -57,6 +57,7 @@ class Rerun:
         found = desired_states(recording.events)
         self._revisions, self._desired_states = list(found), [change(desired) for desired in found.values()]
         self._analyzer: Analyzer = rig.analyzer.build(recording.sensor)
+        self.follows = bool(optional(AnalyzerMembers, self._analyzer).about.get("follows"))
         self._frames_left_out = self._steps_left_out = 0
         self._not_restored: set[str] = set()
         self._frames_of = {name: np.ascontiguousarray(rows["frame"]) for name, rows in recording.results.items()}

@@ -86,6 +86,7 @@ class ParticleAnalyzer:
             "model": model.path.stem,
             "cuda_graph": model.uses_cuda_graph,
             "contrast": self._detector.contrast,
+            "follows": self._follower is not None,
             "scales": scales and list(scales),
         }
 
