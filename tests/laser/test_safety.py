@@ -147,7 +147,7 @@ def test_a_keep_out_region_gets_no_light_and_takes_no_target(small, region):
 def test_an_uncalibrated_beam_is_refused_while_regions_are_kept_out():
     rig = make_rig({"camera": {"type": "simulated"}, "laser": {"keep_out": [{"corners_um": [[0, 0], [1, 1]]}]}})
     with pytest.raises(StateError, match="keep_out"):
-        ControlState(rig, None).align({}, 0)
+        ControlState(rig, None).arming.align({}, 0)
 
 
 def test_a_lease_disarms_when_it_runs_out_and_a_renewal_never_arms():

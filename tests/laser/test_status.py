@@ -75,4 +75,6 @@ def test_a_rig_without_a_deflector_sends_no_light_and_says_so(small):
     beam = simulation.status()["beam"]
     assert (beam["spots"], beam["dark_because"]) == (0, "this rig has no deflector")
     with pytest.raises(StateError, match="no deflector"):
-        ControlState(make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}}), None).align({}, 0)
+        ControlState(make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}}), None).arming.align(
+            {}, 0
+        )
