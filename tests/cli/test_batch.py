@@ -60,27 +60,30 @@ def test_a_file_that_crashes_its_decoder_stops_no_other():
 
 ENDLESS_BATCH = """
 import sys, time
-from functools import partial
 from pathlib import Path
+
+import typer
 
 from rtcontrol.storage.outputs import replacing
 
 
-def endless(path, cores):
+def endless(path, *_):
     with replacing(path) as written:
         written.write_text("half")
-        Path(f"../{path}.begun").touch()
+        Path(f"../{path.name}.begun").touch()
         while True:
             time.sleep(0.01)
 
 
 if __name__ == "__main__":
     from rtcontrol.cli import batch, main
-    from rtcontrol.runtime.batch import Job
 
-    @main.app.command()
+    app = typer.Typer()
+    main._app = lambda _: app
+
+    @app.command()
     def work(names: list[Path]):
-        batch.run_jobs([Job(name, partial(endless, name)) for name in names], None)
+        batch.run_each(endless, names, [[]] * len(names), scheduler=None)
 
     main.main()
 """
@@ -99,7 +102,7 @@ if __name__ == "__main__":
 def test_a_batch_that_is_ended_leaves_no_worker_and_no_half_written_file(tmp_path, names, send, number):
     (tmp_path / "batch.py").write_text(ENDLESS_BATCH)
     (folder := tmp_path / "out").mkdir()
-    command = [sys.executable, tmp_path / "batch.py", "work", *names]
+    command = [sys.executable, tmp_path / "batch.py", *names]
     with subprocess.Popen(command, cwd=folder, process_group=0, stderr=subprocess.PIPE, text=True) as batch:
         try:
             until(lambda: len(list(tmp_path.glob("*.begun"))) == min(len(names), cores()))
