@@ -165,9 +165,9 @@ class Service(RuleBasedStateMachine):
                 self.heartbeat = Heartbeat(self.control.desired(self.now_s), min(self.ran_s.values()) + LEASE_S)
                 self.allowed_s = self.now_s if self.control.arming.laser.state == "armed" else -math.inf
             if "controller" not in stalled and self.heartbeat:
-                self.control(None if stalled & {"camera", "results"} else result_at(self.now_s, level))
+                self.run_controller(None if stalled & {"camera", "results"} else result_at(self.now_s, level))
 
-    def control(self, result):
+    def run_controller(self, result):
         self.controller.lease_until_s, desired = self.heartbeat.lease_until_s, self.heartbeat.desired
         if not self.desired or any(a is not b for a, b in zip(*map(parts, (desired, self.desired)), strict=True)):
             self.controller.apply(desired)
