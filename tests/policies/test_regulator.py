@@ -114,7 +114,7 @@ def test_only_the_chosen_region_is_lit_and_bad_requests_are_refused(small):
         simulation.set_regulation(set_point=1, regions=[{"center_um": [50, 50], "radius_um": 1}])
     with pytest.raises(StateError, match="takes no pattern"):
         simulation.set_pattern(targets_um=[[1, 1]])
-    with pytest.raises(StateError, match="regulates nothing"):
+    with pytest.raises(StateError, match="steer, takes no regulation"):
         small().set_regulation(set_point=1)
 
 
