@@ -1,15 +1,16 @@
-"""A console and a controller on a virtual clock, with a power meter that reads the scan tables."""
+"""A control state and a controller on a virtual clock, with a power meter that reads the scan tables."""
 
 import math
 
 import numpy as np
 
-from rtcontrol.control.controller import Controller
-from rtcontrol.control.history import HISTORY_LENGTH
 from rtcontrol.interfaces.messages import Result, Scanning, Stamps
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
-from rtcontrol.pipeline.outfit import calibration_for, console_for
-from rtcontrol.pipeline.rig import make_rig
+from rtcontrol.laser.controller import Controller
+from rtcontrol.laser.history import HISTORY_LENGTH
+from rtcontrol.runtime.calibration.for_rig import calibration_for
+from rtcontrol.runtime.control_state import ControlState
+from rtcontrol.runtime.rig import make_rig
 from rtcontrol_drivers.simulated.optics import Optics
 
 STALE_AFTER_S = 0.05
@@ -55,9 +56,9 @@ class Bench:
         tables = {"laser": {"max_particle_power_mw": 1} | laser, "settings": {"particle_power_mw": 1}}
         self.rig = make_rig({"camera": {"type": "simulated"}, "policy": {"type": "regulate"}} | tables)
         self.sensor, self.calibration, self.scanning = sensor, calibration_for(self.rig), Scanning(deflects=deflects)
-        self.console, self.meter = console_for(self.rig, self.calibration), Meter(self.rig, sensor)
-        self.console.meet_camera(sensor, {})
-        self.console.arm()
+        self.control, self.meter = ControlState(self.rig, self.calibration), Meter(self.rig, sensor)
+        self.control.set_camera(sensor, {})
+        self.control.arming.arm()
         self.now_s, self.memory = 0.0, np.zeros(HISTORY_LENGTH)
         self.restart()
 
@@ -66,15 +67,15 @@ class Bench:
         policy = self.rig.policy.build(self.sensor)
         self.controller = Controller(policy, self.sensor, self.rig.laser, self.calibration, self.scanning, self.memory)
         self.controller.lease_until_s = math.inf
-        self.obey()
+        self.apply()
 
-    def obey(self):
-        self.controller.obey(self.console.intent(self.now_s))
+    def apply(self):
+        self.controller.apply(self.control.desired(self.now_s))
         self.meter.write(self.controller.table(self.now_s), self.now_s)
 
     def regulate(self, **request):
-        self.console.set_regulation({"value": "level"} | request if request else None)
-        self.obey()
+        self.control.set_goal("regulation", {"value": "level"} | request if request else None, self.now_s)
+        self.apply()
 
     def step(self, level):
         """10 ms on. Returns the spots that were sent, as rows of x, y and power."""

@@ -1,11 +1,11 @@
 """The training loop for every network: seeded, resumable, and on a GPU where there is one."""
 
+import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 from rtcontrol_models.optimiser import Optimiser
 from rtcontrol_models.tasks import Report
 
@@ -22,7 +23,7 @@ _WARM_UP_STEPS = 100
 _STREAM = 0x7261696E  # part of every training seed, so that no small integer seeds a scene that training saw
 
 
-class Lessons(Protocol):
+class TrainingData(Protocol):
     """A task's training data and loss."""
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Any]:
@@ -35,8 +36,8 @@ class Lessons(Protocol):
 class _Batches(Dataset[tuple[Array, Any]]):
     """Each step has its own seed, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, lessons: Lessons, seed: int) -> None:
-        self._lessons, self._seed = lessons, seed
+    def __init__(self, dataset: TrainingData, seed: int) -> None:
+        self._lessons, self._seed = dataset, seed
 
     def __getitem__(self, step: int) -> tuple[Array, Any]:
         return self._lessons.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
@@ -44,7 +45,7 @@ class _Batches(Dataset[tuple[Array, Any]]):
 
 def use_cores(threads: int | None) -> str:
     """Limit training to that many threads, and name the device that it will use."""
-    cv2.setNumThreads(1)
+    keep_opencv_to_one_thread()
     torch.set_num_threads(threads or torch.get_num_threads())
     return _device().type
 
@@ -55,7 +56,7 @@ def _device() -> torch.device:
 
 def fit(
     network: nn.Module,
-    lessons: Lessons,
+    dataset: TrainingData,
     *,
     steps: int,
     rate: float,
@@ -64,14 +65,14 @@ def fit(
     identity: str,
     report: Report,
 ) -> None:
-    """Train in place, continuing from `checkpoint` if it was written for the same `identity`."""
+    """Train in place, continuing from `checkpoint` if it was written for the same `identity`, which is JSON."""
     device = _device()
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimiser = Optimiser(network)
     done = 0
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device)
-        if state["identity"] != identity:
+        if json.loads(state["identity"]) != json.loads(identity):  # 2 and 2.0 are the same
             raise InputError(
                 f"{checkpoint} is from another recipe. Delete it to start afresh, or choose another output."
             )
@@ -87,8 +88,8 @@ def fit(
 
     saved_at = time.monotonic()
     try:
-        for inputs, targets in _batches(lessons, seed, range(done, steps), device):
-            losses = lessons.losses(network(inputs), targets)
+        for inputs, targets in _batches(dataset, seed, range(done, steps), device):
+            losses = dataset.losses(network(inputs), targets)
             network.zero_grad()
             torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
             if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
@@ -105,8 +106,8 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
-def _batches(lessons: Lessons, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
+def _batches(dataset: TrainingData, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
     # A GPU would wait for its scenes, so there the CPU's cores draw them.
     workers = torch.get_num_threads() if device.type == "cuda" else 0
-    for inputs, targets in DataLoader(_Batches(lessons, seed), batch_size=None, sampler=steps, num_workers=workers):
+    for inputs, targets in DataLoader(_Batches(dataset, seed), batch_size=None, sampler=steps, num_workers=workers):
         yield inputs.to(device), targets.to(device)

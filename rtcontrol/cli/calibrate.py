@@ -14,8 +14,8 @@ from rtcontrol.cli import options
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.calibration.procedure import Bench, Locate
-    from rtcontrol.pipeline.rig import Rig
+    from rtcontrol.runtime.calibration.procedure import Bench, Locate
+    from rtcontrol.runtime.rig import Rig
 
 Outcome = TypeVar("Outcome")
 
@@ -32,13 +32,14 @@ def calibrate(
     """Move the beam over the field and store where it goes. This turns the laser on, at alignment power."""
     import msgspec
 
-    from rtcontrol.control.calibration import Calibration, read_calibration
-    from rtcontrol.pipeline.calibration import procedure
-    from rtcontrol.pipeline.calibration.benches import without_filter
-    from rtcontrol.pipeline.rig import read_rig
+    from rtcontrol.laser.calibration import Calibration, read_calibration
+    from rtcontrol.runtime.calibration import procedure
+    from rtcontrol.runtime.calibration.benches import without_filter
+    from rtcontrol.runtime.rig import read_rig
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
+    from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
     parts = read_rig(rig)
     laser, path = parts.laser, parts.laser.calibration
@@ -46,7 +47,7 @@ def calibrate(
         raise InputError(
             f'{rig} needs a deflector, and a file for the result: calibration = "calibration.json" under [laser].'
         )
-    if parts.camera.type == "simulated":
+    if isinstance(parts.camera.settings, SimulatedSettings):
         parts = replace(parts, camera=replace(parts.camera, values=without_filter() | parts.camera.values))
 
     result_file, picture = None if check else path, path.with_suffix(".png") if manual else None
@@ -90,15 +91,15 @@ def calibrate(
 def _asking(bench: "Bench", picture: Path) -> "Locate":
     import numpy as np
 
-    from rtcontrol.analysis.particles import overlay
     from rtcontrol.interfaces.arrays import Array
+    from rtcontrol.storage.display import display_range, to_picture
     from rtcontrol.storage.images import write_png
     from rtcontrol.storage.outputs import replacing
 
     def locate(volts: Array) -> Array | None:
         frame = bench.frame(bench.light(volts) + 0.5).pixels
         with replacing(picture) as partial:
-            write_png(partial, overlay.to_picture(frame, overlay.display_range(frame)))
+            write_png(partial, to_picture(frame, display_range(frame)))
         while True:
             try:
                 words = input(
@@ -121,8 +122,8 @@ def _asking(bench: "Bench", picture: Path) -> "Locate":
 
 def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[["Bench"], Outcome]) -> Outcome:
     """Run the rig without its API, and the job beside it."""
-    from rtcontrol.pipeline.calibration.benches import LiveBench
-    from rtcontrol.pipeline.live.supervisor import Supervisor
+    from rtcontrol.runtime.calibration.benches import LiveBench
+    from rtcontrol.runtime.live.supervisor import Supervisor
 
     supervisor = Supervisor(rig, None)
     outcome: Future[Outcome] = Future()

@@ -2,19 +2,18 @@
 
 import csv
 import json
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_jobs
+from rtcontrol.cli.batch import Scheduler, outputs_for, run_each
 from rtcontrol.cli.options import given, progress_bar
 from rtcontrol.interfaces.errors import InputError
 
 if TYPE_CHECKING:
-    from rtcontrol.pipeline.recordings.differences import Row
+    from rtcontrol.recording.differences import Row
 
 Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings.")]
 
@@ -29,18 +28,13 @@ def report(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML page for each recording: trajectories, MSD, positioning error, latency and events."""
-    from rtcontrol.pipeline.batch import Job
-    from rtcontrol.pipeline.recordings.report import write_report
+    from rtcontrol.recording.report import write_report
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
     pages = outputs_for(recordings, output, ".html") if output else [each / "report.html" for each in recordings]
     check_outputs([(formats.PAGE, pages)], recordings, overwrite)
-    jobs = [
-        Job(each, partial(write_report, each.absolute(), page.absolute()))
-        for each, page in zip(recordings, pages, strict=True)
-    ]
-    run_jobs(jobs, scheduler)
+    run_each(write_report, recordings, [[page] for page in pages], scheduler=scheduler)
 
 
 def export(
@@ -51,20 +45,16 @@ def export(
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write each recording's tracks, laser commands, timing and events as CSV files."""
-    from rtcontrol.pipeline.batch import Job, output_names
-    from rtcontrol.pipeline.recordings.export import FILES, write_tables
+    """Write each recording's results, laser commands, timing and events as CSV files."""
+    from rtcontrol.recording.export import FILES, write_tables
+    from rtcontrol.runtime.batch import output_names
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
     names = output_names(recordings) if len(recordings) > 1 else [""]
     folders = [output / name if output else each / "csv" for each, name in zip(recordings, names, strict=True)]
     check_outputs([(formats.CSV, [folder / name for folder in folders for name in FILES])], recordings, overwrite)
-    jobs = [
-        Job(each, partial(write_tables, each.absolute(), folder.absolute()))
-        for each, folder in zip(recordings, folders, strict=True)
-    ]
-    run_jobs(jobs, scheduler)
+    run_each(write_tables, recordings, [[folder] for folder in folders], overwrite, scheduler=scheduler)
 
 
 def compare(
@@ -79,9 +69,9 @@ def compare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run a recording again, and report how its detections and laser commands differ. Exits with 1 if they do."""
-    from rtcontrol.pipeline.recordings.differences import COLUMNS, Differences
-    from rtcontrol.pipeline.recordings.rerun import Detected
-    from rtcontrol.pipeline.recordings.variation import vary
+    from rtcontrol.recording.differences import COLUMNS, Differences
+    from rtcontrol.recording.rerun import Detected
+    from rtcontrol.recording.rerun_setup import vary
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
@@ -94,7 +84,7 @@ def compare(
     rerun, remarks = vary(
         folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
     )
-    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole), list["Row"]()
+    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole, rerun.follows), list["Row"]()
     with progress_bar(recording.name, folder.count) as update:
         for pair in rerun:
             if (row := differences.add(pair)) and output:

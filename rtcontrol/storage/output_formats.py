@@ -1,9 +1,10 @@
 """The formats that commands write: the suffixes that suit each, and how to tell an earlier result from other data."""
 
+import csv
 import mimetypes
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Format(NamedTuple):
             raise InputError(f"{path} would be {self.name}, so it must end in {' or '.join(self.suffixes)}.")
 
     def is_earlier_result(self, path: Path) -> bool:
-        """Of this release or an older one. What cannot be read is not."""
+        """Whether this release or an older one wrote it. False if it cannot be read."""
         try:
             return self.recognises(path)
         except Exception:
@@ -142,6 +143,11 @@ def _is_checkpoint(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         pickled = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
     return b"optimiser" in pickled and b"identity" in pickled
+
+
+def table_with(heading: Sequence[str]) -> Format:
+    """A CSV file of a lab's own columns. Only one with the same first line is an earlier result."""
+    return TABLE._replace(recognises=lambda path: next(csv.reader([_head(path).splitlines()[0].decode()])) == heading)
 
 
 TABLE = Format("CSV text", (".csv",), _begins(*_TABLE_HEADINGS), takes_neutral_suffix=True)

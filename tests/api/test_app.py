@@ -297,4 +297,6 @@ def test_nothing_that_the_schema_suggests_is_a_server_error(service, tmp_path):
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={**os.environ, "NO_PROXY": "*"}
     )
     assert done.returncode == 0, done.stdout
-    assert [stage["restarts"] for stage in service.get("/status")["stages"].values()] == [0] * 5
+    assert [(each["restarts"], each["trouble"]) for each in service.get("/status")["stages"].values()] == [
+        (0, None)
+    ] * 5

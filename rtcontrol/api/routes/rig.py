@@ -9,14 +9,15 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from rtcontrol.api import answers
+from rtcontrol.api import responses
 from rtcontrol.api.service import Service
-from rtcontrol.control.regulation import MeasureRequest, patches
-from rtcontrol.control.requests import ReplayRequest, as_given
-from rtcontrol.control.settings import Settings
+from rtcontrol.geometry.measurement import MeasureRequest, patches
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.messages import Result, Window
+from rtcontrol.interfaces.status import Replay, Status
+from rtcontrol.interfaces.validation import as_given
+from rtcontrol.runtime.live.playback import ReplayRequest
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
@@ -28,14 +29,14 @@ def _when(result: Result) -> dict[str, Any]:
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["rig"])
+    routes, model = APIRouter(tags=["rig"]), service.rig.settings_model()
 
-    @routes.get("/status", response_model=answers.Status)
+    @routes.get("/status", response_model=Status)
     def status() -> Any:
         """The laser, the loop's measured rate and latency, and the progress towards the pattern."""
         return service.ask("status")
 
-    @routes.get("/particles", response_model=answers.Particles)
+    @routes.get("/particles", response_model=responses.Particles)
     async def particles() -> Any:
         """The newest tracks."""
         result = service.newest_result()
@@ -53,13 +54,13 @@ def router(service: Service) -> APIRouter:
             row["angle_rad"] = None if math.isnan(row["angle_rad"]) else row["angle_rad"]
         return _when(result) | {"particles": rows}
 
-    @routes.post("/measure", response_model=answers.Measured)
+    @routes.post("/measure", response_model=responses.Measured)
     async def measure(body: MeasureRequest) -> Any:
         """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
-        body.check_value((await service.ask_soon("status"))["stages"]["inference"].get("measures", ()))
+        body.check_value(await service.ask_soon("measures"))
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
-            raise StateError("The analyzer has had nothing to say yet.")
+            raise StateError("The analyzer has given no result yet.")
         values = [region.measure(result, body.value, body.contrast) for region in regions]
         return _when(result) | {"values": [value if math.isfinite(value) else None for value in values]}
 
@@ -101,14 +102,14 @@ def router(service: Service) -> APIRouter:
 
     @routes.delete("/picture")
     def clear_picture() -> None:
-        """Begin it anew."""
+        """Clear the picture."""
         service.ask("clear_picture")
 
     @routes.get(
         "/sim/truth",
-        response_model=answers.Truth,
+        response_model=responses.Truth,
         response_model_exclude_unset=True,
-        responses={404: {"model": answers.Problem}},
+        responses={404: {"model": responses.Problem}},
     )
     def truth() -> Any:
         """Where the simulated particles really are. For scoring: the controller never sees it."""
@@ -116,16 +117,16 @@ def router(service: Service) -> APIRouter:
             raise HTTPException(404, "Only a simulated rig knows the truth.")
         return ask(service.instance.addresses["truth"], "truth", dict, 2.0)
 
-    @routes.get("/settings", response_model=Settings)
+    @routes.get("/settings", response_model=model)
     def settings() -> Any:
         return service.ask("settings")
 
-    @routes.patch("/settings", response_model=Settings)
-    def change_settings(body: Settings) -> Any:
+    @routes.patch("/settings", response_model=model)
+    def change_settings(body: model) -> Any:  # type: ignore[valid-type]
         """Changes only the fields that are given."""
         return service.ask("change_settings", as_given(body))
 
-    @routes.patch("/replay", response_model=answers.Replay)
+    @routes.patch("/replay", response_model=Replay)
     def play(body: ReplayRequest) -> Any:
         """Pause, resume or seek a replay."""
         return service.ask("play", as_given(body))

@@ -1,0 +1,1 @@
+"""Analyses: frames in, results out. Each folder is one plug-in."""

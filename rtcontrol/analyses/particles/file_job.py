@@ -1,0 +1,118 @@
+"""Track every frame of a video, with no ring and no clock."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from rtcontrol.analyses.particles import overlay
+from rtcontrol.analyses.particles import track_table as t
+from rtcontrol.analyses.particles.analyzer import ParticleSettings
+from rtcontrol.analyses.particles.detector import Detections, Detector
+from rtcontrol.analyses.particles.linking import Linker, Links
+from rtcontrol.analyses.particles.scale import described
+from rtcontrol.analyses.particles.trust import Trust
+from rtcontrol.interfaces.arrays import Array
+from rtcontrol.runtime.file_runner import FileRun
+from rtcontrol.runtime.threads import in_order
+from rtcontrol.storage.display import display_range, to_picture
+from rtcontrol.storage.movie_writer import movie_writer
+from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.spreadsheets import as_text
+
+
+class Tracked(NamedTuple):
+    number: int
+    frame: Array
+    found: Detections
+    links: Links
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """How to track, for any number of videos."""
+
+    settings: ParticleSettings
+    threshold: float | None
+    memory: int
+    pixel_size_um: float | None = None  # these two go over what a file states
+    fps: float | None = None
+
+    def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
+        video = run.video
+        detector, first, trust = self.settings.detector(self.threshold), video.first(), Trust()
+        linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
+        step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
+        stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
+        frames, least = 0, detector.least_logit
+        detector.threshold = float(expit(least - t.WEAKER * detector.spec.verified))
+        with ExitStack() as stack:
+            text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
+            spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
+            prunes = self.threshold is None and detector.spec.verified
+            table = t.TrackTable([as_text(name) for name in detector.classes], least, prunes, spool)
+            append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
+            for tracked in run.counted(track(video, detector, linker, run.cores, video.numbers)):
+                trust.add(tracked.frame, tracked.links, table.add(tracked.number, tracked.found, tracked.links))
+                frames += 1
+            text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
+            dark = sum(int((rows[:, t.CONTRAST] < 0).sum()) for rows in table.chunks())
+            if append:
+                levels = display_range(first)
+                for frame, rows in zip(video, table.frames(run.numbers()), strict=False):
+                    append(_picture(frame, rows, levels, detector.classes))
+        lengths = table.lengths
+        lines = [f"Saved {output}: {lengths.sum()} detections in {len(lengths)} tracks over {frames} frames."]
+        if 0 < dark < lengths.sum():
+            lines.append(f"{lengths.sum() - dark} are bright and {dark} dark. --contrast keeps one kind.")
+        if table.left_out:
+            lines.append(f"Left out {table.left_out} faint ones that no track bore out. --threshold 0.5 keeps them.")
+        said = [
+            f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
+            f"{stated_fps:.5g} fps" if stated_fps else "",
+        ]
+        if any(said):
+            lines.append(f"The file states {' and '.join(filter(None, said))}.")
+        detector.fix_scales()
+        lines += [f"Scale: {described(detector.scales_for(first.shape))}", f"Provider: {detector.model.provider}"]
+        if not len(lengths) and detector.contrast == "bright":
+            lines.append("If the particles are darker than their background, add --invert.")
+        return "\n".join(lines + [f"Warning: {each}" for each in trust.warnings(lengths)])
+
+
+def track(
+    frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Array | None = None
+) -> Iterator[Tracked]:
+    """In order. `numbers` are those of the frames, where some have been left out."""
+    counted = itertools.count() if numbers is None else map(int, numbers)
+    detected = zip(_detect(iter(frames), detector, workers), counted, strict=False)
+    first = list(itertools.islice(detected, Linker.FIRST_FRAMES))
+    linker.prepare([found for (_, found), _ in first], [number for _, number in first])
+    before = -1
+    for (frame, found), number in itertools.chain(first, detected):
+        yield Tracked(number, frame, found, linker.link(found, number - before))
+        before = number
+
+
+def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterator[tuple[Array, Detections]]:
+    """Once the scale is chosen, several frames at once, since the detector releases the interpreter's lock."""
+    while detector.scales is None and (frame := next(frames, None)) is not None:
+        yield frame, detector.settle(frame)
+    yield from in_order(detector, frames, workers)
+
+
+def _picture(frame: Array, rows: Array, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:
+    zoom = max(1, min(6, 1280 // max(frame.shape)))
+    picture = to_picture(frame, levels, zoom)
+    labels, centres, radii = rows[:, t.LABEL].astype(int), rows[:, t.X : t.Y + 1], rows[:, t.RADIUS]
+    overlay.mark(picture, labels, centres, radii, rows[:, t.ANGLE], zoom, rows[:, t.CONTRAST] < 0)
+    if len(rows) <= 100:  # more numbers would hide the particles
+        for particle, label, centre, radius in zip(rows[:, t.ID].astype(int), labels, centres, radii, strict=True):
+            overlay.write(picture, str(particle), label, (centre + (0.8 * radius + 2, -0.8 * radius - 2)) * zoom)
+    return overlay.with_legend(picture, classes)

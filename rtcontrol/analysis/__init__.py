@@ -1,1 +1,0 @@
-"""Analyzers: frames in, results out."""

@@ -1,1 +1,0 @@
-"""Particle diffusometry: the diffusion coefficient of beads, from a short clip of them."""

@@ -1,1 +1,0 @@
-"""Finding, measuring and following particles."""

@@ -1,1 +1,0 @@
-"""Blood-flow maps from multi-exposure speckle."""

@@ -1,0 +1,77 @@
+"""The shapes of the API's answers, for its OpenAPI description."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rtcontrol.interfaces.status import LaserState
+
+
+class Problem(BaseModel):
+    detail: str = Field(
+        examples=["targets_um[0] at (99, 1) µm is outside the field, which spans 0 to 27.29 by 0 to 27.29 µm"]
+    )
+
+
+class Laser(BaseModel):
+    laser: LaserState = Field(examples=["armed"])
+    fault: str | None = Field(description="What latched the fault", examples=[None])
+
+
+class Armed(Laser):
+    lease: str | None = Field(None, description="For `POST /laser/renew`, if `lease_s` was given")
+
+
+class Sample(BaseModel):
+    sample: int = Field(description="How often the sample has been declared new", examples=[0])
+
+
+class Particle(BaseModel):
+    id: int = Field(examples=[4])
+    kind: str = Field(alias="class", examples=["ring"])
+    x_um: float = Field(examples=[13.62])
+    y_um: float = Field(examples=[8.57])
+    radius_um: float = Field(examples=[1.09])
+    angle_rad: float | None = Field(description="From +x towards +y; null for round classes", examples=[None])
+    confidence: float = Field(examples=[0.999])
+    error_um: float = Field(description="The standard error of x and of y", examples=[0.003])
+    age: int = Field(description="Frames in which the track has been seen", examples=[1200])
+    contrast: str = Field("bright", description="bright or dark")
+    intensity: float = Field(0.0, description="Height above the background, or depth below it, in counts")
+    eligible: bool = Field(True, description="Its contrast is the one that is steered unless a request names another")
+
+
+class _Timed(BaseModel):
+    frame: int = Field(examples=[2003])
+    time_s: float = Field(description="The end of the exposure on the host's clock; only differences mean anything")
+    age_s: float = Field(description="How long ago that was", examples=[0.006])
+
+
+class Particles(_Timed):
+    particles: list[Particle]
+
+
+class Measured(_Timed):
+    values: list[float | None]
+
+
+class TrueParticle(BaseModel):
+    """A simulator may add fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: int = Field(description="The simulator's own; not a track id")
+    kind: str = Field(alias="class", examples=["ring"])
+    x_um: float
+    y_um: float
+    z_um: float | None = Field(None, description="Of a molecule that was on in the last frame")
+    in_view: bool | None = Field(None, description="Whether a particle is wholly in the lit field, and near the focus")
+    visit: int | None = Field(None, description="How many times a particle has come into view")
+
+
+class Truth(BaseModel):
+    """A simulator may add fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    time_s: float = Field(examples=[10.02])
+    beam_on: bool = Field(description="Whether any light reached the sample in the last frame interval")
+    particles: list[TrueParticle]
