@@ -101,9 +101,12 @@ def _particle_errors(training: Any, model: Path) -> Array:
     from rtcontrol_models.particles.scoring import score
 
     rng = np.random.default_rng(VALIDATION_SEED)
-    scenes = (training.scenes.draw(rng, 256) for _ in range(40))
-    found = score(Detector(str(model), provider="cpu"), scenes, training.scenes.classes)
-    return np.append(np.fmin(np.hypot(*found.offsets_px.T), _MISSED_PX), np.full(found.false, _MISSED_PX))
+    detector, errors = Detector(str(model), provider="cpu"), []
+    for _ in range(40):
+        found = score(detector, [training.scenes.draw(rng, 256)], training.scenes.classes)
+        own = np.append(np.fmin(np.hypot(*found.offsets_px.T), _MISSED_PX), np.full(found.false, _MISSED_PX))
+        errors.append(own[:: 1 + len(own) // 40])  # so that one crystal does not outweigh the rest
+    return np.concatenate(errors)
 
 
 def _molecule_errors(training: Any, model: Path) -> Array:

@@ -198,6 +198,16 @@ def test_mixed_sizes_are_found_together_and_the_scale_is_kept():
     np.testing.assert_array_equal(detector(frame).centres, found.centres)
 
 
+@pytest.mark.parametrize("pitch_px", [4, 5])
+def test_a_crystal_of_tiny_spots_is_enlarged(detector, pitch_px):
+    rng = np.random.default_rng(0)
+    sites = pitch_px * np.indices((30, 30)).reshape(2, -1).T + rng.normal(2, 0.1, (900, 2))
+    frame = rng.standard_normal((30 * pitch_px,) * 2, np.float32)
+    p.draw(frame, np.full(900, p.SPOT), p.round_shapes(sites, 0.38 * pitch_px), np.full(900, 20, np.float32))
+    found = detector(frame).centres
+    assert min(np.mean(KDTree(a).query(b)[0] < 1) for a, b in ((found, sites), (sites, found))) > 0.97
+
+
 def test_the_scale_stays_1_for_ordinary_particles(scene):
     detector = Detector(provider="cpu")
     for _ in range(2):

@@ -36,6 +36,8 @@ def test_one_scene_gives_the_same_tracks_however_it_is_saved_and_a_bad_file_stop
     assert tables.keys() == forms.keys()
     assert len(tables["8"]) == 40
     for table in tables.values():
+        table["intensity"] /= table["intensity"].mean()  # it is in the file's own counts
+    for table in tables.values():
         pd.testing.assert_frame_equal(table, tables["8"], atol=0.011)
 
 

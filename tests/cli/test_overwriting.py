@@ -206,7 +206,7 @@ def test_a_checkpoint_is_recognised_however_many_layers_it_has(tmp_path):
 
 def test_a_class_that_looks_like_a_formula_stays_text(cli, lab):
     model = onnx.load("cells.onnx")
-    (card,) = model.metadata_props
+    card = model.metadata_props[0]
     card.value = card.value.replace('"name": "spot"', '"name": "=2+5"')
     onnx.save(model, "cells.onnx")
     assert cli("track", "mv.tif", "-o", "a.csv", "--model", "cells.onnx").returncode == 0

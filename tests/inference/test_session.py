@@ -33,7 +33,7 @@ def test_asking_for_cuda_where_there_is_none_is_an_error():
 )
 def test_somebody_elses_model_is_refused_by_name(tmp_path, change, cause):
     model = onnx.load(model_path("particles"))
-    card = json.loads(model.metadata_props.pop().value)
+    card = json.loads(model.metadata_props[0].value)
     onnx.helper.set_model_props(model, {"rtcontrol": json.dumps(card | change)} if change else {})
     onnx.save(model, tmp_path / "other.onnx")
     with pytest.raises(InputError, match=rf"other\.onnx {cause}"):

@@ -14,8 +14,9 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
 _STYLES: tuple[Style, ...] = (*("dirty", "faint") * 4, "dirty", "usual", "touching", "chains", "lobed", "unequal")
+_FAINT_CROWD = 4.0  # the weight of such a scene, whose particles look like dirt but for their number
 # How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
-_PHANTOM, _PHANTOM_ON_DIRT, _PHANTOM_ALONE = 1.4, 4.0, 12.0
+_PHANTOM, _PHANTOM_ON_DIRT, _PHANTOM_ALONE = 2.0, 4.0, 60.0
 
 
 class Reviewer(nn.Module):
@@ -52,6 +53,7 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
         chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
         phantom = _PHANTOM_ALONE if len(scene.labels) < 3 else _PHANTOM_ON_DIRT if style == "dirty" else _PHANTOM
         costs = np.where(real[chosen], 1, phantom).astype(np.float32)
+        costs *= _FAINT_CROWD if style == "faint" and len(scene.labels) > 10 else 1
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen], costs))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rtcontrol.analyses.particles import rows, spec
-from rtcontrol.analyses.particles.scale import SURE, Scales, choose, population, search_at
+from rtcontrol.analyses.particles.scale import (
+    LARGEST_SIDE_PX,
+    SMALLEST_SIDE_PX,
+    SURE,
+    Scales,
+    choose,
+    population,
+    search_at,
+)
 from rtcontrol.analyses.particles.search import Search
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
@@ -15,7 +23,6 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.physics import profiles as p
 
-SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
 _ALIKE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
 _NOTHING_CHOSEN: tuple[tuple[int, ...], Scales, Array] = (), (), np.zeros(2)
 _EITHER = 1.0  # within this logit, a particle passes for bright and for dark

@@ -5,17 +5,19 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from rtcontrol.analyses.particles import rows
-from rtcontrol.analyses.particles.normalise import finite
+from rtcontrol.analyses.particles.normalise import finite, measure_levels
 from rtcontrol.analyses.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
 Scales = tuple[float, ...]  # the finest first; each further one is for the particles too large for the one before
 
+SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
 SURE = 3.0  # the logit of a particle that may decide the scale
-_STEP, _SMALLEST_SIDE_PX = 3, 40
+_STEP, _SMALLEST_REDUCED_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
 _PROPOSED_PX = 0.8 * _HANDOVER_PX / _STEP
+_ENLARGED, _TINY_PX, _CROWDED_PX2, _TRIAL_PX = 2.0, 2.3, 250, 112
 _GLARE_PX, _FILLS_THE_FRAME = 75.0, 0.4  # the second is of its side
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
@@ -32,7 +34,9 @@ def search_at(search: Search, frame: Array, scales: Scales, least: float) -> Arr
 def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
     """The scales that this frame needs, and the particles at those."""
     scales, scale, found = [1.0], 1.0, _search_one(search, frame, 1.0, least)
-    while min(frame.shape) * (scale := scale / _STEP) >= _SMALLEST_SIDE_PX:
+    if _is_undersampled(search, frame, found):
+        return (_ENLARGED,), _search_one(search, frame, _ENLARGED, least)
+    while min(frame.shape) * (scale := scale / _STEP) >= _SMALLEST_REDUCED_PX:
         if len(scales) == 1 and _is_oversampled(frame, found, scales[0], scale):
             coarse = _search_one(search, frame, scale, least)
             if _adds_nothing(found, coarse, scale):
@@ -63,7 +67,10 @@ def resized(frame: Array, scale: float) -> Array:
     if scale == 1:
         return frame
     method = cv2.INTER_AREA if scale < 0.75 else cv2.INTER_LINEAR
-    return cv2.resize(finite(frame), None, fx=scale, fy=scale, interpolation=method)
+    # Once enlarged, a hot pixel would look like a particle.
+    return cv2.resize(
+        measure_levels(frame).image if scale > 1 else finite(frame), None, fx=scale, fy=scale, interpolation=method
+    )
 
 
 def _search_one(search: Search, frame: Array, scale: float, least: float, smallest_px: float = 0.0) -> Array:
@@ -101,6 +108,18 @@ def _joined(fine: Array, large: Array) -> Array:
         small = fine[inside, p.RADIUS] < 0.3 * each[p.MINOR]
         whole[inside] &= small & (fine[inside, rows.LOGIT] > SURE) & (radii > 0.15) & (radii < 0.8)
     return np.concatenate([fine[whole], large])
+
+
+def _is_undersampled(search: Search, frame: Array, found: Array) -> bool:
+    """Whether tiny particles lie closer than the search network's cells, which a trial on the frame's middle shows."""
+    radii = found[found[:, rows.LOGIT] > SURE, p.RADIUS]
+    crowded = len(radii) > frame.size / _CROWDED_PX2 and np.median(radii) < _TINY_PX
+    if (len(radii) and not crowded) or max(frame.shape) * _ENLARGED > LARGEST_SIDE_PX:
+        return False
+    top, left = (max(0, (side - _TRIAL_PX) // 2) for side in frame.shape)
+    middle = frame[top : top + _TRIAL_PX, left : left + _TRIAL_PX]
+    plain, enlarged = (len(_search_one(search, middle, scale, SURE)) for scale in (1.0, _ENLARGED))
+    return bool(enlarged > max(1.05 * plain + 8, middle.size / _CROWDED_PX2))
 
 
 def _is_oversampled(frame: Array, found: Array, fine_scale: float, scale: float) -> bool:
