@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "StateError", "Swarm", "open_video"]
 
-# Imported on first use, so that importing any one module of the package stays light.
+# Imported on first use, so that importing one module of the package stays fast.
 _HOMES = {
     "Client": "client",
     "Recording": "recording.reader",

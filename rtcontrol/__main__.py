@@ -1,4 +1,4 @@
-"""`python -m rtcontrol`."""
+"""Entry point of `python -m rtcontrol`."""
 
 from rtcontrol.cli.main import main
 

@@ -1,4 +1,4 @@
-"""A running service from Python, with NumPy in and out."""
+"""Python client for a running service. It takes and returns NumPy arrays."""
 
 import contextlib
 import io
@@ -32,7 +32,7 @@ _POLL_S = 0.05
 
 @dataclass(frozen=True)
 class Update:
-    """One frame's result, and the light that followed from it."""
+    """One frame's result, and the laser spots computed from it."""
 
     frame: int
     time_s: float  # the end of the exposure on the service's clock
@@ -47,9 +47,9 @@ class Update:
 
 
 class Client:
-    """Without a `url`, it finds the service that you are running on this machine. It finds such a service's token too.
+    """Without a `url`, the client finds your running service on this machine, and its token.
 
-    A refusal raises `InputError` or `StateError`, and a service that does not answer `ConnectionError`.
+    A refused request raises `InputError` or `StateError`. No answer raises `ConnectionError`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, timeout_s: float = 30.0) -> None:
@@ -69,7 +69,7 @@ class Client:
         self._http.close()
 
     def call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
-        """Any endpoint that answers in JSON. The body may hold NumPy values."""
+        """Call any JSON endpoint. The body may hold NumPy values."""
         return self._send(method, path, body).json()
 
     def status(self) -> Json:
@@ -82,7 +82,7 @@ class Client:
         return dict(self.call("PATCH", "/settings", fields))
 
     def frame(self) -> Array:
-        """The newest, as the camera gave it."""
+        """The newest raw camera frame."""
         return np.asarray(np.load(io.BytesIO(self._send("GET", "/frame").content)))
 
     def picture(self, **window: float) -> Array:
@@ -99,7 +99,7 @@ class Client:
         return _table(particle_table.NAME, {name: [row[name] for row in rows] for name in particle_table.NAMES})
 
     def set_pattern(self, pattern: ArrayLike | Mapping[str, Any] | Path | None = None, /, **fields: Any) -> None:
-        """Targets (n, 2) in µm, a CSV or JSON file, or the fields of `PUT /pattern`. With nothing, it clears."""
+        """Set targets (n, 2) in µm, a CSV or JSON file, or the fields of `PUT /pattern`. No argument clears it."""
         if isinstance(pattern, str | Path):
             pattern = read_pattern(Path(pattern))
         if (columns := getattr(pattern, "columns", None)) is not None:  # a table's columns may be in any order
@@ -111,7 +111,7 @@ class Client:
         self.call("PUT" if fields else "DELETE", "/pattern", fields or None)
 
     def set_rule(self, name: str | None = None, **fields: Any) -> None:
-        """As `PUT /rule`. With nothing, it clears the rule."""
+        """As `PUT /rule`. No argument clears the rule."""
         self.call("PUT" if name else "DELETE", "/rule", {"name": name} | fields if name else None)
 
     def set_velocities(self, velocities_um_s: Mapping[int, ArrayLike], expires_s: float = 0.5) -> None:
@@ -119,16 +119,16 @@ class Client:
         self.call("PUT", "/velocities", {"velocities_um_s": by_track, "expires_s": expires_s})
 
     def set_regulation(self, set_point: float | None = None, **fields: Any) -> None:
-        """As `PUT /regulation`. With nothing, it ends."""
+        """As `PUT /regulation`. No argument stops regulation."""
         body = None if set_point is None else {"set_point": set_point} | fields
         self.call("PUT" if body else "DELETE", "/regulation", body)
 
     def set_goal(self, body: Json | None = None, /, **fields: Any) -> None:
-        """As `PUT /goal`, for a policy with a goal of its own. With nothing, it clears the goal."""
+        """As `PUT /goal`, for a policy with its own goal type. No argument clears the goal."""
         self.call("PUT" if body or fields else "DELETE", "/goal", (body or {}) | fields or None)
 
     def new_sample(self) -> None:
-        """Say that the sample, or the place on it, is new. Its dose, baselines and `reached` start from nothing."""
+        """Declare a new sample, or a new place on it. This resets the dose, baselines and `reached`."""
         self.call("POST", "/sample")
 
     def measure(self, value: str, regions: Sequence[Json] = ()) -> Array:
@@ -155,7 +155,7 @@ class Client:
             time.sleep(_POLL_S)
 
     def stream(self, seconds: float = math.inf) -> Generator[Update, None, None]:
-        """Each result as it comes, for that long. A reader that falls far behind sees gaps in `frame`."""
+        """Yield each result for `seconds`. A reader that falls far behind sees gaps in `frame`."""
         address, until_s, first_s = f"ws{self.url.removeprefix('http')}/stream", time.perf_counter() + seconds, math.inf
         try:
             with connect(
@@ -185,12 +185,12 @@ class Client:
                     )
         except (WebSocketException, OSError) as error:
             if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.code == CloseCode.SERVICE_RESTART:
-                return  # the service has stopped in good order, as at the end of a replay
+                return  # a clean shutdown, as at the end of a replay
             raise ConnectionError(f"The stream from {self.url} has ended: {error}") from None
 
     @contextlib.contextmanager
     def armed(self, lease_s: float = 2.0) -> Iterator[None]:
-        """The laser is armed in the block and disarmed after it; or `lease_s` after this process dies.
+        """Arm the laser for the block. If this process dies, the laser disarms after `lease_s`.
 
         If it was disarmed or went into fault meanwhile, the end of the block raises `StateError`.
         """
@@ -198,16 +198,16 @@ class Client:
 
         def renew() -> None:
             while not done.wait(lease_s / 5):
-                with contextlib.suppress(ConnectionError, StateError):  # the end of the block will tell
+                with contextlib.suppress(ConnectionError, StateError):  # reported when the block ends
                     self._send("POST", "/laser/renew", lease, lease_s)
 
         try:
             try:
-                # With the service's own time, a disarm wins however long the network holds this request up.
+                # With the service's time stamp, a later disarm wins even if the network delays this request.
                 body = {"lease_s": lease_s, "unless_disarmed_since_s": self.status()["time_s"]}
                 lease = {"lease": self.call("POST", "/laser/arm", body)["lease"]}
             except (StateError, InputError):
-                refused = True  # it may be somebody else's, which is not ours to end
+                refused = True  # another client may have armed it, so do not disarm
                 raise
             renewer = threading.Thread(target=renew, daemon=True)
             renewer.start()
@@ -216,7 +216,7 @@ class Client:
         finally:
             done.set()
             if not refused:
-                with contextlib.suppress(ConnectionError):  # the lease then ends it
+                with contextlib.suppress(ConnectionError):  # the lease then expires
                     self.disarm()
             if renewer:
                 renewer.join()
@@ -238,7 +238,7 @@ class Client:
         seconds: float | None = None,
         gigabytes: float | None = None,
     ) -> Iterator[Path]:
-        """Records during the block, and gives the folder on the service's machine. Raises if the recording failed."""
+        """Record during the block. Yields the folder on the service's machine. Raises if the recording failed."""
         fields = {"name": name, "note": note, "every": every, "seconds": seconds, "gigabytes": gigabytes}
         started = self.call("POST", "/recording", {key: value for key, value in fields.items() if value is not None})
         try:
@@ -251,11 +251,11 @@ class Client:
             raise StateError(f"The recording {ended['folder']} failed: {ended['trouble']}")
 
     def mark(self, text: str, **values: Any) -> None:
-        """A note or a stimulus, in the running recording."""
+        """Add a note or a stimulus to the running recording."""
         self.call("POST", "/marks", {"text": text, "values": values})
 
     def _stop(self, started: Json) -> Json:
-        """Unless it has ended by itself, and somebody has begun another."""
+        """Stop the recording, unless another one has started since."""
         if self.call("GET", "/recording")["id"] != started["id"]:
             return started
         ended = self.call("DELETE", "/recording")

@@ -1,4 +1,4 @@
-"""What every analyzer and every policy must do, as pytest classes to inherit. docs/plug-ins.md shows how."""
+"""Contract tests for analyzers and policies, as pytest base classes. See docs/plug-ins.md."""
 
 import json
 from typing import Any
@@ -21,9 +21,9 @@ def _copy_state(source: object, fresh: Any) -> Any:
 
 
 class AnalyzerContract:
-    """Give it a fixture `tables`: those of a rig file, with a simulated camera."""
+    """Needs a fixture `tables`: the tables of a rig file with a simulated camera."""
 
-    frames = 20  # enough for a result
+    frames = 20  # enough frames for a result
 
     def _film(self, tables: Table) -> tuple[Any, Any, list[Frame]]:
         rig = make_rig(tables | {"camera": {"seed": 0} | tables["camera"]})
@@ -68,7 +68,7 @@ class AnalyzerContract:
 
 
 class PolicyContract:
-    """Give it a fixture `tables`, as for an analyzer, and a method `set_goal` that makes it ask for light."""
+    """Needs a fixture `tables`, as for an analyzer, and a method `set_goal` that makes the policy request light."""
 
     frames = 30
 

@@ -1,1 +1,1 @@
-"""Places in the field of view: regions, patterns of targets, and values measured in a region."""
+"""Regions, target patterns and measurements in the field of view."""

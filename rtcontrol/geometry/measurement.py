@@ -21,7 +21,7 @@ _LEAST_SEEN = 0.5
 
 
 class MeasureRequest(Strict):
-    """A named value of the analysis, in each region."""
+    """Measure a named value of the analysis in each region."""
 
     value: str = Field(
         "density", max_length=100, description="Rows of the result for each µm², or a column's or an image's name"
@@ -30,7 +30,7 @@ class MeasureRequest(Strict):
     contrast: Contrast | None = Field(None, description="Of the particles; by default bright, or dark with `invert`")
 
     def check_value(self, measures: Sequence[str]) -> None:
-        """Against the analyzer's values, if it lists any."""
+        """Refuse a value that is not in `measures`, unless that is empty."""
         if measures and self.value not in measures:
             raise InputError(f"value: this analysis measures no {self.value!r}. It has: {', '.join(measures)}")
 
@@ -48,11 +48,11 @@ class Patch:
         self.area_um2 = float(np.prod(self._high - self._low)) * len(self.samples_um) / SAMPLES**2
 
     def key(self, value: str) -> int:
-        """The same for the same value at the same place, in whichever order the corners were given."""
+        """A hash of the value's name and the region, independent of the order of the corners."""
         return 1 + int.from_bytes(hashlib.sha256(self.samples_um.tobytes() + value.encode()).digest()[:6])
 
     def spots_um(self, spacing_um: float) -> Array:
-        """An even grid, or for a small region its innermost place."""
+        """An even grid of spots, or one central spot for a small region."""
         spots = self._grid(np.ceil((self._high - self._low) / spacing_um).astype(int))
         return (
             spots
@@ -61,13 +61,13 @@ class Patch:
         )
 
     def measure(self, result: Result, value: str, contrast: Contrast | None = None) -> float:
-        """NaN if the result does not have it."""
+        """NaN if the result lacks the value."""
         if value in result.images:
             image = result.images[value]
             indices, weights = self._pixels(image.shape)
             values = image.take(indices)
             seen = weights * np.isfinite(values)
-            # A region that is mostly masked is not measured by what is left of it.
+            # A region that is mostly masked gives NaN.
             return float(seen @ np.where(seen > 0, values, 0) / seen.sum()) if seen.sum() >= _LEAST_SEEN else math.nan
         for name, table in result.tables.items():
             names = table.dtype.names or ()
@@ -79,7 +79,7 @@ class Patch:
         return math.nan
 
     def _pixels(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """Flat indices into an image of the whole field, and the share of the patch in each."""
+        """Flat indices into an image of the whole field, and the fraction of the patch in each pixel."""
         if shape not in self._covered:
             places = (self.samples_um + self._sensor.pixel_size_um / 2) / self._sensor.field_um * shape[1::-1]
             flat = np.ravel_multi_index(tuple(places.astype(int).T[::-1]), shape, mode="clip")
@@ -97,7 +97,7 @@ class Patch:
 
 
 def measures_of(columns: np.dtype[Any], but: Sequence[str] = ()) -> tuple[str, ...]:
-    """What can be measured in a table with positions: the density of its rows, and each other column of numbers."""
+    """The measurable values of a table with positions: row density and every other numeric column."""
     names = (name for name in columns.names or () if name not in ("position_um", *but))
     return "density", *(name for name in names if columns[name].base.kind in "iuf")
 

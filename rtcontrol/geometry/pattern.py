@@ -1,4 +1,4 @@
-"""A pattern's targets at any moment."""
+"""A pattern's target positions over time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ class Pattern:
         for number, region in enumerate(keep_out):
             for x, y in places[region.contains(places)]:
                 raise InputError(f"({x:.4g}, {y:.4g}) µm lies in the rig file's laser.keep_out[{number}]")
-        # The box around the centre that the targets sweep, which must fit wherever the centre goes.
+        # The bounding box of the targets around the centre. It must fit along the whole path.
         box = np.array([self._offsets.min(axis=0, initial=np.inf), self._offsets.max(axis=0, initial=-np.inf)])
         if request.rotation_deg_s:
             box = np.hypot(*self._offsets.T).max(initial=0) * np.array([[-1, -1], [1, 1]])
@@ -54,7 +54,7 @@ class Pattern:
         return len(self._offsets)
 
     def targets(self, elapsed_s: float) -> Array:
-        """(n, 2) in µm, this long after the pattern was set."""
+        """Positions (n, 2) in µm, `elapsed_s` after the pattern was set."""
         centre, offsets = self._path[0], self._offsets
         if self._times_s[-1] > 0:
             along = elapsed_s % self._times_s[-1] if self.request.loop else elapsed_s

@@ -1,4 +1,4 @@
-"""The body of `PUT /pattern`, and the choice of particles that it shares with other goals."""
+"""The body of `PUT /pattern`, and the particle selection that other goals share."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -20,7 +20,7 @@ TrackId = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Choice(GoalRequest):
-    """Which particles a request is about. By default, the swimmers: bright rings and Janus particles."""
+    """Selects the particles for a request. By default, the swimmers: bright rings and Janus particles."""
 
     kind: str | None = Field(None, alias="class", max_length=100, description="Only particles of this class")
     ids: list[TrackId] | None = Field(None, max_length=MOST_TARGETS, description="Only these tracks")
@@ -31,7 +31,7 @@ class Choice(GoalRequest):
             raise InputError(f"class: the model has no class {self.kind!r}. Its classes are {', '.join(rig.classes)}")
 
     def selects(self, particles: Array) -> Array:
-        """Which rows of the particle table."""
+        """A mask of the selected rows of the particle table."""
         classes, named = particles["class"], self.ids is not None
         wanted = of_contrast(particles, self.contrast or ("both" if named else None))
         if self.kind is not None:
@@ -117,5 +117,5 @@ class PatternRequest(Choice):
 
 
 def pattern_of(body: dict[str, Any] | None, sensor: Sensor) -> Pattern:
-    """For a body that has been accepted. None has no targets."""
+    """Build the pattern of an accepted body. None gives no targets."""
     return Pattern(PatternRequest.model_validate(body or PatternRequest.unset), sensor)

@@ -1,4 +1,4 @@
-"""Parts of the field, as users describe them."""
+"""Regions of the field of view."""
 
 from typing import Annotated, Self
 
@@ -14,7 +14,7 @@ Length = Annotated[StrictFloat, Field(gt=0, le=1e6)]
 
 
 class Region(Strict):
-    """A disc, or a polygon. Two corners are the opposite ones of a rectangle."""
+    """A disc or a polygon. Two corners define a rectangle."""
 
     center_um: Point | None = None
     radius_um: Length | None = None
@@ -27,13 +27,13 @@ class Region(Strict):
         return self
 
     def contains(self, points_um: Array) -> Array:
-        """Which of the points (n, 2) lie in it."""
+        """A mask of the points (n, 2) inside the region."""
         if self.corners_um is None:
             return np.asarray(np.hypot(*(points_um - self.center_um).T) <= self.radius_um)
         corners = np.array(self.corners_um)
         if len(corners) == 2:
             return np.asarray(((points_um >= corners.min(axis=0)) & (points_um <= corners.max(axis=0))).all(axis=1))
-        # Inside, the directions to the corners go once round.
+        # Winding number: for a point inside, the angles between corners add up to a full turn.
         to_corners = (corners[:, 0] - points_um[:, :1]) + 1j * (corners[:, 1] - points_um[:, 1:])
         turns = np.roll(to_corners, -1, axis=1) * to_corners.conj()
         on_edge = ((turns.imag == 0) & (turns.real <= 0)).any(axis=1)

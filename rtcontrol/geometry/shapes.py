@@ -6,7 +6,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-# Three dots wide and five high. Each digit is one row, from the top, with 4 for its left dot.
+# A 3×5 dot font. Each digit is the bit mask of one row, from the top; 4 is the left dot.
 FONT = {
     "A": "25755", "B": "65656", "C": "34443", "D": "65556", "E": "74647", "F": "74644", "G": "34553", "H": "55755",
     "I": "72227", "J": "11152", "K": "55655", "L": "44447", "M": "57755", "N": "75555", "O": "25552", "P": "65644",
@@ -21,7 +21,7 @@ def _centred(points: Array) -> Array:
 
 
 def grid(count: int) -> Array:
-    """As square as the count allows, filled row by row."""
+    """A grid that is as square as possible, filled row by row."""
     row, column = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
     return _centred(np.column_stack([column, row]))
 

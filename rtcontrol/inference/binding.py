@@ -1,4 +1,4 @@
-"""Run a network on buffers that stay at one address on the device, as a CUDA graph needs."""
+"""Run a network on device buffers with fixed addresses, as a CUDA graph requires."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,7 +10,7 @@ from rtcontrol.interfaces.arrays import Array
 
 
 class BoundRun:
-    """For one shape. Each call copies the input in and the output out, and allocates nothing on the device."""
+    """Runs one input shape. Each call copies the input and the output, and allocates no device memory."""
 
     def __init__(self, session: Any, example: Array, output_shape: tuple[int, ...], device: str) -> None:
         self._session, self._binding = session, session.io_binding()

@@ -1,4 +1,4 @@
-"""Open a model in ONNX Runtime, and know for certain where it runs."""
+"""Open a model in ONNX Runtime, and verify which device runs it."""
 
 import base64
 import contextlib
@@ -37,7 +37,7 @@ def task_of(name: str) -> str:
 
 
 def _runs(session: Any) -> bool:
-    """CUDA without cuDNN opens a model, and fails at its first convolution."""
+    """Try one run: CUDA without cuDNN opens a model, but fails at the first convolution."""
     (given,) = session.get_inputs()
     session.disable_fallback()
     with contextlib.suppress(*_FAILURES):
@@ -52,7 +52,7 @@ def _run(session: Any, input_name: str, tensor: Array) -> Array:
 
 
 class Model:
-    """A network with one input and one output. `provider` says where it really runs."""
+    """A network with one input and one output. `provider` is the device in use."""
 
     def __init__(self, name: str, task: str | None, provider: Provider = "auto", threads: int = 1) -> None:
         self.path = model_path(name)
@@ -82,7 +82,7 @@ class Model:
         self._lock = threading.Lock()
 
     def run(self, tensor: Array) -> Array:
-        """May be called from several threads. The first call with a new shape is slower."""
+        """Thread-safe. The first call with a new shape is slower."""
         with self._lock:
             if tensor.shape not in self._plans:
                 self._plans = dict(list(self._plans.items())[1 - _MOST_PLANS :]) | {tensor.shape: self._plan(tensor)}
@@ -90,7 +90,7 @@ class Model:
         return run(tensor)
 
     def companion(self, name: str) -> Callable[[Array], Array]:
-        """A further network in the file, for small inputs of changing size. The CPU is quickest at those."""
+        """Load another network from the file. It runs on the CPU, which is fastest for small inputs of varying size."""
         try:
             session = self._open([_CPU], {}, base64.b64decode(self._metadata[f"{METADATA_KEY}.{name}"]))
         except (KeyError, ValueError, *_UNREADABLE):
@@ -98,7 +98,7 @@ class Model:
         return partial(_run, session, session.get_inputs()[0].name)
 
     def _plan(self, example: Array) -> Callable[[Array], Array]:
-        """A graph that knows its sizes can plan its memory, and on a GPU be launched as a whole."""
+        """Fix the input shape, so that memory is planned once and a GPU can launch the whole graph at once."""
         sizes = {axis: size for axis, size in zip(self._axes, example.shape, strict=True) if isinstance(axis, str)}
         if self.provider == _CUDA:
             return self._plan_on_cuda(example, sizes)
@@ -123,7 +123,7 @@ class Model:
         return BoundRun(session, example, expected.shape, "cuda")
 
     def _open_on_cuda(self, options: dict[str, str], sizes: dict[str, int]) -> Any:
-        """Any session may move to the CPU when it opens or runs, and `provider` would then be untrue."""
+        """Forbid fallback to the CPU, on opening or running, which would make `provider` wrong."""
         session = self._open([(_CUDA, options)], sizes)
         if session.get_providers()[0] != _CUDA:
             raise RuntimeError("the session fell back to the CPU")
@@ -133,7 +133,7 @@ class Model:
     def _open(self, providers: list[Any], sizes: dict[str, int], graph: bytes | None = None) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
-        # A thread that spins while it waits takes a core from the other stages.
+        # A busy-waiting thread takes a core from the other stages.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         for axis, size in sizes.items():
             options.add_free_dimension_override_by_name(axis, size)

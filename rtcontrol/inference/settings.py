@@ -1,4 +1,4 @@
-"""The settings that every analysis with a network shares."""
+"""Settings shared by all analyses that use a network."""
 
 from pydantic import Field
 

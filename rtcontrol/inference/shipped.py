@@ -7,7 +7,7 @@ from rtcontrol.interfaces.errors import InputError
 
 
 def model_path(name: str) -> Path:
-    """A shipped model by name, or a file."""
+    """The path of a shipped model's name, or of a file."""
     folder = Path(str(resources.files("rtcontrol_models") / "pretrained"))
     shipped = {path.stem: path for path in folder.glob("*.onnx")}
     path = shipped.get(name, Path(name))

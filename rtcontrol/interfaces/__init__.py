@@ -1,1 +1,1 @@
-"""What the stages agree on: protocols, messages and model metadata."""
+"""The protocols, messages and model metadata that the stages share."""

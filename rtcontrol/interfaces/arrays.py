@@ -1,4 +1,4 @@
-"""The name for an array of any type. Shapes and units stand where it is used."""
+"""A type alias for any NumPy array. Shapes and units are stated at each use."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a plug-in declares about itself. This imports nothing heavy, since `rtcontrol --help` reads it."""
+"""Plug-in declarations. `rtcontrol --help` loads this module, so it has no slow imports."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,12 +16,12 @@ class Output(NamedTuple):
 class Demo(NamedTuple):
     """What `rtcontrol demo` and `rtcontrol bench` run."""
 
-    camera: str  # a simulated one. A rig with it has this analysis by default
+    camera: str  # a simulated camera; this analysis is its default
     defaults: Mapping[str, Any] = {}  # analyzer settings for every rig with that camera
-    settings: Mapping[str, Any] = {}  # further ones for the demo
+    settings: Mapping[str, Any] = {}  # extra settings for the demo
     goal: tuple[str, dict[str, Any]] | None = None  # its slot and its body
     counts: Sequence[str] = ()  # camera settings that `bench` lowers for a smaller frame
-    harder: Sequence[tuple[int, float]] = ()  # further rows of `bench`: the frame's side and the rate
+    harder: Sequence[tuple[int, float]] = ()  # extra `bench` cases: frame side in pixels, and frame rate
 
 
 class Analysis(NamedTuple):
@@ -32,7 +32,7 @@ class Analysis(NamedTuple):
     demo: Demo | None = None
     exporter: type | str | None = None  # for `rtcontrol analyse`; None writes CSV
     commands: Sequence[Callable[..., None] | str] = ()  # Typer commands, if the analysis is installed
-    report: Callable[..., Any] | str | None = None  # adds to the report of a recording, likewise
+    report: Callable[..., Any] | str | None = None  # adds to a recording's report, if the analysis is installed
     view: Path | None = None  # a folder of JavaScript modules for the dashboard, with an index.js
     is_default: bool = False
 
@@ -40,8 +40,8 @@ class Analysis(NamedTuple):
 class StoredState:
     """Maps each name in a recording to its attribute, so that attributes can be renamed.
 
-    Raise `version` when the meaning of a value changes. State of another version is then not restored.
-    `formerly` has the names that only earlier recordings hold, each with its attribute, or None if it is not needed.
+    Increase `version` when a value's meaning changes. State of another version is not restored. `formerly` maps names
+    that only older recordings use to their attribute, or to None if no longer needed.
     """
 
     def __init__(self, version: int, formerly: Mapping[str, str | None] = {}, /, **attributes: str) -> None:

@@ -1,4 +1,4 @@
-"""Find a lab's code, or ours, by its name. This imports nothing heavy, since `rtcontrol --help` needs it."""
+"""Find plug-ins by name. `rtcontrol --help` loads this module, so it has no slow imports."""
 
 import contextlib
 import importlib.util
@@ -21,7 +21,7 @@ def installed(*groups: str) -> dict[str, EntryPoint]:
 
 
 def load(name: Any, *groups: str) -> Any:
-    """An entry point of those groups, or `module:name`, or `file.py:name`. Anything but text is returned as it is."""
+    """Load an entry point of `groups`, `module:name` or `file.py:name`. A non-string is returned unchanged."""
     if not isinstance(name, str):
         return name
     if ":" not in name and name not in installed(*groups):
@@ -31,7 +31,7 @@ def load(name: Any, *groups: str) -> Any:
     try:
         if not source.endswith(".py"):
             return pkgutil.resolve_name(name) if source else installed(*groups)[name].load()
-        # Its neighbours come last in the path, so that none can hide a library from the service.
+        # The file's folder goes last in `sys.path`, so that its modules cannot shadow a library.
         if (folder := str(Path(source).absolute().parent)) not in sys.path:
             sys.path.append(folder)
         spec = importlib.util.spec_from_file_location(f"rtcontrol_plugin_{Path(source).stem}", source)
@@ -45,7 +45,7 @@ def load(name: Any, *groups: str) -> Any:
 
 @cache
 def installed_analyses() -> dict[str, Analysis]:
-    """The default one first. One that does not load is left out, and gives its error when it is asked for."""
+    """The default comes first. An analysis that fails to load is left out, and raises only when requested."""
     found = {}
     for name in installed("analyses"):
         with contextlib.suppress(InputError):
@@ -59,7 +59,7 @@ def default_analysis() -> str:
 
 
 def demo_cameras() -> dict[str, str]:
-    """The name of the analysis for each."""
+    """Maps each demo camera to the name of its analysis."""
     return {each.demo.camera: name for name, each in installed_analyses().items() if each.demo}
 
 

@@ -14,7 +14,7 @@ class StateError(RuntimeError):
 
 @contextmanager
 def naming(subject: object, *others: object) -> Iterator[None]:
-    """Begins an `InputError` from the block with the subject, unless it already names that or one of the others."""
+    """Prefix an `InputError` from the block with `subject`, unless it already names that or one of `others`."""
     try:
         yield
     except InputError as error:

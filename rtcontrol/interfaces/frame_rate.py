@@ -1,4 +1,4 @@
-"""The time from one frame to the next. The camera's stage measures it for all analyses, as `Stamps.period_s`."""
+"""Measure the frame period. The camera stage gives it to all analyses as `Stamps.period_s`."""
 
 from collections import deque
 
@@ -6,12 +6,12 @@ from rtcontrol.interfaces.messages import LiveSettings, Sensor, Stamps
 
 _WINDOW_NS, _WINDOW_FRAMES = 500_000_000, 15  # whichever is longer
 _SHORTEST_NS, _FEWEST_FRAMES = 100_000_000, 3  # so that the host's jitter does not matter
-_UNDER_WAY = 2  # frames that may still be of the old exposure, after a change
-_PAUSE = 3  # of a trigger, in periods
+_UNDER_WAY = 2  # frames that may still have the old exposure after a change
+_PAUSE = 3  # an interval of more periods than this is a trigger pause
 
 
 class PeriodMeter:
-    """A camera may fall short of the rate that it states, and one that runs freely follows its exposure."""
+    """A camera may be slower than its nominal rate, and a free-running one depends on its exposure time."""
 
     def __init__(self, sensor: Sensor) -> None:
         self._sensor = sensor
@@ -23,7 +23,7 @@ class PeriodMeter:
         self._last: tuple[int, int] | None = None  # a frame, and its time
 
     def add(self, stamps: Stamps) -> float | None:
-        """None while it is unknown, and for the frame that follows a pause of the trigger."""
+        """Returns the period in seconds, or None while it is unknown and just after a trigger pause."""
         if period_s := self._sensor.filmed_period_s:
             return period_s
         if self._skip:
@@ -31,7 +31,7 @@ class PeriodMeter:
             return None
         time_ns = stamps.exposed_ns if stamps.camera_ns is None else stamps.camera_ns
         last, self._last, intervals = self._last, (stamps.frame, time_ns), self._intervals_ns
-        # A driver may have had to guess how many frames a gap holds, and a camera's clock may begin again.
+        # A driver may only estimate the frames in a gap, and a camera's clock may reset.
         if last and stamps.frame == last[0] + 1 and time_ns >= last[1]:
             usual_ns = max(
                 self._last_interval_ns, self._total_ns / len(intervals) if intervals else 1e9 / self._sensor.fps
@@ -48,7 +48,7 @@ class PeriodMeter:
 
 
 def next_frame_within_s(sensor: Sensor, stamps: Stamps, live: LiveSettings) -> float:
-    """For a result's `stale_after_s`. It is bounded, so that a stall or a slow trigger cannot keep the light on."""
+    """The wait for the next frame, for `stale_after_s`. Bounded, so a stall or slow trigger cannot keep light on."""
     stated_s, exposure_s = 1 / sensor.fps, (live.exposure_ms or 0) / 1000
     if stamps.period_s is None or sensor.is_replay:
         return max(stated_s, exposure_s)

@@ -14,18 +14,18 @@ class GoalContext(NamedTuple):
     sensor: Sensor
     live: LiveSettings
     policy_settings: Any
-    classes: Sequence[str]  # the analyzer's
+    classes: Sequence[str]  # the analyzer's classes
     measures: Sequence[str]
     keep_out: Sequence[Any]  # the rig file's regions
-    reaches: Callable[[Array], Array] | None  # which points (n, 2) in µm the deflector can reach, if it is calibrated
+    reaches: Callable[[Array], Array] | None  # a mask of the points (n, 2) in µm within reach; None if uncalibrated
 
 
 class GoalRequest(Strict):
-    """A lab's own subclass needs only fields. It is sent with `PUT /goal`, and reaches the policy as `goal.own`."""
+    """A custom subclass needs only fields. It is sent with `PUT /goal`, and reaches the policy as `goal.own`."""
 
     slot: ClassVar[str] = "own"  # the field of `Goal` that keeps it
     replaces: ClassVar[tuple[str, ...]] = ()  # the slots that it clears
-    unset: ClassVar[dict[str, Any] | None] = None  # what `GET` answers while there is none
+    unset: ClassVar[dict[str, Any] | None] = None  # what `GET` returns while no goal is set
 
     def check(self, rig: GoalContext) -> None:
         """Raises `InputError` if this rig cannot follow it."""

@@ -1,4 +1,4 @@
-"""What passes between the stages. Times are `time.perf_counter_ns` on the host unless they say otherwise."""
+"""Messages between the stages. Times are the host's `time.perf_counter_ns` unless stated otherwise."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
 CAMERA_CONTROLS = ("exposure_ms", "gain")
-REPLAY, SIMULATED = "replay", "simulated"  # reserved names of sensors, which recordings and calibrations store
+REPLAY, SIMULATED = "replay", "simulated"  # reserved sensor names, stored in recordings and calibrations
 GOAL_SLOTS = ("pattern", "rule", "velocities", "regulation", "own")
 
 
 class Sensor(msgspec.Struct, frozen=True):
-    """A camera's frames, and where they lie on its chip and in the sample."""
+    """A camera's frame format, and the frames' position on the chip and scale in the sample."""
 
     name: str  # model and serial number, which a calibration is tied to
     width_px: int
@@ -26,9 +26,9 @@ class Sensor(msgspec.Struct, frozen=True):
     exposure_s: float
     corner_px: tuple[int, int] = (0, 0)  # the region of interest's first column and row, in unbinned pixels
     binning: int = 1
-    triggered: bool = False  # frames come when something outside asks, so silence is no failure
-    assumed: tuple[str, ...] = ()  # which of "pixel_size_um" and "fps" a replay had to make up
-    filmed_fps: float | None = None  # the rate that a replayed file states, at whatever pace it is played
+    triggered: bool = False  # externally triggered, so a lack of frames is not a failure
+    assumed: tuple[str, ...] = ()  # which of "pixel_size_um" and "fps" a replay had to assume
+    filmed_fps: float | None = None  # a replayed file's own rate, whatever the playback speed
 
     @property
     def field_um(self) -> tuple[float, float]:
@@ -44,16 +44,16 @@ class Sensor(msgspec.Struct, frozen=True):
 
     @property
     def filmed_period_s(self) -> float | None:
-        """The true time between a replay's frames, at whatever pace it is played. None for a live camera."""
+        """The true time between a replay's frames, whatever the playback speed. None for a live camera."""
         return 1 / (self.filmed_fps or self.fps) if self.is_replay else None
 
     @property
     def known_corner_px(self) -> tuple[int, int] | None:
-        """Few files say where on the sensor their frames lay."""
+        """None for a replay without an offset, since few files store one."""
         return None if self.is_replay and not any(self.corner_px) else self.corner_px
 
     def contains(self, points_um: Array) -> Array:
-        """Which of the points (…, 2) lie in the field. NaN does not."""
+        """A mask of the points (…, 2) inside the field. False for NaN."""
         width, height = self.field_um
         x, y = points_um[..., 0], points_um[..., 1]
         return (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
@@ -73,45 +73,45 @@ class Stamps(msgspec.Struct, frozen=True):
     frame: int
     exposed_ns: int  # the end of the exposure
     camera_ns: int | None = None  # the camera's own clock, where it has one
-    taken_ns: int = 0  # inference took it from the ring
+    taken_ns: int = 0  # when inference read it from the ring buffer
     analysed_ns: int = 0
     recording: int = 0  # the recording that it belongs to, if any
-    covers: int = 1  # the frames that its result stands for: itself, and those before that gave none
+    covers: int = 1  # the frames that its result represents: this one, and preceding ones without a result
     period_s: float | None = None  # between exposures; None while it is being measured. Drivers leave it unset
 
 
 class Pushes(msgspec.Struct, frozen=True):
-    """The light that is on particles, which a tracker may allow for."""
+    """The laser power on each particle, which a tracker may use to predict motion."""
 
-    ids: Array  # (n,), of their tracks
-    aimed_mw: Array  # (n, 2): the power, along the direction in which it should push
+    ids: Array  # (n,) track ids
+    aimed_mw: Array  # (n, 2): power times the intended push direction
 
 
 class Frame(msgspec.Struct, frozen=True):
     pixels: Array  # (rows, columns)
     stamps: Stamps
     armed: bool = False
-    pushes: Pushes | None = None  # the newest that were known when it was taken for analysis
+    pushes: Pushes | None = None  # the latest known when analysis of this frame began
 
 
 class Result(msgspec.Struct, frozen=True):
     stamps: Stamps
-    stale_after_s: float  # counted from the end of the exposure; no light is based on it after that
+    stale_after_s: float  # from the end of the exposure; after that it must not drive the laser
     tables: dict[str, Array] = {}  # structured arrays
     images: dict[str, Array] = {}
 
 
 class Spots(msgspec.Struct, frozen=True):
-    """Where the laser should be, and how strongly on average over a scan."""
+    """Laser spot positions, and their mean power over a scan."""
 
     positions_um: Array  # (n, 2)
     power_mw: Array  # (n,), at the sample
-    owners: Array  # (n,): the id of the particle that each spot is meant for; negative for none
+    owners: Array  # (n,): the id of each spot's particle; negative for none
     aims: Array  # (n, 2): the unit vector along which it should push that particle
 
     @classmethod
     def at(cls, positions_um: ArrayLike, power_mw: ArrayLike) -> "Spots":
-        """Spots that are meant for no particle. The power is one number, or one for each."""
+        """Spots that belong to no particle. The power is one number, or one per spot."""
         positions = np.array(positions_um, float).reshape(-1, 2)
         count = len(positions)
         return cls(positions, np.full(count, power_mw, float), np.full(count, -1), np.zeros((count, 2)))
@@ -127,14 +127,14 @@ class Spots(msgspec.Struct, frozen=True):
 
 
 class Command(msgspec.Struct, frozen=True):
-    """Spots that were really sent, after the safety gate. They shine until the next command."""
+    """The spots that were sent after the safety gate. They stay on until the next command."""
 
     time_s: float
     spots: Spots
 
 
 class ScanTable(msgspec.Struct, frozen=True):
-    """One cycle of the beam, which a deflector repeats until it gets the next. No rows means dark."""
+    """One scan cycle, which a deflector repeats until it gets the next. No rows means beam off."""
 
     volts: Array  # (slots, 3): x, y and amplitude
     dwell_s: float  # for each slot
@@ -146,17 +146,17 @@ class ScanTable(msgspec.Struct, frozen=True):
 
 
 class Scanning(msgspec.Struct, frozen=True):
-    """What a deflector makes of a dwell: whole samples, the first of which are dark while the beam jumps."""
+    """A deflector's output timing. A dwell is a whole number of samples; the first are blanked during the jump."""
 
     sample_s: float = 0.0
     blank_samples: int = 0
-    deflects: bool = True  # otherwise only its power is set
+    deflects: bool = True  # if False, only the power is controlled
 
     def samples(self, dwell_s: float) -> int:
         return round(dwell_s / self.sample_s)
 
     def duty(self, dwell_s: float) -> float:
-        """The lit share of a dwell."""
+        """The duty cycle of a dwell."""
         return 1 - self.blank_samples / self.samples(dwell_s) if self.blank_samples else 1.0
 
     def check(self, dwell_s: float) -> None:
@@ -178,7 +178,7 @@ class LiveSettings(msgspec.Struct, frozen=True):
     threshold: float | None
     exposure_ms: float | None = None  # None where the camera has no such control
     gain: float | None = None
-    own: dict[str, Any] = {}  # those that the analyzer and the policy declare
+    own: dict[str, Any] = {}  # settings declared by the analyzer and the policy
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "own"} | self.own
@@ -190,7 +190,7 @@ class LiveSettings(msgspec.Struct, frozen=True):
 
 
 class Goal(msgspec.Struct, frozen=True):
-    """What the user has asked for, as the bodies that were accepted, each with the time of its arrival."""
+    """The accepted request bodies, with their arrival times."""
 
     pattern: dict[str, Any] | None = None
     rule: dict[str, Any] | None = None
@@ -198,8 +198,8 @@ class Goal(msgspec.Struct, frozen=True):
     velocities: dict[str, Any] | None = None
     velocities_since_s: float = 0.0
     regulation: dict[str, Any] | None = None
-    sample: int = 0  # how often the user has said that the sample is new
-    own: dict[str, Any] | None = None  # the body of `PUT /goal`, for a policy with a goal of its own
+    sample: int = 0  # counts the user's new-sample requests
+    own: dict[str, Any] | None = None  # the body of `PUT /goal`, for a policy with its own goal type
 
     def changed(self, slot: str, body: dict[str, Any] | None, now_s: float | None) -> "Goal":
         time = "velocities_since_s" if slot == "velocities" else "since_s"
@@ -211,7 +211,7 @@ class Playback(msgspec.Struct, frozen=True):
 
     paused: bool = False
     frame: int = 0  # where the last seek went
-    seeks: int = 0  # how many there have been, so that the same frame can be sought twice
+    seeks: int = 0  # counts seeks, so that a second seek to the same frame is noticed
 
 
 class Window(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The metadata that makes an ONNX file one of our models."""
+"""The metadata of an rtcontrol model in an ONNX file."""
 
 import json
 from dataclasses import asdict, dataclass

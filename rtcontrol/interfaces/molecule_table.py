@@ -1,4 +1,4 @@
-"""The table of molecules that the molecule analyzer gives, and the same with frames for a whole movie."""
+"""The molecule analyzer's output table, and a version with frame numbers for a whole movie."""
 
 import numpy as np
 
@@ -14,11 +14,11 @@ COLUMNS = np.dtype(
         ("error_z_um", "<f4"),
         ("width_um", "<f4"),  # σ of the spot; NaN from a 3D model
         ("photons", "<f4"),
-        ("background", "<f4"),  # photons in a pixel
+        ("background", "<f4"),  # photons per pixel
         ("confidence", "<f4"),
     ]
 )
-WITH_FRAMES = np.dtype([("frame", "<i4"), ("detections", "<i4"), *COLUMNS.descr])  # a merged blink has several
+WITH_FRAMES = np.dtype([("frame", "<i4"), ("detections", "<i4"), *COLUMNS.descr])  # detections per merged blink
 
 
 def with_frames(table: Array, frame: Array | int) -> Array:

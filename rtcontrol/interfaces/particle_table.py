@@ -1,4 +1,4 @@
-"""The table of tracked particles that the particle analyzer gives and the steering policies take."""
+"""The table of tracked particles: the particle analyzer's output and the steering policies' input."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -24,7 +24,7 @@ def columns(classes: Sequence[str]) -> np.dtype[Any]:
             ("class", f"U{max(map(len, classes))}"),
             ("contrast", "U6"),  # bright or dark
             ("intensity", "f8"),  # height above the background, or depth below it, in the camera's counts
-            ("eligible", "?"),  # it has the contrast that is steered and counted unless a request names another
+            ("eligible", "?"),  # has the default contrast for steering and counting
         ]
     )
 
@@ -33,7 +33,7 @@ NAMES = columns(["ring"]).names or ()
 
 
 def of_contrast(table: Array, contrast: Contrast | None) -> Array:
-    """Which rows a request is about. A table without contrasts, as from a lab's own analyzer, has one kind."""
+    """A mask of the rows with this contrast. All rows match if the table has no contrast column."""
     if contrast == "both" or "contrast" not in (table.dtype.names or ()):
         return np.ones(len(table), bool)
     return np.asarray(table["eligible"] if contrast is None else table["contrast"] == contrast)

@@ -1,4 +1,4 @@
-"""A plug-in, as a table of a rig file names it."""
+"""A plug-in named in a rig file."""
 
 import inspect
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Part:
 
     @property
     def analysis(self) -> Analysis:
-        """Of an analyzer, which may be named by its declaration, its class, or a plain function."""
+        """An analyzer's declaration. A rig file may name the declaration, a class or a function."""
         return self._target if isinstance(self._target, Analysis) else Analysis(self._target)
 
     @cached_property

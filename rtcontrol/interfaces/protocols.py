@@ -1,7 +1,7 @@
 """The four kinds of plug-in. Each is a class with a `Settings` model, found by name or as `module:Class`.
 
-The members that a plug-in may leave out are listed below its protocol, with their defaults. An analyzer or a policy
-that learns as it runs may also list that state in `remembers`; see `rtcontrol.interfaces.state`.
+Optional members are listed below each protocol, with their defaults. An analyzer or a policy may list the state that it
+accumulates in `remembers`; see `rtcontrol.interfaces.state`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ from rtcontrol.interfaces.messages import (
 )
 from rtcontrol.interfaces.validation import Strict as Strict
 
-# The ZeroMQ addresses of the running instance. Only the simulator needs them, to join its two halves.
+# The ZeroMQ addresses of the running instance. Only the simulator needs them, to link its camera and deflector.
 Addresses = Mapping[str, str]
 
 DEAD_MAN_S = 0.05
@@ -45,7 +45,7 @@ class CameraSettings(Strict):
 
 
 class Camera(Protocol):
-    """Made in the camera process. The constructor opens the device and raises `InputError` if it cannot."""
+    """Created in the camera process. The constructor opens the device, or raises `InputError`."""
 
     Settings: ClassVar[type[Strict]]
     sensor: Sensor
@@ -66,12 +66,12 @@ class Camera(Protocol):
 
 
 class DriverMembers(NamedTuple):
-    remarks: Sequence[str] = ()  # what a camera's user should know, such as that its sensor is still warm
+    remarks: Sequence[str] = ()  # notices for the user, such as that the sensor is still warm
     simulated: bool = False
 
 
 class DriverSettingsMembers(NamedTuple):
-    wiring: str | None = None  # of a deflector. A calibration holds only while it stays the same
+    wiring: str | None = None  # of a deflector; a change invalidates the calibration
     every_frame: bool = False  # a `Playable` camera waits for the analyzer
 
 
@@ -88,7 +88,7 @@ class Adjustable(Protocol):
 
 @runtime_checkable
 class Playable(Protocol):
-    """A camera that plays a file. It may fall silent, is never restarted, and never drives a real deflector."""
+    """A camera that plays a file. It may pause, is never restarted, and never drives a real deflector."""
 
     def play(self, playback: Playback) -> None:
         """Called between reads, whenever the playback changes."""
@@ -98,12 +98,12 @@ class Playable(Protocol):
 
 
 class Analyzer(Protocol):
-    """Made in the inference process. The constructor also warms up, so that the first frame is not slow."""
+    """Created in the inference process. The constructor also warms up, so that the first frame is not slow."""
 
     Settings: ClassVar[type[Strict]]
     takes_every_frame: bool  # otherwise it gets the newest, and those between are skipped
-    provider: str  # what it runs on
-    classes: Sequence[str]  # of what it finds, if it tells any apart
+    provider: str  # the device that it runs on
+    classes: Sequence[str]  # the object classes that it distinguishes, if any
 
     def __init__(self, settings: Any, sensor: Sensor) -> None: ...
 
@@ -115,10 +115,10 @@ class Analyzer(Protocol):
 
 
 class AnalyzerMembers(NamedTuple):
-    outputs: Sequence[Output] | None = None  # on the class. With None, no policy's needs can be checked
-    LiveSettings: type[Strict] | None = None  # on the class: further keys of `PATCH /settings`, given in `live.own`
+    outputs: Sequence[Output] | None = None  # class attribute. None skips the check of the policy's needs
+    LiveSettings: type[Strict] | None = None  # class attribute: extra keys of `PATCH /settings`, in `live.own`
     measures: Sequence[str] = ()  # the values that can be regulated. If it lists any, all others are refused
-    about: Mapping[str, Any] = {}  # plain values for `/status`. `view` names its view, and `summary` ends a run
+    about: Mapping[str, Any] = {}  # plain values for `/status`. `view` names its view; `summary` is shown after a run
 
 
 @runtime_checkable
@@ -139,7 +139,7 @@ def analyse_fully(analyzer: Analyzer, frame: Frame, live: LiveSettings) -> Resul
 
 @runtime_checkable
 class Picturing(Protocol):
-    """An analyzer may build up a picture of its own, for `GET /picture`."""
+    """An analyzer may accumulate its own image, for `GET /picture`."""
 
     def picture(self, window: Window) -> Array:
         """BGR uint8. Called from another thread, while frames are analysed."""
@@ -159,7 +159,7 @@ class Exporter(Protocol):
 
 
 class Policy(Protocol):
-    """Made in the controller process. Whatever it returns passes the safety gate."""
+    """Created in the controller process. All its spots go through the safety gate."""
 
     Settings: ClassVar[type[Strict]]
 
@@ -171,8 +171,8 @@ class Policy(Protocol):
     def step(self, result: Result, now_s: float, sent: Sequence[Command], live: LiveSettings) -> Spots:
         """Called for each fresh result while the laser is armed. If it raises, the beam is blanked.
 
-        `sent` holds the recent commands, oldest first. Their times, like `now_s`, are those at
-        which their light shows on the clock of the frames' stamps.
+        `sent` holds the recent commands, oldest first. Their times and `now_s` say when the light takes effect, on the
+        clock of the frame stamps.
         """
 
     def status(self) -> dict[str, Any]:
@@ -180,17 +180,17 @@ class Policy(Protocol):
 
 
 class PolicyMembers(NamedTuple):
-    """All are on the class."""
+    """Optional class attributes of a policy."""
 
     needs: Sequence[str] = ()  # names of the analyzer's outputs
     goals: Sequence[Any] | None = None  # subclasses of `GoalRequest`. None means a pattern
     LiveSettings: type[Strict] | None = None  # as for an analyzer
     queries: Mapping[str, Callable[[Any], Any]] = {}  # each answers `GET /NAME` from the policy's settings
-    is_default: bool = False  # of the built-in defaults, an analysis gets the one that uses the most of its outputs
+    is_default: bool = False  # an analysis gets the built-in default policy that uses most of its outputs
 
 
 class Deflector(Protocol):
-    """Made in the controller process, and dark from the start."""
+    """Created in the controller process, with the beam off."""
 
     Settings: ClassVar[type[Strict]]
 
@@ -208,29 +208,29 @@ class Deflector(Protocol):
 
 @runtime_checkable
 class Clocked(Protocol):
-    """A deflector whose output runs on a clock of its own may say what that costs in light and in time."""
+    """A deflector with its own sample clock may report its blanking and its output delay."""
 
     scanning: Scanning
-    lead_s: float  # from the newest table's writing to its light
+    lead_s: float  # the delay from writing the newest table to its output
 
 
 @runtime_checkable
 class Buffered(Protocol):
-    """A deflector whose buffer the host must keep filled may tell `rtcontrol doctor` how well that goes."""
+    """A deflector whose buffer the host refills may report its timing to `rtcontrol doctor`."""
 
     @property
     def refill_s(self) -> float:
-        """The time that the device's own calls take from one refill to the next."""
+        """The time spent in device calls per refill."""
 
     @property
     def restarts(self) -> int:
-        """How often it has fallen behind in the dark, and started again."""
+        """The number of restarts after a buffer underrun with the beam off."""
 
 
 @runtime_checkable
 class Interlocked(Protocol):
     def interlock_opened(self) -> bool:
-        """Whether it is open, or has been since the last call. The deflector itself stays dark until this is asked."""
+        """Whether the interlock is open, or was since the last call. The deflector stays dark until this call."""
 
 
 @runtime_checkable

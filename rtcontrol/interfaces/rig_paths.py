@@ -1,4 +1,4 @@
-"""Field types for files that a rig file names, which are found relative to the rig file."""
+"""Field types for paths in a rig file, which are relative to that file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 
 @contextmanager
 def relative_to(folder: Path) -> Iterator[None]:
-    """Settings that are validated in this block take their paths from `folder`."""
+    """Resolve paths against `folder` while settings are validated in this block."""
     token = _folder.set(folder)
     try:
         yield

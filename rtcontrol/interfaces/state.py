@@ -1,7 +1,7 @@
-"""Save what a stage has learnt as plain values, so that a recording that began mid-run can be run again exactly.
+"""Save a stage's state as plain values, so that a recording that began mid-run can be rerun exactly.
 
-An object takes part by listing its attributes in `remembers`. They may hold arrays, generators, containers, plain
-values and other such objects. Anything else is left as the fresh object has it.
+An object lists the attributes to save in `remembers`. They may hold arrays, random generators, containers, plain values
+and other such objects. Anything else keeps its initial value.
 """
 
 import json
@@ -50,7 +50,7 @@ def capture(value: Any) -> Saved:
 
 
 def restore(saved: Saved, fresh: Any = None, skipped: set[str] | None = None) -> Any:
-    """Objects are changed in place, so whatever shares them still does. What does not fit is named in `skipped`."""
+    """Restore objects in place, so that shared references stay valid. Incompatible state is named in `skipped`."""
     match saved:
         case ["array", dtype, shape, data]:
             return np.frombuffer(data, dtype).reshape(shape).copy()

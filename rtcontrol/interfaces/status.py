@@ -1,4 +1,4 @@
-"""The shape of `GET /status`, from which its OpenAPI description is made too."""
+"""The schema of `GET /status`, also used for its OpenAPI description."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,7 @@ class Frames(TypedDict):
 
 
 class Latency(TypedDict):
-    """Over the last 10 s."""
+    """Percentiles over the last 10 s."""
 
     p50: Annotated[float | None, Field(examples=[4.1])]
     p99: Annotated[float | None, Field(examples=[6.3])]

@@ -1,4 +1,4 @@
-"""Check what users type with pydantic, and give one short message that names the field and the cause."""
+"""Validate user input with pydantic, and give one short message that names the field and the cause."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,7 @@ Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | St
 
 
 class Strict(BaseModel):
-    """The base of everything that users type: no unknown keys, no NaN and no infinity."""
+    """The base model for user input: no unknown keys, no NaN and no infinity."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
@@ -32,7 +32,7 @@ def describe(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> str:
 
 
 def validated(model: type[Model], values: object, prefix: str = "") -> Model:
-    """`prefix` is the name under which the user knows `values`."""
+    """`prefix` is the name of `values` in error messages."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -49,7 +49,7 @@ def as_given(request: Strict) -> dict[str, Any]:
 
 
 def parameters_of(function: Callable[..., Any], base: type[Strict] = Strict) -> type[Strict]:
-    """A model of its arguments after the first. Each has the type of its annotation, or else of its default."""
+    """A pydantic model of the function's arguments after the first, typed by annotation or else by default value."""
     hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
     _, *arguments = inspect.signature(function).parameters.values()
     for each in arguments:

@@ -1,4 +1,4 @@
-"""The table of a result that holds single numbers: one row, with a column for each."""
+"""A result's table of scalars: one row, with a column for each."""
 
 from collections.abc import Mapping
 

@@ -1,1 +1,1 @@
-"""From spots to light: the laser's state, safety gate, dose, calibration and multiplexer."""
+"""Laser control: state, safety gate, dose, calibration and multiplexer."""

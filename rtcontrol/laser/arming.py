@@ -1,4 +1,4 @@
-"""Who may turn the laser on, and for how long: arming, leases and alignment. A refused request changes nothing."""
+"""Arming, leases and alignment mode. A refused request changes nothing."""
 
 import math
 import secrets
@@ -23,7 +23,7 @@ class Arming:
         self.laser, self.deflects = Laser(), True  # a laser that is not deflected needs no calibration
         self.alignment: Alignment | None = None
         self.lease: Lease | None = None
-        self.disarmed_s = -math.inf  # when somebody last disarmed, or a fault did
+        self.disarmed_s = -math.inf  # the time of the last disarm or fault
 
     def arm(self, body: Body | None = None, now_s: float = 0.0, sent_after_s: float = math.inf) -> str | None:
         """Returns the lease's name, if one was asked for. Arming again without one leaves a lease in force."""
@@ -43,7 +43,7 @@ class Arming:
         return self.lease.name if seconds and self.lease else None
 
     def renew(self, body: Body, now_s: float) -> None:
-        """Never arms, so a client cannot undo somebody's disarm."""
+        """Renewing never arms, so a client cannot undo a disarm."""
         name = validated(RenewRequest, body).lease
         self.expire(now_s)
         if self.lease is None or self.lease.name != name:
@@ -61,7 +61,7 @@ class Arming:
         self.disarm(now_s)
 
     def reset(self, now_s: float) -> None:
-        """An arm that was sent during the fault must not find it cleared."""
+        """Clear a fault, and cancel any arm request sent during it."""
         if self.laser.state == "fault":
             self.laser.reset()
             self.disarm(now_s)
@@ -71,7 +71,7 @@ class Arming:
             if since_s > now_s:
                 raise InputError("unless_disarmed_since_s: that lies in the future. Give a time_s from GET /status")
             sent_after_s = min(sent_after_s, since_s)
-        if sent_after_s < self.disarmed_s and self.laser.state != "fault":  # a fault has a refusal of its own
+        if sent_after_s < self.disarmed_s and self.laser.state != "fault":  # a fault gives its own error
             raise StateError("The laser was disarmed while this request was on its way. For light, ask again.")
 
     def _end_light(self) -> None:

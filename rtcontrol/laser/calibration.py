@@ -1,4 +1,4 @@
-"""From a place in the sample to the deflector's voltages and its efficiency there.
+"""Map a position in the sample to the deflector's voltages and efficiency.
 
 A calibration is kept in unbinned pixels of the whole chip, so it survives a change of region or binning.
 """
@@ -28,7 +28,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     coefficients: list[tuple[float, float, float]]
     residual_px: float  # RMS, in unbinned pixels
     round_trip_ms: float | None  # from writing a table to the stamp of the first frame that can show it
-    wiring: str | None = None  # the deflector's settings that it depends on; format 1 has none
+    wiring: str | None = None  # the deflector settings that it depends on; absent in format 1
 
     def check_wiring(self, wiring: str | None) -> None:
         if self.wiring not in (None, wiring):
@@ -80,7 +80,7 @@ def read_calibration(path: Path) -> Calibration:
 
 
 def to_chip(points_px: Array, sensor: Sensor) -> Array:
-    """From a frame's pixels to the chip's."""
+    """Convert frame pixels to chip pixels."""
     return np.asarray((points_px + 0.5) * sensor.binning - 0.5 + sensor.corner_px)
 
 
@@ -123,7 +123,7 @@ class BeamMap:
         return out
 
     def positions_um(self, volts: Array) -> Array:
-        """Where x and y volts (n, 2) put the beam; NaN far outside the calibrated region.
+        """The beam positions for x and y volts (n, 2); NaN far outside the calibrated region.
 
         By Newton's method, with the slope at the region's centre throughout.
         """

@@ -1,4 +1,4 @@
-"""Fit a calibration to the places where the spot appeared, and refuse a fit that is not good."""
+"""Fit a calibration to the measured spot positions, and refuse a poor fit."""
 
 import datetime
 
@@ -18,7 +18,7 @@ _LEAST_SPREAD = 0.12  # standard deviation of the spots along their narrower dir
 def fit_calibration(
     volts: Array, positions_px: Array, brightness: Array | None, sensor: Sensor, objective: str, tolerance_px: float
 ) -> Calibration:
-    """`brightness` is None where the camera cannot see the spot. The efficiency is then taken as even."""
+    """`brightness` is None if the camera cannot see the spot. The efficiency is then assumed uniform."""
     if len(volts) < FEWEST_SPOTS:
         raise InputError(f"The spot was found at only {len(volts)} places, and a calibration needs {FEWEST_SPOTS}.")
     region = chip_region(sensor)
@@ -26,7 +26,7 @@ def fit_calibration(
     if np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[-1] < _LEAST_SPREAD * np.sqrt(len(points)):
         raise InputError("The spot hardly moves along one direction. Check that both axes of the deflector are driven.")
     basis = terms(points)[:, : TERMS if len(points) >= _CUBIC_FROM else 6]
-    # Pixels for a volt, near enough to state the residual in pixels.
+    # Approximate pixels per volt, to give the residual in pixels.
     gain = np.linalg.lstsq(np.column_stack([volts, np.ones(len(volts))]), positions_px * sensor.binning)[0][:2]
     good = np.ones(len(points), bool)
     while True:

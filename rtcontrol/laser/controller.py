@@ -1,4 +1,4 @@
-"""The controller stage: dark unless every condition for light holds."""
+"""The controller stage. The beam is off unless every safety condition holds."""
 
 import math
 from collections import deque
@@ -25,7 +25,7 @@ TICK_S = 0.01  # the deflector is refreshed at least this often
 _NO_SPOTS, _DARK = Spots.none(), np.zeros((0, 3))
 _COMMANDS_KEPT = 256
 _IDEAL = Scanning()
-# Why the beam is dark. A recording keeps 40 ASCII characters of each cause.
+# Reasons why the beam is off. A recording keeps 40 ASCII characters of each.
 _NOTHING_TO_LIGHT = "there is nothing to light"
 _KEPT_OUT = "every spot is kept out or off the field"
 _OUT_OF_REACH = "no spot is within the deflector's reach"
@@ -36,7 +36,7 @@ _OF_SINGLE_SPOTS = (_NOTHING_TO_LIGHT, _KEPT_OUT, _OUT_OF_REACH, _SPENT)
 class Controller:
     """Call `apply` first. After each `decide`, and on every tick, write what `table` returns.
 
-    `memory` is that of the sample's history, if it is to outlive this controller.
+    `memory` stores the sample's history, if that must outlive this controller.
     """
 
     remembers = StoredState(
@@ -70,7 +70,7 @@ class Controller:
         self._delay_s = max(0.0, trip_s - sensor.exposure_s / 2)
         self.history = SampleHistory(sensor, scanning.deflects, memory)
         self._dosing = policy if isinstance(policy, Dosing) else None
-        self._planned_under: DoseLimits | None = None  # they hold for the planned light even if the goal has changed
+        self._planned_under: DoseLimits | None = None  # they apply to the planned spots even after a goal change
         self._goal: Goal | None = None
         self.lease_until_s = -math.inf
         self._planned, self._volts, self._unlit_because = _NO_SPOTS, _DARK, _NOTHING_TO_LIGHT
@@ -78,9 +78,9 @@ class Controller:
         self._fresh_until_s, self._decided_s = -math.inf, math.inf
         self.sent: deque[Command] = deque([Command(-math.inf, _NO_SPOTS)], _COMMANDS_KEPT)
         self.dark_because: str | None = "disarmed"
-        self.changed_s: float | None = None  # when the light was last written with a change
+        self.changed_s: float | None = None  # when the output last changed
         self._failures, self._failure = 0, ""
-        self.fault: str | None = None  # one that was found here, until the supervisor has latched it
+        self.fault: str | None = None  # detected here, and kept until the supervisor has latched it
         # Compile now, rather than at the first light.
         self._multiplexer.scan(self._beam_map(np.zeros((0, 2))) if self._beam_map else _DARK, np.zeros(0), 0.0)
 
@@ -101,10 +101,10 @@ class Controller:
         elif desired.laser != "armed" or self._fresh_until_s == math.inf:
             self._planned, self._volts, self._fresh_until_s = _NO_SPOTS, _DARK, -math.inf
         else:
-            self._plan(self._planned)  # a lowered power limit holds at once
+            self._plan(self._planned)  # a lower power limit applies at once
 
     def trip(self, cause: str) -> None:
-        """Dark from now on, if the laser is armed."""
+        """Set a fault, which turns the beam off, if the laser is armed."""
         if self._desired.laser == "armed":
             self.fault = cause
 
@@ -114,7 +114,7 @@ class Controller:
 
     @property
     def lit_until_s(self) -> float:
-        """When the present light must end, unless something renews it."""
+        """When the beam must turn off, unless the lease and the result are renewed."""
         return math.inf if self.dark_because else min(self.lease_until_s, self._fresh_until_s)
 
     def decide(self, result: Result, now_s: float) -> None:
@@ -161,7 +161,7 @@ class Controller:
         if self._dosing:
             cause = "aligning" if self._desired.alignment else self.dark_because
             policy["regions"] = self._dosing.regions(None if cause in _OF_SINGLE_SPOTS else cause)
-        # A disarmed policy does not run, so what it last knew of the pattern is out of date.
+        # The policy does not run while disarmed, so its pattern status is stale.
         pattern: Any = policy.pop("pattern", None)
         if pattern and self.dark_because not in (None, _NOTHING_TO_LIGHT):
             pattern["settled"] = False
@@ -179,7 +179,7 @@ class Controller:
         if alignment is not None and not now_s < alignment.until_s:
             return "the alignment time is over"
         if alignment is None and self._scanning.deflects and self._beam_map is None:
-            return "this rig has no deflector"  # one that has is not armed without a calibration
+            return "this rig has no deflector"  # a rig with a deflector cannot be armed without a calibration
         if not now_s < self._fresh_until_s:
             return "there is no fresh result"
         if len(self._volts):
@@ -218,7 +218,7 @@ class Controller:
             self._unlit_because = _OUT_OF_REACH if len(spots.power_mw) else _KEPT_OUT
 
     def _plan_alignment(self, alignment: Alignment) -> None:
-        """The same gate, in volts. No result is needed, since there may be nothing to see yet."""
+        """Apply the safety gate in volts. No result is needed, since there may be nothing to see yet."""
         limit_v = np.full(2, self._laser.max_deflection_v)
         cap_mw = self._laser.alignment_cap_mw
         spots = admit(
@@ -240,7 +240,7 @@ class Controller:
         self._planned = msgspec.structs.replace(spots, power_mw=delivered * duty)
 
     def _shine(self, spots: Spots) -> None:
-        """An undeflected laser gives the power of all spots together, steadily."""
+        """An undeflected laser emits the total power of all spots continuously."""
         total = spots.power_mw.sum(keepdims=True)
         self._volts, delivered = self._multiplexer.scan(np.array([[0.0, 0.0, 1.0]]), total, total[0])
         self._planned = msgspec.structs.replace(spots, power_mw=spots.power_mw * delivered / max(total[0], 1e-300))

@@ -1,4 +1,4 @@
-"""All that the user has asked for. The supervisor owns it, so a restarted stage can fetch it."""
+"""The state that the user has requested. The supervisor keeps it, so a restarted stage can fetch it."""
 
 import msgspec
 
@@ -9,7 +9,7 @@ from rtcontrol.interfaces.status import LaserState
 
 class Alignment(msgspec.Struct, frozen=True):
     volts: Array  # (n, 2)
-    power_mw: float  # in all
+    power_mw: float  # total
     until_s: float
 
 

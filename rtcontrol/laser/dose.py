@@ -1,4 +1,4 @@
-"""The energy that has fallen on each part of the field, and limits on its sum over regions."""
+"""The laser dose on each part of the field, and dose limits for regions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ MOST_CELLS = SAMPLES  # along each side of the field, so that a region's samples
 
 
 class Grid:
-    """Cells over the field: its pixels, or `most` along a side that has more."""
+    """A grid over the field: one cell per pixel, but at most `most` cells per side."""
 
     def __init__(self, sensor: Sensor, most: int = MOST_CELLS) -> None:
         self._columns, self._rows = min(sensor.width_px, most), min(sensor.height_px, most)
@@ -29,23 +29,23 @@ class Grid:
 
 
 class DoseMap:
-    """mJ in each cell of a grid, kept in `energy_mj`.
+    """The dose in mJ in each grid cell, stored in `energy_mj`.
 
-    A table is charged before it is written, for as long as the deflector could repeat it, and what it has not used is
-    given back when the next one comes. So the map is never short, at whatever moment the process is killed.
+    A scan table's dose is added before the table is written, for the longest time that the deflector could repeat it.
+    The next table subtracts the unused part. So the dose is never too low, even if the process is killed.
     """
 
     remembers = StoredState(1, cells="cells", power_mw="power_mw", paid_until_s="_paid_until_s", now_s="_now_s")
 
     def __init__(self, grid: Grid, energy_mj: Array) -> None:
         self.grid, self._energy_mj = grid, energy_mj[: grid.size]
-        self.cells: Array = np.zeros(0, np.int64)  # of the spots that shine now
+        self.cells: Array = np.zeros(0, np.int64)  # of the current spots
         self.power_mw: Array = np.zeros(0)
         self._paid_until_s = self._now_s = 0.0
-        self.shine(np.zeros((0, 2)), np.zeros(0), 0.0)  # compiles
+        self.shine(np.zeros((0, 2)), np.zeros(0), 0.0)  # triggers JIT compilation
 
     def shine(self, positions_um: Array, power_mw: Array, now_s: float) -> None:
-        """These spots take the place of the present ones."""
+        """Replace the current spots."""
         cells = self.grid.cells(positions_um)
         _add(self._energy_mj, cells, power_mw, DEAD_MAN_S)
         _add(self._energy_mj, self.cells, self.power_mw, -max(0.0, self._paid_until_s - now_s))
@@ -55,11 +55,11 @@ class DoseMap:
         self._energy_mj[inside] += energy_mj / inside.sum()
 
     def forget_charge(self) -> None:
-        """For when the energies have been wiped, so that there is nothing to give back."""
+        """Call after the map is cleared, so that no unused dose is subtracted."""
         self._paid_until_s = self._now_s
 
     def sum_mj(self, inside: Array | None = None, now_s: float | None = None) -> float:
-        """Over the cells of a mask, or all; until `now_s`, or until the last table."""
+        """The dose in the mask `inside` (default: all cells) up to `now_s` (default: the last table)."""
         cells = slice(None) if inside is None else inside
         power_mw = self.power_mw if inside is None else self.power_mw[inside[self.cells]]
         unused_s = max(0.0, self._paid_until_s - (self._now_s if now_s is None else now_s))
@@ -67,7 +67,7 @@ class DoseMap:
 
 
 class DoseLimits:
-    """The most that each of some regions may get, from whichever spots. A region is given as points that cover it."""
+    """A dose limit for each region, counting all spots. A region is given as points that cover it."""
 
     remembers = ("spent",)
 
@@ -82,22 +82,22 @@ class DoseLimits:
         return np.array([self._dose.sum_mj(inside, now_s) for inside in self._inside])
 
     def assume(self, doses_mj: Array) -> None:
-        """Brings each region up to a dose that it is known to have had, evenly over its cells."""
+        """Raise each region to a known dose, spread evenly over its cells."""
         for inside, dose_mj in zip(self._inside, doses_mj, strict=True):
             self._dose.spread(inside, max(0.0, dose_mj - self._dose.sum_mj(inside)))
 
     def forbids(self, positions_um: Array) -> Array:
-        """Which of the spots lie in a region whose limit is spent."""
+        """A mask of the spots in regions that have reached the limit."""
         return np.asarray(self._inside[:, self._dose.grid.cells(positions_um)][self.spent].any(axis=0))
 
     def check(self, positions_um: Array, power_mw: Array, now_s: float) -> Array:
-        """As `forbids`. A limit is spent from now on if it cannot pay for one more table of these spots."""
+        """As `forbids`, after marking as spent each region that one more table would take over the limit."""
         wanted_mw = self._inside[:, self._dose.grid.cells(positions_um)] @ power_mw
         self.spent = self.spent | (self.doses_mj(now_s) + wanted_mw * DEAD_MAN_S > self.max_mj)
         return self.forbids(positions_um)
 
     def status(self) -> list[dict[str, Any]]:
-        """For each region: the light in it now, its dose, and how long the rest lasts at that power."""
+        """For each region: its current power, its dose, and the time left at that power."""
         powers_mw = self._inside[:, self._dose.cells] @ self._dose.power_mw
         return [
             {

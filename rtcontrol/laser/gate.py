@@ -1,4 +1,4 @@
-"""The safety gate, which every spot passes before it can become light."""
+"""The safety gate, which every spot passes before it reaches the laser."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,9 @@ MOST_SPOTS = 1000
 def admit(
     spots: Spots, low: Array, high: Array, cap_mw: float, budget_mw: float, keep_out: Sequence[Region] = ()
 ) -> Spots:
-    """Drop what is not finite, not between `low` and `high`, kept out or not lit; then enforce the cap and the budget.
+    """Drop spots that are not finite, out of bounds, in `keep_out` or unlit. Then limit per-spot and total power.
 
-    A spot outside the bounds is dropped rather than moved, because nobody asked for light at the edge.
+    A spot outside `low` to `high` is dropped, not moved, because nobody asked for light at the edge.
     """
     positions, power = np.asarray(spots.positions_um, float), np.asarray(spots.power_mw, float)
     # Every comparison is false for NaN.

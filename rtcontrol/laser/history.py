@@ -1,4 +1,4 @@
-"""The present sample's dose, baselines and finished regions. They outlive every request, and the controller."""
+"""The current sample's dose, baselines and finished regions. They survive new requests and controller restarts."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,15 +9,16 @@ from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.laser.dose import MOST_CELLS, DoseLimits, DoseMap, Grid
 
-_MOST_BASELINES = 4096  # after that, the oldest gives way
+_MOST_BASELINES = 4096  # then the oldest is overwritten
 # The sample's number and a count of baselines; dose and finished cells; the baselines' keys and values.
 _PARTS = (2, MOST_CELLS**2, MOST_CELLS**2, _MOST_BASELINES, _MOST_BASELINES)
 HISTORY_LENGTH = sum(_PARTS)
 
 
 class SampleHistory:
-    """All of it lies in `memory`: `HISTORY_LENGTH` doubles, zero at first, which the supervisor shares with each
-    controller in turn. A beam that is not deflected always falls on the same place, so its dose map has one cell.
+    """Stored in `memory`: `HISTORY_LENGTH` doubles, initially zero, which the supervisor shares with the controller.
+
+    An undeflected beam always hits the same place, so its dose map has one cell.
     """
 
     remembers = StoredState(1, nonzero="_nonzero", dose="dose")
@@ -31,22 +32,22 @@ class SampleHistory:
         self.dose = DoseMap(self._grid if deflects else Grid(sensor, 1), energy_mj)
 
     def turn_to(self, sample: int) -> bool:
-        """Forgets everything if that is another sample's number, and returns whether it was."""
+        """Clear the history if the sample number has changed. Returns whether it has."""
         if is_new := sample != int(self._counts[0]):
             self._memory[1:] = 0
-            self._counts[0] = sample  # last, so that a controller that is killed meanwhile leaves the rest to the next
+            self._counts[0] = sample  # written last, so that the next controller clears again if this one is killed
             self.dose.forget_charge()
         return is_new
 
     def finish(self, points_um: Array) -> None:
-        """Light has had its lasting effect at these points."""
+        """Mark the points where light has had its lasting effect."""
         self._finished[self._grid.cells(points_um)] = 1
 
     def is_finished(self, points_um: Array) -> Array:
         return np.asarray(self._finished[self._grid.cells(points_um)] > 0)
 
     def keep_baseline(self, key: int, baseline: float) -> None:
-        """`key` is from 1 to 2⁵³, and says what was measured where."""
+        """`key` is from 1 to 2⁵³, and identifies the value and the region."""
         slot = int(self._counts[1]) % _MOST_BASELINES
         self._keys[slot] = 0
         self._baselines[slot] = baseline
@@ -59,7 +60,7 @@ class SampleHistory:
 
     @property
     def _nonzero(self) -> tuple[Array, Array]:
-        """The memory as a recording keeps it: indices, and their values."""
+        """The memory in sparse form, for a recording: indices and values."""
         indices = np.flatnonzero(self._memory != 0)
         return indices, self._memory[indices]
 
@@ -79,4 +80,4 @@ class Dosing(Protocol):
         """Called before the first `aim`, and before the first `aim` on each new sample."""
 
     def regions(self, dark_because: str | None) -> list[dict[str, Any]]:
-        """For `/status`. `dark_because` is why there is no light, whatever the policy asks for."""
+        """Region status for `/status`. `dark_because` is why the beam is off, regardless of the policy."""

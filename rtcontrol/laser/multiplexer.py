@@ -1,4 +1,4 @@
-"""Share one beam among many spots: a cycle of equal dwells, in which whatever is not needed is dark."""
+"""Time-share one beam among many spots, in a cycle of equal dwells. Unused dwells are dark."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-# Cycle lengths are Fibonacci numbers. Stepping round a cycle by the number before it spreads any run of slots evenly.
+# Cycle lengths are Fibonacci numbers. A stride of the previous number spreads each spot's slots evenly.
 _FIBONACCI = (55, 89, 144, 233, 377, 610, 987, 1597, 2584)
 _SLOTS_PER_SPOT = 2.5
 
@@ -41,7 +41,7 @@ def _scan(
     count = len(power)
     needs, peaks, total = np.zeros(count, np.float64), np.zeros(count, np.float64), 0.0
     for n in range(count):
-        # Where the deflector is less efficient the amplitude makes up for it, and then the dwell.
+        # Compensate for low deflector efficiency with more amplitude first, and then with more dwells.
         peaks[n] = min(peak, table[1, -1] * deflections[n, 2])
         if (
             abs(deflections[n, 0]) <= limit_v
@@ -56,7 +56,7 @@ def _scan(
         needs[n] *= min(1.0, slots / total) if needs[n] > 0 else 0.0
         dwells[n] = math.ceil(needs[n])
         spare -= dwells[n]
-    while spare < 0:  # rounding up took too many, so those that need their last dwell least lose it
+    while spare < 0:  # rounding up used too many slots: take one from the spot that needs it least
         least = -1
         for n in range(count):
             if dwells[n] > 0 and (least < 0 or needs[n] - dwells[n] < needs[least] - dwells[least]):

@@ -1,4 +1,4 @@
-"""The bodies of the requests that allow light."""
+"""The bodies of requests that turn the laser on."""
 
 from pydantic import ConfigDict, Field, StrictFloat, StrictInt
 

@@ -36,7 +36,7 @@ class LaserSettings(Strict):
 
     @property
     def alignment_cap_mw(self) -> float:
-        """The default alignment power gives way to a lower overall limit."""
+        """The alignment power, limited to the overall maximum."""
         return min(self.alignment_power_mw, self.max_power_mw)
 
     @field_validator("power_table")
@@ -69,7 +69,7 @@ class Settings(Strict):
     gain: float | None = Field(None, description="In the camera's own unit; null where it has no such control")
 
     def applied(self, limits: LaserSettings, before: LiveSettings | None = None) -> LiveSettings:
-        """The fields that were given, over `before`; or over the defaults, brought within the limits."""
+        """Apply the given fields to `before`, or else to the defaults clamped to the limits."""
         values = self.model_dump(mode="json")
         values |= {
             name: value

@@ -1,4 +1,4 @@
-"""The laser's three states, and the only ways between them."""
+"""The laser's state machine: disarmed, armed and fault."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from rtcontrol.interfaces.status import LaserState
 
 
 class Lease(NamedTuple):
-    """A client's lease on the armed laser, which disarms unless the client keeps renewing it."""
+    """A client's lease. The laser disarms unless the client keeps renewing it."""
 
     name: str
     seconds: float
@@ -25,7 +25,7 @@ class Laser:
         self.state = "armed"
 
     def disarm(self) -> None:
-        """Never refused. A fault is already dark, and stays latched."""
+        """Never refused. In a fault the beam is already off, and the fault stays latched."""
         if self.state == "armed":
             self.state = "disarmed"
 

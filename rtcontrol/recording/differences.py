@@ -1,4 +1,4 @@
-"""Add up how a second run differs from a recording."""
+"""Compare a rerun with its recording."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from rtcontrol.interfaces.messages import Result
 from rtcontrol.recording.rerun import Commanded, Detected
 
 SAME_WITHIN_PX, SAME_WITHIN_MW = 0.01, 1e-4
-# A fit that began at the frame before cannot be repeated without that frame, and another start ends a little apart.
+# A fit that starts from the previous frame ends slightly elsewhere if that frame was not stored.
 _THINNED_WITHIN_PX = 0.2
 _PAIRED_WITHIN_PX, _ROUNDING = 3.0, 1e-4
 COLUMNS = ("frame", "what", "then", "now", "unpaired", "largest_shift_um", "largest_change_mw")
@@ -28,7 +28,7 @@ class Tally:
     then: int = 0
     now: int = 0
     paired: int = 0
-    changed: int = 0  # in class, radius or angle
+    changed: int = 0  # pairs that differ in class, radius or angle
     squares_um2: float = 0.0
     largest_mw: float = 0.0
 
@@ -56,7 +56,7 @@ class Tally:
 class Differences:
     pixel_size_um: float
     whole: bool  # every frame was stored
-    follows: bool  # the analyzer begins its fits at the frame before
+    follows: bool  # the analyzer starts its fits from the previous frame
     detections: Tally = field(default_factory=Tally)
     commands: Tally = field(default_factory=Tally)
 
@@ -90,7 +90,7 @@ class Differences:
 
 
 def _placed(result: Result | None) -> Array:
-    """The first table of things that have a place."""
+    """The first table with positions."""
     tables = (each for each in (result.tables if result else {}).values() if "position_um" in (each.dtype.names or ()))
     return next(tables, np.zeros(0, particle_table.columns(["ring"])))
 
@@ -112,13 +112,13 @@ def _pairs(then_um: Array, now_um: Array, within_um: float) -> tuple[Array, Arra
 
 
 def _others_agree(then: Result | None, now: Result | None) -> bool:
-    """Whatever else an analyzer gives is compared number by number."""
+    """Compare all outputs except the particle table, number by number."""
     old, new = (_numbers(each) for each in (then, now))
     return old.keys() == new.keys() and all(_alike(old[key], new[key]) for key in old)
 
 
 def _alike(then: Array, now: Array) -> bool:
-    """Rounding goes with the largest value, also for one that happens to lie near zero."""
+    """The tolerance is relative to the largest value, also for values near zero."""
     within = _ROUNDING * np.abs(then[np.isfinite(then)].astype(float)).max(initial=0)
     return then.shape == now.shape and np.allclose(then, now, rtol=0, atol=within, equal_nan=True)
 

@@ -1,4 +1,4 @@
-"""Turn changes of the desired state into a recording's events, and back."""
+"""Convert changes of the desired state to a recording's events, and back."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from rtcontrol.laser.desired_state import Alignment, DesiredState
 
 
 def changes(before: DesiredState | None, now: DesiredState, fault: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each as its kind and its fields. With nothing before, everything is one."""
+    """Yield each change as (kind, fields). If `before` is None, yield the whole state."""
     old, goal = before and before.goal, now.goal
     for kind, since in (("pattern", "since_s"), ("rule", "since_s"), ("velocities", "velocities_since_s")):
         value, since_s = getattr(goal, kind), getattr(goal, since)

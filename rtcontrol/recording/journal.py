@@ -1,4 +1,4 @@
-"""The stages' log for the recorder. Entries are sent in pages, after the work, and without blocking."""
+"""The stages' log for the recorder. Entries are sent in pages, after each step, without blocking."""
 
 import time
 from typing import Any
@@ -12,8 +12,8 @@ from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Sender
 
 _PAGE_EVERY_S = 0.04
-# A stage that is killed loses its last page, so a rerun cannot follow the others across that moment. The recording's
-# number then rises by this much. The stages see a new recording, and save their state again.
+# A killed stage loses its last page, so a rerun cannot continue past that moment. The recording number then increases
+# by this much, so that the stages see a new recording and save their state again.
 SECTION = 1 << 32
 
 
@@ -25,13 +25,13 @@ class Analysed(msgspec.Struct, frozen=True, tag=True):
     stamps: Stamps
     revision: int  # of the settings that were used
     result: Result | None
-    pushes: Pushes | None = None  # that the analyzer was told of
+    pushes: Pushes | None = None  # as given to the analyzer
 
 
 class Step(msgspec.Struct, frozen=True, tag=True):
-    """One table of the controller, with all that it depended on."""
+    """One scan table of the controller, with all its inputs."""
 
-    frame: int  # whose result was decided on first, or -1 for a tick
+    frame: int  # the frame whose result led to this table, or -1 for a tick
     revision: int
     decided_s: float
     time_s: float
@@ -43,7 +43,7 @@ class Step(msgspec.Struct, frozen=True, tag=True):
 
 
 class State(msgspec.Struct, frozen=True, tag=True):
-    """What a stage had learnt before it took this frame."""
+    """A stage's saved state before this frame."""
 
     stage: str
     frame: int
@@ -71,7 +71,7 @@ class Journal:
         self._entries: list[msgspec.Raw] = []
 
     def begins(self, recording: int) -> bool:
-        """Whether this stage has yet to add to that recording."""
+        """Whether this would be the stage's first entry in that recording."""
         return recording not in (0, self._recording)
 
     def add(self, recording: int, entry: Entry) -> None:
@@ -79,7 +79,7 @@ class Journal:
             self.flush()
             self._recording = recording
         if recording:
-            self._entries.append(msgspec.Raw(encode(entry)))  # now, since a plug-in may reuse its arrays
+            self._entries.append(msgspec.Raw(encode(entry)))  # encode now: a plug-in may reuse its arrays
 
     def tick(self) -> None:
         if self._entries and time.perf_counter() - self._sent_s >= _PAGE_EVERY_S:

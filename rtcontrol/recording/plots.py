@@ -1,4 +1,4 @@
-"""The plots of a report, as pictures within its page."""
+"""A report's plots, as embedded images."""
 
 import base64
 import io

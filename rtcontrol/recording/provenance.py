@@ -1,4 +1,4 @@
-"""What a recording keeps of its rig, read when the service starts, since the files may be edited later."""
+"""The rig files that a recording stores. They are read at start-up, since they may be edited later."""
 
 import hashlib
 import sys
@@ -65,7 +65,7 @@ def provenance_of(rig: Rig, calibration: Calibration | None) -> Provenance:
 
 
 def _imported_from(folder: Path) -> Iterator[Path]:
-    """The lab's modules that were imported from beside a plug-in, relative to its folder."""
+    """The modules imported from a plug-in's folder, as relative paths."""
     tops = {path.stem for path in folder.glob("*")}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in tops and not name.startswith("rtcontrol"):
@@ -75,7 +75,7 @@ def _imported_from(folder: Path) -> Iterator[Path]:
 
 
 def model_hash(name: str) -> str | None:
-    """None if the name means something else to a lab's own analyzer."""
+    """None if the name is not a model file, as a custom analyzer may allow."""
     try:
         return hashlib.sha256(model_path(name).read_bytes()).hexdigest()
     except ValueError:

@@ -1,4 +1,4 @@
-"""A recording as arrays and tidy tables. Frames count from 0, and times from the first frame."""
+"""Read a recording as arrays and tidy tables. Frames count from 0, and times from the first frame."""
 
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from rtcontrol.storage.videos.video import Video
 
 
 class Recording:
-    """`Recording(folder)`. It may have been cut off, or still be growing."""
+    """Open a recording's folder. The recording may be incomplete or still running."""
 
     def __init__(self, path: str | Path) -> None:
         self.folder = folder = RecordingFolder(path)
@@ -42,7 +42,7 @@ class Recording:
 
     @property
     def video(self) -> Video:
-        """The stored frames, one at a time. Its `numbers` say which they are."""
+        """The stored frames as a video. Its `numbers` are their frame numbers."""
         return recorded_video(self.folder)
 
     def frame(self, number: int) -> Array:
@@ -86,7 +86,7 @@ class Recording:
         return pd.DataFrame({"frame": rows["frame"] - self.folder.first, **columns})
 
     def commands(self) -> pd.DataFrame:
-        """One row for each spot, and one without a position for darkness. Each command holds until the next."""
+        """One row per spot, or one row without a position if the beam is off. A command lasts until the next."""
         steps, spots = self.folder.steps, self.folder.spots
         changed = np.flatnonzero(~np.isnan(steps["shines_s"]))
         newest = np.maximum.accumulate(steps["frame"])[changed] - self.folder.first
@@ -101,7 +101,7 @@ class Recording:
         return table.fillna({"power_mw": 0.0, "particle": -1}).astype({"particle": int})
 
     def timing(self) -> pd.DataFrame:
-        """One row for each frame. The spans are empty for a frame that was skipped."""
+        """One row per frame. The durations are empty for a skipped frame."""
         frames, analyses = self.folder.frames, self.folder.analyses
         decided = self.folder.steps[self.folder.steps["frame"] >= 0]
         table = pd.DataFrame({"exposed_s": frames["exposed_ns"] / 1e9}, frames["frame"])
@@ -138,7 +138,7 @@ class Recording:
         return pd.DataFrame(rows, columns=["frame", "time_s", "date", "kind", "text", "value"])
 
     def errors(self, every: int = 1) -> pd.DataFrame:
-        """For every Nth analysed frame, each target and how far its particle was, by the least sum of squares."""
+        """Each target's distance to its particle (least-squares assignment), in every Nth analysed frame."""
         frames, particles = self.folder.analyses["frame"][::every], self._particles
         times_s = self._times_s(frames) + self.folder.origin_s
         edges = np.searchsorted(np.ascontiguousarray(particles["frame"]), [frames, frames + 1])
@@ -177,6 +177,6 @@ class Recording:
         rows = self.folder.frames
         if not len(rows):
             return np.full(len(frames), np.nan)
-        # The results of the last moment before a kill may be ahead of the list of frames.
+        # If the service was killed, the last results may be newer than the last listed frame.
         beyond_s = np.maximum(frames - rows["frame"][-1], 0) / self.fps
         return np.asarray(np.interp(frames, rows["frame"], rows["exposed_ns"] / 1e9 - self.folder.origin_s) + beyond_s)

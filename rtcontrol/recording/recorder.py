@@ -17,7 +17,7 @@ from rtcontrol.storage.outputs import cause_of
 from rtcontrol.storage.recording.writer import RecordingWriter
 
 MOST_QUEUED_BYTES = 512 << 20
-_ENTRY_BYTES = 500  # about what the objects of one take in memory, besides its arrays
+_ENTRY_BYTES = 500  # approximate memory per entry, without its arrays
 _LAST_RESULTS_S = 0.5
 _IN_END_FILE = ("frames", "stored", "missing", "trouble", "ended_because")
 
@@ -25,7 +25,7 @@ _Batch = list[tuple[Entry, Array | None]]
 
 
 class Recorder:
-    """`pixels_of` gives a frame, or None once it is overwritten. Call from one thread; the disk has its own."""
+    """`pixels_of` returns a frame, or None once overwritten. Call from one thread; another thread writes to disk."""
 
     def __init__(
         self, job: RecordingJob, sensor: Sensor, provenance: Provenance, pixels_of: Callable[[int], Array | None]
@@ -39,11 +39,11 @@ class Recorder:
         self._first_s = self._last_s = 0.0
         self._full_at: float = math.inf  # the last frame within the limits
         self._limit: str | None = None
-        self._stored = self._unqueued = self._unwritten = 0  # a missing frame was lost before the queue or after it
-        self._deleted = 0  # of the stored ones
+        self._stored = self._unqueued = self._unwritten = 0  # frames stored, lost before the queue, and lost after it
+        self._deleted = 0  # stored frames whose files were lost
         self._accepted_bytes = self._released_bytes = self._written_bytes = 0
         self._room_bytes = math.inf
-        self._counting = threading.Lock()  # so that a failure's final counts are not taken in the middle of a batch
+        self._counting = threading.Lock()  # keeps the final counts after a failure from including half a batch
         self._queue: queue.SimpleQueue[tuple[_Batch, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write, args=(provenance,), daemon=True)
         self._thread.start()
@@ -64,7 +64,7 @@ class Recorder:
             frame = entry.stamps.frame if isinstance(entry, Exposed | Analysed) else getattr(entry, "frame", -1)
             if isinstance(entry, Exposed) and self._limit is None:
                 self._check_limits(entry.stamps.exposed_ns / 1e9)
-            if isinstance(entry, Step):  # the ticks after a step that is left out belong to it
+            if isinstance(entry, Step):  # ticks after an omitted step are omitted too
                 frame = self._stepped = max(frame, self._stepped)
             if frame > self._full_at:
                 over |= isinstance(entry, Exposed) and entry.stamps.exposed_ns / 1e9 > self._last_s + _LAST_RESULTS_S
@@ -80,7 +80,7 @@ class Recorder:
             self.finish(self._limit)
 
     def finish(self, because: str) -> None:
-        """Returns at once. It is open until the queue is on the disk."""
+        """Returns at once. The recorder stays open until the queue is written."""
         if self._state in ("starting", "recording"):
             self._state, self._ended_because = "finishing", self._limit or because
             self._queue.put(None)

@@ -1,4 +1,4 @@
-"""One HTML page about a recording, which needs no other file."""
+"""A self-contained HTML report of a recording."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ def write_report(source: Path, outputs: Sequence[Path], *_: object) -> str:
 def _page(recording: Recording) -> str:
     timing, events, plots = recording.timing(), recording.events(), dict[str, Any]()
     facts = dict(_facts(recording, timing))
-    for analysis in installed_analyses().values():  # never code that the recording names
+    for analysis in installed_analyses().values():  # never run code that the recording names
         if analysis.report:
             load(analysis.report)(recording, facts, plots)
     if value_table.NAME in recording.folder.results:

@@ -1,4 +1,4 @@
-"""What users may ask of the recorder."""
+"""Requests and settings for the recorder."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ _DEVICE_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{n}" for port in ("com", 
 
 
 def _folder_name(name: str) -> str:
-    """One that every system allows, and that cannot lead out of the recordings' folder."""
+    """Accept only a name that is valid on every system and stays inside the recordings folder."""
     plain = all(letter.isalnum() or letter in " _-.,=+()" for letter in name)
     if not plain or name != name.strip(" .") or name.partition(".")[0].lower() in _DEVICE_NAMES:
         raise ValueError("must be a plain folder name: letters, digits, spaces and _ - . , = + ( )")

@@ -1,4 +1,4 @@
-"""Feed a recording's inputs to an analyzer and a controller again, and give both the old and the new outputs."""
+"""Rerun an analyzer and a controller on a recording's inputs, and yield the old and new outputs."""
 
 import itertools
 from bisect import bisect_right
@@ -29,7 +29,7 @@ class Detected(NamedTuple):
 
 
 class Commanded(NamedTuple):
-    frame: int  # the newest that the controller had
+    frame: int  # the controller's newest frame
     then: Spots
     now: Spots
 
@@ -41,7 +41,7 @@ class _Analysis(NamedTuple):
 
 
 class Rerun:
-    """`change` may alter each desired state. The policy is always told of the light that the sample really got.
+    """`change` may alter each desired state. The policy always gets the commands that were really sent.
 
     Where the recording lacks an input of a stage, as after a kill, that stage is left out until its next saved state.
     """
@@ -99,7 +99,7 @@ class Rerun:
         yield from (each.detected for each in itertools.chain([waiting], analyses) if each and each.detected)
 
     def remarks(self) -> list[str]:
-        """What could not be compared. Call it after the run."""
+        """Describes what could not be compared. Call it after the run."""
         remarks = []
         if self._frames_left_out + self._steps_left_out:
             remarks.append(
@@ -125,7 +125,7 @@ class Rerun:
         recording = self._recording
         stored: Iterator[tuple[int, Array]] = zip(recording.stored["frame"].tolist(), recording.pixels(), strict=True)
         numbers, pushed = (np.ascontiguousarray(table["frame"]) for table in (recording.frames, recording.pushes))
-        # Tracks can be followed again only through all of the frames. Otherwise the controller gets the recorded ones.
+        # Tracking needs every frame. If any is missing, the controller gets the recorded tracks.
         whole = recording.is_whole
         if self._analyzer.takes_every_frame and not whole:
             stored = iter(())
@@ -159,7 +159,7 @@ class Rerun:
                 now = analyse_fully(
                     self._analyzer, Frame(pixels, stamps, desired.laser == "armed", pushes), desired.live
                 )
-                # One that reads in place drops its result if the frame was overwritten while it stood still.
+                # An analyzer that reads in place drops its result if the frame was overwritten during a stall.
                 used, in_step = True, then is not None or now is None or not isinstance(self._analyzer, Hurrying)
             if in_step:
                 yield _Analysis(frame, now if whole else then, Detected(frame - recording.first, then, now))

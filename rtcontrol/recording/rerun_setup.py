@@ -1,4 +1,4 @@
-"""The rig for running a recording again: the recorded one, with whatever the user wants to try in its place."""
+"""Build the rig for a rerun: the recorded rig with the user's changes."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from rtcontrol.storage.toml import read_toml
 def vary(
     recording: RecordingFolder, rig_file: Path | None, analyzer: Table, live: Table, rule: Table | None
 ) -> tuple[Rerun, list[str]]:
-    """Also what the user should know to read the outcome. No camera and no deflector is ever loaded."""
+    """Returns the rerun and remarks for the user. Never loads a camera or a deflector."""
     recorded = read_toml(recording.path / RIG)
     source = read_toml(rig_file) if rig_file else recorded
     tables = {role: dict(source.get(role, {})) for role in ("analyzer", "policy")}

@@ -1,4 +1,4 @@
-"""The supervisor's side of recording: which recording is wanted, and the events that only the supervisor knows."""
+"""The supervisor's part of recording: the requested recording, and the events that only the supervisor knows."""
 
 import time
 from collections.abc import Callable
@@ -22,11 +22,11 @@ BUSY = ("starting", "recording", "finishing")
 
 
 class RecordingJob(msgspec.Struct, frozen=True):
-    """One recording, as the recorder is asked for it."""
+    """A request to the recorder for one recording."""
 
     id: int
     folder: str
-    numbered: bool  # the name was not the user's, so a number may be added if it is taken
+    numbered: bool  # the name is automatic, so a number may be added if it is taken
     note: str
     reserve_gb: float
     scanning: Scanning
@@ -36,7 +36,7 @@ class RecordingJob(msgspec.Struct, frozen=True):
 
 
 class RecordingSession:
-    """It never touches the disk, since the light's lease must not wait for one."""
+    """Never accesses the disk, since that could delay renewing the laser's lease."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class RecordingSession:
         return self.status
 
     def is_recording_in(self, folder: Path) -> bool:
-        """For a recording that begins with the service. The first call starts it."""
+        """Whether the start-up recording is running. The first call starts it."""
         if not self._id:
             self.start({}, True, folder.absolute())
         if self.status["state"] == "failed":
@@ -103,7 +103,7 @@ class RecordingSession:
         self.status = status if self.job or status["state"] not in BUSY else status | {"state": "finishing"}
 
     def lose(self, cause: str) -> None:
-        """The recorder is gone. What it had written opens."""
+        """Mark the recording as failed because the recorder has ended. Its files stay readable."""
         if self.status["state"] in BUSY:
             self.job, self.recording = None, 0
             self.status = self.status | {"state": "failed", "trouble": cause, "seconds_left": None}
@@ -117,18 +117,18 @@ class RecordingSession:
 
     @property
     def _open_id(self) -> int:
-        """Until the recording is closed, since its last frames are analysed after it was stopped."""
+        """The id stays valid until the recording is closed, since the last frames are analysed after the stop."""
         return self._id if self.status["state"] == "finishing" else self.recording
 
     def follow(self, revision: int, desired: DesiredState) -> None:
-        """Notes what has changed, and at the start of a recording everything."""
+        """Log changes of the desired state, or all of it at the start of a recording."""
         if self._open_id and (self._noted is None or revision != self._noted_revision):
             for kind, fields in changes(self._noted, desired, self._control.arming.laser.fault):
                 self.note(kind, {"revision": revision} | fields)
             self._noted, self._noted_revision = desired, revision
 
     def follow_scales(self, scales: list[float] | None) -> None:
-        """Notes those that the detector has chosen, once in each job."""
+        """Log the detector's scales, once per recording and when they change."""
         if scales and self.recording and self._noted_scales != (self._id, scales):
             self.note("scale", {"scales": scales})
             self._noted_scales = self._id, scales
@@ -141,5 +141,5 @@ class RecordingSession:
         }
         self._journal.add(self._open_id, Event({"kind": kind} | when | fields))
         self._journal.flush()
-        if kind == "trouble" and self.recording and self._control.arming.laser.fault:  # dark, so saving delays no light
+        if kind == "trouble" and self.recording and self._control.arming.laser.fault:  # beam off: time to save state
             self.recording += SECTION

@@ -56,7 +56,7 @@ class AnalyzerJob:
 
 
 class _CsvExporter:
-    """The values and the images' means, or else the first table, go to the output, and other tables beside it."""
+    """Writes the values and image means, or else the first table, to the output. Other tables get their own files."""
 
     def __init__(self, path: Path, sensor: Sensor, source: Path, overwrite: bool, files: ExitStack) -> None:
         self._path, self._source, self._overwrite, self._files = path, source, overwrite, files

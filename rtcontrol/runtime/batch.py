@@ -1,4 +1,4 @@
-"""Run one job for each of many files, on this machine's cores or on a Dask cluster. A failure stops no other."""
+"""Run one job per file, on local cores or a Dask cluster. A failed job does not stop the others."""
 
 import contextlib
 import multiprocessing
@@ -27,7 +27,7 @@ _CONNECT_WITHIN_S, _CLEAN_UP_WITHIN_S = 10, 3
 
 class Job(NamedTuple):
     source: Path
-    run: Callable[[int], str]  # takes how many cores it may use, and says what it did. It is sent to another process
+    run: Callable[[int], str]  # takes a core count and returns a message; runs in another process
 
 
 class Outcome(NamedTuple):
@@ -41,7 +41,7 @@ def cores() -> int:
 
 
 def output_names(sources: Sequence[Path]) -> list[str]:
-    """Each source's name without its suffix, after as many of its folders as tell it from the others."""
+    """Each source's name without its suffix, prefixed with enough parent folders to be unique."""
     paths = [Path(os.path.normpath(source.absolute())) for source in sources]
     if twice := [path for path, count in Counter(paths).items() if count > 1]:
         raise InputError(f"{twice[0]} is named twice.")
@@ -55,7 +55,7 @@ def output_names(sources: Sequence[Path]) -> list[str]:
 
 
 def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outcome]:
-    """In the order in which they finish."""
+    """Yield outcomes as the jobs finish."""
     if scheduler is not None:
         with _cluster(scheduler) as executor:
             yield from _on(executor, jobs, len(jobs), 1, [])
@@ -65,7 +65,7 @@ def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outco
         workers, broken = min(len(jobs), cores()), list[Job]()
         with _processes(workers) as executor:
             jobs = yield from _on(executor, jobs, workers, cores() // workers, broken)
-        for job in broken:  # a decoder that crashes takes the whole pool with it, so each is tried alone
+        for job in broken:  # a decoder crash breaks the whole pool, so retry each job alone
             with _processes(1) as executor:
                 yield from _on(executor, [job], 1, cores(), crashed := list[Job]())
             if crashed:
@@ -75,7 +75,7 @@ def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outco
 def _on(
     executor: Executor, jobs: Sequence[Job], at_once: int, threads: int, broken: list[Job]
 ) -> Generator[Outcome, None, list[Job]]:
-    """Returns those that were not begun. Nothing is queued, so an interruption leaves no job to start."""
+    """Returns the jobs that were not started. None is queued, so none starts after an interruption."""
     waiting, futures = list(jobs)[::-1], dict[Future[str], Job]()
     while futures or (waiting and not broken):
         while waiting and len(futures) < at_once and not broken:
@@ -110,7 +110,7 @@ def _processes(workers: int) -> Iterator[Executor]:
 
 
 def _end_with(pipe: "_ConnectionBase[Any, Any]") -> None:
-    """In a worker. The pipe closes however the batch's own process ends."""
+    """End this worker when the pipe closes, which happens however the parent process ends."""
 
     def watch() -> None:
         with contextlib.suppress(EOFError, OSError):

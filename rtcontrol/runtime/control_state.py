@@ -1,4 +1,4 @@
-"""What the user has asked for. Every goal is checked here, whichever way it comes. A refused one changes nothing."""
+"""The state that the user has requested. Every goal is validated here, and a refused one changes nothing."""
 
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ class ControlState:
         return DesiredState(self.arming.laser.state, self.goal, self.settings.live, self.arming.alignment)
 
     def set_goal(self, slot: str, body: dict[str, Any] | None, now_s: float) -> None:
-        """None clears it."""
+        """A `body` of None clears the slot."""
         if body is None:
             self.goal = self.goal.changed(slot, None, None)
             return
@@ -54,5 +54,5 @@ class ControlState:
         self.goal = replace(self.goal, **dict.fromkeys(request.replaces)).changed(slot, as_given(request), now_s)
 
     def new_sample(self) -> None:
-        """The controller then forgets the dose, the baselines and what has been reached."""
+        """The controller then resets the dose, the baselines and `reached`."""
         self.goal = replace(self.goal, sample=self.goal.sample + 1)

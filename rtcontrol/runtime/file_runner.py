@@ -1,4 +1,4 @@
-"""Run any analysis over a video, with no ring and no clock."""
+"""Run any analysis over a video file, without a ring buffer or a clock."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,11 +22,11 @@ class FileRun:
     update: Callable[..., None]  # takes the keywords of a progress bar
 
     def numbers(self) -> Iterator[int]:
-        """Of the frames. A recording may have left some out."""
+        """The frame numbers. A recording may have gaps."""
         return itertools.count() if self.video.numbers is None else map(int, self.video.numbers)
 
     def counted(self, items: Iterable[Item], total: int | None = None) -> Iterator[Item]:
-        """Moves the progress bar. By default there is one item for each frame."""
+        """Yield the items and advance the progress bar. By default there is one item per frame."""
         self.update(total=total or self.video.count)
         for item in items:
             yield item

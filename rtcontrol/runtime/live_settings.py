@@ -17,7 +17,7 @@ class SettingsState:
         self.controls: Mapping[str, Control] = {}
 
     def set_controls(self, controls: Mapping[str, Control]) -> None:
-        """From here on the camera's exposure and gain are kept, so that a restarted camera gets them again."""
+        """Store the camera's exposure and gain, so that a restarted camera gets them again."""
         self.controls = controls
         self.live = self._for_camera(self.live, {name: control.value for name, control in controls.items()})
 
@@ -27,7 +27,7 @@ class SettingsState:
         self.live = self._for_camera(live, {name: getattr(self.live, name) for name in self.controls})
 
     def _for_camera(self, live: LiveSettings, present: Mapping[str, float]) -> LiveSettings:
-        """With the camera's controls checked, and their present values in place of None."""
+        """Check the camera's controls, and replace None with their current values."""
         for name in CAMERA_CONTROLS:
             value, control = getattr(live, name), self.controls.get(name)
             if value is None:

@@ -1,4 +1,4 @@
-"""The whole loop on a virtual clock: seeded, as fast as the CPU allows, with the live service's own stages."""
+"""Run the live service's stages on a virtual clock: seeded, and as fast as the CPU allows."""
 
 import math
 from collections import deque
@@ -33,7 +33,7 @@ class Trace:
     time_s: Array  # (frames,)
     positions_um: Array  # (frames, particles, 2)
     classes: Array  # (particles,)
-    power_mw: Array  # (frames,): all the light on the sample
+    power_mw: Array  # (frames,): total power on the sample
     targets_um: Array  # (frames, targets, 2)
     in_view: Array  # (frames, particles): wholly in the lit field, and near enough to the focus
 
@@ -84,7 +84,7 @@ class Simulation:
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
         self._on_the_way: deque[Result] = deque()
         self.time_s = 0.0
-        self.frame: Array | None = None  # the newest
+        self.frame: Array | None = None  # the newest frame
         self.result: Result | None = None
         self.arm()
 
@@ -95,11 +95,11 @@ class Simulation:
         self._change(self._control.arming.disarm, self.time_s)
 
     def set_pattern(self, body: Table | None = None, /, **fields: Any) -> None:
-        """Takes what `PUT /pattern` takes, as a dict or as keywords. With neither, it clears the pattern."""
+        """As `PUT /pattern`, with a dict or keywords. No argument clears the pattern."""
         self.send_goal("pattern", _body(body, fields))
 
     def set_rule(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /rule`. With nothing, it clears the rule."""
+        """As `PUT /rule`. No argument clears the rule."""
         self.send_goal("rule", _body(body, fields))
 
     def set_velocities(self, velocities_um_s: dict[int, Any], expires_s: float = 0.5) -> None:
@@ -108,15 +108,15 @@ class Simulation:
         self.send_goal("velocities", body)
 
     def set_regulation(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /regulation`. With nothing, it ends."""
+        """As `PUT /regulation`. No argument stops regulation."""
         self.send_goal("regulation", _body(body, fields))
 
     def set_goal(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /goal`, for a policy with a goal of its own. With nothing, it clears the goal."""
+        """As `PUT /goal`, for a policy with its own goal type. No argument clears the goal."""
         self.send_goal("own", _body(body, fields))
 
     def send_goal(self, slot: str, body: Table | None) -> None:
-        """Any of the above, by its field in `Goal`."""
+        """Set any goal. `slot` is its field in `Goal`."""
         self._change(self._control.set_goal, slot, body, self.time_s)
 
     def new_sample(self) -> None:
@@ -150,7 +150,7 @@ class Simulation:
         return Trace(time_s, positions, np.array(PROFILES)[self.world.sample.kinds], power, targets, in_view)
 
     def step(self) -> None:
-        """Everything that the controller does until the next exposure ends, and then that frame."""
+        """Run the controller until the next exposure ends, and then analyse that frame."""
         self._frames += 1
         until_s = self._frames / self.sensor.fps
         while True:
@@ -168,7 +168,7 @@ class Simulation:
         )
         result = analyse_fully(self.analyzer, frame, self._control.settings.live)
         if result is not None:
-            # The latency was chosen, so it must not count against the result's freshness.
+            # The simulated latency is intended, so it must not make the result stale.
             self.result = msgspec.structs.replace(result, stale_after_s=result.stale_after_s + self._latency_s)
             self._on_the_way.append(self.result)
 
@@ -185,5 +185,5 @@ class Simulation:
 
 
 def _body(body: Table | None, fields: Table) -> Table | None:
-    """Plain values, as they would arrive in JSON, from whatever NumPy types they were given in."""
+    """Convert NumPy values to plain values, as JSON would deliver them."""
     return msgspec.to_builtins((body or {}) | fields, enc_hook=lambda value: value.tolist()) or None

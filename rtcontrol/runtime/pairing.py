@@ -1,4 +1,4 @@
-"""What follows from the declarations of a rig's analyzer and policy."""
+"""Defaults and checks derived from the analyzer's and the policy's declarations."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from rtcontrol.laser.settings import Settings
 
 
 def demo_defaults(analysis: str, camera: str) -> dict[str, Any]:
-    """The analyzer's settings that suit its own simulated camera."""
+    """The analyzer's default settings for its own simulated camera."""
     demo = declared.demo if (declared := installed_analyses().get(analysis)) else None
     return dict(demo.defaults) if demo and demo.camera == camera else {}
 
@@ -41,7 +41,7 @@ def _unmet(analyzer: Part, policy: PolicyMembers) -> list[str]:
 
 
 def goal_models(policy: type) -> dict[str, type[GoalRequest]]:
-    """By slot."""
+    """The policy's goal models, by slot."""
     goals = optional(PolicyMembers, policy).goals
     return {model.slot: model for model in ((PatternRequest,) if goals is None else goals)}
 

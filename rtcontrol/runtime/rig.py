@@ -1,4 +1,4 @@
-"""A rig file, checked once: which camera, analyzer, policy and deflector, and the laser's limits."""
+"""A validated rig file: camera, analyzer, policy, deflector and laser limits."""
 
 import secrets
 from collections.abc import Mapping
@@ -66,12 +66,12 @@ class Rig:
     live: LiveSettings
     api: ApiSettings
     recording: RecordingSettings
-    takes_every_frame: bool  # the analyzer does, and the controller then takes every result
-    view: Path | None  # the analysis's own
-    text: str = ""  # of the file, if there is one
+    takes_every_frame: bool  # the analyzer takes every frame, and the controller every result
+    view: Path | None  # the analysis's dashboard view
+    text: str = ""  # the rig file's text, if any
 
     def settings_model(self) -> type[Settings]:
-        """Of `PATCH /settings`. It imports the analyzer only if a plug-in adds any."""
+        """The model of `PATCH /settings`. Imports the analyzer only if a plug-in adds settings."""
         return settings_model(self.analyzer, self.policy) if self.live.own else Settings
 
     @property
@@ -88,7 +88,7 @@ class Rig:
 
     @property
     def wiring(self) -> str | None:
-        """What a deflector's settings say that a calibration depends on."""
+        """The deflector settings that a calibration depends on."""
         return optional(DriverSettingsMembers, self.deflector.settings).wiring
 
     @property
@@ -97,7 +97,7 @@ class Rig:
 
     @property
     def drops_no_frame(self) -> bool:
-        """A replay that waits for the analyzer."""
+        """Whether the camera is a replay that waits for the analyzer."""
         return _waits_for_analyzer(self.camera)
 
     @property
@@ -105,7 +105,7 @@ class Rig:
         return self.has_real_deflector or not self.api.host.is_loopback
 
     def check_sensor(self, sensor: Sensor) -> None:
-        """A driver that wraps the simulator or a replay shows that only once it is open."""
+        """Check again once the camera is open, since a driver may wrap the simulator or a replay."""
         if not sensor.sees_the_sample:
             _require_no_laser(sensor.name, self.deflector)
 
@@ -115,7 +115,7 @@ def _waits_for_analyzer(camera: Part) -> bool:
 
 
 def check_pairing(camera: Part, deflector: Part) -> bool:
-    """Returns whether the deflector is a real one. The classes decide the rest, since one class has many names."""
+    """Returns whether the deflector is real. Checks go by class, since one class may have many names."""
     if deflector.type == "simulated" and not _simulates(camera.kind):
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
     if _simulates(camera.kind) or issubclass(camera.kind, Playable):
@@ -145,7 +145,7 @@ def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
 
 
 def make_rig(table: Table, folder: Path = Path()) -> Rig:
-    """From the contents of a rig file, whose paths are relative to `folder`."""
+    """Build a rig from a rig file's contents. Paths are relative to `folder`."""
     with relative_to(folder):
         file = validated(_RigFile, table)
 

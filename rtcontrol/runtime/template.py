@@ -1,4 +1,4 @@
-"""A commented rig file, written from the settings models themselves."""
+"""Generate a commented rig file from the settings models."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ version = 1
 
 
 def rig_template(analysis: str, camera: str, deflector: str) -> str:
-    """Nothing that must be measured is filled in, so that no rig runs on an example's numbers."""
+    """Values that must be measured stay unset, so that no rig runs on example numbers."""
     analyzer = Part("analyzer", analysis, {}, Path())
     if camera == "simulated" and analyzer.analysis.demo:
         camera = analyzer.analysis.demo.camera
@@ -48,7 +48,7 @@ def rig_template(analysis: str, camera: str, deflector: str) -> str:
 
 
 def _keys(model: type[BaseModel], needed: Mapping[str, Any] = {}, prefix: str = "") -> Iterator[str]:
-    """`needed` are keys that this rig requires, and their values where those can be known."""
+    """`needed` maps the keys that this rig requires to their values, or to None if unknown."""
     for name, field in model.model_fields.items():
         if issubclass(model, Settings) and name in CAMERA_CONTROLS:
             continue

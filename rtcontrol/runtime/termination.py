@@ -1,4 +1,4 @@
-"""Clean up when the process is asked to end, as on Ctrl-C, so that no worker and no half-written file is left."""
+"""Clean up on a termination signal, as on Ctrl-C, so that no worker or half-written file is left."""
 
 import contextlib
 import signal
@@ -18,7 +18,7 @@ def tidy_termination(*others: signal.Signals) -> Iterator[None]:
         if len(received) == 1:
             raise KeyboardInterrupt
 
-    handled = [each for each in (*_ENDING, *others) if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
+    handled = [each for each in (*_ENDING, *others) if signal.getsignal(each) != signal.SIG_IGN]  # nohup ignores SIGHUP
     before = {each: signal.signal(each, interrupt) for each in handled}
     try:
         yield

@@ -8,11 +8,11 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-MOST_WORKERS = 8  # beyond that, reading sets the pace
+MOST_WORKERS = 8  # with more, reading is the bottleneck
 
 
 def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Outcome]]:
-    """It reads only as far ahead as there are workers. The work must release the interpreter's lock to gain."""
+    """Parallel map in input order. Reads ahead by `workers` items. `work` must release the GIL to run faster."""
     waiting, workers = deque[tuple[Item, Future[Outcome]]](), min(workers, MOST_WORKERS)
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

@@ -1,4 +1,4 @@
-"""Scale a frame to 8 bits, for people to look at."""
+"""Scale a frame to 8 bits for display."""
 
 import cv2
 import numpy as np

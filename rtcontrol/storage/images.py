@@ -13,14 +13,14 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.unreadable import named_errors
 
-SOFTWARE = "rtcontrol"  # in the pictures and films that it writes, which tells them from raw data
+SOFTWARE = "rtcontrol"  # tags the pictures and videos that we write, to tell them from raw data
 LARGEST_SIDE_PX = 8192
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".pgm")
 
 
 def check_size(path: Path, width: int, height: int) -> None:
-    """From a header, before any pixel is decoded."""
+    """Check the size from a file's header, before any pixel is decoded."""
     if max(width, height) > LARGEST_SIDE_PX:
         raise InputError(f"{path} has frames of {width}×{height} px, and the limit is {LARGEST_SIDE_PX} px a side.")
 
@@ -36,7 +36,7 @@ def read_image(path: Path) -> Array:
     with named_errors(path, cv2.error, Image.DecompressionBombError):
         if path.suffix.lower() in TIFF_SUFFIXES:
             return grey(tifffile.imread(path, key=0))
-        # Pillow reads only the header. It would warn of a size that is refused here.
+        # Pillow reads only the header. Ignore its size warning, since `check_size` refuses such images.
         with warnings.catch_warnings(action="ignore"), Image.open(path) as header:
             check_size(path, *header.size)
         # Decoded from bytes, because `cv2.imread` cannot open accented paths on Windows.

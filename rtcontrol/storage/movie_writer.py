@@ -1,4 +1,4 @@
-"""Save pictures as an H.264 film that any player opens."""
+"""Save pictures as an H.264 video that any player opens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ MOVIE_SUFFIXES = (".mp4", ".mov", ".mkv")
 
 @contextmanager
 def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
-    """Gives a function that appends one BGR uint8 picture."""
+    """Yields a function that appends one BGR uint8 picture."""
     with replacing(path) as partial, av.open(str(partial), "w") as container:
         container.metadata["comment"] = SOFTWARE
         stream = container.add_stream(

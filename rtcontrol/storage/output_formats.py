@@ -1,4 +1,4 @@
-"""The formats that commands write: the suffixes that suit each, and how to tell an earlier result from other data."""
+"""Output formats: their suffixes, and how to tell an earlier result from other data."""
 
 import csv
 import mimetypes
@@ -22,7 +22,7 @@ from rtcontrol.storage.movie_writer import MOVIE_SUFFIXES
 from rtcontrol.storage.videos.opening import VIDEO_SUFFIXES
 
 _HEAD_BYTES = 1 << 16
-# The formats of the laboratory and the office that Python's own table of types lacks in some release.
+# Laboratory and office formats that `mimetypes` lacks in some Python versions.
 _UNLISTED_SUFFIXES = (
     ".7z .bz2 .czi .db .dcimg .docx .feather .fits .gz .ims .ipynb .jsonl .lif .lsm .mat .md .msgpack .npz .ods .oib "
     ".oir .onnx .parquet .pickle .pkl .pt .rar .rds .rtf .sif .spe .sqlite .stk .toml .webp .xlsm .xlsx .xz .yaml .yml "
@@ -42,10 +42,10 @@ _TABLE_HEADINGS = (
 
 
 class Format(NamedTuple):
-    name: str  # completes "would be …"
+    name: str  # follows "would be" in an error message
     suffixes: tuple[str, ...]
     recognises: Callable[[Path], bool]  # may raise anything for a file of another format
-    takes_neutral_suffix: bool = False  # one that promises no format, such as .txt, .dat or none
+    takes_neutral_suffix: bool = False  # a suffix that implies no format, such as .txt, .dat or none
 
     def check_suffix(self, path: Path) -> None:
         suffix = path.suffix.lower()
@@ -53,7 +53,7 @@ class Format(NamedTuple):
             raise InputError(f"{path} would be {self.name}, so it must end in {' or '.join(self.suffixes)}.")
 
     def is_earlier_result(self, path: Path) -> bool:
-        """Whether this release or an older one wrote it. False if it cannot be read."""
+        """Whether rtcontrol, in any release, wrote the file. False if it cannot be read."""
         try:
             return self.recognises(path)
         except Exception:
@@ -81,7 +81,7 @@ def _is_flow_map(path: Path) -> bool:
 
 
 def _is_picasso_table(path: Path) -> bool:
-    """Picasso's own have more columns."""
+    """Files written by Picasso itself have more columns."""
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -103,14 +103,14 @@ def _is_picture(path: Path) -> bool:
 
 
 def _has_scale_bar(pixels: Array) -> bool:
-    """As under a reconstruction that does not name its software: a white bar at the left of a black strip."""
+    """Recognise a reconstruction with no software tag by its white bar at the left of a black strip."""
     unit = max(8, pixels.shape[1] // 70)
     strip = pixels[-5 * unit :]
     return not strip[:unit].any() and not strip[:, : unit // 2].any() and strip[unit : 3 * unit // 2, unit].min() == 255
 
 
 def _has_colour_bar(pixels: Array) -> bool:
-    """As under a flow map that does not name its software: black, and then a band that ends in pale yellow."""
+    """Recognise a flow map with no software tag by its black strip and a band that ends in pale yellow."""
     zoom = max(1, pixels.shape[1] // 384 - 1)
     strip = pixels[-36 * zoom :].astype(int)
     band = strip[6 * zoom : 12 * zoom]
@@ -119,7 +119,7 @@ def _has_colour_bar(pixels: Array) -> bool:
 
 
 def _is_beam_picture(path: Path) -> bool:
-    """One that does not name its software is grey in three channels, and lies beside its calibration."""
+    """A beam picture with no software tag is grey in three channels, and lies beside its calibration."""
     with Image.open(path) as image:
         is_grey = image.mode == "RGB" and not np.ptp(np.asarray(image), axis=2).any()
     return _is_picture(path) or (is_grey and LASER_CALIBRATION.is_earlier_result(path.with_suffix(".json")))
@@ -130,7 +130,7 @@ def _is_overlay(path: Path) -> bool:
         if container.metadata.get("comment", container.metadata.get("COMMENT")) == SOFTWARE:
             return True
         legend = next(container.decode(video=0)).to_ndarray(format="rgb24")[:20].astype(int)
-    # One that does not name its software has the encoder's settings, and coloured names on a black strip.
+    # Recognise an overlay with no software tag by its encoder settings and coloured names on a black strip.
     is_legend = np.median(legend[:3]) < 8 and np.median(legend[:, :4]) < 8 and np.ptp(legend, axis=2).max() > 40
     return bool(is_legend) and re.search(rb"x264 .* subme=2 .* crf=18\.0 ", _head(path)) is not None
 
@@ -146,7 +146,7 @@ def _is_checkpoint(path: Path) -> bool:
 
 
 def table_with(heading: Sequence[str]) -> Format:
-    """A CSV file of a lab's own columns. Only one with the same first line is an earlier result."""
+    """A CSV format with custom columns. Only a file with the same header counts as an earlier result."""
     return TABLE._replace(recognises=lambda path: next(csv.reader([_head(path).splitlines()[0].decode()])) == heading)
 
 

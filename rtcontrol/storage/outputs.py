@@ -17,7 +17,7 @@ def check_writable(path: Path) -> None:
             raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
         _partial(path).touch()
         _partial(path).unlink()
-        if path.is_file():  # Windows replaces no file that is read-only, or that a spreadsheet holds open
+        if path.is_file():  # Windows cannot replace a file that is read-only or open in a spreadsheet
             path.open("r+b").close()
     except OSError as error:
         raise InputError(f"{path} cannot be written: {cause_of(error)}") from None
@@ -25,7 +25,7 @@ def check_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` when the block ends without an error."""
+    """Yield a temporary path, which replaces `path` when the block ends without an error."""
     check_writable(path)
     partial = _partial(path)
     try:
@@ -34,8 +34,8 @@ def replacing(path: Path) -> Iterator[Path]:
     except Exception as error:
         if isinstance(error, InputError) and not isinstance(error.__cause__, OSError):
             raise
-        # Libraries report a full disk in many ways, often without the cause, and of two open outputs either may
-        # be the one that failed. Writing some more gives both answers.
+        # Libraries often report a full disk without the cause, and either of two open outputs may have failed. A test
+        # write shows both the cause and the file.
         if refusal := _refusal(partial):
             raise InputError(f"{path} cannot be written: {cause_of(refusal)}") from None
         if isinstance(error, OSError):  # such as a file that a spreadsheet holds open
@@ -47,7 +47,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def cause_of(error: Exception) -> str:
-    """Why a write failed, in the system's words where there are any."""
+    """Why a write failed, with the operating system's message if there is one."""
     if isinstance(error, OSError) and " requested and " in str(error):  # NumPy's short write
         return "the disk is full"
     return getattr(error, "strerror", None) or str(error)
@@ -56,12 +56,12 @@ def cause_of(error: Exception) -> str:
 def _refusal(partial: Path) -> OSError | None:
     try:
         with partial.open("ab") as file:
-            file.write(os.urandom(_PROBE_BYTES))  # zeros take no room on a disk that compresses
+            file.write(os.urandom(_PROBE_BYTES))  # zeros would take no space on a compressed disk
     except OSError as error:
         return error
     return None
 
 
 def _partial(path: Path) -> Path:
-    """With the same suffix, from which some writers take the format."""
+    """A temporary name with the same suffix, from which some writers take the format."""
     return path.with_name(f".partial-{os.getpid()}-{path.name}")

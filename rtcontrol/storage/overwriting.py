@@ -1,4 +1,4 @@
-"""The check that every command makes of its outputs before it starts, so that none destroys raw data."""
+"""Check a command's outputs before it starts, so that it never destroys raw data."""
 
 import contextlib
 import os
@@ -25,8 +25,8 @@ def check_outputs(
 ) -> None:
     """`outputs` are all the files that a command may write, by format, and `inputs` all that it reads.
 
-    An input and its files are never replaced, an earlier result always is, and anything else only with `overwrite`.
-    If the inputs `are_videos`, no output may join the frames of a folder among them.
+    Inputs and their companion files are never replaced, earlier results always, and other files only with `overwrite`.
+    With `are_videos`, no output may become a frame of an input folder.
     """
     wanted, sources = [(path, kind) for kind, own in outputs for path in own if path], list(filter(None, inputs))
     paths = [path for path, _ in wanted]
@@ -49,15 +49,15 @@ def check_outputs(
 
 
 def _real(path: Path) -> Path:
-    """Unlike `resolve`, it accepts a loop of links."""
+    """Unlike `resolve`, this accepts a symlink loop."""
     return Path(os.path.realpath(path))
 
 
 def _identities(path: Path) -> set[object]:
-    """What all names of one file share, through links and on disks that ignore case."""
+    """Keys that identify a file under any name, across links and on case-insensitive disks."""
     found: set[object] = {_real(path)}
     with contextlib.suppress(OSError):
-        if (status := path.stat()).st_ino:  # some network drives have no such numbers
+        if (status := path.stat()).st_ino:  # some network drives have no inode numbers
             found.add((status.st_dev, status.st_ino))
     return found
 
@@ -65,12 +65,12 @@ def _identities(path: Path) -> set[object]:
 def _holds_data(path: Path) -> bool:
     try:
         return path.is_file() and path.stat().st_size > 0
-    except OSError:  # it cannot be written either, and the attempt says why
+    except OSError:  # writing will fail too, and report the cause
         return False
 
 
 def _refuse_files_of(files: dict[Path, list[Path]], paths: Sequence[Path], relation: str) -> None:
-    """`files` has those of each input."""
+    """`files` maps each input to its files."""
     owners = {identity: source for source, own in files.items() for each in own for identity in _identities(each)}
     for path in paths:
         for identity in _identities(path) & owners.keys():

@@ -1,4 +1,4 @@
-"""Pattern files: JSON as `PUT /pattern` takes it, or a table of x and y as a spreadsheet saves it."""
+"""Pattern files: the JSON body of `PUT /pattern`, or a spreadsheet's table of x and y."""
 
 import csv
 import json
@@ -26,7 +26,7 @@ def read_pattern(path: Path) -> dict[str, Any]:
 
 
 def parse_pattern(data: bytes) -> dict[str, Any]:
-    """The body for `PUT /pattern`, which has yet to be validated."""
+    """Returns the body for `PUT /pattern`, not yet validated."""
     if len(data) > LARGEST_BYTES:
         raise InputError(f"it is larger than the limit of {LARGEST_BYTES} bytes")
     text = data.decode("utf-8-sig", "replace")  # only a heading or a title can be other than ASCII
@@ -42,7 +42,7 @@ def parse_pattern(data: bytes) -> dict[str, Any]:
 
 
 def _table(lines: list[str]) -> list[list[float]]:
-    """The first delimiter that gives a heading decides; without one, the first that gives rows of two numbers."""
+    """Use the first delimiter that gives a heading, or else the first that gives rows of two numbers."""
     tables = [_rows(lines, delimiter) for delimiter in ";\t, "]
     for rows in tables:
         for at, (_, cells) in enumerate(rows):
@@ -63,7 +63,7 @@ def _table(lines: list[str]) -> list[list[float]]:
                 if len(above) <= 2 and any(
                     _number(cell) is not None or _SPREADSHEET_ERROR.fullmatch(cell) for cell in above
                 ):
-                    at -= 1  # a damaged first row is no title
+                    at -= 1  # a damaged first row is not a title
                 elif len(above) == 2 and not above[0].startswith("#"):
                     raise InputError(
                         f"line {rows[at - 1][0]}: the columns {above[0][:30]!r} and {above[1][:30]!r} "
@@ -74,7 +74,7 @@ def _table(lines: list[str]) -> list[list[float]]:
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """Those that are not blank, with their line numbers."""
+    """The non-blank rows, with their line numbers."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         return [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
@@ -83,7 +83,7 @@ def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
 
 
 def _um_per_unit(heading: re.Match[str]) -> float:
-    unit = heading[2].strip().replace("\ufffd", "u")  # µ, as Excel's plain CSV has it
+    unit = heading[2].strip().replace("\ufffd", "u")  # µ in Excel's non-UTF-8 CSV
     if factor := in_um(1, unit or "um"):
         return factor
     raise InputError(f"the column {heading[0]!r} must be in µm, nm or mm")

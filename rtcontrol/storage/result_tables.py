@@ -1,4 +1,4 @@
-"""Any table of an analyzer as a CSV file."""
+"""Write any analyzer table as a CSV file."""
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ def flat_columns(table: Array) -> dict[str, Array]:
 def table_writer(
     path: Path, names: Sequence[str], inputs: Sequence[Path], overwrite: bool
 ) -> Iterator[Callable[[dict[str, Array]], None]]:
-    """Gives a function that appends columns with these names."""
+    """Yields a function that appends columns with these names."""
 
     def write(columns: dict[str, Array]) -> None:
         cells = (

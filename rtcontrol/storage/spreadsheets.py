@@ -1,8 +1,8 @@
-"""Users' text in CSV files."""
+"""Escape users' text for CSV files."""
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would otherwise run it as a formula."""
+    """Prefix an apostrophe if a spreadsheet would run the text as a formula."""
     return f"'{cell}" if cell.startswith(("\t", "\r")) or cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -1,4 +1,4 @@
-"""A token that outlasts the service, in a file that only the user can read."""
+"""A persistent API token, in a file that only the user can read."""
 
 import secrets
 import sys
@@ -11,7 +11,7 @@ _SHORTEST = 20
 
 
 def kept_token(path: Path) -> str:
-    """Generated if the file is not there."""
+    """Read the token, or generate it if the file does not exist."""
     with named_errors(path):
         if not path.exists():
             path.touch(0o600)

@@ -1,4 +1,4 @@
-"""TOML files that users type."""
+"""Read hand-written TOML files."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""Lengths and times in the units that files name."""
+"""Convert lengths to µm and times to seconds."""
 
 import math
 
@@ -9,7 +9,7 @@ _S |= dict.fromkeys(("s", "sec", "second"), 1.0) | dict.fromkeys(("us", "\u00b5s
 
 
 def in_um(value: float | str | None, unit: str | None) -> float | None:
-    """None unless it is a positive number of a known unit."""
+    """None unless the value is positive and the unit is known."""
     return _scaled(value, _UM.get(str(unit).lower()))
 
 

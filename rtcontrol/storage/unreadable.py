@@ -1,4 +1,4 @@
-"""What decoders raise for a damaged file, as an error that names it."""
+"""Turn a decoder's errors into an `InputError` that names the file."""
 
 import contextlib
 import struct

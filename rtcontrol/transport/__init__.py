@@ -1,1 +1,1 @@
-"""The frame ring and the ZeroMQ links between processes."""
+"""The frame ring buffer and the ZeroMQ links between processes."""

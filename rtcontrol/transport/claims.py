@@ -1,4 +1,4 @@
-"""One service for each device on a machine. A claim is an empty file whose name holds the device and the holder."""
+"""Device locks: one service per device. A claim is an empty file whose name holds the device and the process id."""
 
 import contextlib
 import hashlib
@@ -15,19 +15,19 @@ _PREFIX = "rtcontrol-claim"
 
 
 def claim(device: str) -> None:
-    """`device` is the subject of a sentence. A stage claims for its supervisor, so a restart loses nothing."""
+    """`device` begins the error message. A stage claims with its supervisor's id, so the claim survives a restart."""
     parent = multiprocessing.parent_process()
     pid = (parent and parent.pid) or os.getpid()
     stem = f"{_PREFIX}-{hashlib.sha256(device.encode()).hexdigest()[:16]}"
     mine = scratch_root() / f"{stem}-{pid}"
-    # Claim first and look afterwards, so that of two at once neither can miss the other.
+    # Claim before checking, so that two simultaneous claims cannot miss each other.
     mine.touch()
     for other in scratch_root().glob(f"{stem}-*"):
         if other == mine:
             continue
         try:
             holder = psutil.Process(int(other.name.rpartition("-")[2]))
-            # A younger process has only been given a dead holder's id.
+            # A process newer than the file has only reused a dead holder's id.
             if holder.status() != psutil.STATUS_ZOMBIE and holder.create_time() < other.stat().st_mtime + 2:
                 mine.unlink()
                 raise InputError(f"{device} is in use by {_describe(holder)}. Stop that first.")

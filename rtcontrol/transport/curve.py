@@ -24,7 +24,7 @@ def new_key() -> str:
 
 
 def secure(socket: zmq.Socket[bytes], address: str, *, binds: bool) -> str:
-    """Gives the socket the address's key. Returns the address without it."""
+    """Configure the socket with the address's key. Returns the address without the key."""
     endpoint, _, key = address.partition("#")
     if not key:
         raise ValueError(f"The link {endpoint} has no key.")
@@ -43,7 +43,7 @@ def _start_authenticator() -> None:
     global _authenticator
     with _starting:
         if _authenticator is None or not _authenticator.is_alive():
-            # On a shadow of the context, so that destroying the context does not close it under the thread.
+            # Use a shadow context, so that destroying the main context does not close this thread's socket.
             socket: zmq.Socket[bytes] = zmq.Context.shadow(zmq.Context.instance().underlying).socket(zmq.REP)
             socket.linger = 0
             socket.bind(_ZAP_ADDRESS)

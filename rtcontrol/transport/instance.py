@@ -1,4 +1,4 @@
-"""The names that one running service owns: its ring, its sockets, its token and its claims."""
+"""The resources of one running service: ring buffer, sockets, token and device claims."""
 
 import contextlib
 import json
@@ -61,7 +61,7 @@ class Instance:
 
     @property
     def url_file(self) -> Path:
-        """Where its API listens, if it has one."""
+        """The file with the API's URL, if there is an API."""
         return self.folder / "url"
 
     @cached_property
@@ -70,7 +70,7 @@ class Instance:
 
     @classmethod
     def create(cls, token: str | None = None) -> "Instance":
-        """With a new token, unless one is given. Also removes what dead instances have left."""
+        """Generates a token unless one is given. Also removes the files of dead instances."""
         for folder, alive in _folders():
             if not alive:
                 cls(folder, {}).remove()
@@ -95,7 +95,7 @@ class Instance:
         return found
 
     def keep_fresh(self) -> None:
-        """Call it often. Systems delete what has lain in their temporary folder for days."""
+        """Touch the instance's files. Call it often: systems delete temporary files that are days old."""
         if time.time() - self._touched_s[0] > _TOUCH_EVERY_S:
             self._touched_s[0] = time.time()
             for path in (self.folder, *self.folder.glob("*"), *claims_of(self.pid)):
@@ -115,7 +115,7 @@ class Instance:
 
 
 def find_service(url: str | None) -> tuple[str, str | None]:
-    """The address of a service, and its token if it is this user's own on this machine. None means the only one."""
+    """A service's address, and its token if this user runs it here. With no `url`, find the only running service."""
     own = {}
     for instance in Instance.running():
         with contextlib.suppress(OSError):  # it has no API, or not yet
@@ -125,7 +125,7 @@ def find_service(url: str | None) -> tuple[str, str | None]:
             raise InputError(f"Several services are running. Name one: {', '.join(sorted(own))}.")
         url = next(iter(own), _USUAL_URL)
     url = (url if "://" in url else f"http://{url}").rstrip("/")
-    # The token goes only to the very address that its service holds.
+    # Send the token only to the exact address of its service.
     address = url.replace("//localhost:", "//127.0.0.1:")
     return (address, own[address]) if address in own else (url, None)
 
@@ -137,7 +137,7 @@ def _folders() -> list[tuple[Path, bool]]:
 
 
 def _is_owner(pid: int, folder: Path) -> bool:
-    """Windows soon gives a dead process's id to another. Linux's start times move when the clock is set."""
+    """Windows soon reuses process ids, so check the start time there. On Linux, start times shift with the clock."""
     try:
         process = psutil.Process(pid)
         return sys.platform != "win32" or process.create_time() < folder.stat().st_mtime + 2

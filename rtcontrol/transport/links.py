@@ -46,7 +46,7 @@ class Sender:
 
 
 class Broadcaster(Sender):
-    """A publisher that knows whether anybody listens, so that nothing is encoded for nobody."""
+    """A publisher that knows whether it has subscribers, so that unread messages need not be encoded."""
 
     def __init__(self, address: str) -> None:
         super().__init__(zmq.XPUB, address, bind=True)
@@ -54,7 +54,7 @@ class Broadcaster(Sender):
 
     @property
     def has_readers(self) -> bool:
-        while self.socket.get(zmq.EVENTS) == zmq.POLLIN | zmq.POLLOUT:  # the first has come, or the last has gone
+        while self.socket.get(zmq.EVENTS) == zmq.POLLIN | zmq.POLLOUT:  # first subscriber came, or last one left
             self._has_readers = self.socket.recv()[0] == 1
         return self._has_readers
 
@@ -85,7 +85,7 @@ def _close_idle() -> None:
 
 
 def ask(address: str, question: object, answer: type[Message], timeout_s: float) -> Message:
-    """One request on a socket of its own, so that any thread may call it. Raises `TimeoutError`."""
+    """Send one request on its own socket, so that any thread may call this. Raises `TimeoutError`."""
     try:
         socket = _idle[address].pop()
     except LookupError:
@@ -96,7 +96,7 @@ def ask(address: str, question: object, answer: type[Message], timeout_s: float)
         if not socket.poll(round(1000 * timeout_s)):
             raise TimeoutError
         reply = socket.recv()
-        # Windows has 16,384 ports, and each rests for two minutes after use, so a busy client would use them all up.
+        # Reuse TCP sockets. Windows has 16,384 ports, each blocked for two minutes after use, so they could run out.
         if address.startswith("tcp:"):
             closing.pop_all()
             _idle.setdefault(address, []).append(socket)

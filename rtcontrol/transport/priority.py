@@ -1,4 +1,4 @@
-"""Raise the priority of a process of the loop."""
+"""Raise the priority of a control loop process."""
 
 import contextlib
 import sys
@@ -7,7 +7,7 @@ import psutil
 
 
 def put_first(pid: int | None) -> None:
-    """Windows does not hand a raised priority down to children. Elsewhere they inherit what the user has chosen."""
+    """Only Windows needs this. On other systems, children inherit the priority that the user chose."""
     with contextlib.suppress(psutil.Error):  # it may have ended already
         if sys.platform == "win32":
             psutil.Process(pid).nice(psutil.HIGH_PRIORITY_CLASS)

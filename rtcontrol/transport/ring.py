@@ -1,4 +1,4 @@
-"""Frames in shared memory. The writer never waits, and a reader can tell when it was too slow."""
+"""A ring buffer of frames in shared memory. The writer never waits, and a reader can detect an overwritten frame."""
 
 import math
 import shutil
@@ -13,15 +13,15 @@ from rtcontrol.interfaces.messages import Sensor
 
 _MOST_BYTES = 512 << 20
 _FEWEST_SLOTS = 4
-_USUAL_SLOTS = 128  # a slow camera may be sped up, and a replay runs as fast as it can
+_USUAL_SLOTS = 128  # a slow camera may be sped up, and a replay runs at full speed
 _BEING_WRITTEN = -1
 
 
 def slots_for(sensor: Sensor) -> int:
-    """At least a second of frames, within the byte limit and the shared memory that there is."""
+    """At least a second of frames, if the byte limit and the free shared memory allow."""
     frame_bytes = sensor.width_px * sensor.height_px * np.dtype(sensor.dtype).itemsize
     slots = max(_FEWEST_SLOTS, min(max(math.ceil(sensor.fps), _USUAL_SLOTS), _MOST_BYTES // frame_bytes))
-    # Linux hands out more than it has, and then kills the writer. Containers get only 64 MB by default.
+    # Linux overcommits shared memory, and then kills the writer. Containers get only 64 MB by default.
     if Path("/dev/shm").is_dir():
         slots = min(slots, shutil.disk_usage("/dev/shm").free // 2 // frame_bytes)
         if slots < _FEWEST_SLOTS:
@@ -30,7 +30,7 @@ def slots_for(sensor: Sensor) -> int:
 
 
 class Ring:
-    """Frame n lies in slot n modulo `slots`, beside a sequence number that says so."""
+    """Frame n is in slot n modulo `slots`. Each slot stores its frame's number."""
 
     def __init__(self, name: str, sensor: Sensor, slots: int, *, create: bool = False) -> None:
         shape, dtype = (slots, sensor.height_px, sensor.width_px), np.dtype(sensor.dtype)
@@ -69,7 +69,7 @@ class Ring:
         return pixels if self.holds(frame) else None
 
     def lend(self, frame: int) -> Array | None:
-        """The slot, without a copy. A result is valid only if the ring still `holds` the frame afterwards."""
+        """The frame, without a copy. A result is valid only if the ring still `holds` the frame afterwards."""
         return self._frames[frame % len(self._sequence)] if self.holds(frame) else None
 
     def holds(self, frame: int) -> bool:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 
 def scratch_root() -> Path:
-    """Not `TMPDIR` or `TEMP`, which differ from shell to shell: `rtcontrol disarm` must find a service from any."""
+    """Ignores `TMPDIR` and `TEMP`, which differ between shells: `rtcontrol disarm` must work from any shell."""
     if named := os.environ.get("RTCONTROL_RUNTIME_DIR"):
         return Path(named)
     if sys.platform == "win32":
-        # The profile's permissions are what keeps other users from the token.
+        # The user profile's permissions protect the token from other users.
         root = Path.home() / "AppData" / "Local" / "Temp"
         root.mkdir(parents=True, exist_ok=True)
     else:

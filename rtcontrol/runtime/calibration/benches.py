@@ -1,4 +1,4 @@
-"""The two rigs that a calibration can be measured on: a running one, and a simulated one on a virtual clock."""
+"""Calibration benches: a running rig, and a simulated rig on a virtual clock."""
 
 import time
 from typing import Any
@@ -23,7 +23,7 @@ _PATIENCE_S = 5.0
 
 
 def without_filter() -> dict[str, Any]:
-    """The simulated camera's setting for taking out the filter that hides the laser."""
+    """The simulated camera's setting that removes the laser-blocking filter."""
     return {"leak_snr_per_mw": 2000.0}
 
 
@@ -53,9 +53,9 @@ class SimulatedBench:
 
 
 class LiveBench:
-    """Asks the supervisor for light as any client would, so the lease, the gate and the time limit all apply.
+    """Requests light like any client, so the lease, the safety gate and the time limit all apply.
 
-    Its requests count as sent before the supervisor started, so the first disarm refuses all that follow.
+    Its requests are dated before the supervisor's start, so all are refused after the first disarm.
     """
 
     def __init__(self, instance: Instance, layout: RingLayout, power_mw: float | None, seconds: float) -> None:

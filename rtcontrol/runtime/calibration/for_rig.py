@@ -1,4 +1,4 @@
-"""The calibration that a rig runs with, whether as processes or in lock step."""
+"""Find a rig's calibration, for a live run or a simulation."""
 
 from functools import cache
 
@@ -26,7 +26,7 @@ def calibration_for(rig: Rig) -> Calibration | None:
     if not rig.is_simulated or rig.has_real_deflector:
         return None
     optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
-    # The optics scale with the field, so a rig with large pixels is calibrated at a scale where the focus shows.
+    # The optics scale with the field, so large pixels are reduced until the focus is resolved.
     pixel_um, optics["pixel_size_um"] = optics["pixel_size_um"], min(optics["pixel_size_um"], _CALIBRATED_PIXEL_UM)
     empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
     found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)

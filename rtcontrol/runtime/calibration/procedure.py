@@ -1,4 +1,4 @@
-"""Move the uncalibrated beam over the field, and learn where it goes and how long it takes."""
+"""Scan the uncalibrated beam over the field, and measure its position and delay."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -16,7 +16,7 @@ from rtcontrol.runtime.calibration.spot import Spot, find_spot
 
 _SLOWEST_TRIP_S = 0.3
 _TRIP_TRIALS = 12
-_CHECKED = np.array([[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]])  # shares of the field
+_CHECKED = np.array([[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]])  # fractions of the field
 TOLERANCE_PX, TOLERANCE_BY_HAND_PX = 1.0, 3.0
 
 Found = TypeVar("Found")
@@ -32,13 +32,13 @@ class Bench(Protocol):
         """Park the beam, or turn it off. Returns the time at which the deflector was written."""
 
     def frame(self, after_s: float) -> Frame:
-        """The first frame whose stamp is later than that."""
+        """The first frame stamped later than `after_s`."""
 
     def pause(self, seconds: float) -> None: ...
 
 
 def calibrate(bench: Bench, limit_v: float, objective: str) -> Calibration:
-    """With the camera's own view of the spot. Raises `InputError` if it is not seen, or the fit is bad."""
+    """Calibrate from camera images of the spot. Raises `InputError` if it is not seen, or the fit is bad."""
     start_v, first = _search(lambda volts: _observe(bench, volts, _SLOWEST_TRIP_S), limit_v)
     trip_s = _round_trip(bench, start_v, first)
     seen: list[tuple[Array, Spot]] = []
@@ -60,7 +60,7 @@ def calibrate(bench: Bench, limit_v: float, objective: str) -> Calibration:
 
 
 def calibrate_by_hand(locate: Locate, sensor: Sensor, limit_v: float, objective: str) -> Calibration:
-    """With positions from the user, for a rig whose filter hides the spot from the camera."""
+    """Calibrate from positions that the user gives, when a filter hides the spot from the camera."""
     seen: list[tuple[Array, Array]] = []
 
     def noting(volts: Array) -> Array | None:
@@ -95,7 +95,7 @@ def by_camera(bench: Bench) -> Locate:
 
 
 def _observe(bench: Bench, volts: Array, trip_s: float) -> Spot | None:
-    """Each frame is taken only when the whole of its exposure has had the new light."""
+    """Find the spot in dark, lit and dark frames, each exposed entirely after the light changed."""
     wait_s = trip_s + bench.sensor.exposure_s + 0.5 / bench.sensor.fps
     return find_spot(*(bench.frame(bench.light(each) + wait_s).pixels for each in (None, volts, None)))
 
@@ -112,7 +112,7 @@ def _search(look: Callable[[Array], Found | None], limit_v: float) -> tuple[Arra
 
 
 def _round_trip(bench: Bench, volts: Array, spot: Spot) -> float:
-    """From writing light to the stamp of a frame that shows half of it, bracketed at many phases of the frame clock."""
+    """The delay from a write to the stamp of a frame with half the light, bracketed at many frame clock phases."""
     x, y = spot.position_px.round().astype(int)
     window = np.s_[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3]
     too_soon = [0.0]
@@ -137,7 +137,7 @@ def _round_trip(bench: Bench, volts: Array, spot: Spot) -> float:
 
 
 def _survey(locate: Locate, sensor: Sensor, start_v: Array, start_px: Array, limit_v: float, side: int) -> Array:
-    """Voltages for a grid that fills the field, from one probing step along each axis."""
+    """Voltages for a grid that fills the field, from one test step along each axis."""
     slopes = []
     for axis in np.eye(2):
         steps = (sign * limit_v / 3**power for power in (1, 2, 3, 4) for sign in (1, -1))

@@ -1,4 +1,4 @@
-"""Find the laser's spot in a frame, against frames without it."""
+"""Find the laser spot by comparing a lit frame with dark frames."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,12 @@ _SATURATED_PIXELS = 8
 
 class Spot(NamedTuple):
     position_px: Array
-    brightness: float  # its light in all, in the camera's counts
+    brightness: float  # integrated intensity, in camera counts
     peak: float
 
 
 def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
-    """None unless one place is far brighter than anything by which the two dark frames differ."""
+    """None unless the peak is far above the largest difference between the two dark frames."""
     before, after = before.astype(np.float32), after.astype(np.float32)
     light = lit.astype(np.float32) - (before + after) / 2
     smooth = cv2.blur(light, (5, 5))
@@ -27,7 +27,7 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
     rest = float(np.abs(cv2.blur(after - before, (5, 5))).max())
     if not peak > _ABOVE_THE_REST * rest:
         return None
-    # A Gaussian is above half its height over 2π ln 2 σ².
+    # A Gaussian's area above half maximum is 2π ln 2 σ².
     radius = 2 * np.sqrt(np.count_nonzero(smooth > peak / 2) / (2 * np.pi * np.log(2)))
     if min(x, y, lit.shape[1] - 1 - x, lit.shape[0] - 1 - y) < radius / 2:
         return None
@@ -38,7 +38,7 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
 
 
 def _fit_gaussian(light: Array, x: int, y: int, sigma: float, peak: float) -> Spot | None:
-    """By least squares, with the Gauss–Newton method. None if the fit runs away."""
+    """Least-squares fit by the Gauss–Newton method. None if it diverges."""
     reach = round(3 * sigma) + 2
     window = np.s_[
         max(0, y - reach) : min(len(light), y + reach + 1), max(0, x - reach) : min(light.shape[1], x + reach + 1)

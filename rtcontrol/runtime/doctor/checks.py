@@ -1,4 +1,4 @@
-"""Run the doctor's checks. One that fails is reported, and those that do not depend on it still run."""
+"""Run the doctor's checks. After a failure, the checks that do not depend on it still run."""
 
 import itertools
 import time
@@ -22,7 +22,7 @@ Outcome = TypeVar("Outcome")
 
 
 def examine(path: Path | None, seconds: float) -> Iterator[Finding]:
-    """Without a rig file, the machine is tried with the demo's camera."""
+    """Without a rig file, test the machine with the simulated camera."""
     yield from host.software()
     try:
         rig = read_rig(path) if path else make_rig({"camera": {"type": "simulated"}, "deflector": {"type": "none"}})

@@ -1,4 +1,4 @@
-"""What the doctor checks of a rig's camera, deflector and calibration. It writes no light."""
+"""The doctor's checks of the camera, deflector and calibration. The beam stays off."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -66,7 +66,7 @@ def camera(rig: Rig, addresses: Addresses) -> Generator[Finding, None, tuple[Sen
 
 
 def deflector(rig: Rig, addresses: Addresses, seconds: float) -> Generator[Finding, None, tuple[Scanning, float]]:
-    """Runs it in the dark. Also returns the time that its calls take for each refill, if it has a buffer."""
+    """Run the deflector with the beam off. Returns its timing, and its call time per buffer refill, if any."""
     device: Deflector = rig.deflector.build(addresses)
     buffered, failure = device if isinstance(device, Buffered) else None, None
     with closing(device):

@@ -1,4 +1,4 @@
-"""What the doctor checks of the machine itself."""
+"""The doctor's checks of the computer."""
 
 import math
 import shutil
@@ -20,7 +20,7 @@ from rtcontrol.runtime.doctor.finding import Finding
 _EXTRAS = {"genicam": "harvesters", "micromanager": "pymmcore_plus", "nidaq": "nidaqmx", "zarr": "zarr"}
 _EXTRAS |= {"nd2": "nd2", "tdms": "nptdms", "dask": "distributed", "train": "torch"}
 _SLEEP_S = 0.001
-_MARGIN, _SHORTEST_LEAD_MS, _LONGEST_LEAD_MS = 2.0, 3, 40  # beyond the longest, the card's watchdog expires first
+_MARGIN, _SHORTEST_LEAD_MS, _LONGEST_LEAD_MS = 2.0, 3, 40  # with a longer lead, the card's watchdog expires
 _SHORT_RECORDING_S = 600
 
 
@@ -88,7 +88,7 @@ def shared_memory(sensor: Sensor) -> Iterator[Finding]:
 
 
 def stalls(seconds: float, load: Callable[[], object], lead_ms: float | None, refill_ms: float) -> Finding:
-    """How late a thread that sleeps, as the DAQ's feeder does, wakes while the analyzer runs beside it."""
+    """Measure how late a sleeping thread, like the DAQ's refill thread, wakes while the analyzer runs."""
     done, worst_s = threading.Event(), 0.0
 
     def work() -> None:

@@ -1,4 +1,4 @@
-"""The camera's process: frames into the ring, and a notice for each to its readers."""
+"""The camera process: writes frames to the ring buffer and notifies the readers."""
 
 import sys
 import time
@@ -22,7 +22,7 @@ from rtcontrol.transport.ring import Ring
 _READ_TIMEOUT_S = 0.02
 _STALLED_AFTER_S, _STALLED_AFTER_FRAMES, _FIRST_FRAME_WITHIN_S = 1.0, 3, 10.0
 _TRIGGER_WAIT_S = 10.0
-_AHEAD_FRAMES = 2  # of the analyzer, when no frame may be dropped
+_AHEAD_FRAMES = 2  # the most that a replay may lead the analyzer when no frame may be dropped
 
 
 def work(stage: Stage, rig: Rig) -> None:
@@ -117,7 +117,7 @@ class _CameraControls:
 
 
 def _require_the_same(before: Sensor, now: Sensor) -> None:
-    """The rate and the exposure may be measured, and so differ a little."""
+    """Ignores the frame rate and the exposure, which may be measured and so vary a little."""
     if replace(now, fps=before.fps, exposure_s=before.exposure_s) != before:
         raise InputError(
             "Another camera came back, or the same with another region or pixel type. Restart the service."

@@ -13,7 +13,7 @@ from rtcontrol.transport.priority import put_first
 FROZEN_AFTER_S = 2.0
 _START_WITHIN_S = 300.0  # a first start compiles, and loading CUDA is slow too
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
-# Windows has nothing else, and camera libraries do not survive a fork.
+# Windows supports only spawn, and camera libraries do not survive a fork.
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -21,7 +21,7 @@ class Child:
     def __init__(self, name: str, work: str, instance: Instance, *arguments: object, urgent: bool = False) -> None:
         self.name, self._work, self._instance, self._arguments = name, work, instance, arguments
         self._urgent, self.restarts = urgent, 0
-        self.trouble: str | None = None  # why it last went down
+        self.trouble: str | None = None  # why it last failed
         self._pause_s = _FIRST_PAUSE_S
         self._pulse = _SPAWN.RawValue("d")
         self._start()
@@ -30,7 +30,7 @@ class Child:
         theirs, self._pipe = _SPAWN.Pipe(duplex=False)
         arguments = (self.name, self._work, self._instance, theirs, self._pulse, *self._arguments)
         self._process = _SPAWN.Process(target=stage.main, args=arguments, name=self.name)
-        # Inherited, so that Ctrl-C during its imports prints no traceback.
+        # The child inherits this, so Ctrl-C during its imports prints no traceback.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             self._process.start()
@@ -53,7 +53,7 @@ class Child:
 
     @property
     def pulse_s(self) -> float:
-        """When the process last ran at all, however long its present piece of work is taking."""
+        """The process's last sign of life, which is updated even during long work."""
         return float(self._pulse.value)
 
     def update(self, report: Report) -> bool:
@@ -63,7 +63,7 @@ class Child:
         return report.pid == self.pid
 
     def check(self, now_s: float) -> str | None:
-        """Returns the cause when it has just failed. It is then ended, and started again after a pause."""
+        """Returns the cause of a new failure. The process is then killed, and restarted after a pause."""
         if self._restart_at_s is not None:
             if now_s >= self._restart_at_s and not self._process.is_alive():
                 self.restarts += 1
@@ -96,5 +96,5 @@ class Child:
         self._pipe.close()
 
     def _kill(self) -> None:
-        with contextlib.suppress(PermissionError):  # Windows' answer for a process that is already on its way out
+        with contextlib.suppress(PermissionError):  # Windows raises this for a process that is already exiting
             self._process.kill()

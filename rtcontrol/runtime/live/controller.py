@@ -1,4 +1,4 @@
-"""The controller's process: results and heartbeats in, scan tables out to the deflector."""
+"""The controller process: receives results and heartbeats, and writes scan tables to the deflector."""
 
 import gc
 import math
@@ -23,7 +23,7 @@ from rtcontrol.transport.codec import Decoder
 from rtcontrol.transport.links import Broadcaster, Receiver
 
 _INTERLOCK = "the interlock is open"
-_SHOW_AGAIN_S = 0.2  # without new results, as in a paused replay
+_SHOW_AGAIN_S = 0.2  # resend interval without new results, as in a paused replay
 
 
 def work(stage: Stage, rig: Rig, calibration: Calibration | None, history: Any) -> None:
@@ -96,7 +96,7 @@ class _Loop:
         return changed
 
     def _watch_interlock(self) -> bool:
-        """Returns whether it has changed."""
+        """Returns whether the interlock's state has changed."""
         before = self._blocked_by
         self._blocked_by = _INTERLOCK if self._interlocked and self._interlocked.interlock_opened() else None
         if self._blocked_by:

@@ -1,4 +1,4 @@
-"""The count of frames, and the measured rate and latency."""
+"""Frame counts, measured frame rate and latency."""
 
 from collections import deque
 
@@ -17,7 +17,7 @@ class FrameStats:
     def __init__(self) -> None:
         self.processed, self.newest_processed = 0, -1
         self._timings: deque[tuple[float, Array]] = deque()
-        self._lost: dict[int, int] = {}  # by the camera's process
+        self._lost: dict[int, int] = {}  # by camera process id
         self._marks: deque[tuple[int, float]] = deque()
 
     def add_timings(self, timings: list[Timing], now_s: float) -> None:
@@ -29,7 +29,7 @@ class FrameStats:
                 self._timings.popleft()
 
     def add_mark(self, frame: int, exposed_s: float, lost: int, pid: int) -> None:
-        """A frame that the camera delivered and when, and how many its process has lost so far."""
+        """Note a delivered frame, its time, and how many frames this camera process has lost."""
         self._lost[pid] = lost
         if not self._marks or frame > self._marks[-1][0]:
             self._marks.append((frame, exposed_s))
@@ -37,7 +37,7 @@ class FrameStats:
             self._marks.popleft()
 
     def status(self, numbered: int, now_s: float) -> FrameStatus:
-        """`numbered` is how many frames the camera has taken, with those that it lost."""
+        """`numbered` counts the camera's frames, including lost ones."""
         batches = [batch for at_s, batch in self._timings if at_s >= now_s - _LATENCY_WINDOW_S]
         spans, lost = np.concatenate([np.zeros((0, len(_SPANS))), *batches]), sum(self._lost.values())
         total, *by_stage = _percentiles(np.vstack([spans.sum(axis=1), spans.T]))

@@ -1,4 +1,4 @@
-"""The inference process: a frame from the ring, through the analyzer, to whoever wants results."""
+"""The inference process: reads frames from the ring buffer, analyses them and publishes the results."""
 
 import gc
 import time
@@ -32,7 +32,7 @@ def work(stage: Stage, rig: Rig) -> None:
     detail = {"type": rig.analyzer.type, "provider": analyzer.provider, "classes": list(analyzer.classes)}
     outputs = [each._asdict() for each in optional(AnalyzerMembers, kind).outputs or ()]
     detail |= {"view": "own"} if rig.view else {}
-    gc.freeze()  # so that no collection has to walk through everything that was imported
+    gc.freeze()  # garbage collection then skips the imported objects
     ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
     picturing, picture_resets = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.picture_resets
     image_server = closing(ImageServer(picturing, stage.addresses)) if picturing else nullcontext()
@@ -43,7 +43,7 @@ def work(stage: Stage, rig: Rig) -> None:
             stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
             if stamps is None:
-                ring.analysed = ring.newest  # nothing is waiting, whatever a restart has missed
+                ring.analysed = ring.newest  # nothing is pending, even if a restart missed frames
             elif (pixels := fetch(stamps.frame)) is not None:
                 if journal.begins(stamps.recording):
                     journal.add(stamps.recording, State("analyzer", stamps.frame, capture(analyzer)))
@@ -58,7 +58,7 @@ def work(stage: Stage, rig: Rig) -> None:
                     results.send(result := replace(result, stamps=stamps))
                 if hurrying:
                     hurrying.afterwards(frame)
-                del pixels, frame  # shared memory cannot be closed while it is in view
+                del pixels, frame  # shared memory cannot be closed while a view of it exists
                 ring.analysed = stamps.frame
                 journal.add(stamps.recording, Analysed(stamps, heartbeat.revision, result, pushes))
             journal.tick()

@@ -29,25 +29,25 @@ class RingLayout(msgspec.Struct, frozen=True):
 
 
 class Heartbeat(msgspec.Struct, frozen=True):
-    """Complete each time, so that a restarted stage needs nothing but the newest."""
+    """Holds the complete state, so that a restarted stage needs only the newest heartbeat."""
 
     lease_until_s: float
     layout: RingLayout | None  # known once the camera is open
     acquire: bool  # every reader is ready
-    serve: bool  # the loop is closed, so the API may open
+    serve: bool  # the control loop runs, so the API may start serving
     revision: int
     desired: bytes  # an encoded `DesiredState`, which a stage decodes only when the revision is new
     live: LiveSettings  # the part of it that the camera and the analyzer need
     playback: Playback
     picture_resets: int  # how often the analyzer's picture has been cleared
     job: RecordingJob | None  # the recording that should be open
-    recording: int  # its id once it is, for the camera to mark frames with; otherwise 0
-    port_empty_s: float  # as the API last reported it, for the API that comes after it
-    armed: bool = False  # as the desired state has it
+    recording: int  # the open recording's id, which the camera stamps on frames; otherwise 0
+    port_empty_s: float  # as last reported by the API, for a restarted API
+    armed: bool = False  # from the desired state
 
 
 class Refusal(msgspec.Struct, frozen=True):
-    """The camera did not take a value that was within its range."""
+    """The camera refused a value within its range."""
 
     name: str
     wanted: float
@@ -56,7 +56,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """What a stage sends ten times a second. Its first says that the stage is ready."""
+    """Each stage sends this ten times a second. The first one means that the stage is ready."""
 
     stage: str
     pid: int
@@ -65,7 +65,7 @@ class Report(msgspec.Struct, frozen=True):
     recording: RecordingStatus | None = None
     newest: tuple[int, float, int] | None = None  # the camera's newest frame, its time, and how many were lost
     names: tuple[list[str], list[str]] | None = None  # the analyzer's classes and measures
-    revision: int = 0  # of the desired state that it has acted on
+    revision: int = 0  # of the last desired state that it applied
     sensor: Sensor | None = None
     controls: dict[str, Control] = {}
     scanning: Scanning | None = None
@@ -73,13 +73,13 @@ class Report(msgspec.Struct, frozen=True):
     fault: str | None = None  # for the supervisor to latch
     blocked_by: str | None = None  # why the laser may not be armed now
     refusal: Refusal | None = None
-    port_empty_s: float = -math.inf  # when the API last saw that no connection was waiting for it
+    port_empty_s: float = -math.inf  # when the API last saw no pending connection
     busy_s: float = 0.0  # how much longer than usual the next report may take
     error: str | None = None  # why the stage is about to exit
 
 
 class View(msgspec.Struct, frozen=True):
-    """A result and the light that followed from it, for whoever is watching."""
+    """A result and the spots computed from it, for display."""
 
     result: Result
     spots: Spots
@@ -88,8 +88,8 @@ class View(msgspec.Struct, frozen=True):
 class Request(msgspec.Struct, frozen=True):
     action: str
     body: dict[str, Any] | None
-    expires_s: float  # its sender has given up by then
-    sent_after_s: float = -math.inf  # the earliest that the user can have asked for it
+    expires_s: float  # when the sender times out
+    sent_after_s: float = -math.inf  # the earliest time at which the user can have sent it
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -101,9 +101,9 @@ class Answer(msgspec.Struct, frozen=True):
 def request(
     instance: Instance, action: str, body: dict[str, Any] | None = None, sent_after_s: float = -math.inf
 ) -> Any:
-    """Ask the supervisor. Raises what it raised, or `TimeoutError`.
+    """Send a request to the supervisor. Raises the supervisor's error, or `TimeoutError`.
 
-    A request for light is refused if there has been a disarm since `sent_after_s`; by default, if there was any.
+    A request for light is refused after any disarm later than `sent_after_s` (default: any disarm at all).
     """
     question = Request(action, body, time.perf_counter() + _ANSWER_WITHIN_S, sent_after_s)
     answer = ask(instance.addresses["requests"], question, Answer, _ANSWER_WITHIN_S)

@@ -16,7 +16,7 @@ class ReplayRequest(Strict):
 
 
 def changed_playback(playback: Playback, request: ReplayRequest, progress: dict[str, Any] | None) -> Playback:
-    """`progress` is what the camera says of its replay."""
+    """`progress` is the camera's report on its replay."""
     if progress is None:
         raise StateError("This rig's camera is not a replay.")
     if request.frame is not None:

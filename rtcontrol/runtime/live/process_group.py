@@ -8,9 +8,9 @@ from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.status import ControllerStatus
 from rtcontrol.runtime.live.child import Child
 
-LOOP = ("camera", "inference", "controller")  # the stages without which there is no control
+LOOP = ("camera", "inference", "controller")  # the stages of the control loop
 _STOP_WITHIN_S = 2.5
-RECORDER_STOPS_WITHIN_S = 60.0  # it may hold frames that a slow disk has yet to take
+RECORDER_STOPS_WITHIN_S = 60.0  # a slow disk may still have frames to write
 
 
 class ProcessGroup(dict[str, Child]):
@@ -20,7 +20,7 @@ class ProcessGroup(dict[str, Child]):
 
     @property
     def alive_s(self) -> float:
-        """When the two stages that see the sample were last both running."""
+        """The last time that the camera and inference stages were both alive."""
         return min(self["camera"].pulse_s, self["inference"].pulse_s)
 
     def failures(self, now_s: float) -> Iterator[tuple[str, str]]:
@@ -41,7 +41,7 @@ class ProcessGroup(dict[str, Child]):
         return report.detail if (report := self[stage].report) else {}
 
     def control(self, revision: int = 0) -> ControllerStatus | None:
-        """From the controller's last report, if it had acted on that revision by then."""
+        """The controller's last status, or None if it had not yet applied `revision`."""
         return report.control if (report := self["controller"].report) and report.revision >= revision else None
 
     def status(self) -> dict[str, dict[str, Any]]:
@@ -51,7 +51,7 @@ class ProcessGroup(dict[str, Child]):
         }
 
     def stop(self) -> None:
-        """The recorder goes last, so that it has all that the others did."""
+        """Stop the recorder last, so that it gets all the other stages' entries."""
         others = [child for name, child in self.items() if name != "recorder"]
         recorder = [child for name, child in self.items() if name == "recorder"]
         for children, timeout_s in ((others, _STOP_WITHIN_S), (recorder, RECORDER_STOPS_WITHIN_S)):

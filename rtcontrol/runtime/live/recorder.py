@@ -1,4 +1,4 @@
-"""The recorder's process: the stages' journal and the ring's frames go to a recording, off the control path."""
+"""The recorder process: writes the stages' journal and the frames to a recording, outside the control loop."""
 
 import os
 import time
@@ -25,7 +25,7 @@ def work(stage: Stage, provenance: Provenance) -> None:
     assert heartbeat.layout is not None
     sensor, recorder, wanted_s = heartbeat.layout.sensor, None, 0.0
     if hasattr(os, "nice"):
-        os.nice(3)  # behind the loop, and ahead of the API
+        os.nice(3)  # lower priority than the control loop, higher than the API
     with closing(Ring(stage.instance.ring_name, sensor, heartbeat.layout.slots)) as ring:
         while stage.running or (recorder and recorder.is_open):
             time.sleep(_POLL_S)

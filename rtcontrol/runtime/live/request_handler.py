@@ -1,4 +1,4 @@
-"""The supervisor's answers to requests from the API and from tools."""
+"""The supervisor's handler for requests from the API and from tools."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ Action = Callable[[Any], Any]
 
 
 class RequestHandler:
-    """`others` are further actions, which take a body. `require_ready` raises unless light may be allowed."""
+    """`others` are extra actions, which take a body. `require_ready` raises if the laser must stay off."""
 
     def __init__(self, control: ControlState, others: dict[str, Action], require_ready: Callable[[], None]) -> None:
         self._control, self._others, self._require_ready = control, others, require_ready
@@ -26,7 +26,7 @@ class RequestHandler:
             return Answer(bad_state=str(error))
 
     def _carry_out(self, request: Request, now_s: float) -> Any:
-        # Its sender has seen a timeout, and does not expect light.
+        # The sender has already timed out, and does not expect light.
         if request.action != "disarm" and now_s > request.expires_s:
             raise StateError("The request waited too long, and was dropped.")
         if request.action in self._others:

@@ -1,4 +1,4 @@
-"""What every stage's process does: receive heartbeats, send reports, and end with the supervisor."""
+"""Code common to all stage processes: receive heartbeats, send reports, and exit with the supervisor."""
 
 import os
 import pkgutil
@@ -78,14 +78,14 @@ def main(
                 pulse.value = time.perf_counter()
                 time.sleep(PULSE_EVERY_S)
             pipe.recv_bytes()
-        except (EOFError, OSError):  # the pipe closes however the supervisor dies
+        except (EOFError, OSError):  # the pipe closes whenever the supervisor dies
             orphaned.set()
         stop()
         time.sleep(stage.grace_s)
         leave()
         os._exit(1)
 
-    # Ctrl-C, Ctrl-Break and a terminal's hang-up reach every process, and the supervisor sets the order.
+    # Ctrl-C, Ctrl-Break and hang-up reach every process. Ignore them: the supervisor stops the stages in order.
     for number in signal.Signals:
         if number.name in ("SIGINT", "SIGBREAK", "SIGHUP"):
             signal.signal(number, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""`GET /status`, put together from what the supervisor owns and what the stages last reported."""
+"""Build `GET /status` from the supervisor's state and the stages' last reports."""
 
 import os
 import time
@@ -62,7 +62,7 @@ def rig_status(
 
 
 def _controller_status(processes: ProcessGroup, now_s: float) -> ControllerStatus | None:
-    """Its last report. If it has fallen silent since, the dead-man timer has turned that light off."""
+    """The controller's last report. If it is overdue, show the beam as off, since the dead-man timer has expired."""
     status = processes.control()
     if not status or not status["beam"]["spots"] or now_s - processes["controller"].reported_s < _SILENT_AFTER_S:
         return status

@@ -1,4 +1,4 @@
-"""Start the stages, own what must outlive any of them, renew the light's lease, and stop everything cleanly."""
+"""Start and stop the stages, keep the state that must survive their restarts, and renew the laser's lease."""
 
 import math
 import multiprocessing
@@ -70,7 +70,7 @@ class Supervisor:
         self._listened_s, self._port_empty_s = math.inf, -math.inf
 
     def stop(self, *_: object) -> None:
-        """From any thread, or as a signal handler."""
+        """Callable from any thread, or as a signal handler."""
         self._stopping = True
 
     def run(
@@ -80,7 +80,7 @@ class Supervisor:
         seconds: float | None = None,
         on_disarm: Callable[[], None] = lambda: None,
     ) -> Status | None:
-        """Until stopped, for `seconds`, or to a recording's end. Returns the last status, if it got going."""
+        """Run until stopped, for `seconds`, or to a replay's end. Returns the last status, or None if never ready."""
         limit_thread_pools()
         self._on_trouble = on_trouble
         with ExitStack() as self._cleanup:
@@ -148,7 +148,7 @@ class Supervisor:
         return RequestHandler(self.control, actions, self._processes.require_ready)
 
     def _shut_down(self) -> None:
-        """The light goes first."""
+        """Disarm the laser first."""
         self.control.arming.disarm(time.perf_counter())
         self._send_heartbeat()
         self._processes.stop()
@@ -196,7 +196,7 @@ class Supervisor:
         now_s = time.perf_counter()
         stall_s, self._listened_s = now_s - self._listened_s, now_s
         self.instance.keep_fresh()
-        if stall_s > _OWN_STALL_S:  # all were suspended together, so no stage has frozen
+        if stall_s > _OWN_STALL_S:  # all processes were suspended together, so no stage has frozen
             for child in self._processes.values():
                 child.reported_s = now_s
         if stall_s > FROZEN_AFTER_S and self.control.arming.laser.state == "armed":
@@ -205,7 +205,7 @@ class Supervisor:
         elif stall_s > FROZEN_AFTER_S and self._serving:
             self.control.arming.disarm(
                 now_s
-            )  # a disarm may have given up meanwhile, and an earlier arm may still be waiting
+            )  # a disarm may have timed out meanwhile, while an earlier arm is still queued
         for name, cause in () if self._stopping else self._processes.failures(now_s):
             # A restarted replay would give its first frames again, under later numbers.
             if not self._serving or (name == "camera" and self._rig.is_replay):
@@ -223,7 +223,7 @@ class Supervisor:
         self._on_trouble(cause)
 
     def _proceed(self, on_ready: Callable[[], None]) -> None:
-        """From start-up to acquisition, to serving, to the end of a recording."""
+        """Advance from start-up to acquisition to serving, and stop at the end of a replay."""
         now_s = time.perf_counter()
         if self._acquiring_since_s == math.inf:
             if self._processes.is_ready and (self._record is None or self._session.is_recording_in(self._record)):
@@ -245,7 +245,7 @@ class Supervisor:
                 self._goal_key, self._goal_revision = key, self._revision
         session.follow(self._revision, wanted)
         if changed or now_s - self._sent_s >= 0.9 * HEARTBEAT_EVERY_S:
-            # A stage that is stopped sends no pulse, so the light ends however long a result stays fresh.
+            # A suspended stage sends no pulse, so the lease expires even if a result is still fresh.
             lease_until_s = min(now_s, self._processes.alive_s) + LEASE_S
             phase = self.layout, self._acquiring_since_s < math.inf, self._serving
             self._heartbeat.send(

@@ -1,4 +1,4 @@
-"""Open a recording: one that was finished, one that was cut off, or one that is still being made."""
+"""Open a recording, which may be finished, interrupted or still running."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from rtcontrol.storage.unreadable import named_errors
 
 
 class RecordingFolder:
-    """The tables as they are stored: with the service's own frame numbers, and times on its host's clock."""
+    """The tables as stored: with the service's frame numbers, and times on the host's clock."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = path = Path(path)
@@ -33,17 +33,17 @@ class RecordingFolder:
             check_format(path, "recording", self.manifest["format_version"], layout.FORMAT_VERSION)
             self.sensor = msgspec.convert(self.manifest["sensor"], Sensor)
             self.every: int = self.manifest["every"]
-        self.end: dict[str, Any] | None = None  # None if it was cut off
+        self.end: dict[str, Any] | None = None  # None if it was interrupted
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self.end = msgspec.json.decode((path / layout.END).read_bytes(), type=dict)
         # Read in reverse order of writing, so that everything a row refers to exists.
         self.steps, self.spots, self.analyses = (self._load(f"{name}.npy") for name in ("steps", "spots", "analyses"))
-        lacks_pushes = not (path / "pushes.npy").exists()  # as one of release 0.2 does
+        lacks_pushes = not (path / "pushes.npy").exists()  # release 0.2 wrote none
         self.pushes = np.zeros(0, layout.TABLES["pushes"]) if lacks_pushes else self._load("pushes.npy")
         files = sorted((path / layout.RESULTS).glob("[!.]*.npy"))
         self.results = {file.stem: self._load(f"{layout.RESULTS}/{file.name}") for file in files if file.stat().st_size}
         self.frames = self._load("frames.npy")
-        # Such as after a copy that was not finished, or when the pixels were deleted to make room.
+        # Pixel files may be missing after an incomplete copy, or deleted to free space.
         numbers = np.unique(self.frames["file"][self.frames["file"] >= 0])
         lost = [number for number in numbers if not (path / layout.pixel_file(number)).exists()]
         self.lost_files = list(map(layout.pixel_file, lost))
@@ -75,13 +75,13 @@ class RecordingFolder:
 
     @property
     def count(self) -> int:
-        """How many frames the camera took, whether or not they are here."""
+        """The number of frames that the camera took, stored or not."""
         listed = int(self.frames["frame"][-1]) + 1 - self.first if len(self.frames) else 0
         return max(listed, self.end["frames"] if self.end else 0)
 
     @cached_property
     def fps(self) -> float:
-        """As measured, without any pause or restart of the camera. A replay has the rate that it stands for."""
+        """The measured frame rate, without pauses or camera restarts. A replay gives its nominal rate."""
         frames, times_s = np.diff(self.frames["frame"]), np.diff(self.frames["exposed_ns"]) / 1e9
         if not len(frames) or self.sensor.is_replay:
             return self.sensor.fps
@@ -89,7 +89,7 @@ class RecordingFolder:
         return float(frames[steady].sum() / times_s[steady].sum())
 
     def stamps(self, row: int) -> Stamps:
-        """What the analyzer got with that row of `frames`."""
+        """The stamps that the analyzer got for that row of `frames`."""
         found = self.frames[row]
         period_s = float(found["period_s"]) if "period_s" in (found.dtype.names or ()) else self._period_s(row)
         camera_ns = int(found["camera_ns"]) if found["camera_ns"] >= 0 else None
@@ -98,7 +98,7 @@ class RecordingFolder:
         )
 
     def _period_s(self, row: int) -> float:
-        """Release 0.2 stored none, and timed the consecutive frames of the last half second."""
+        """Release 0.2 stored no period. It measured one over the consecutive frames of the last half second."""
         rows = self.frames[max(0, row - max(15, round(self.sensor.fps / 2))) : row + 1]
         rows = rows[rows["frame"][-1] - rows["frame"] == np.arange(len(rows))[::-1]]
         times_ns = rows["camera_ns" if rows["camera_ns"][0] > 0 else "exposed_ns"]
@@ -116,7 +116,7 @@ class RecordingFolder:
                     yield file.pages.get(int(page), cache=False).asarray()
 
     def state(self, stage: str, frame: int) -> list[Any] | None:
-        """What that stage had learnt before that frame, if it began or was restarted there."""
+        """The stage's saved state before that frame, if it started or restarted there."""
         if (name := f"{stage}-{frame}.msgpack") not in self._states:
             return None
         with named_errors(self.path / layout.STATES / name):

@@ -1,4 +1,4 @@
-"""A NumPy file that is appended to, and is whole at every moment."""
+"""An appendable NumPy file that is valid at every moment."""
 
 import io
 from pathlib import Path
@@ -10,10 +10,10 @@ from rtcontrol.interfaces.arrays import Array
 
 
 class GrowingArray:
-    """Rows reach the file before its header counts them. NumPy pads a header so that the count has room to grow."""
+    """Rows are written before the header's count is updated. NumPy pads the header, so the count can grow."""
 
     def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.count = dtype, 0  # with those that are not yet flushed
+        self.dtype, self.count = dtype, 0  # includes rows not yet flushed
         self._file, self._pending = path.open("xb", buffering=0), list[bytes]()
         self.size = self._file.write(self._header())
 
@@ -27,7 +27,7 @@ class GrowingArray:
         if data:
             done = 0
             self._file.seek(self.size)
-            while done < len(data):  # a filling disk takes a part before it fails
+            while done < len(data):  # a nearly full disk writes a part before it fails
                 done += self._file.write(data[done:])
             self._file.seek(0)
             self._file.write(self._header())

@@ -1,4 +1,4 @@
-"""Notice that a recording's files were deleted, moved or cut. Writing to such a file raises no error."""
+"""Detect deleted, moved or truncated files of a recording. Writing to such a file raises no error."""
 
 import itertools
 from collections import deque
@@ -8,7 +8,7 @@ _CHECKED_AT_ONCE = 2  # a long recording has thousands of files, perhaps on a ne
 
 
 class Inventory:
-    """The files of a folder, each with the size that it must at least have."""
+    """The files of a folder, each with its minimum size."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._sizes, self._turns = folder, dict[str, int](), deque[str]()
@@ -19,7 +19,7 @@ class Inventory:
         self._sizes[name] = size
 
     def spot_check(self) -> bool:
-        """Whether the few files whose turn it is are whole."""
+        """Check the next few files in turn. Returns whether they are intact."""
         self._turns.rotate(-_CHECKED_AT_ONCE)
         return all(map(self._is_whole, itertools.islice(self._turns, _CHECKED_AT_ONCE)))
 
@@ -35,5 +35,5 @@ class Inventory:
             return (self._folder / name).stat().st_size >= self._sizes[name]
         except (FileNotFoundError, NotADirectoryError):
             return False
-        except OSError:  # a drive that does not answer proves no loss
+        except OSError:  # an unresponsive drive does not prove a loss
             return True

@@ -52,6 +52,6 @@ def pixel_file(number: int) -> str:
 
 
 def unlist_pixels(frames: Array, files: Sequence[int]) -> None:
-    """Mark the rows of the table `frames` whose pixels were in these files as having none."""
+    """Mark the rows of `frames` that refer to these files as having no pixels."""
     lost = np.isin(frames["file"], files)
     frames["file"][lost] = frames["page"][lost] = -1

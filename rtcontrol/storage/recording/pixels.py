@@ -1,4 +1,4 @@
-"""A recording's frames as plain TIFF stacks, each of which opens at any moment."""
+"""A recording's frames as plain TIFF stacks, which are readable at any moment."""
 
 import contextlib
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class PixelWriter:
         self._open, self._file, self._page = contextlib.ExitStack(), -1, _MOST_PAGES
 
     def write(self, pixels: Array) -> tuple[int, int]:
-        """Returns the file and the page, which are with the operating system by then."""
+        """Returns the file and page numbers, after flushing to the operating system."""
         if self._page >= min(_MOST_PAGES, _MOST_BYTES // pixels.nbytes):
             self.close()
             self._file, self._page = self._file + 1, 0
@@ -43,12 +43,12 @@ class PixelWriter:
         return self._file, self._page - 1
 
     def give_up(self, names: Iterable[str]) -> dict[int, int]:
-        """Write no more to these files. Returns the count of pages for the number of each that held pixels."""
+        """Stop writing to these files. Returns the page count by file number, for those that held pixels."""
         pages = dict(self._pages.pop(name) for name in names if name in self._pages)
         if self._file in pages:
             self._page = _MOST_PAGES
         return pages
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # what is left to write then is the page that has just failed
+        with contextlib.suppress(OSError):  # only a page that has just failed can still be unwritten
             self._open.close()

@@ -1,4 +1,4 @@
-"""Write a recording, such that a kill or a full disk at any moment leaves one that opens."""
+"""Write a recording that stays readable if the process is killed or the disk fills."""
 
 import contextlib
 import errno
@@ -35,10 +35,10 @@ def require_unused(folder: Path) -> None:
 
 
 class RecordingWriter:
-    """Pixels stop at the disk's reserve, and everything else at half of it. `trouble` then says why.
+    """Stops storing pixels at the disk's reserve, and everything else at half of it. `trouble` then says why.
 
-    It also says if files were deleted or cut meanwhile. `lost` counts the frames that were stored in those, and
-    `damage` names any other such file. The recording goes on either way, for the sake of the frames to come.
+    `trouble` also reports deleted or truncated pixel files, and `lost` counts their frames. `damage` names any other
+    such file. In both cases the recording continues, to save later frames.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class RecordingWriter:
 
     def _create(self, sensor: Sensor, facts: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         for name in (layout.PIXELS, layout.RESULTS, layout.STATES):
-            (self.folder / name).mkdir(parents=True)  # of two services that chose one folder, the second fails here
+            (self.folder / name).mkdir(parents=True)  # fails if another service chose the same folder
         self._inventory = Inventory(self.folder)
         for name, content in {**files, _BALLAST: bytes(_BALLAST_BYTES), layout.EVENTS: b""}.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

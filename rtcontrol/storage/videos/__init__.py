@@ -1,1 +1,1 @@
-"""One reader for every kind of video that a lab saves."""
+"""Readers for all supported video formats."""

@@ -90,7 +90,7 @@ def open_zarr(path: Path, choice: Choice) -> Video:
 
 
 def _ome_images(group: Any) -> Iterator[tuple[str, tuple[Any, Mapping[str, Any]]]]:
-    """A plate, or what bioformats2raw writes, has several."""
+    """A plate, or the output of bioformats2raw, holds several images."""
     ome = group.attrs.get("ome", dict(group.attrs))
     if "multiscales" in ome:
         yield group.path, (group, ome)
@@ -147,7 +147,7 @@ def _video(
     index, time = select(path, axes, choice)
     time, chosen = None if time is None else outer[time], dict(zip(outer, index, strict=True))
     count, frame_bytes = 1 if time is None else shape[time], shape[plane[0]] * shape[plane[1]] * dtype.itemsize
-    # Whole chunks, so that none is decompressed twice.
+    # Read whole chunks, so that none is decompressed twice.
     deep = chunks[time] if chunks and time is not None else 1
     block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _LARGEST_BLOCK_BYTES // frame_bytes))
 
@@ -161,7 +161,7 @@ def _video(
                 else slice(None)
                 for n in range(len(shape))
             ]
-            with opener() as array:  # anew for each block, or a mapped file would fill the memory
+            with opener() as array:  # reopen per block, or a memory-mapped file would fill the memory
                 frames = np.moveaxis(np.array(array[tuple(cuts)]), outer + plane, range(len(outer) + 2))
             yield from map(grey, frames.reshape(-1, *frames.shape[len(outer) :]))
 

@@ -1,4 +1,4 @@
-"""Which part of a file with several channels, positions or planes is the video."""
+"""Select the video in a file with several channels, positions or planes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ _MOST_NAMED = 12
 
 
 class Choice(NamedTuple):
-    """Each is a number from 0, or a name. `all` takes that axis for time, in a file that has none."""
+    """Each field is an index from 0, or a name. `all` uses that axis as time, if the file has no time axis."""
 
     channel: int | str | None = None
     position: int | str | None = None
@@ -27,13 +27,13 @@ class Axis(NamedTuple):
 
 
 def kind_of(label: str) -> str:
-    """From a letter or a word of a file's own."""
+    """The axis kind for a file's axis letter or name."""
     label = label.lower()
     return label if label in _KINDS.values() else _KINDS.get(label, UNLABELLED)
 
 
 def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int], int | None]:
-    """An index along each axis, and which axis is time, if any. Asks about every axis that is left open."""
+    """An index along each axis, and which axis is time, if any. Raises `InputError` if a choice is missing."""
     kinds = [axis.kind if axis.size > 1 or axis.names else None for axis in axes]
     for n, kind in enumerate(kinds):
         if kind == UNLABELLED or (kind and kind in kinds[:n]):
@@ -68,7 +68,7 @@ def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int],
 
 
 def _is_numbered(axis: Axis) -> bool:
-    """By the file itself, perhaps from 1. Counting from 0 beside that would be ambiguous."""
+    """Whether the file numbers the entries itself, perhaps from 1. An index from 0 would then be ambiguous."""
     return any(name.isdecimal() and int(name) < axis.size for name in axis.names)
 
 

@@ -1,4 +1,4 @@
-"""Tell from a film's container that the file was cut short, which FFmpeg takes for its ordinary end."""
+"""Detect a truncated video from its container, since FFmpeg treats truncation as a normal end."""
 
 import mmap
 import re
@@ -37,19 +37,19 @@ def _asf_bytes(data: mmap.mmap) -> int:
 
 
 def _avi_bytes(data: mmap.mmap) -> int:
-    """Where its list of frames ends. One that was written to a pipe has all ones for the size."""
+    """The end offset of the frame list. A file written to a pipe has a size of 0xFFFFFFFF."""
     found = re.search(rb"LIST(.{4})movi", data[:_SEARCHED_BYTES], re.DOTALL)
     return found.end(1) + int.from_bytes(found[1], "little") if found and found[1] != b"\xff" * 4 else 0
 
 
 def _ends_with_transport_packets(data: mmap.mmap) -> bool:
-    """Each has 188 bytes that begin with G. Some kinds add 4 bytes before it, or 16 after."""
+    """Each packet has 188 bytes and starts with G. Some variants add 4 bytes before it, or 16 after."""
     tail = data[-4 * 204 :]
     return any(set(tail[-last::-length]) == {ord("G")} for length, last in ((188, 188), (192, 188), (204, 204)))
 
 
 def _matroska_bytes(data: mmap.mmap) -> int:
-    """The segment's size is a number whose leading zeros give its length. All ones means that it is not known."""
+    """The segment size is a variable-length integer: leading zeros give its length, and all ones mean unknown."""
     at = data.find(_MATROSKA_SEGMENT, 0, _SEARCHED_BYTES) + len(_MATROSKA_SEGMENT)
     length = 9 - data[at].bit_length()
     unknown = (1 << 7 * length) - 1

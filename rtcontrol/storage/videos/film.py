@@ -1,4 +1,4 @@
-"""Compressed films as videos."""
+"""Read compressed videos."""
 
 import contextlib
 import logging
@@ -25,8 +25,8 @@ def open_film(path: Path) -> Video:
         stream = container.streams.video[0]
         check_size(path, stream.codec_context.width, stream.codec_context.height)
         count, fps = stream.frames or None, float(stream.average_rate) if stream.average_rate else None
-        # How long the header says that it is. A container's own duration may be that of its sound,
-        # and ASF gives that for every stream.
+        # The duration in the header. The container's duration may be that of the audio, which ASF gives for every
+        # stream.
         if count and fps and container.format.name == "avi":
             stated_s = count / fps
         elif stream.duration and stream.time_base and container.format.name != "asf":
@@ -55,7 +55,7 @@ def open_film(path: Path) -> Video:
 
 
 def _intact(container: av.container.InputContainer, path: Path) -> Iterator[av.VideoFrame]:
-    """A decoder fills in what a frame lacks from its neighbours, and the result would pass for a measurement."""
+    """Refuse damaged frames. A decoder would fill them in from their neighbours, and that would look like real data."""
     number = 0
     with contextlib.suppress(av.InvalidDataError):
         for packet in container.demux(container.streams.video[0]):
@@ -70,7 +70,7 @@ def _intact(container: av.container.InputContainer, path: Path) -> Iterator[av.V
 
 
 def _from(container: av.container.InputContainer, start_s: float) -> Iterator[av.VideoFrame]:
-    """A seek lands on the key frame before."""
+    """Decode from `start_s`. A seek lands on the preceding key frame."""
     stream = container.streams.video[0]
     first = next(container.decode(stream)).pts or 0
     wanted = first + start_s / float(stream.time_base or 1)

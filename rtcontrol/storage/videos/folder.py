@@ -1,4 +1,4 @@
-"""A folder of images as a video, in natural order."""
+"""A folder of images as a video, in natural sort order."""
 
 import itertools
 import logging
@@ -19,7 +19,7 @@ from rtcontrol.storage.videos.video import Frames, Video
 
 OpenFile = Callable[[Path, Choice], Video]
 
-# As Micro-Manager 2 and 1.4, ZEN, NIS-Elements, LAS X and MetaMorph name single images.
+# File name tags of Micro-Manager 2 and 1.4, ZEN, NIS-Elements, LAS X and MetaMorph.
 _TAGS = {
     CHANNEL: re.compile(r"(?<![a-z])(?:channel|ch|c|w)(\d+)|^img_\d{9}_(.+)_\d{3}$", re.IGNORECASE),
     POSITION: re.compile(r"(?<![a-z])(?:position|pos|xy|p|s)(\d+)", re.IGNORECASE),
@@ -65,7 +65,7 @@ def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
 
 
 def would_be_frames(path: Path, names: Sequence[str]) -> list[str]:
-    """Those of these outputs that would become frames of the folder's video, or change which files are."""
+    """The output names that would become frames of the folder's video, or change which files are its frames."""
 
     def frames(files: Iterable[Path]) -> set[Path]:
         try:
@@ -96,7 +96,7 @@ def _form(file: Path) -> str:
 
 
 def _images(path: Path, files: Iterable[Path]) -> list[Path]:
-    """Those of the commonest kind, so that a stray preview is no frame."""
+    """The images of the most common file type, which excludes a stray preview."""
     suffixes = {each: each.suffix.lower() for each in files if each.name[0] != "."}
     kinds = {each: _SAME_KIND.get(suffix, suffix) for each, suffix in suffixes.items() if suffix in IMAGE_SUFFIXES}
     commonest = Counter(kinds.values()).most_common(2)
@@ -111,7 +111,7 @@ def _images(path: Path, files: Iterable[Path]) -> list[Path]:
 
 
 def _series(files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
-    """Those whose names differ only in their numbers from many others. The first stack of a spool has no number."""
+    """The files whose names differ from many others only in numbers. The first stack of a spool has no number."""
     forms = Counter(map(_form, files))
     usual, most = forms.most_common(1)[0]
     series = {form for form, count in forms.items() if count > max(1, most / 2)}
@@ -121,7 +121,7 @@ def _series(files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
 
 
 def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], Choice]:
-    """The files of one channel, position and plane; and what is left to choose within each file."""
+    """The files of one channel, position and plane, and the choice that remains within each file."""
     tags: dict[str, list[str]] = {}
     forms = list(map(_form, files))
     candidates = [
@@ -135,7 +135,7 @@ def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], 
         start, end = (_shared_letters([form[::way] for form in set(forms)]) for way in (1, -1))
         candidates.append((CHANNEL, [form[start : len(form) - end] for form in forms]))
     for kind, found in candidates:
-        if 1 < len(set(found)) < len(files):  # one that differs in every file is the frame's number
+        if 1 < len(set(found)) < len(files):  # a tag that differs in every file is the frame number
             tags.setdefault(kind, [str(int(each)) if each.isdecimal() else each for each in found])
     axes = [Axis(kind, len(set(found)), natsort.natsorted(set(found))) for kind, found in tags.items()]
     times = Axis(TIME, math.ceil(len(files) / math.prod(axis.size for axis in axes)))

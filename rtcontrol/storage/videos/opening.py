@@ -38,7 +38,7 @@ def open_video(
     plane: int | str | None = None,
     dataset: int | str | None = None,
 ) -> Video:
-    """A file, a folder of images or a recording. The keywords choose among several videos, by number or name."""
+    """Open a file, a folder of images or a recording. The keywords select one of several videos, by number or name."""
     return _open(Path(path), Choice(channel, position, plane, dataset))
 
 
@@ -76,7 +76,7 @@ def recorded_video(recording: RecordingFolder) -> Video:
     if not len(rows):
         raise InputError(f"{recording.path} holds results but no frames.")
     times_s = rows["exposed_ns"] / 1e9 - recording.origin_s
-    sensor = recording.sensor  # if it was a replay, what that only assumed stays unknown
+    sensor = recording.sensor  # values that a replay only assumed stay unknown
     fps = None if "fps" in sensor.assumed else (sensor.filmed_fps or recording.fps) / recording.every
     pixel_size_um = None if "pixel_size_um" in sensor.assumed else sensor.pixel_size_um
     numbers = rows["frame"] - recording.first

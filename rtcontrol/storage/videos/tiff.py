@@ -21,7 +21,7 @@ _INDEXED = ("ome", "mmstack", "ndtiff")  # their metadata says which page holds 
 
 
 class _Damage(logging.Handler):
-    """tifffile logs a truncated stack and goes on with what it has, which would lose frames silently."""
+    """Raises on tifffile's logged errors. tifffile would read a truncated stack and lose frames silently."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR:
@@ -40,7 +40,7 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
 
 
 def spans_files(path: Path) -> bool:
-    """Whether it opens the other files of its stack by itself."""
+    """Whether tifffile opens the stack's other files automatically."""
     with _opened(path) as file:
         return (file.is_ome or file.is_micromanager) and any(
             each.is_multifile or each.kind == "ndtiff" for each in file.series
@@ -102,12 +102,12 @@ def _long(axes: list[Axis]) -> list[Axis]:
 
 
 def _outer_axes(file: tifffile.TiffFile, stack: tifffile.TiffPageSeries, choice: Choice) -> list[Axis]:
-    """Those that run over pages, and over the planes of a page."""
+    """The axes that run over pages, and over the planes of a page."""
     labelled = [(letter, size) for letter, size in zip(stack.axes, stack.shape, strict=True) if size > 1]
     within = stack.keyframe.shape[1:] if _planes_are_frames(stack.keyframe, file) else stack.keyframe.shape
     outer = labelled[: len(labelled) - sum(size > 1 for size in within)]
     axes = [Axis(kind_of(letter), size, tiff_metadata.names(file, letter, size)) for letter, size in outer]
-    # Programs that save a video as a TIFF stack have its one axis called slices, or even channels.
+    # Some programs label the time axis of a TIFF stack as slices, or even channels.
     match axes:
         case [Axis(kind, size)] if kind == PLANE or (kind == CHANNEL and size > _MOST_CHANNELS):
             return axes if getattr(choice, kind) is not None else [Axis(TIME, size)]
@@ -126,13 +126,13 @@ def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
 
     def read(start: int) -> Frames:
         with tifffile.TiffFile(path) as file:
-            # By number, because a slice would hold every page's tags.
+            # Index the pages one by one, because a slice would hold every page's tags.
             for number in range(np.searchsorted(ends, start, "right"), pages):
                 page = file.pages[number].aspage()
                 check_size(path, page.imagewidth, page.imagelength)
                 if _planes_are_frames(page, file):
                     yield from map(grey, page.asarray()[max(0, start - ends[number] + planes[number]) :])
-                elif not page.is_reduced:  # a thumbnail is no frame
+                elif not page.is_reduced:  # skip thumbnails
                     yield _pixels(page)
 
     known = tiff_metadata.fps(file, 0, [], count), tiff_metadata.pixel_size_um(file, 0)
@@ -191,5 +191,5 @@ def _pixels(page: tifffile.TiffPage | tifffile.TiffFrame) -> Array:
 
 
 def _planes_are_frames(page: tifffile.TiffPage, file: tifffile.TiffFile) -> bool:
-    """An array of three or four frames that is saved without labels is stored as one page of colour planes."""
+    """An unlabelled array of three or four frames is stored as one page of colour planes."""
     return page.axes.startswith("S") and file.is_shaped

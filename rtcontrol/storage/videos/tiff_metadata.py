@@ -1,4 +1,4 @@
-"""What the dialects of TIFF say about the pixel size, the frame time, and the names of channels and positions."""
+"""Read the pixel size, frame rate, and channel and position names from TIFF metadata."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import tifffile
 from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.videos.video import per_second
 
-_COARSEST_UM = 25.0  # any other program's resolution is more likely that of a screen or a printer
+_COARSEST_UM = 25.0  # a larger value is probably a screen or printer resolution
 
 
 def pixel_size_um(file: tifffile.TiffFile, series: int) -> float | None:
@@ -27,7 +27,7 @@ def pixel_size_um(file: tifffile.TiffFile, series: int) -> float | None:
 
 
 def fps(file: tifffile.TiffFile, series: int, ends: Sequence[Any], count: int) -> float | None:
-    """`ends` are the first and last pages. Measured times go before the interval that was asked for."""
+    """`ends` are the first and last pages. Measured times take priority over the requested interval."""
     if file.is_micromanager and count > 1 and ends and all(page.parent is file for page in ends):
         tags = [_with_tags(file, page).tags.valueof("MicroManagerMetadata", {}) for page in ends]
         first, last = (each.get("ElapsedTime-ms") for each in tags)
@@ -59,7 +59,7 @@ def names(file: tifffile.TiffFile, letter: str, size: int) -> list[str]:
 
 
 def _with_tags(file: tifffile.TiffFile, page: Any) -> tifffile.TiffPage:
-    """An index gives only where a page's pixels lie."""
+    """Find the page with its tags, since an index gives only the pixel offsets."""
     return file.pages[bisect_left(file.pages, page.dataoffsets, key=lambda each: each.dataoffsets)].aspage()
 
 

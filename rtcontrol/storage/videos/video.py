@@ -15,16 +15,16 @@ Frames = Generator[Array, None, None]
 
 @dataclass(frozen=True)
 class Video:
-    """Iterating reads the frames from the start, as grey arrays. What the file does not say is None."""
+    """Iterating reads the frames from the start, as grey arrays. Metadata that the file lacks is None."""
 
     path: Path
     count: int | None
     _read: Callable[[int], Frames]
     fps: float | None = None
     pixel_size_um: float | None = None
-    times_s: Array | None = None  # of each frame
-    numbers: Array | None = None  # of each frame, where a recording left some out
-    corner_px: tuple[int, int] | None = None  # of the frames on the sensor
+    times_s: Array | None = None  # per frame
+    numbers: Array | None = None  # frame numbers, where a recording has gaps
+    corner_px: tuple[int, int] | None = None  # the frames' offset on the sensor
 
     def __iter__(self) -> Frames:
         return self.frames()
@@ -47,5 +47,5 @@ class Video:
 
 
 def per_second(interval_s: float | None) -> float | None:
-    """Files write 0 for an interval that they do not know."""
+    """The rate, or None for an unknown interval, which files store as 0."""
     return 1 / interval_s if interval_s and 0 < interval_s < math.inf else None
