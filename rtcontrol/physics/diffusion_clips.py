@@ -12,11 +12,11 @@ from rtcontrol.physics.diffusion_optics import DEPTH_UM, PIXEL_UM, bead_image
 FLOWS = ("none", "uniform", "couette", "poiseuille")
 FPS = 15.0
 PX2_PER_UM2_S = 1 / (PIXEL_UM**2 * FPS)  # from D in µm²/s to px² a frame
-FIELD_PX = 1024  # concentrations count the beads in a field of this side
+FIELD_PX = 1024  # concentrations are in beads per square field of this side
 
 Velocity = Callable[[Array, float], Array]  # from places (n, 2) in px and the time in frames, to px a frame
 
-_GLIMPSES = 12  # of an exposure that blurs
+_GLIMPSES = 12  # time samples per exposure, for motion blur
 
 
 def channel_flow(kind: str, speed_px: float, angle: float, centre_px: tuple[float, float], side_px: float) -> Velocity:
@@ -35,7 +35,7 @@ def channel_flow(kind: str, speed_px: float, angle: float, centre_px: tuple[floa
 def wander(
     places: Array, depths_um: Array, diffusion: Array | float, um_per_unit: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """One Brownian step. `diffusion` is D times the step's length, in the places' unit. The chamber's walls reflect."""
+    """One Brownian step, with reflecting walls. `diffusion` is D times the time step, in units of `places` squared."""
     steps = rng.standard_normal((3, len(places))) * np.sqrt(2 * diffusion)
     folded = (depths_um + um_per_unit * steps[2] + DEPTH_UM / 2) % (2 * DEPTH_UM)
     return places + steps[:2].T, DEPTH_UM / 2 - np.abs(folded - DEPTH_UM)
@@ -43,7 +43,7 @@ def wander(
 
 @dataclass(frozen=True)
 class Clip:
-    """In pixels and frames. The defaults are those of Sardana and Wereley's data sets."""
+    """A simulated clip, in pixels and frames. The defaults are those of Sardana and Wereley's data sets."""
 
     diffusion_px2: float
     shape: str = "gaussian"
@@ -53,13 +53,13 @@ class Clip:
     particles: float = 600  # in 1024² px, on average
     size_px: tuple[int, int] = (FIELD_PX, FIELD_PX)  # rows and columns
     frames: int = 20
-    noise: tuple[float, float] = (0.0, 0.0)  # the mean and the standard deviation, of 255
+    noise: tuple[float, float] = (0.0, 0.0)  # mean and standard deviation, in 8-bit counts
     peak: float = 255.0
     diameter_px: float = 6.0
-    exposure: float = 0.0  # as a share of the frame time
+    exposure: float = 0.0  # as a fraction of the frame time
 
     def light(self, rng: np.random.Generator, velocity: Velocity | None = None) -> Iterator[Array]:
-        """Float32 frames before any noise. A `velocity` takes the place of the clip's own, and is no faster."""
+        """Noise-free float32 frames. `velocity` replaces the clip's own flow, and must not exceed `speed_px`."""
         image, (rows, columns) = bead_image(self.shape, self.diameter_px), self.size_px
         velocity = velocity or channel_flow(
             self.flow, self.speed_px, self.angle, (columns / 2, rows / 2), max(rows, columns)
@@ -81,7 +81,7 @@ class Clip:
             yield light
 
     def record(self, light: Array, rng: np.random.Generator) -> Array:
-        """With the clip's noise, in 8 bits."""
+        """Add the clip's noise, and convert to 8 bits."""
         mean, deviation = self.noise
         if deviation:
             light = light + deviation * rng.standard_normal(light.shape, np.float32)

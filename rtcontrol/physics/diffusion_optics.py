@@ -35,7 +35,7 @@ class BeadImage:
 
 @cache
 def bead_image(shape: str, diameter_px: float = 6.0) -> BeadImage:
-    """A Gaussian's diameter is that at e⁻² of its peak, and the same at every depth."""
+    """The radial table of a bead. A Gaussian's diameter is measured at e⁻² of its peak, at every depth."""
     if shape == "gaussian":
         radii = np.arange(math.ceil(1.1 * diameter_px * _PER_PX) + 2) / _PER_PX
         return BeadImage(np.tile(np.exp(-8 * (radii / diameter_px) ** 2), (2, 1)).astype(np.float32))

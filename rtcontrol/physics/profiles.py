@@ -1,4 +1,4 @@
-"""What each kind of particle looks like: the one model behind simulation, training and fitting.
+"""The intensity profile of each kind of particle, shared by simulation, training and fitting.
 
 A particle is a kind and a row of `SHAPE_COLUMNS` float32 numbers, lengths in pixels. Pixel centres
 are at integers, and angles run from +x towards +y.
@@ -16,8 +16,8 @@ Float32s = NDArray[np.float32]
 
 PROFILES = ("spot", "ring", "janus", "ellipse", "rod", "bead")
 SPOT, RING, JANUS, ELLIPSE, ROD, BEAD = range(6)
-DISC = 6  # for fits alone: a spot that has an edge. RIM is how much dimmer it is there than in its middle
-# How often the image repeats in a full turn; 0 for the round ones, which have no angle.
+DISC = 6  # only for fits: a spot with a sharp edge; RIM is how much dimmer the edge is than the centre
+# The order of rotational symmetry; 0 for round particles, which have no angle.
 SYMMETRY = (0, 0, 1, 2, 2, 0)
 
 X, Y = 0, 1

@@ -6,15 +6,15 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-_READ_NOISE_SPREAD, _OFFSET_SPREAD_ADU = 0.25, 1.0  # between the pixels of an sCMOS chip; the first of the logarithm
+_READ_NOISE_SPREAD, _OFFSET_SPREAD_ADU = 0.25, 1.0  # between sCMOS pixels; the first is a log-normal σ
 
 
 @dataclass(frozen=True)
 class Chip:
-    """An sCMOS sensor; or with an `em_gain` an EMCCD, whose register doubles the variance and buries the read noise."""
+    """An sCMOS sensor or, with `em_gain`, an EMCCD, which doubles the variance and suppresses the read noise."""
 
     offset_adu: Array | float = 100.0
-    electrons_per_adu: float = 0.5  # of those that the light freed, before any multiplication
+    electrons_per_adu: float = 0.5  # photoelectrons per count, before any EM gain
     read_noise_e: Array | float = 1.5  # at the amplifier
     em_gain: float | None = None
 
@@ -27,7 +27,7 @@ class Chip:
         return Chip(offsets.astype(np.float32), self.electrons_per_adu, noise.astype(np.float32))
 
     def read(self, light: Array, rng: np.random.Generator) -> Array:
-        """From the photoelectrons that each pixel expects, to uint16 counts."""
+        """Simulate a readout: from each pixel's expected photoelectrons to uint16 counts."""
         electrons = rng.poisson(np.maximum(light, 0))
         multiplied = rng.gamma(electrons) if self.em_gain else electrons
         noise = rng.standard_normal(light.shape, np.float32) * self.read_noise_e / (self.em_gain or 1)

@@ -15,13 +15,13 @@ def water_mpa_s(temperature_c: float) -> float:
 
 
 def diffusion_um2_s(diameter_um: float, temperature_c: float, viscosity_mpa_s: float | None = None) -> float:
-    """In water, unless a viscosity is given."""
+    """D of a sphere in water, or in a liquid of the given viscosity."""
     viscosity = viscosity_mpa_s or water_mpa_s(temperature_c)
     return _BOLTZMANN * (temperature_c + _ZERO_C) / (3 * math.pi * viscosity * diameter_um)
 
 
 def water_temperature_c(diffusion: float, diameter_um: float) -> float:
-    """NaN if liquid water gives that D at no temperature."""
+    """The temperature at which a sphere has this D in water. NaN if that is outside water's liquid range."""
     lowest, highest = (diffusion_um2_s(diameter_um, each) for each in LIQUID_C)
     if not lowest <= diffusion <= highest:
         return math.nan

@@ -21,10 +21,10 @@ from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics.diffusion_clips import Clip
 
-_ARROWS = slice(4, None, 8)  # of the flow's nodes
+_ARROWS = slice(4, None, 8)  # the flow grid nodes that get an arrow
 _FLOW = np.dtype([("position_um", np.float32, 2), ("velocity_um_s", np.float32, 2)])
-_OVERDUE_S = 1.0  # the frame that ends a block takes as long as all of its frames
-_MOST_BROKEN = 2  # blocks in a row that a gap has cut short; then the last estimate is withdrawn
+_OVERDUE_S = 1.0  # the last frame of a block takes as long to analyse as the whole block
+_MOST_BROKEN = 2  # consecutive blocks cut short by a gap; after more, the estimate is withdrawn
 
 
 class LiveDiffusionSettings(DiffusionSettings):
@@ -73,7 +73,7 @@ class DiffusionAnalyzer:
         self._broken += stamps.frame != self._expected
         self._expected, self._controls = stamps.frame + 1, (live.exposure_ms, live.gain)
         exposure_s = live.exposure_ms / 1000 if live.exposure_ms else self._sensor.exposure_s
-        if stamps.period_s:  # D is proportional to the rate
+        if stamps.period_s:  # D is proportional to the frame rate
             for meter in meters:
                 meter.scale = Scale(self._sensor.pixel_size_um, 1 / stamps.period_s, exposure_s)
             self._cells.add(frame.pixels)
@@ -90,7 +90,7 @@ class DiffusionAnalyzer:
         return Result(stamps, next_frame_within_s(self._sensor, stamps, live) + _OVERDUE_S, self._tables, self._images)
 
     def _publish(self, estimate: Estimate | None, reason: str | None) -> None:
-        """Without an estimate the images are NaN, and a regulator then gives no light."""
+        """Set the outputs. Without an estimate the images are NaN, so a regulator turns the laser off."""
         diffusion, stderr = (estimate.diffusion_um2_s, estimate.stderr_um2_s) if estimate else (math.nan, math.nan)
         cells = self._cells.map_um2_s()[0] if estimate and self._cells.meters else np.array([[diffusion]])
         self._images, self._tables = {"diffusion_um2_s": cells.astype(np.float32)}, {"flow": self._arrows(estimate)}

@@ -19,36 +19,36 @@ from rtcontrol.interfaces.arrays import Array
 FEWEST_FRAMES, NARROWEST_PX = 8, 48
 
 _FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
-_MOST_PX = 1_200_000  # at a level
-_MOST_DIFFUSION = 0.56  # in a level's px² a frame; beyond it, the next level holds all that is useful
+_MOST_PX = 1_200_000  # pixels in a frame, at the finest pyramid level used
+_MOST_DIFFUSION = 0.56  # px² per frame at a pyramid level; above this, the next coarser level is used
 _COARSEST_PX = 32
-_WARP_ERROR_PX2 = 0.0015  # pure flow seems to diffuse by up to this much
-_MEAN_ERROR = 0.02  # of D, where the mean frame takes half of the pattern with it
+_WARP_ERROR_PX2 = 0.0015  # the largest apparent D that pure flow gives
+_MEAN_ERROR = 0.02  # relative error of D when subtracting the mean frame removes half of the bead signal
 _SMOOTH_FRAMES, _MOST_SMOOTH = (7, 15), (0.95, 0.85)  # Brownian beads that can be measured reach 0.90 and 0.72
-_MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the square of the flow's last change, over D
-_SIGMAS = 10.0  # of the correlation between frames. Fitting a flow to pure noise gives up to about half of it
+_MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the flow's last change, squared and divided by D
+_SIGMAS = 10.0  # required significance of the correlation between frames; a flow fitted to noise gives up to half of it
 
 
 @dataclass(frozen=True)
 class Reading:
-    """In the camera's pixels and frames."""
+    """The measurement of one block, in camera pixels and frames."""
 
     diffusions: Array  # by the direct and by the guarded fit
     covariance: Array
     flow: Array  # (NODES, NODES, 2)
-    kept: float  # the share of the beads' pattern that could be told from the fixed background
+    kept: float  # the fraction of the bead signal that is left after background subtraction
     q2: Array  # of each ring
     rates: Array  # (2, rings): each ring's own q²D, by both fits
     weights: Array  # (2, rings)
 
     @property
     def rate(self) -> float:
-        """q²D of the rings that count."""
+        """The decay rate q²D, averaged over the rings by their weights in the fit."""
         return float(self.weights[1] @ self.q2 * self.diffusions[1])
 
 
 def measure(frames: Sequence[Array], exposure: float) -> Reading:
-    """`exposure` is a share of the frame time."""
+    """Measure one block. `exposure` is a fraction of the frame time."""
     levels = Levels(frames)
     area, narrower = math.prod(levels.shape), min(levels.shape)
     coarsest = int(math.log2(narrower / _COARSEST_PX))
@@ -83,7 +83,7 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
 
 
 def _only_creeps(moving: Array) -> bool:
-    """Beads that drift by about their size change each pixel along a parabola. The fits then give any D."""
+    """Whether each pixel follows a parabola, as when beads drift by about their size. The fits then fail."""
     count = len(moving)
     pixels = moving[:, ::2, ::2].reshape(count, -1)
     products = pixels @ pixels.T
@@ -121,13 +121,13 @@ def _require_correlation(rings: Rings) -> None:
 
 
 def _covariance(spectra: Spectra, factors: Array) -> Array:
-    """Estimated from the scatter between parts of the clip, so it holds for any number and mix of beads."""
+    """The covariance of both fits, from the scatter between parts of the clip. Valid for any mix of beads."""
     shares = spectra.shares(factors)
     from_noise = shares.sum(axis=(1, 2, 3))
     shares -= from_noise[:, None, None, None] * spectra.noises / (spectra.noises.sum() + 1e-100)
     for axis in (2, 3):  # patches much wider than a bead, which are nearly independent
         shares = np.add.reduceat(shares, np.arange(0, shares.shape[axis], 2), axis=axis)
-    # Patches alone show lasting differences between beads. Patches at each time also work for a handful of beads.
+    # Splitting by patch shows persistent differences between beads. Splitting by time too works for very few beads.
     parts = max((shares.reshape(2, -1), shares.sum(axis=1).reshape(2, -1)), key=lambda each: np.sum(each[0] ** 2))
     squares = shares[0].ravel() ** 2
     freedom = max(2.0, 1.5 * squares.sum() ** 2 / (squares @ squares + 1e-100))

@@ -13,7 +13,7 @@ from rtcontrol.interfaces.errors import InputError
 
 
 class Cells:
-    """With a `count` of 1 there is no map, and nothing is done."""
+    """One diffusometer for each cell of the map. With a `count` of 1 there is no map, and nothing is done."""
 
     def __init__(self, count: int, shape: tuple[int, ...], scale: Scale, block_frames: int, blocks: int | None) -> None:
         if min(shape) < count * NARROWEST_PX:
@@ -22,7 +22,7 @@ class Cells:
         self._count = count
         self._places = [(slice(*rows), slice(*columns)) for rows, columns in itertools.product(*spans) if count > 1]
         self.meters = [Diffusometer(scale, block_frames, None, blocks) for _ in self._places]
-        # Recordings restore objects in place, and so only those that have a name.
+        # Replay restores state through named attributes, so each meter needs one.
         named = {f"cell_{number}": meter for number, meter in enumerate(self.meters)}
         self.remembers = tuple(named)
         vars(self).update(named)

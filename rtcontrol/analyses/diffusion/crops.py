@@ -8,7 +8,7 @@ from rtcontrol.interfaces.arrays import Array
 
 
 def read_crops(run: Callable[[Array], Array], spec: DpdSpec, frames: Sequence[Array]) -> float:
-    """D in px² a frame, or NaN without a stack of beads. The last stack overlaps another, and counts for less."""
+    """D in px² per frame, or NaN if no full stack has beads. An overlapping last stack gets less weight."""
     total = weights = 0.0
     for start in range(0, len(frames) if len(frames) >= spec.stack else 0, spec.stack):
         end = min(start + spec.stack, len(frames))

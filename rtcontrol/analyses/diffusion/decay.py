@@ -1,9 +1,9 @@
-"""Fit D to the rings: the pattern's correlation falls as exp(−q²Dτ), whatever the beads look like.
+"""Fit D to the rings of the spectrum: the image correlation decays as exp(−q²Dτ), whatever the beads look like.
 
-Each ring gives three sums, and has two unknowns of its own: the pattern's power, and the noise's.
-The *direct* fit takes the noise to be white and the exposure as known, and compares lag 1 with lag 0.
-The *guarded* fit leaves free whatever lasts only one frame, and so in effect compares lag 2 with lag 1. No noise,
-codec or motion blur can bias it, and its error is about twice as large.
+Each ring gives three sums, and has two unknowns of its own: the signal power and the noise power. The *direct* fit
+assumes white noise and a known exposure, and compares lag 1 with lag 0. The *guarded* fit ignores anything that lasts
+only one frame, so in effect it compares lag 2 with lag 1. Noise, compression and motion blur cannot bias it, but its
+error is about twice as large.
 """
 
 from dataclasses import dataclass
@@ -13,23 +13,23 @@ import numpy as np
 from rtcontrol.analyses.diffusion.spectra import Rings
 from rtcontrol.interfaces.arrays import Array
 
-NOISE_ERROR = 0.05  # of the white noise's measured power
+NOISE_ERROR = 0.05  # relative error of the measured white noise power
 
 _ANGLES = (np.arange(256) + 0.5) * np.pi / 256
-_RESPONSES = np.stack([np.ones(256), 1 - np.cos(_ANGLES), 1 - np.cos(2 * _ANGLES)])  # of the sums, in frequency
+_RESPONSES = np.stack([np.ones(256), 1 - np.cos(_ANGLES), 1 - np.cos(2 * _ANGLES)])  # frequency response of each sum
 _GUESSES = np.geomspace(1e-4, 100, 100)
 _TINY = 1e-100
 
 
 @dataclass(frozen=True)
 class Decay:
-    diffusion: float  # in the level's px² a frame
-    factors: Array  # (rings, 3): by how much each of the rings' sums moves it
+    diffusion: float  # px² per frame, at the pyramid level
+    factors: Array  # (rings, 3): the derivative of D with respect to each ring's sums
     rates: Array  # each ring's own q²D
     weights: Array  # each ring's share in the fit
-    power: Array  # of the pattern, in each ring
-    floor: Array  # of the noise
-    kept: float  # the share of the beads' pattern that is left without the mean frame
+    power: Array  # signal power in each ring
+    floor: Array  # noise power in each ring
+    kept: float  # the fraction of the bead signal that is left after subtracting the mean frame
 
 
 def first_guess(rings: Rings) -> float:
@@ -76,7 +76,7 @@ def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:
     fallen = np.minimum(rates, 12)[..., None] * lags
     lost = rings.q2[:, None] * lags * (lags * rings.steady_loss + rings.unsteady_loss) / 2
     decay = np.exp(np.minimum(lost, 0.9 * fallen) - fallen)
-    if exposure:  # each frame averages over its exposure, which takes most from its likeness to itself
+    if exposure:  # motion blur, which mostly lowers the correlation at lag 0
         z = np.maximum(rates * exposure, 1e-3)[..., None] + 1j * exposure * np.outer(np.sqrt(rings.q2), rings.drifts)
         itself, others = (z + np.expm1(-z)) / z**2, (np.cosh(z) - 1) / z**2
         decay[..., 0] *= itself.real.mean(axis=-1) / np.maximum(others.real.mean(axis=-1), 0.01)
@@ -84,7 +84,7 @@ def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:
 
 
 def _weigh(rings: Rings, rates: Array, pattern: Array, factors: Array) -> tuple[Array, Array]:
-    """The pattern's power, and the inverse variance that each combination has if its modes are Gaussian."""
+    """The signal power, and the inverse variance of each ring's combination of sums, assuming Gaussian modes."""
     noise, total = rings.mixing[..., 0], rings.sums[:, 0]
     power = lasting(rings) * total / (pattern[:, 0] - pattern[:, 1] * noise[:, 0] / noise[:, 1] + _TINY)
     power = np.clip(power, 0, total / pattern[:, 0])

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 BLOCK_FRAMES, SPARE_FRAMES = 32, 12  # for a file
 
 _WIDEST_PX = 4096
-_SHARED = 2  # frames, between one block and the next
-_UNUSABLE_KEPT, _LEAST_KEPT = 0.38, 0.55  # of the beads' pattern, once the mean frame is gone
+_SHARED = 2  # frames that consecutive blocks have in common
+_UNUSABLE_KEPT, _LEAST_KEPT = 0.38, 0.55  # fraction of the bead signal left after subtracting the mean frame
 _LEAST_RATE, _MOST_RATE = 0.3, 1.6
 _LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
 _MOST_PLOTTED = 200
@@ -37,7 +37,7 @@ class Scale:
 
     @property
     def um2_s(self) -> float:
-        """The value of 1 px² a frame."""
+        """1 px² per frame, in µm²/s."""
         return self.pixel_size_um**2 * self.fps
 
 
@@ -45,8 +45,8 @@ class Scale:
 class Estimate:
     diffusion_um2_s: float
     stderr_um2_s: float
-    frames: int  # that it rests on
-    guarded: bool  # it rests on lags 1 and 2, since lag 0 held blur or noise that is not white
+    frames: int  # the number of frames used
+    guarded: bool  # the fit used lags 1 and 2, because lag 0 contained blur or noise that is not white
     flow_um_s: Array  # (NODES, NODES, 2): x and y, on an even grid from the first pixel to the last
 
 
@@ -59,10 +59,11 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 class Diffusometer:
-    """Where steps are short, frames are averaged in twos, as often as needed: beads that hardly move in a block look
-    like background, and a codec or a camera's noise filter smears short steps over several frames.
+    """Estimates D from a stream of frames, block by block.
 
-    With `blocks`, only that many of the newest count, and there is no estimate unless the very newest gave one.
+    If the steps are short, pairs of frames are averaged, repeatedly if needed: beads that hardly move in a block look
+    like background, and a codec or a camera's noise filter smears short steps over several frames. With `blocks`, only
+    that many of the newest blocks are used, and there is no estimate if the newest one failed.
     """
 
     remembers = StoredState(
@@ -83,7 +84,7 @@ class Diffusometer:
         self.scale, self._network, self._blocks = scale, network, blocks
         self._block_frames = max(block_frames, network.spec.stack if network else 0)
         self._frames: list[Array] = []
-        self._known = 0  # of those, how many an earlier block has counted
+        self._known = 0  # how many of `_frames` an earlier block has already counted
         self._sum, self._summed, self._span = np.zeros(0, np.float32), 0, 1
         self._rows: list[Array] = []
         self._flow = np.zeros((NODES, NODES, 2))
@@ -91,7 +92,7 @@ class Diffusometer:
         self.rings: list[Array] = []  # (5, rings) for the first blocks: q², and both fits' rates and weights
 
     def add(self, frame: Array, spare: int = 0) -> bool:
-        """Returns whether a block ended. The last `spare` frames wait, so that the end of a clip is no tiny block."""
+        """Add a frame; returns whether a block ended. `spare` frames are held back to avoid a tiny last block."""
         check_shape(frame.shape)
         if frame.dtype.kind == "f" and not np.isfinite(frame).all():
             raise InputError("A frame holds values that are not finite.")
@@ -116,7 +117,7 @@ class Diffusometer:
         self._frames, self._summed, self._known = [], 0, 0
 
     def estimate(self) -> Estimate:
-        """Raises `UnmeasurableError` with the reason if there is none."""
+        """The estimate so far. Raises `UnmeasurableError` with the reason if there is none."""
         good = [row for row in self._rows if len(row)]
         if not good or (self._blocks and not len(self._rows[-1])):
             raise UnmeasurableError(self._reason)
@@ -136,7 +137,7 @@ class Diffusometer:
 
     def _measure(self, count: int, more_come: bool) -> None:
         frames, span = self._frames[:count], self._span
-        exposure = 1 - (1 - min(1.0, self.scale.exposure_s * self.scale.fps)) / span**2  # one that blurs as much
+        exposure = 1 - (1 - min(1.0, self.scale.exposure_s * self.scale.fps)) / span**2  # with the same blur
         try:
             reading = block.measure(frames, exposure)
         except UnmeasurableError as error:
@@ -175,11 +176,11 @@ class Diffusometer:
         if odd is not None:
             self._sum, self._summed = odd.astype(np.float32) * self._span, self._span
         self._span, self._known = 2 * self._span, 0
-        if self._blocks:  # the next block is long in coming, and nothing should be steered by the last meanwhile
+        if self._blocks:  # the next block takes long, and the old estimate must not control the laser meanwhile
             self._rows, self._reason = [], _WAITING
 
     def _row(self, reading: block.Reading, frames: list[Array]) -> Array:
-        """In px² a second, since the frame rate may change between blocks."""
+        """One block's result, in px² per second, because the frame rate may change between blocks."""
         span, good = self._span, sum(len(row) > 0 for row in self._rows)
         rate = self.scale.fps / span
         self._flow = self._flow + (reading.flow * rate - self._flow) / (good + 1)
@@ -191,7 +192,6 @@ class Diffusometer:
 
 
 def measure_clip(frames: Iterable[Array], scale: Scale, network: "Network | None" = None) -> Estimate:
-    """Estimate D from consecutive frames."""
     meter = Diffusometer(scale, BLOCK_FRAMES, network)
     for frame in frames:
         meter.add(frame, SPARE_FRAMES)

@@ -1,4 +1,4 @@
-"""A DPD network, limited to the range that it was trained on."""
+"""A deep particle diffusometry (DPD) network, limited to the range that it was trained on."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _MOST_GAP, _GAP_OF_RANGE, _GAP_SIGMAS = 0.15, 0.03, 3.0
 
 
 class Network:
-    """Outside its range a network still answers, with a number from inside it. The spectral estimate guards it."""
+    """A DPD network, checked against the spectral estimate: outside its range it gives plausible but wrong values."""
 
     def __init__(self, name: str, provider: Provider, shape: tuple[int, ...], threads: int = 1) -> None:
         self.model = Model(name, TASK, provider, threads)
@@ -50,6 +50,7 @@ class Network:
                 f"These images are outside the range that {self._name} was trained on: it is "
                 f"{gap / spectral.diffusion:.0%} away from what their spectra say. {_INSTEAD}"
             )
-        # The scatter of the crops cannot show the network's own bias. The gap to an unbiased estimate does, and the
-        # interval must reach so far past that estimate that 5% of its distribution lies beyond.
+        # The scatter of the crops cannot show the network's bias, but the difference from the unbiased spectral
+        # estimate does. The confidence interval is widened until only 5% of that estimate's distribution lies beyond
+        # it.
         return Pooled(diffusion, max(spectral.stderr, (gap + 1.645 * spectral.stderr) / 1.96), False)

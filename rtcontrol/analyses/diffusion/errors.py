@@ -1,4 +1,4 @@
-"""Why a clip gives no number."""
+"""The reasons why D cannot be measured in a clip."""
 
 from rtcontrol.interfaces.errors import InputError
 
@@ -14,4 +14,4 @@ TOO_STILL = (
 
 
 class UnmeasurableError(InputError):
-    """The input is valid, and holds no diffusion coefficient that could be trusted."""
+    """The input is valid, but gives no reliable diffusion coefficient."""

@@ -20,14 +20,12 @@ from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
 
-_LATE = 0.5  # of the usual interval; a frame that far from it begins a new block
+_LATE = 0.5  # a frame interval that differs from the median by this fraction starts a new block
 _FLOW_NODES = slice(None, None, 4)
 
 
 @dataclass(frozen=True)
 class Diffusometry:
-    """How to measure, for any number of videos."""
-
     settings: DiffusionSettings
     pixel_size_um: float | None
     fps: float | None
@@ -91,7 +89,7 @@ class Diffusometry:
 
 
 def _feed(run: FileRun, meter: Diffusometer, cells: Cells) -> int:
-    """Returns the number of frames."""
+    """Pass every frame to the meters. Returns the number of frames."""
     gaps, count = _gaps(run.video), 0
     for count, frame in enumerate(run.counted(run.video), 1):
         meter.add(frame, SPARE_FRAMES)

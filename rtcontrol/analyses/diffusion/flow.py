@@ -13,16 +13,16 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 _TILE_PX, _FIRST_FRAMES, _PEAK_SIGMAS, _STRAY_PX = 48, 9, 5.0, 3.0
-_FEWEST_TILES = 0.15  # with a clear peak; otherwise all are taken together
+_FEWEST_TILES = 0.15  # the fraction of tiles that need a clear peak; with fewer, all tiles are summed
 _HIGHEST_DEGREE = 14
 _PENALTY = 3.0  # a further term must explain this many times what noise would
-_DAMPING = 3e-3  # holds the field where there are no beads
+_DAMPING = 3e-3  # regularises the field where there are no beads
 _MOST_PASSES, _SETTLED_PX, _LONGEST_PULL_PX = 6, 0.04, 2.0
-_FEWEST_CELLS = 12  # with fewer beads than fill these, shaking cannot be told from diffusion
+_FEWEST_CELLS = 12  # with beads in fewer cells, vibration cannot be told from diffusion
 
 
 def find_flow(detail: Detail) -> Flow:
-    """Slow flows come out too fast; see `trails`."""
+    """Estimate the flow. Slow flows are overestimated; `trails` corrects that."""
     count = len(detail.moving)
     flow = Flow.steady(_from_peaks(detail.moving[:_FIRST_FRAMES], detail.level, detail.shape), count - 1)
     for _ in range(_MOST_PASSES):
@@ -33,7 +33,7 @@ def find_flow(detail: Detail) -> Flow:
 
 
 def _from_peaks(detail: Array, level: int, shape: tuple[int, ...]) -> Array:
-    """A first field, from the highest cross-correlation in each tile, where the odd and the even steps agree on it."""
+    """An initial flow field from each tile's cross-correlation peak (PIV), where odd and even steps agree."""
     side = min(_TILE_PX, *detail.shape[1:])
     rows, columns = (
         np.linspace(0, size - side, max(1, round(1.5 * size / side - 0.5))).astype(int) for size in detail.shape[1:]
@@ -59,7 +59,7 @@ def _from_peaks(detail: Array, level: int, shape: tuple[int, ...]) -> Array:
 
 
 def _peaks(planes: Array) -> tuple[Array, Array]:
-    """Of correlations (…, side, side): the shift of each one's highest, and its height in standard deviations."""
+    """The shift of the peak of each correlation plane (…, side, side), and its height in standard deviations."""
     side, flat = planes.shape[-1], planes.reshape(*planes.shape[:-2], -1)
     shifts = (np.stack(np.divmod(flat.argmax(axis=-1), side)[::-1], axis=-1) + side // 2) % side - side // 2
     return shifts, flat.max(axis=-1) / (flat.std(axis=-1) + 1e-30)
@@ -88,7 +88,7 @@ def _refined(flow: Flow, detail: Detail) -> tuple[Flow, float]:
     total = pulls.sum(axis=0)
     scatter = pulls - total / steps
     variances = (scatter**2).mean(axis=-1).sum(axis=0) * steps / (steps - 1)
-    # Flicker gives shifts of little weight. Where there are no beads, the field follows the nearest ones.
+    # Limit the shifts, which flicker causes where the weight is low. Empty regions follow the nearest beads.
     most = _LONGEST_PULL_PX * scale * weights[..., None]
     carried, width = weights[..., None] * now, (max(cells) / 8, max(cells) / 8, 0)
     near = ndimage.gaussian_filter(np.dstack([carried, weights]), width, truncate=8)
@@ -109,7 +109,7 @@ def _unsteady(
     if total**2 < _FEWEST_CELLS * np.sum(weights**2):
         return gains, shifts, loss
     mean = np.tensordot(weights, now) / total
-    # The beads' trails make a steady flow look slower at the ends of a block, by up to this share.
+    # The beads' trails make a steady flow look slower at the ends of a block, by up to this fraction.
     by_trails = 1 / (1 + np.average(np.linalg.norm(now, axis=2), weights=weights) / scale * steps / 4)
     shear = now - mean
     strength = np.sum(weights[..., None] * shear**2) + 1e-30
@@ -139,7 +139,7 @@ def _smooth(
     """
     lit_cells = weights.sum() ** 2 / np.sum(weights**2)
     highest = min(highest, *(3 * len(each) // 4 for each in places), max(1, int(np.sqrt(lit_cells))))
-    # A polynomial swings wildly beyond its last places, so the frame's own edges are held too.
+    # A polynomial diverges beyond its last data points, so add points at the edges of the frame.
     places = [np.array([0, *at, side - 1]) for at, side in zip(places, shape, strict=True)]
     weights, variances, border = np.pad(weights, 1), np.pad(variances, 1), ((1, 1), (1, 1), (0, 0))
     pulls, held = np.pad(pulls, border), np.pad(held, border, "edge")
@@ -153,7 +153,7 @@ def _smooth(
     orthogonal /= roots
     pulls = (pulls + damping * held).reshape(-1, 2)
     amounts, noises = orthogonal.T @ pulls, variances.ravel() @ orthogonal**2
-    # What even the highest degree leaves over is noise as well, such as beads that sink or swim.
+    # The residual of the highest degree counts as noise too, such as from beads that sink or swim.
     left = np.sum((pulls / roots - roots * orthogonal @ amounts) ** 2) / 2
     excess = max(1.0, left / max(np.sum(variances.ravel() / roots[:, 0] ** 2) - noises.sum(), 1e-100))
     ends = np.cumsum(np.arange(1, highest + 2))
@@ -170,7 +170,7 @@ def _terms(highest: int) -> Array:
 
 
 def _at(field: Array, places: list[Array], shape: tuple[int, ...]) -> Array:
-    """A field on the grid of those rows and columns of the camera's pixels."""
+    """Interpolate a flow field onto the grid of rows and columns in `places`, in camera pixels."""
     rows, columns = (
         np.maximum(0, 1 - np.abs(np.clip(at / (side - 1), 0, 1)[:, None] * (NODES - 1) - np.arange(NODES)))
         for at, side in zip(places, shape, strict=True)

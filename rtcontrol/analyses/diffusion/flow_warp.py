@@ -12,12 +12,12 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 NODES = 65  # of a flow field, along each side of the frame from its first pixel to its last
-CELL_PX = 16  # at a level
+CELL_PX = 16  # in pixels of the pyramid level
 
 _TRIPLES = 6  # of consecutive frames in a group; more would let shear stretch the steps
 _TAPER_PX = 4.0
 _EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: brightness is equalised over this width
-_EVEN_FLOOR = 0.15  # of the mean power; what is fainter is not raised further
+_EVEN_FLOOR = 0.15  # fraction of the mean power; fainter regions are not amplified further
 _EMPTY = 0.02  # the weight of a place with only noise
 
 
@@ -28,7 +28,7 @@ class Flow:
     field: Array  # (NODES, NODES, 2)
     gains: Array  # (steps,)
     shifts: Array  # (steps, 2)
-    # Fitting a flow takes up some of the diffusion: this variance along each axis, times τ² or τ in τ frames.
+    # The flow fit absorbs some diffusion: this variance per axis, times τ² (steady) or τ (unsteady) over τ frames.
     steady_loss: float = 0.0
     unsteady_loss: float = 0.0
 
@@ -37,13 +37,13 @@ class Flow:
         return cls(field, np.ones(steps), np.zeros((steps, 2)))
 
     def travel(self) -> tuple[Array, Array]:
-        """The sums of the gains and of the shifts, up to each frame."""
+        """The cumulative gains and shifts at each frame."""
         return np.cumsum([0, *self.gains]), np.cumsum([np.zeros(2), *self.shifts], axis=0)
 
 
 @dataclass(frozen=True)
 class Group:
-    """Consecutive groups share two frames, so that every three consecutive frames lie in exactly one."""
+    """A run of warped frames. Groups overlap by two frames, so each three consecutive frames lie in exactly one."""
 
     first: int
     frames: Array  # (frames, rows, columns), each warped to the group's middle and multiplied by `weight`
@@ -78,9 +78,9 @@ def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
 
 
 def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Array:
-    """The error falls with the number of beads that count, and a few sharp ones would otherwise outweigh the rest.
+    """Weights that equalise the beads' brightness, so that a few sharp beads do not dominate and raise the error.
 
-    Brightness is judged with the mean frame put back, since what is left without it depends on a bead's steps.
+    Brightness is measured with the mean frame added back, because otherwise it depends on a bead's steps.
     """
     sums, before = np.zeros((3, *inside.shape), np.float32), None
     for frame in frames:
@@ -93,7 +93,7 @@ def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Ar
     halves = [cv2.pyrDown(each) for each in (inside, *sums * inside)]
     area, *rest = (cv2.GaussianBlur(cv2.pyrDown(each), (0, 0), width_px / 4) + np.float32(1e-20) for each in halves)
     whole, power, lasting = (each / area for each in rest)
-    # The dimmest places show the noise, unless something lasts from frame to frame even there.
+    # Estimate the noise from the dimmest regions, minus any signal there that is correlated between frames.
     dim = power <= np.percentile(power[area > area.max() / 2], 30)
     noise = np.average(power[dim], weights=area[dim]) - 4 * max(0, np.average(lasting[dim], weights=area[dim]))
     signal = np.maximum(1 - np.float32(max(noise, 0)) / power, 0) ** 2 + np.float32(_EMPTY)
@@ -108,7 +108,7 @@ def cell_sums(image: Array) -> Array:
 
 @compiled
 def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Array, inside: Array) -> None:
-    """A cubic B-spline, since it blurs by the same amount at every fraction of a pixel, and interpolation does not.
+    """Warp with a cubic B-spline, which blurs equally at every subpixel shift, unlike interpolation.
 
     `inside` is lowered to each sample's distance from the edge.
     """
@@ -147,7 +147,7 @@ def _warp(image: Array, moved: Array, per_row: float, per_column: float, out: Ar
                 taps[4 * axis + 1, c] = two / three - t * t * (one - t / two)
                 taps[4 * axis + 2, c] = two / three - u * u * (one - u / two)
         start = 0
-        while start < columns:  # where the whole-pixel shift stays the same, neighbours are worked on at once
+        while start < columns:  # vectorise over runs of pixels with the same whole-pixel shift
             end = start + 1
             while end < columns and corners[end] == corners[end - 1] + 1:
                 end += 1

@@ -1,4 +1,4 @@
-"""Frames at the scale of the beads' steps, without their haze and their fixed background."""
+"""An image pyramid that matches the frames to the beads' step size, with haze and fixed background removed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,20 +8,20 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-_HAZE_PX = 3.0  # at the level; what is wider is uneven light, or far out of focus
+_HAZE_PX = 3.0  # at the pyramid level; wider features are uneven illumination, or far out of focus
 _FINEST = np.array([1, -6, 15, -20, 15, -6, 1]) / np.sqrt(924)  # the sixth difference, which keeps white noise's power
 
 
 class Detail(NamedTuple):
-    moving: Array  # (frames, rows, columns) float32, less `fixed`
+    moving: Array  # (frames, rows, columns) float32, with `fixed` subtracted
     fixed: Array
     level: int
     shape: tuple[int, ...]  # of the camera's frames
-    evenness: dict[tuple[int, int], Array]  # by level and first frame, as `groups` has worked it out so far
+    evenness: dict[tuple[int, int], Array]  # cache of the weights from `groups`, by level and first frame
 
 
 class Levels:
-    """Level n has pixels 2ⁿ wide. Every filter here only changes the beads' shape, which the estimator never uses."""
+    """An image pyramid: level n has pixels 2ⁿ wide. Its filters change only the beads' shape, which D ignores."""
 
     def __init__(self, frames: Sequence[Array]) -> None:
         self.count, self.shape = len(frames), frames[0].shape
@@ -30,7 +30,7 @@ class Levels:
         self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Detail](), dict[int, Array]()
 
     def detail(self, level: int) -> Detail:
-        """The mean frame stands for what is fixed."""
+        """The high-pass filtered frames at a level. Their mean is taken as the fixed background."""
         if level not in self._detail:
             binned = self._bin(level)
             detail = np.empty((self.count, *binned[0].shape), np.float32)
@@ -41,7 +41,7 @@ class Levels:
         return self._detail[level]
 
     def noise(self, level: int, frame: int) -> Array:
-        """Each place's variance, from how the finest chequer pattern changes to the next frame. No lens resolves it."""
+        """Noise variance map, from the change to the next frame at the Nyquist frequency, which no lens resolves."""
         if frame not in self._noise:
             before, after = (np.asarray(each, np.float32) for each in self._frames[frame : frame + 2])
             chequer = cv2.sepFilter2D(after - before, -1, _FINEST, _FINEST)
@@ -61,7 +61,7 @@ class Levels:
 
 
 def _lamp(frames: Sequence[Array]) -> Array:
-    """The lamp's brightness in each frame, from the background. Otherwise flicker would make the background move."""
+    """The lamp's relative brightness in each frame, from the background. Uncorrected flicker looks like motion."""
     down, across = (1 + side // 128 for side in frames[0].shape)
     samples = np.array([frame[::down, ::across] for frame in frames], np.float32)
     means = samples.mean(axis=(1, 2))
@@ -71,7 +71,7 @@ def _lamp(frames: Sequence[Array]) -> Array:
 
 
 def noise_spectrum(level: int, down: Array, across: Array) -> Array:
-    """What white noise becomes at a level, after the warp's cubic B-spline, on a grid of wave numbers in rad/px."""
+    """The spectrum of white noise at a level, after the B-spline warp, on a grid of wave numbers in rad/px."""
 
     def binned(q: Array, level: int) -> Array:
         if level == 0:

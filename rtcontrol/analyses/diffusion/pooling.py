@@ -1,4 +1,4 @@
-"""From the readings of many blocks to one D with its error, in the camera's pixels and frames."""
+"""Combine the readings of many blocks into one D with its error, in camera pixels and frames."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from rtcontrol.analyses.diffusion.errors import TOO_STILL, UnmeasurableError
 from rtcontrol.interfaces.arrays import Array
 
 _SURE_SIGMAS, _LIKELY_SIGMAS, _WIDE_GAP = 4.0, 2.5, 0.15  # blur and codecs usually make a wide gap, and chance does not
-_ODDS_UNBIASED, _USUAL_BIAS = 4.0, 0.2  # of the direct fit, before the clip is seen
-_LEAST_ERROR = 0.01  # relative. Defocus and the fit of the flow leave about this much, however long the clip
+_ODDS_UNBIASED, _USUAL_BIAS = 4.0, 0.2  # priors for the bias of the direct fit
+_LEAST_ERROR = 0.01  # relative; defocus and the flow fit leave about this error, however long the clip
 _MOST_ERROR = 1 / 3
 
 
@@ -34,7 +34,7 @@ def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
     if len(shares) > 3:  # D may also wander between blocks, as with the temperature
         scatter = shares**2 @ (diffusions[:, chosen] - both[chosen]) ** 2 / (1 - shares @ shares + 1e-12)
         variance = max(variance, scatter)
-    if not chosen:  # a bias too small to prove may still be there
+    if not chosen:  # allow for a bias that is too small to detect
         wide = gap_variance + (_USUAL_BIAS * both[1]) ** 2
         odds = _ODDS_UNBIASED * math.sqrt(wide / gap_variance) * math.exp(gap**2 * (1 / wide - 1 / gap_variance) / 2)
         variance += gap**2 / (1 + odds)

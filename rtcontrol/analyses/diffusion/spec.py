@@ -1,4 +1,4 @@
-"""What a DPD model's card says, and how frames become its input, in training and in use."""
+"""The model card of a DPD network, and the preprocessing of its input for training and inference."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -14,10 +14,10 @@ from rtcontrol.interfaces.model_card import ModelCard
 TASK = "diffusion"
 BINNING = 2
 
-_HAZE_PX = 2.5  # binned; what is wider than this is background
-_NOISE_SIGMAS, _FAINTEST = 3.0, 0.02  # what is dimmer, against the noise or against the brightest, is cut away
+_HAZE_PX = 2.5  # binned pixels; wider features are background
+_NOISE_SIGMAS, _FAINTEST = 3.0, 0.02  # thresholds, relative to the noise and to the brightest pixel
 _MEAN_INPUT = 0.1
-_EMPTY = 0.1  # of the mean crop's light
+_EMPTY = 0.1  # a crop is empty below this fraction of the mean crop's intensity
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class DpdSpec:
     crop_px: int
     stack: int  # frames
     averaged: bool  # DPD-v1: the network sees only the stack's mean
-    diffusion_px2: tuple[float, float]  # the range that it was trained on, in a frame
-    fastest_px: float  # flow in a frame
+    diffusion_px2: tuple[float, float]  # the training range, in px² per frame
+    fastest_px: float  # the fastest flow in training, in px per frame
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -39,7 +39,7 @@ class DpdSpec:
             raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
 
     def crops(self, stack: Sequence[Array]) -> tuple[Array, Array]:
-        """A stack of frames as inputs (crops, channels, side, side), and how much each one counts.
+        """Cut a stack of frames into inputs (crops, channels, side, side), and give the weight of each.
 
         Every crop is scaled to the same sum. The network's average over a crop is then an average over its beads,
         however many and bright they are. A crop without beads counts for nothing.
@@ -58,7 +58,7 @@ class DpdSpec:
 
 
 def _beads(frame: Array) -> Array:
-    """The signal above the background and the noise. The root lets dim beads count nearly as much as bright ones."""
+    """The signal above background and noise. The square root gives dim beads nearly the weight of bright ones."""
     binned = cv2.pyrDown(np.asarray(frame, np.float32))
     detail = binned - cv2.GaussianBlur(binned, (0, 0), _HAZE_PX)
     noise = 1.48 * float(np.median(np.abs(detail[::3, ::3])))

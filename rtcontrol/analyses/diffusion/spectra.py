@@ -14,14 +14,14 @@ from rtcontrol.analyses.diffusion.levels import Levels, noise_spectrum
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; beyond 2, binning and the warp let aliases in
+_LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; above 2, binning and the warp cause aliasing
 _TOP = _LOWEST + RINGS * _RING
-_SHARPEST = 1.2  # rad/px of the camera; finer detail is what codecs and colour filters invent
+_SHARPEST = 1.2  # rad per camera pixel; finer detail is an artefact of codecs and colour filters
 _FAINTEST = 3e-3
 _SHIFTS, _PATHS = 256, 10
 _COSINES = np.cos((np.arange(8) + 0.5) * np.pi / 16)
 
-# Of three consecutive frames: their power, and half the squared differences of those one and two frames apart.
+# Quadratic forms of three consecutive frames: their power, and half the squared differences at lags 1 and 2.
 FORMS = np.array([np.diag([1, 2, 1]), [[1, -1, 0], [-1, 2, -1], [0, -1, 1]], [[2, 0, -2], [0, 0, 0], [-2, 0, 2]]]) / 4
 
 
@@ -34,7 +34,7 @@ class Rings:
     modes: Array  # how many independent values each sum has
     white: Array  # the power of the noise, if it is white
     mixing: Array  # (rings, 3, lags): what the pattern's correlation at each lag adds to each form
-    drifts: Array  # a sample of the flow's components along any direction
+    drifts: Array  # a sample of the flow's velocity components, over all directions
     steady_loss: float
     unsteady_loss: float
 
@@ -54,7 +54,7 @@ class Spectra:
             variance = levels.noise(level, group.first + len(spectra) // 2 - 1)
             noises.append((len(spectra) - 2) * cell_sums(variance * group.weight**2))
         self.noises = np.array(noises)  # (groups, rows, columns) of cells
-        # A ring that is far fainter than a lower one holds mostly what leaks from that.
+        # A ring that is far fainter than a lower one contains mostly spectral leakage from it.
         lasting = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
         self._used = used = (slopes[:, 0] > 0) & (np.abs(lasting) > _FAINTEST * np.maximum.accumulate(lasting))
         q2 = slopes[used, 1] / slopes[used, 0]
@@ -70,7 +70,7 @@ class Spectra:
         )
 
     def shares(self, factors: Array) -> Array:
-        """Split sums of `factors` (sums, rings, 3) × `rings.sums` by when and where they arose, like `noises`."""
+        """Split the sums `factors` (sums, rings, 3) × `rings.sums` by group and cell, in the layout of `noises`."""
         forms = np.zeros((len(factors), RINGS, 3, 3), np.float32)
         forms[:, self._used] = np.tensordot(factors, FORMS, 1)
         # The rings end at two thirds of the highest wave number, so a coarser grid holds them.
@@ -95,7 +95,7 @@ class Spectra:
         return np.asarray(fft.fft(rows, self._shape[0], axis=-2))
 
     def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
-        """A step changes the weighted frame by w∇y and not by ∇(wy). The power of that is a ring's true q²."""
+        """Accumulate each ring's effective q²: the power of w∇y, not ∇(wy), since a step moves y but not w."""
         some = slice(len(spectra) // 4, len(spectra) // 4 + 1)  # as far from the middle as frames are on average
         slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5) for x in (0, 1))
         plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
@@ -105,7 +105,7 @@ class Spectra:
 
 @lru_cache(8)
 def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array], Array, Array]:
-    """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's count and its white noise."""
+    """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's mode count and noise power."""
     down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
     across = across[across < _TOP]
     q2 = down[:, None] ** 2 + across**2
@@ -120,16 +120,17 @@ def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array
 
 
 def _typical(flow: Flow) -> Array:
-    """Velocities at even steps from the slowest to the fastest."""
+    """Velocities of the flow field at evenly spaced quantiles of the speed."""
     field = flow.field[1::2, 1::2].reshape(-1, 2)
     return np.asarray(field[np.hypot(*field.T).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]])
 
 
 def _mixing(q: Array, flow: Flow) -> Array:
-    """Taking away the mean frame also takes away some of the beads, and more of them the slower they are carried.
+    """Compute `Rings.mixing`. Subtracting the mean frame removes some bead signal, and more in a slower flow.
 
-    The mean stands still while the beads travel. So a pair of frames meets the correlation of every other pair as
-    well, shifted by the difference of their travels. Over a ring, the phase of a shift r averages to J₀(qr).
+    The mean stands still while the beads move. So the product of two frames also contains the correlation of every
+    other pair, shifted by the difference of their displacements. Over a ring, the phase of a shift r averages to
+    J₀(qr).
     """
     times, shifts = flow.travel()
     forms = np.zeros((len(times), len(times), 3))

@@ -1,7 +1,7 @@
 """Correct a flow for the trails that beads leave in the mean frame.
 
-Taking the mean away leaves each bead with a negative of its trail, which stands still. Against it the bead seems to
-move faster, by as much as half where it travels less than its own size. The fitted decay says by how much.
+Subtracting the mean leaves a stationary negative of each bead's trail. This makes the bead seem faster, by up to half
+if it travels less than its own size. The size of this bias is computed from the fitted decay.
 """
 
 from dataclasses import replace
@@ -15,11 +15,11 @@ from rtcontrol.analyses.diffusion.flow_warp import Flow
 from rtcontrol.analyses.diffusion.spectra import Rings
 from rtcontrol.interfaces.arrays import Array
 
-_SPEEDS = np.geomspace(1e-3, 6, 24)  # in the level's px a frame
+_SPEEDS = np.geomspace(1e-3, 6, 24)  # px per frame, at the pyramid level
 
 
 def without_trails(seen: Flow, rings: Rings, fitted: Decay, level: int) -> Flow:
-    """`rings` and `fitted` are of the level that the flow was found at."""
+    """The corrected flow. `rings` and `fitted` must come from the level at which the flow was found."""
     count, q = len(seen.gains) + 1, np.sqrt(rings.q2)
     lags = np.arange(1 - count, count)
     correlation = fitted.power[:, None] * np.exp(-fitted.diffusion * np.outer(rings.q2, np.abs(lags)))
@@ -28,7 +28,7 @@ def without_trails(seen: Flow, rings: Rings, fitted: Decay, level: int) -> Flow:
     firmness = float(q @ terms.sum(axis=1)) / 2
     if not firmness > 0:
         return seen
-    # Lucas–Kanade ends where nothing pulls any more. Over a ring, a shift r pulls with J₁(qr).
+    # Solve for the speed at which Lucas–Kanade converges. Over a ring, a shift r contributes J₁(qr).
     for _ in range(6):
         pulls = (terms * j1(q[:, None] * (np.outer(_SPEEDS, lags) - apparent[:, None])[:, None])).sum(axis=(1, 2))
         slopes = terms * np.cos(0.87 * q[:, None] * (np.outer(_SPEEDS, lags) - apparent[:, None])[:, None])
@@ -40,6 +40,6 @@ def without_trails(seen: Flow, rings: Rings, fitted: Decay, level: int) -> Flow:
 
 @lru_cache(8)
 def _pair_weights(count: int) -> Array:
-    """How much of the correlation at each lag lies in the product of consecutive frames, once their mean is gone."""
+    """The weight of each lag's correlation in the product of consecutive frames, after mean subtraction."""
     kept = np.eye(count) - 1 / count
     return np.asarray(np.mean([np.correlate(kept[t + 1], kept[t], "full") for t in range(count - 1)], axis=0))

@@ -30,7 +30,7 @@ class FunctionAnalyzer:
     def __init__(self, settings: FunctionSettings, sensor: Sensor) -> None:
         self._sensor, self._stale_after_ms = sensor, settings.stale_after_ms
         self._arguments = {name: value for name, value in settings if name not in FunctionSettings.model_fields}
-        self.measures: tuple[str, ...] = ()  # the keys of its first answer
+        self.measures: tuple[str, ...] = ()  # the keys of the function's first result
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
         where = f"{self.function.__name__}, on frame {frame.stamps.frame},"

@@ -19,7 +19,7 @@ from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, W
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
 
-_MOST_KEPT = 2_000_000  # for the picture; then every other one is dropped
+_MOST_KEPT = 2_000_000  # molecules kept for the picture; when full, every second one is dropped
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 300_000, 20
 _UPDATE_EVERY_S, _OVERDUE_S = 2.0, 0.2
 _FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES = 0.008, 512, 50

@@ -14,7 +14,7 @@ _SHOWN, _MOST_FITTED = 7, 8
 
 
 def fitted_depths(beads: Beads) -> tuple[Array, Array]:
-    """The stack's depths, and (beads, planes) what the spline makes of each bead's own image there."""
+    """The depths of the planes, and the depth (beads, planes) that the spline fit gives for each bead image."""
     psf, spline = beads.psf, beads.psf.spline_at(0, 0)
     assert psf.step_nm is not None
     depths = psf.step_nm * (np.arange(beads.crops.shape[1]) - beads.crops.shape[1] // 2)
@@ -44,7 +44,7 @@ def fitted_depths(beads: Beads) -> tuple[Array, Array]:
 
 
 def plot(beads: Beads, path: Path) -> float:
-    """Returns the RMS error of the fitted depths, in nm."""
+    """Save the plot. Returns the RMS error of the fitted depths, in nm."""
     psf, (depths, fitted) = beads.psf, fitted_depths(beads)
     figure = Figure((12, 7.5), layout="constrained")
     top, bottom = np.ravel(np.asarray(figure.subfigures(2, height_ratios=(1, 1.2))))

@@ -1,4 +1,4 @@
-"""A PSF from a z stack of beads: find them, bring them into register, and average those that agree."""
+"""Measure a PSF from a z stack of beads: find the beads, align them, and average those that agree."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.psf.kinds import Psf, usual_window_px
 
-_STANDS_OUT = 15.0  # a bead's peak over the noise, both smoothed
+_STANDS_OUT = 15.0  # the least signal-to-noise ratio of a bead's peak, after smoothing
 _MOST_BEADS, _AGREEMENT = 60, 0.9
 _SMOOTHING_NM, _SPARE_NM = 40.0, 150.0
 _LEAST_ASYMMETRY = 0.3  # of the elongation, which runs from −1 to 1
@@ -17,13 +17,13 @@ _LEAST_ASYMMETRY = 0.3  # of the elongation, which runs from −1 to 1
 
 class Beads(NamedTuple):
     psf: Psf
-    places_px: Array  # (n, 3): x, y and plane of those that were used
-    crops: Array  # (n, z, y, x), in register and without their background
+    places_px: Array  # (n, 3): x, y and plane of the beads that were used
+    crops: Array  # (n, z, y, x), aligned and background-subtracted
     rejected: dict[str, int]
 
 
 def calibrate(stack: Array, pixel_size_nm: float, step_nm: float, z_range_nm: float) -> Beads:
-    """`step_nm` is how far the bead rises over the focal plane from one plane to the next, and may be negative."""
+    """Measure the PSF. `step_nm` is the bead's rise above the focal plane per plane, and may be negative."""
     window, step = usual_window_px(pixel_size_nm), abs(step_nm)
     half = np.array([int(np.ceil((z_range_nm + _SPARE_NM) / step)), window // 2 + 4, window // 2 + 4])
     if len(stack) < 2 * half[0] + 1:
@@ -62,7 +62,7 @@ def _smooth(volume: Array) -> Array:
 
 
 def _find(volume: Array, raw: Array, half: Array, step_nm: float) -> tuple[Array, dict[str, int]]:
-    """Planes, rows and columns; and how many were left out, and why."""
+    """The plane, row and column of each usable bead, and the number of rejected beads for each reason."""
     projection = ndimage.gaussian_filter(
         ndimage.uniform_filter1d(volume, max(1, round(300 / step_nm)), axis=0).max(axis=0), 1.5
     )
@@ -105,7 +105,7 @@ def _find(volume: Array, raw: Array, half: Array, step_nm: float) -> tuple[Array
 
 
 def _crop(volume: Array, place: Array, half: Array) -> Array:
-    """Shifted by the fraction of a voxel, and less the median of its rim."""
+    """Crop a bead with subvoxel centring, and subtract the median of the crop's border."""
     whole = np.rint(place).astype(int)
     indices = [
         np.clip(np.arange(at - reach - 2, at + reach + 3), 0, size - 1)
@@ -117,7 +117,7 @@ def _crop(volume: Array, place: Array, half: Array) -> Array:
 
 
 def _offset(crop: Array, mean: Array | None) -> Array:
-    """How far a bead lies from the mean, by a least-squares step along the mean's slopes."""
+    """A bead's offset from the mean bead, by one least-squares step on the mean's gradient."""
     assert mean is not None
     reference = _smooth(mean)
     design = np.column_stack([each.ravel() for each in (*np.gradient(reference), reference, np.ones_like(reference))])
@@ -126,7 +126,7 @@ def _offset(crop: Array, mean: Array | None) -> Array:
 
 
 def _require_depth(samples: Array) -> None:
-    """Above and below the focus must differ in more than brightness and size, or depths would be guesses."""
+    """Raise unless the PSF's shape differs above and below the focus. Brightness and size cannot give a depth."""
     smooth, reach = ndimage.gaussian_filter(samples, (1, 0.7, 0.7)), len(samples) // 2
     y, x = np.indices(samples.shape[1:]) - samples.shape[1] // 2
     weights = np.maximum(smooth - 0.3 * smooth.max(axis=(1, 2), keepdims=True), 0) ** 2

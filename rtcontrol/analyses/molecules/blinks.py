@@ -7,13 +7,13 @@ from scipy.spatial import cKDTree
 
 from rtcontrol.interfaces.arrays import Array
 
-_DARK_FRAMES = 1  # that a blink may skip
-_WITHIN_ERRORS = 3.7  # of two localisations' distance; in two dimensions, 1 in 1,000 is further
+_DARK_FRAMES = 1  # dark frames allowed within one blink
+_WITHIN_ERRORS = 3.7  # distance in standard errors; in 2D, 1 in 1,000 true pairs is further apart
 _LEAST_ERROR_UM, _FURTHEST_UM = 0.005, 0.15
 
 
 def merge(table: Array) -> Array:
-    """Places are averaged by their precision, and photons added. Each row has its first frame."""
+    """One row per blink, at its first frame. Positions are inverse-variance means, and photons are summed."""
     if not len(table):
         return table
     blink = _blinks(table)
@@ -33,7 +33,7 @@ def merge(table: Array) -> Array:
 
 
 def _blinks(table: Array) -> Array:
-    """A number for each row. The table is in the order of its frames."""
+    """The number of the blink that each row belongs to. The table must be sorted by frame."""
     scaled = np.column_stack([table["position_um"] / _FURTHEST_UM, table["frame"] / (_DARK_FRAMES + 1.5)])
     earlier, later = cKDTree(scaled, balanced_tree=False).query_pairs(1, p=np.inf, output_type="ndarray").T
     a, b = table[earlier], table[later]
@@ -43,7 +43,7 @@ def _blinks(table: Array) -> Array:
     apart_in_z = np.abs(a["z_um"] - b["z_um"]) > _WITHIN_ERRORS * np.hypot(a["error_z_um"], b["error_z_um"])
     wait = b["frame"] - a["frame"]
     links = np.flatnonzero((wait > 0) & (distance2 < _WITHIN_ERRORS**2) & ~apart_in_z)
-    for end in (earlier, later):  # each has one successor and one predecessor: the soonest, and then the nearest
+    for end in (earlier, later):  # keep one link in each direction: the closest in time, then in space
         links = links[np.lexsort((distance2[links], wait[links]))]
         links = links[np.unique(end[links], return_index=True)[1]]
     graph = coo_array((np.ones(len(links), bool), (earlier[links], later[links])), (len(table), len(table)))

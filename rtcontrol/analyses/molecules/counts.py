@@ -1,4 +1,4 @@
-"""From a camera's counts to photons. The noise is measured from the frames, so no camera setting need be known."""
+"""Convert camera counts to photons. The noise is measured from the frames, so no camera settings are needed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,23 +9,23 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 
-# A difference of high order along both axes. It passes noise, and next to nothing that came through an objective.
+# A high-order difference filter along both axes. It passes noise, and almost nothing that an objective resolves.
 _ORDER = 16
 _SHARP = np.array([(-1) ** n * comb(_ORDER, n) / comb(2 * _ORDER, _ORDER) ** 0.5 for n in range(_ORDER + 1)], "f4")
-_MEDIAN_OF_SQUARES = 0.4549  # of a unit normal
+_MEDIAN_OF_SQUARES = 0.4549  # for a standard normal distribution
 _FEWEST_PIXELS = 40
 _AGREE_WITHIN = 1.35
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """(counts − `zero`) × `scale` has a variance equal to its mean, whatever the read noise or an EMCCD's excess."""
+    """Counts to photons. (counts − `zero`) × `scale` has Poisson variance, even with read noise or EMCCD noise."""
 
     scale: float
     zero: float
-    gain: float  # photons for a count, as the results state them
+    gain: float  # photons per count, as used in the results
     offset: float
-    is_certain: bool  # otherwise the frames had too little signal to show how the noise grows
+    is_certain: bool  # False if the frames had too little signal to measure the gain
 
     def __call__(self, frame: Array) -> Array:
         photons = frame.astype(np.float32)
@@ -35,7 +35,7 @@ class Conversion:
 
 
 def measure(frames: Sequence[Array], offset: float | None = None, gain: float | None = None) -> Conversion:
-    """By photon transfer. `offset` and `gain` are what the user knows; that gain is used if the noise agrees."""
+    """Calibrate by photon transfer. `offset` and `gain` are the user's; that gain is used if the noise agrees."""
     images = [np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0) for frame in frames]
     squares, means = (
         np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[4:-4, 4:-4].ravel() for image in images])
@@ -43,7 +43,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     )
     squares **= 2
     level, ceiling = float(np.median(means)), max(float(image.max()) for image in images)
-    # The first bin is the background, wide enough that its noise is no signal. The brightest may be saturated.
+    # The first bin is the background, and is wide enough to hold its noise. Bright pixels may be saturated.
     edges = level + (np.sqrt(np.median(squares) / _MEDIAN_OF_SQUARES) + 1e-6) * 1.6 ** np.arange(1, 16)
     bins = np.searchsorted(edges, means)
     groups = [
@@ -55,7 +55,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     mean, variance, count = np.array(
         [(means[each].mean(), np.median(squares[each]) / _MEDIAN_OF_SQUARES, each.sum()) for each in groups], float
     ).T
-    # Neighbouring pixels share their noise, and a median wastes some, so about one in 25 counts.
+    # Neighbouring pixels are correlated and the median is inefficient, so only about 1 in 25 counts as a sample.
     rise, weights = mean[1:] - mean[0], count[1:] / 25 / (variance[1:] + 1e-12) ** 2
     information = (weights * rise**2).sum()
     slope = (weights * rise * (variance[1:] - variance[0])).sum() / (information + 1e-30)

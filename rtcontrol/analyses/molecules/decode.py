@@ -1,4 +1,4 @@
-"""From a network's cells to a list of molecules."""
+"""Decode the network's output grid into a list of molecules."""
 
 import math
 
@@ -8,14 +8,14 @@ from rtcontrol.analyses.molecules.spec import BRIGHTNESS, CHANNELS, ERRORS, LOGI
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-# A molecule's row. x and y are in pixels, and each of the first four has its standard error four places on.
+# Columns of a molecule's row. x and y are in pixels. The standard error of column k < 4 is in column ERROR + k.
 X, Y, Z, PHOTONS, ERROR, BACKGROUND, CONFIDENCE, CROWDING, MISFIT, COLUMNS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
 _FAINTEST_LOGIT = -4.5
 _ONE_MOLECULE = 1.65  # cells whose probabilities add up to more hold two
 
 
 def decode(output: Array, spec: LocaliserSpec, background: Array, shape: tuple[int, ...], least: float | None) -> Array:
-    """`least` is the probability that a molecule needs. None takes FD-DeepLoc's published rule."""
+    """One row per molecule. `least` is the probability threshold; None uses FD-DeepLoc's published rule."""
     side = spec.cell_px
     logits = output[LOGIT::CHANNELS][: side * side]
     likely = np.flatnonzero(logits > (math.log(0.3 / 0.7) if least is None else _FAINTEST_LOGIT))
@@ -39,9 +39,9 @@ def _read(output: Array, cell_px: int, row: int, column: int, out: Array) -> Non
 
 @compiled
 def _gather(output: Array, side: int, rows: Array, columns: Array, least: float) -> Array:
-    """Neighbouring cells that point to the same place share one molecule. They come likeliest first."""
+    """Merge neighbouring cells that point to the same position. The cells must be sorted, most probable first."""
     cells = np.zeros((len(rows), COLUMNS))
-    numbers = np.zeros((side * output.shape[1] + 4, side * output.shape[2] + 4), np.int32)  # from 1, until taken
+    numbers = np.zeros((side * output.shape[1] + 4, side * output.shape[2] + 4), np.int32)  # 0: empty or used
     for n in range(len(rows)):
         _read(output, side, rows[n], columns[n], cells[n])
         numbers[rows[n] + 2, columns[n] + 2] = n + 1
@@ -77,7 +77,7 @@ def _gather(output: Array, side: int, rows: Array, columns: Array, least: float)
 
 @compiled
 def _as_published(output: Array, rows: Array, columns: Array) -> Array:
-    """Maxima above 0.3 and other pixels above 0.6 take their four neighbours' share, and are kept above 0.7."""
+    """FD-DeepLoc's rule: maxima above 0.3 and pixels above 0.6 add their four neighbours; keep sums above 0.7."""
     found = np.zeros((len(rows), COLUMNS))
     count = 0
     for n in range(len(rows)):

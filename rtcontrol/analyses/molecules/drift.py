@@ -1,6 +1,6 @@
-"""The sample's drift, from the localisations themselves: a structure must lie in the same place at all times.
+"""Estimate the sample's drift from the localisations, assuming that the structure itself does not change.
 
-Cross-correlation finds it to a bin. Then pairs of close localisations from different times are drawn together.
+Cross-correlation finds it to a bin. Then the distances between nearby localisations from different times are minimised.
 """
 
 from typing import NamedTuple
@@ -20,8 +20,8 @@ _MOST_POINTS, _NEIGHBOURS, _ROUNDS = 150_000, 24, 40
 
 
 class Drift(NamedTuple):
-    frames: Array  # between these it is straight, and beyond them it carries on
-    shifts_um: Array  # (knots, 3), from the first
+    frames: Array  # the knots; the drift is interpolated and extrapolated linearly
+    shifts_um: Array  # (knots, 3), relative to the first knot
 
     def at(self, frames: Array) -> Array:
         return np.asarray(_tents(self.frames, frames) @ self.shifts_um)
@@ -34,7 +34,7 @@ class Drift(NamedTuple):
 
 
 def estimate(table: Array) -> Drift:
-    """From a table whose blinks are merged. Raises `InputError` if it holds no structure that recurs."""
+    """Estimate the drift from a table of merged blinks. Raises `InputError` if no structure recurs."""
     table = table[:: 1 + len(table) // _MOST_POINTS]
     count = int(np.clip(len(table) // _PER_SEGMENT, _FEWEST_SEGMENTS, _MOST_SEGMENTS))
     segments = np.array_split(table, count)
@@ -52,13 +52,13 @@ def estimate(table: Array) -> Drift:
 
 
 def _by_correlation(segments: list[Array]) -> Array:
-    """Each segment against the sum of those that are already in place. The outline of the cell is filtered out."""
+    """Cross-correlate each segment with the sum of those already aligned. A band-pass removes the cell's outline."""
     down, across = fft.fftfreq(_SIDE)[:, None].astype(np.float32), fft.rfftfreq(_SIDE).astype(np.float32)
     squared = 2 * np.pi**2 * (down**2 + across**2)
     band = np.exp(-squared * _SMOOTHING_BINS**2) - np.exp(-squared * _BROAD_BINS**2)
     shifts, placed = np.zeros((len(segments), 2)), None
     for n, segment in enumerate(segments):
-        # The root keeps a few spots that are always on from dominating.
+        # The square root keeps a few spots that are always on from dominating.
         spectrum = fft.rfft2(np.sqrt(folded(segment["position_um"], _BIN_UM, _SIDE)))
         if placed is not None:
             match = fft.irfft2(spectrum * placed.conj() * band)
@@ -76,7 +76,7 @@ def _by_correlation(segments: list[Array]) -> Array:
 
 
 def _draw_together(table: Array, drift: Drift) -> Drift:
-    """Least squares on the pairs' distances, weighted by a Gaussian that narrows to the precision."""
+    """Refine the drift by least squares on pair distances, with Gaussian weights that narrow to the precision."""
     placed = drift.removed_from(table)
     lateral_um = max(0.01, 1.5 * float(np.median(table["error_um"])))
     axial_um = max(0.02, 1.5 * float(np.median(np.nan_to_num(table["error_z_um"]))))
@@ -95,13 +95,13 @@ def _draw_together(table: Array, drift: Drift) -> Drift:
         widths = np.array([lateral_um + wider * _BIN_UM / 2] * 2 + [axial_um + wider * 0.1])
         weights = np.exp(-((left / widths) ** 2).sum(axis=1) / 2)
         normal = (design.T @ design.multiply(weights[:, None])).toarray()
-        # Such steps fall short by at least half, because the weights favour where the pairs already are.
+        # Over-relax: plain steps fall short by at least half, because the weights favour the current estimate.
         change += 1.8 * np.linalg.lstsq(normal, design.T @ (left * weights[:, None]), 1e-6)[0]
     return Drift(drift.frames, drift.shifts_um + change)
 
 
 def _tents(knots: Array, frames: Array) -> "sparse.csr_array":
-    """(frames, knots): the weights of straight interpolation."""
+    """(frames, knots): the weights of linear interpolation."""
     before = np.clip(np.searchsorted(knots, frames, "right") - 1, 0, len(knots) - 2)
     share, rows = (frames - knots[before]) / np.diff(knots)[before], np.arange(len(frames))
     return sparse.csr_array(

@@ -30,8 +30,6 @@ _FRAMES_A_CHUNK = 1000
 
 @dataclass(frozen=True)
 class Localising:
-    """How to localise, for any number of movies."""
-
     settings: MoleculeSettings
     pixel_size_nm: float | None
     corner_px: tuple[int, int] | None
@@ -53,7 +51,7 @@ class Localising:
         if self.corrects_drift:
             try:
                 found = drift.estimate(blinks.merge(table))
-            except InputError as error:  # hours of localising are not thrown away for it
+            except InputError as error:  # still save the localisations, which may have taken hours
                 failure = f"{error} {output} is saved without drift correction."
             else:
                 table = found.removed_from(table)

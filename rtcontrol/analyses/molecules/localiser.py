@@ -18,7 +18,7 @@ from rtcontrol.interfaces.errors import InputError
 
 SMALLEST_SIDE_PX = 12
 _LIKELY, _WORTH_A_FIT = 0.5, 0.03
-_BEYOND_THE_RANGE = 0.06  # of it, up to where the spline holds
+_BEYOND_THE_RANGE = 0.06  # the spline is valid this fraction of the z range beyond each end
 _WINGS_PX = 8  # a computed PSF is known far enough out to fit the wings of a defocused molecule
 _SAME_PIXEL_WITHIN = 0.03
 _CHECKED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
@@ -30,7 +30,7 @@ class Proposal(NamedTuple):
 
 
 class Localiser:
-    """For the frames of one movie. `corner_px` is where they lie on the sensor; by default in its middle."""
+    """Localises molecules in one movie. `corner_px` is the frames' origin on the sensor. Default: centred."""
 
     remembers = StoredState(1, {"carried": "_previous"}, previous="_previous")
 
@@ -70,7 +70,7 @@ class Localiser:
         self._misfits: list[float] = []
 
     def proposals(self, frames: Iterable[Array], conversion: Conversion) -> Iterator[Proposal]:
-        """One for each frame, in order. Each may be finished in another thread while the next is made."""
+        """One proposal per frame, in order. `finish` may run on one in another thread while the next is made."""
         for frame in frames:
             if proposal := self.propose(frame, conversion):
                 yield proposal
@@ -79,12 +79,12 @@ class Localiser:
             self._before = self._previous = None
 
     def propose(self, frame: Array, conversion: Conversion) -> Proposal | None:
-        """FD-DeepLoc needs the next frame too, so it answers for the one before."""
+        """Prepare a frame for `finish`. FD-DeepLoc needs the next frame too, so its proposal is one frame late."""
         prepared = prepare(conversion(frame), self.spec, self.corner_px)
         return self._advance(prepared) if self.spec.filters else Proposal(prepared, None)
 
     def _advance(self, prepared: Prepared) -> Proposal | None:
-        """Each frame's features are computed once, and carried along."""
+        """Run FD-DeepLoc on one more frame. Each frame's features are computed once, and reused."""
         filters, (before, self._before) = self.spec.filters, (self._before, prepared)
         carried = (
             np.zeros((2 * filters, *prepared.tensor.shape[1:]), np.float32)

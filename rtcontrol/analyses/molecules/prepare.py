@@ -1,4 +1,4 @@
-"""From a frame in photons to a network's input: the contrast in units of the noise, and where on the sensor it lies."""
+"""Make the network's input from a frame in photons: contrast in units of the noise, and position on the sensor."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
 def prepare(
     photons: Array, spec: LocaliserSpec, corner_px: tuple[int, int] = (0, 0), place: tuple[float, float] | None = None
 ) -> Prepared:
-    """`place` gives u and v for the whole frame, in place of the corner. Hot pixels are repaired in place."""
+    """Prepare a frame, repairing hot pixels in place. `place` overrides the corner with one (u, v) for all pixels."""
     rows, columns = (-(-side // MULTIPLE_PX) * MULTIPLE_PX for side in photons.shape)
     background, cell = _background(photons, (columns // 2, rows // 2)), spec.cell_px
     tensor = np.zeros((cell * cell + 3, rows // cell, columns // cell), f32)
@@ -39,7 +39,7 @@ def prepare(
 
 
 def _background(photons: Array, size: tuple[int, int]) -> Array:
-    """From the lower quartile of each block, which molecules hardly raise, and interpolated."""
+    """The background, interpolated from the lower quartile of each block, which molecules hardly raise."""
     down, across = (max(1, round(side / _BLOCK_PX)) for side in photons.shape)
     n = _BLOCK_SAMPLES
     samples = cv2.resize(photons, (across * n, down * n), interpolation=cv2.INTER_NEAREST)
@@ -65,7 +65,7 @@ def _repair(photons: Array, background: Array) -> None:
 
 @compiled
 def _contrast(photons: Array, background: Array, cell: int, tensor: Array) -> None:
-    """A cell's pixels lie in the channels, and the background in the next. Bright pixels go as a square root."""
+    """Fill `tensor`: one channel per pixel of a cell, then the background. High values are square-root compressed."""
     line, scales = np.empty(photons.shape[1], f32), np.empty(2 * background.shape[1], f32)
     levels = np.empty_like(scales)
     for y in range(photons.shape[0]):

@@ -1,7 +1,7 @@
 """Fit each molecule's PSF to the photons by maximum likelihood, with its neighbours' light taken into account.
 
-The network's answer is the start, and a prior. For a lone molecule that prior is weak. In a crowd it is strong,
-because the network allows for neighbours that it could not tell apart, and the fit knows only those in the list.
+The network's estimate is the starting point and a prior. The prior is weak for an isolated molecule. It is strong in
+dense regions, because the network allows for unresolved neighbours, while the fit knows only the listed ones.
 """
 
 import math
@@ -16,37 +16,37 @@ from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.psf.spline import BY_X, BY_Y, BY_Z, SCRATCH_ROWS, VALUE, Spline, evaluate, stamp
 
 _MOST_STEPS, _SWEEPS = 8, 2
-_CLOSE_ENOUGH = 0.3  # a step's square, in standard errors. The step itself is still taken
-_RING_PX = 6  # around the window, from which the background is known
-ALONE = 0.03  # the neighbours' light in a molecule's own shape, as a share of its own
+_CLOSE_ENOUGH = 0.3  # converged below this squared step, in standard errors; that step is still taken
+_RING_PX = 6  # width of the border around the window in which the background is measured
+ALONE = 0.03  # isolated below this crowding: the neighbours' light under a molecule's PSF, relative to its own
 _DATA, _OTHERS, _MASK, _RESIDUAL = range(4)
 _LIKELY = 0.3
-_REPEATS = 0.7  # the share of its light that those before it already explain
-_TRUST_ALONE, _TRUST_IN_A_CROWD, _HALF_CROWDED = 0.2, 2.0, 0.3  # the prior's weight, against the network's own errors
+_REPEATS = 0.7  # a duplicate, if likelier molecules already explain this fraction of its light
+_TRUST_ALONE, _TRUST_IN_A_CROWD, _HALF_CROWDED = 0.2, 2.0, 0.3  # weight of the prior; at 1, the network's errors
 _NEEDED_IF_LIKELY, _NEEDED_IF_UNLIKELY, _NEEDED_IN_A_CROWD = 2.0, 4.5, 1.5  # photons, in standard errors
 _HALVES_WITHIN_PX, _HALVES_ALONE, _PRICE_OF_A_SECOND = 5.0, 0.03, 12.0  # the last in χ²
-_PRICE_A_PHOTON = 1e-3  # a second also makes up for the small errors of the PSF, which show in a bright one
-_UNEVENNESS = 0.01  # of a background that looks even
+_PRICE_A_PHOTON = 1e-3  # added χ² penalty, since a second molecule also absorbs PSF errors of a bright one
+_UNEVENNESS = 0.01  # relative variation assumed even for a flat background
 
 
 class _Bench(NamedTuple):
-    """A frame, the light of the molecules as fitted so far, and room to work."""
+    """A frame, the model image of the molecules fitted so far, and scratch arrays."""
 
     photons: Array
     light: Array
-    out: Array  # the PSF and its slopes
+    out: Array  # the PSF and its derivatives
     seen: Array  # a window's data, the others' light, its mask and its residual
     normal: Array
     slope: Array
-    shapes: Array  # what each molecule has added to the light
-    stamped: Array  # where, and how brightly
+    shapes: Array  # each molecule's PSF, as added to `light`
+    stamped: Array  # the left, top and photons of each
     low_z: float
     high_z: float
 
 
 @compiled
 def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: float) -> None:
-    """Changes the rows, which come likeliest first, in place. Those that the photons do not bear out get none."""
+    """Fit the rows of `found`, sorted most probable first, in place. Rejected molecules get zero photons."""
     size, window = spline.planes.shape[3], spline.window
     out, seen = np.zeros((SCRATCH_ROWS, size), f32), np.zeros((4, size), f32)
     light, prior = np.zeros(photons.shape, f32), found.copy()
@@ -57,11 +57,11 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
         _cut(photons, light, window, left, top, seen)
         crowding = _normal_equations(out, seen, window, each[PHOTONS], each[BACKGROUND], normal, slope)
-        # With the background left free, because a crowd's haze makes its first estimate too high.
+        # Leave the background free, because dense molecules make its first estimate too high.
         share = normal[PHOTONS, 4] / normal[4, 4]
         excess = (share * slope[4] - slope[PHOTONS]) / (normal[PHOTONS, PHOTONS] - share * normal[PHOTONS, 4])
         repeats = crowding > _REPEATS and excess > _REPEATS * each[PHOTONS]
-        # A doubtful one gets only the light that the likely ones leave unexplained.
+        # An unlikely molecule gets only the light that the likely ones leave unexplained.
         likely[n] = each[CONFIDENCE] > _LIKELY and not repeats
         _shine(light, out[VALUE], window, left, top, each[PHOTONS] * likely[n], shapes[n], stamped[n])
     for sweep in range(_SWEEPS):
@@ -73,7 +73,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
             needed = (
                 _NEEDED_IF_LIKELY if likely[n] else _NEEDED_IF_UNLIKELY + _NEEDED_IN_A_CROWD * min(each[CROWDING], 1.0)
             )
-            # One that the fit has pushed out of the range is a hot pixel, or too far out of focus for a depth.
+            # A fit that leaves the z range is a hot pixel, or too far out of focus to give a depth.
             if not (each[PHOTONS] ** 2 > needed**2 * normal[PHOTONS, PHOTONS] and low_z < each[Z] < high_z):
                 each[PHOTONS] = 0
             _shine(light, out[VALUE], window, left, top, each[PHOTONS], shapes[n], stamped[n])
@@ -82,7 +82,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
 
 @compiled
 def _lift(work: _Bench, window: int, n: int, guess: float) -> tuple[float, float]:
-    """Take a molecule out of the light. Returns the background around it, and its variance."""
+    """Subtract molecule n from the model image. Returns the background around it, and that estimate's variance."""
     left, top = int(work.stamped[n, 0]), int(work.stamped[n, 1])
     around = _surroundings(work.photons, work.light, window, left, top, guess)
     stamp(work.light, work.shapes[n], window, left, top, -work.stamped[n, 2])
@@ -93,7 +93,7 @@ def _lift(work: _Bench, window: int, n: int, guess: float) -> tuple[float, float
 def _fit(
     work: _Bench, spline: Spline, each: Array, prior: Array, trusted: int, level_variance: float
 ) -> tuple[int, int]:
-    """With a prior on the first `trusted` columns. Returns the corner of its window."""
+    """Fit one molecule, with a prior on its first `trusted` columns. Returns the corner of its window."""
     out, seen, normal, slope, window = work.out, work.seen, work.normal, work.slope, spline.window
     level, left, top, crowded = each[BACKGROUND], -(1 << 30), 0, 0.0
     for step in range(_MOST_STEPS):
@@ -114,14 +114,14 @@ def _fit(
         if moved < _CLOSE_ENOUGH or each[PHOTONS] ** 2 < normal[PHOTONS, PHOTONS]:
             break
     each[MISFIT] = _misfit(out[VALUE], seen, window, each[PHOTONS])
-    for k in range(4):  # the fit takes the neighbours as known, so in a crowd it is too sure
+    for k in range(4):  # the fit treats neighbours as exact, so it underestimates errors in dense regions
         each[ERROR + k] = math.sqrt(normal[k, k] + crowded * max(prior[ERROR + k] ** 2 - normal[k, k], 0.0))
     return left, top
 
 
 @compiled
 def _join_halves(work: _Bench, spline: Spline, found: Array) -> None:
-    """The network may take a broad or a bright molecule for two. Keep one where that explains the photons as well."""
+    """Merge pairs that one molecule explains equally well. The network may split a broad or bright molecule."""
     order = np.argsort(found[:, Y])
     for place, n in enumerate(order):
         for m in order[place + 1 :] if found[n, CROWDING] > ALONE else order[:0]:
@@ -143,7 +143,7 @@ def _try_as_one(work: _Bench, spline: Spline, found: Array, n: int, m: int) -> N
         stamp(light, work.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), -stamped[k, 2])
     _cut(work.photons, light, window, left, top, work.seen)
     others = (work.seen[_OTHERS] * work.shapes[n]).sum() / (one[PHOTONS] * (work.shapes[n] ** 2).sum())
-    if others < _HALVES_ALONE:  # in a crowd the network is the better judge
+    if others < _HALVES_ALONE:  # in dense regions the network is more reliable
         x, y = _fit(work, spline, one, found[n], 0, level_variance)
         stamp(light, work.out[VALUE], window, x, y, one[PHOTONS])
         as_one = _chi_square(work, window, left, top, one[BACKGROUND])
@@ -161,7 +161,7 @@ def _try_as_one(work: _Bench, spline: Spline, found: Array, n: int, m: int) -> N
 
 @compiled
 def _chi_square(work: _Bench, window: int, left: int, top: int, level: float) -> float:
-    """Of a window, against all the light."""
+    """χ² of a window against the model image of all molecules."""
     _cut(work.photons, work.light, window, left, top, work.seen)
     data, known, mask, total = work.seen[_DATA], work.seen[_OTHERS], work.seen[_MASK], f32(0)
     for i in range(len(data)):
@@ -174,7 +174,7 @@ def _chi_square(work: _Bench, window: int, left: int, top: int, level: float) ->
 def _shine(
     light: Array, values: Array, window: int, left: int, top: int, photons: float, shape: Array, stamped: Array
 ) -> None:
-    """Add a molecule to the light, and keep what was added, so that it can be taken out again."""
+    """Add a molecule to the model image, and record what was added, so that it can be subtracted again."""
     stamp(light, values, window, left, top, photons)
     stamped[0], stamped[1], stamped[2] = left, top, photons
     for i in range(len(shape)):
@@ -227,7 +227,7 @@ def _cut(photons: Array, light: Array, window: int, left: int, top: int, seen: A
 def _normal_equations(
     out: Array, seen: Array, window: int, photons: float, level: float, normal: Array, slope: Array
 ) -> float:
-    """Fisher's information and the score, for x, y, z, photons and background. Returns the crowding."""
+    """Compute the Fisher information and the score for x, y, z, photons and background. Returns the crowding."""
     values, by_x, by_y, by_z = out[VALUE], out[BY_X], out[BY_Y], out[BY_Z]
     data, others, mask, residual, n, b = (
         seen[_DATA],
@@ -259,7 +259,7 @@ def _normal_equations(
 
 @compiled
 def _step(normal: Array, slope: Array, each: Array, low_z: float, high_z: float) -> float:
-    """Inverts `normal` in place and moves the molecule, but not far. Returns the step's square in standard errors."""
+    """Take one limited step, inverting `normal` in place. Returns the squared step in standard errors."""
     for k in range(5):
         pivot = 1 / normal[k, k]
         normal[k, k] = 1
@@ -286,7 +286,7 @@ def _step(normal: Array, slope: Array, each: Array, low_z: float, high_z: float)
 
 @compiled
 def _misfit(values: Array, seen: Array, window: int, photons: float) -> float:
-    """The share of the molecule's image that the PSF leaves unexplained. Products of neighbours leave the noise out."""
+    """The fraction of the molecule's image that the PSF does not explain. Neighbour products cancel the noise."""
     residual, mask, side, left, whole = seen[_RESIDUAL], seen[_MASK], window + 3, f32(0), f32(0)
     right, below, values_right, values_below = residual[1:], residual[side:], values[1:], values[side:]
     for i in range((window - 1) * side - 3):

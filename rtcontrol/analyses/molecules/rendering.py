@@ -33,7 +33,7 @@ def render(
     shape: tuple[int, int],
     depths_um: tuple[float, float] | None,
 ) -> Array:
-    """BGR uint8. `corner_um` is the outer corner of its first pixel."""
+    """Render the molecules as a BGR uint8 image. `corner_um` is the outer corner of its first pixel."""
     image = np.zeros((*shape, 4), np.float32)
     _splat(
         image,

@@ -11,7 +11,7 @@ _FEWEST = 200  # localisations in each half
 
 
 def folded(positions_um: Array, bin_um: float, side: int, image: Array | None = None) -> Array:
-    """A histogram on a torus, which keeps the correlations of a field of any size. It is added to `image`."""
+    """A 2D histogram that wraps around, which keeps the correlations of a field of any size. Adds to `image`."""
     image = np.zeros((side, side), np.float32) if image is None else image
     columns, rows = (np.floor(positions_um / bin_um).astype(int) % side).T
     np.add.at(image, (rows, columns), np.float32(1))
@@ -19,7 +19,7 @@ def folded(positions_um: Array, bin_um: float, side: int, image: Array | None = 
 
 
 class RingCorrelation:
-    """The halves take turns by blocks of frames, so that one blink does not confirm itself."""
+    """Fourier ring correlation. The halves get alternate blocks of frames, so that a blink is not in both."""
 
     def __init__(self, bin_um: float, side: int, block_frames: int) -> None:
         self._bin_um, self._side, self._block_frames = bin_um, side, block_frames
@@ -32,7 +32,7 @@ class RingCorrelation:
             folded(table["position_um"][halves == half], self._bin_um, self._side, self.halves[half])
 
     def resolution_nm(self) -> float | None:
-        """Where the correlation stays below 1/7. None while the halves have nothing in common."""
+        """The resolution beyond which the correlation stays below 1/7. None while the halves are uncorrelated."""
         a, b = fft.rfft2(self.halves)
         if min(a[0, 0].real, b[0, 0].real) < _FEWEST:
             return None
@@ -40,7 +40,7 @@ class RingCorrelation:
             np.bincount(self._rings, (p * q.conj()).real.ravel())[1 : self._side // 2]
             for p, q in ((a, b), (a, a), (b, b))
         )
-        # The rings weigh by their length, so the few points of the first ones cannot decide.
+        # Weight the rings by their length, so that the few points of the innermost rings do not dominate.
         curve = gaussian_filter1d(
             cross / np.sqrt(first * second) * (rings := np.arange(1, self._side // 2)), self._side / 200
         )

@@ -1,4 +1,4 @@
-"""What a molecule model's card says, and what its channels mean."""
+"""The model card of a molecule network, and the meaning of its output channels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ BRIGHTNESS = 500.0
 class LocaliserSpec:
     psf: Psf
     cell_px: int  # 2 for our network, whose output holds 2 × 2 cells in its channels; 1 for FD-DeepLoc
-    filters: int = 0  # the features that FD-DeepLoc carries from frame to frame
+    filters: int = 0  # the number of feature maps that FD-DeepLoc passes from frame to frame
 
     def to_dict(self) -> dict[str, Any]:
         return {"psf": self.psf.to_dict(), "cell_px": self.cell_px, "filters": self.filters}

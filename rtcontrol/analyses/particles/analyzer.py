@@ -24,7 +24,7 @@ from rtcontrol.physics import profiles
 
 _MEMORY_S = 0.1
 _OVERDUE_MS = 50.0
-_SURVEY_S_PER_PX = 4e-6  # how often an empty field is searched at every scale: once a second at 512²
+_SURVEY_S_PER_PX = 4e-6  # interval between searches of an empty field at all scales: one second at 512²
 
 
 class ParticleSettings(NetworkSettings):
@@ -91,7 +91,7 @@ class ParticleAnalyzer:
         }
 
     def _warm_up(self) -> None:
-        """Compile, load and allocate now."""
+        """Compile, load and allocate before the first frame arrives."""
         frame = np.random.default_rng(0).normal(20, 2, self._shape).astype(np.float32)
         spots = profiles.round_shapes(np.array([[8.0, 8.0], [20.0, 8.0]]), 4)
         profiles.draw(frame, np.full(2, profiles.SPOT), spots, np.full(2, 80, np.float32))
@@ -115,7 +115,7 @@ class ParticleAnalyzer:
             self._follower.sweep(frame.pixels, frame.stamps.frame)
 
     def _find(self, frame: Frame) -> Detections:
-        """The scales are chosen before the laser is armed, or from the one frame with which an armed start begins."""
+        """Detect particles. The scales are chosen before arming, or from the first frame if the start is armed."""
         detector, number = self._detector, frame.stamps.frame
         if detector.scales is None and frame.armed and self._last_frame >= 0:
             detector.fix_scales()

@@ -1,4 +1,4 @@
-"""The matching with the greatest total gain in a sparse bipartite graph, where anything may stay unmatched.
+"""Maximum-weight matching in a sparse bipartite graph, where any node may stay unmatched.
 
 It is the shortest augmenting path method (Jonker and Volgenant, 1987). Staying unmatched ends a path, so searches stay
 short and the time is linear in the size of the graph.

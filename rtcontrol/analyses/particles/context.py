@@ -1,7 +1,7 @@
-"""What the last network sees of each candidate: its own measurements, the background's mottling, and its neighbours.
+"""The reviewer network's input for each candidate: its measurements, the background texture and its neighbours.
 
-From these it learns that a faint spot among many like it is a particle, and that a lone one on a mottled background,
-a second box on one rod, or the dark gap between three droplets is not.
+From these the network learns that a faint spot among many similar ones is a particle. It also learns to reject a single
+spot on a textured background, a second box on one rod, and the dark gap between three droplets.
 """
 
 import math
@@ -22,7 +22,7 @@ _REACH_PX = 192.0
 
 
 def mottling(quartered: Array) -> Array:
-    """(3, cell rows, cell columns): the roughness of bins of 4, 8 and 16 px within about 64 px, as a pixel's noise."""
+    """(3, cell rows, cell columns): texture at bins of 4, 8 and 16 px within about 64 px, as noise per pixel."""
     maps, image, size = [], quartered, (quartered.shape[1] // 4, quartered.shape[0] // 4)
     for side in (4, 8, 16):
         image = halved(image) if side > 4 else image
@@ -34,7 +34,7 @@ def mottling(quartered: Array) -> Array:
 
 @compiled
 def features(found: Array, wanted: int, around: Array, mottled: Array, height: int, width: int) -> Array:
-    """(CHANNELS, wanted, 1 + NEIGHBOURS) for the first rows: their own numbers, and those beside each neighbour."""
+    """(CHANNELS, wanted, 1 + NEIGHBOURS): features of the first `wanted` rows, and of each of their neighbours."""
     out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
     for n, row in enumerate(found):
         own, noise, fit = out[:, n, 0], around[n, NOISE] + 1e-4 * abs(row[rows.INTENSITY]) + 1e-30, row[rows.REPORT :]
@@ -51,7 +51,7 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
         for scale in range(3):
             own[13 + scale] = min(math.log(interpolate(mottled[scale], x, y) / noise + 0.3), 6.0)
         own[16] = min(min(row[p.X], row[p.Y], width - 1 - row[p.X], height - 1 - row[p.Y]) / radius, 1.5) - 1
-        # How far it stands out from the mottling of its own size.
+        # The significance relative to the background texture at the candidate's own size.
         at = min(max(math.log2(row[p.MINOR] / 3), 0.0), 1.999)
         mottle = own[13 + int(at)] + (at - int(at)) * (own[14 + int(at)] - own[13 + int(at)])
         own[17] = min(max(2 * (own[11] - mottle + 0.8), -3.0), 3.0) * own[9]
@@ -77,7 +77,7 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
             link[9], link[10] = out[5, m, 0] - out[5, n, 0], other[rows.LABEL] == row[rows.LABEL]
             link[11], link[12], link[13], link[14] = abs(link[9]), out[10, m, 0], out[11, m, 0], out[2, m, 0]
             link[15], link[16], link[17] = out[12, m, 0], out[8, m, 0], out[17, m, 0]
-            # A side lobe has a twin on the other side of its particle.
+            # A side lobe has a mirror image on the other side of its particle.
             x, y = 2 * other[p.X] - row[p.X], 2 * other[p.Y] - row[p.Y]
             for twin in near[: count if distance < 3 * (mine + theirs) else 0]:
                 if twin != m and twin != n:

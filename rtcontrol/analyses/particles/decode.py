@@ -25,7 +25,7 @@ def decode(predictions: Array, layout: spec.DetectorSpec, least_logit: float) ->
 
 
 def distinct(shapes: Array, logits: Array, overlap: float) -> Array:
-    """Non-maximum suppression: the rows that repeat no more confident one, the most confident first."""
+    """Non-maximum suppression: the indices of the rows to keep, the most confident first."""
     order = np.argsort(-logits, kind="stable")
     keep: Array = order[_unsuppressed(shapes[order], overlap)]
     return keep

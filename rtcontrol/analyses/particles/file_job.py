@@ -1,4 +1,4 @@
-"""Track every frame of a video, with no ring and no clock."""
+"""Track the particles in every frame of a video file, offline."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -36,12 +36,10 @@ class Tracked(NamedTuple):
 
 @dataclass(frozen=True)
 class Tracking:
-    """How to track, for any number of videos."""
-
     settings: ParticleSettings
     threshold: float | None
     memory: int
-    pixel_size_um: float | None = None  # these two go over what a file states
+    pixel_size_um: float | None = None  # these two override the file's metadata
     fps: float | None = None
 
     def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
@@ -89,7 +87,7 @@ class Tracking:
 def track(
     frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Array | None = None
 ) -> Iterator[Tracked]:
-    """In order. `numbers` are those of the frames, where some have been left out."""
+    """Detect and link the frames in order. `numbers` gives the frame numbers if some frames were skipped."""
     counted = itertools.count() if numbers is None else map(int, numbers)
     detected = zip(_detect(iter(frames), detector, workers), counted, strict=False)
     first = list(itertools.islice(detected, Linker.FIRST_FRAMES))
@@ -101,7 +99,7 @@ def track(
 
 
 def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterator[tuple[Array, Detections]]:
-    """Once the scale is chosen, several frames at once, since the detector releases the interpreter's lock."""
+    """Detect in each frame. Once the scale is chosen, frames run in parallel, as the detector releases the GIL."""
     while detector.scales is None and (frame := next(frames, None)) is not None:
         yield frame, detector.settle(frame)
     yield from in_order(detector, frames, workers)

@@ -17,8 +17,8 @@ from rtcontrol.physics.compiled import compiled
 
 _AMBIGUOUS = math.log(5)  # a link is ambiguous if another choice is a fifth as likely
 _FEWEST_TO_VOTE, _ROUNDS = 6, 4
-_COLLAPSE = 0.7  # of the usual gain of a link; below it the sample may have jumped
-_SMALL_SHIFT = 0.25  # of the spacing; less cannot lay particles onto strangers
+_COLLAPSE = 0.7  # fraction of a link's usual gain; below it the sample may have jumped
+_SMALL_SHIFT = 0.25  # fraction of the particle spacing; a smaller shift cannot match the wrong particles
 _SURE_GAIN = 3.5
 _REPEAT_PX = 1e-6
 
@@ -27,10 +27,10 @@ class Links(NamedTuple):
     """One row for each detection."""
 
     ids: Array
-    labels: Array  # the class that the track has mostly had of late, so that one odd frame changes nothing
+    labels: Array  # the track's most frequent recent class, so that one misclassified frame changes nothing
     contrasts: Array  # likewise: +1 or −1
     ages: Array  # frames in which the track has been seen, this one included
-    ambiguous: Array  # whether its link could nearly as well have been another
+    ambiguous: Array  # whether another link was nearly as likely
 
 
 class _Matching(NamedTuple):
@@ -47,9 +47,9 @@ class _Matching(NamedTuple):
 
 
 class Linker:
-    """Joins frames by the likeliest assignment under `motion_model`, whose rates it learns from the video.
+    """Links detections by the most likely assignment under `motion_model`, whose parameters it learns from the video.
 
-    `shape` is the frames'. A track survives `memory` frames without a detection, and longer while it touches another.
+    `shape` is the frame shape. A track survives `memory` missed frames, and more while it touches another.
     """
 
     FIRST_FRAMES = 8  # for `prepare`
@@ -117,7 +117,7 @@ class Linker:
             shifts = np.zeros_like(places)
             shifts[seen] = voted_flow(places[seen], found)
             plain, voted = (self._refined(found, passed, places, each) for each in (best.shifts, shifts))
-            # A flow that is fitted to the very steps that it predicts must be clearly better, nearby and overall.
+            # The voted flow is fitted to the steps that it predicts, so it must be clearly better, locally and overall.
             leads = np.column_stack([tracks[seen, :2], np.tile((voted.gains - plain.gains)[seen, None], 2)])
             wanted = flow_at(tracks[:, :2].copy(), leads, np.full(len(tracks), -1))[:, :1] > 0
             near = np.hypot(*voted.shifts.T)[:, None] < _SMALL_SHIFT * math.sqrt(self._area / pairs)
@@ -127,7 +127,7 @@ class Linker:
         return best
 
     def _refined(self, found: Array, passed: int, places: Array, shifts: Array) -> _Matching:
-        """Expectation and maximisation: links, then the sizes of steps, and the flow unless it is to be zero."""
+        """Expectation–maximisation: alternate the links with the step sizes and, if `shifts` is not zero, the flow."""
         tracks, sample = self._states, state.normalised(self._beliefs)
         for _ in range(_ROUNDS):
             partners = self._assign(found, sample, passed, shifts).partners
@@ -182,7 +182,7 @@ def _learn(
     sample = state.normalised(sums)
     beliefs = m.posteriors(tracks, found, partners, sample, passed, shifts)
     for t, belief in enumerate(beliefs):
-        # A doubtful link must not teach a track, or the sample, the distance between strangers.
+        # An uncertain link may join different particles, so it gets less weight in learning the step sizes.
         for n in range(len(belief) if partners[t] >= 0 and gains[t] < _SURE_GAIN else 0):
             belief[n] += (sample[n] - belief[n]) * (1 - math.exp(gains[t] - _SURE_GAIN))
     if len(tracks):

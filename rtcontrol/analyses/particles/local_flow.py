@@ -1,4 +1,4 @@
-"""The flow at a place: from the steps of the particles around it, or by their votes where no step is known yet."""
+"""Estimate the local flow from the steps of nearby particles, or by voting if no steps are known yet."""
 
 import math
 
@@ -9,13 +9,13 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 _NEIGHBOURS, _FEWEST = 10, 3
-_NEAR_STEPS, _FAR_STEPS, _FAR_VOTERS = 12, 100, 8  # the detections that a track may have gone to
-_MOST_VOTERS = 300  # beyond these, every third track votes
+_NEAR_STEPS, _FAR_STEPS, _FAR_VOTERS = 12, 100, 8  # how many nearest detections are tried as a track's next position
+_MOST_VOTERS = 300  # with more tracks, only every third votes
 
 
 @compiled
 def flow_at(places: Array, steps: Array, own: Array) -> Array:
-    """(n, 2), from a robust plane through the nearest `steps`, whose rows are x, y, dx and dy.
+    """The flow (n, 2) at `places`, from a robust plane fit to the nearest `steps`, with rows x, y, dx, dy.
 
     `own` is the row of `steps` that each place must leave out, or −1.
     """
@@ -33,7 +33,7 @@ def flow_at(places: Array, steps: Array, own: Array) -> Array:
 
 @compiled
 def _plane(work: Array, count: int) -> tuple[float, float]:
-    """The value at the origin. It starts from the step that is most like the others, and reweights by Cauchy's rule."""
+    """A robust plane fit's value at the origin. It starts from the medoid step, and uses Cauchy weights."""
     xs, ys, us, vs, misses = work[0], work[1], work[2], work[3], work[4]
     u0 = v0 = ux = uy = vx = vy = spread = 0.0
     least = np.inf
@@ -74,11 +74,11 @@ def _plane(work: Array, count: int) -> tuple[float, float]:
 
 @compiled
 def voted_flow(before: Array, after: Array) -> Array:
-    """(n, 2): the displacement around each point of `before` that best lays its neighbours onto points of `after`."""
+    """(n, 2): for each point of `before`, the displacement that best maps its neighbours onto points of `after`."""
     own, cells, room = cell_list(before), cell_list(after), np.empty(max(len(before), len(after)), np.int64)
     stride = 1 if len(before) <= _MOST_VOTERS else 3
     votes, far = np.empty((len(before[::stride]), 4)), np.zeros((_FAR_VOTERS, 2))
-    for n in range(_FAR_VOTERS):  # a jump of the stage is the same everywhere, so a few may look for it
+    for n in range(_FAR_VOTERS):  # a stage jump is the same everywhere, so a few voters are enough
         voter = n * len(before) // _FAR_VOTERS
         far[n, 0], far[n, 1] = _vote(before, own, after, cells, voter, _FAR_STEPS, far[:0], room)
     for n in range(len(votes)):
@@ -91,7 +91,7 @@ def voted_flow(before: Array, after: Array) -> Array:
 def _vote(
     before: Array, own: Cells, after: Array, cells: Cells, voter: int, tries: int, others: Array, room: Array
 ) -> tuple[float, float]:
-    """The best of the steps to the nearest `tries` detections and of the `others`."""
+    """The best displacement for one voter, among the steps to its `tries` nearest detections and the `others`."""
     x, y = before[voter, 0], before[voter, 1]
     group = room[1 : nearest(before, own, x, y, _NEIGHBOURS + 1, room)].copy()
     targets = room[: nearest(after, cells, x, y, tries, room)].copy()
@@ -115,5 +115,5 @@ def _vote(
 
 @compiled
 def _support(squared_miss: float, variance: float) -> float:
-    """The log-likelihood ratio of a partner against a stranger. Lengths are in spacings."""
+    """The log-likelihood ratio of a true match to a chance match. Lengths are in units of the particle spacing."""
     return math.log(0.2 + 0.8 * math.exp(-0.5 * squared_miss / variance) / (2 * math.pi * variance))

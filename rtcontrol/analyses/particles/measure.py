@@ -1,4 +1,4 @@
-"""From a network's verdicts on candidates to measured particles."""
+"""Turn the network's outputs for the candidates into measured particles."""
 
 import math
 
@@ -11,10 +11,10 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
-_EXPLAINED = 1.15  # the misfit of a profile that is right, apart from chance
+_EXPLAINED = 1.15  # the largest misfit of a correct profile, apart from statistical scatter
 _NEARLY_EXPLAINED = 3.0
 _WORSE, _OFF_CENTRE_PX = 1.5, 1.5
-_WAVERING = 2.0  # a logit
+_WAVERING = 2.0  # a contrast logit nearer to zero than this is uncertain
 _PLAIN_RIM = 0.7
 _LARGE_PX, _FINE_PX = 5.0, 0.05
 _UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
@@ -25,7 +25,7 @@ _SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))
 
 @compiled
 def as_rows(shapes: Array, outputs: Array, symmetries: Array, kinds: Array) -> Array:
-    """With each one's likeliest class and its angle. `symmetries` and `kinds` have one number for each class."""
+    """Candidate rows, with the likeliest class and angle. `symmetries` and `kinds` have one entry per class."""
     out = np.zeros((len(shapes), rows.COLUMNS), np.float64)
     for n in range(len(shapes)):
         row, label = out[n], int(np.argmax(outputs[n, _FIRST_CLASS : _FIRST_CLASS + len(symmetries)]))
@@ -42,15 +42,16 @@ def as_rows(shapes: Array, outputs: Array, symmetries: Array, kinds: Array) -> A
 
 
 def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec) -> None:
-    """Improve the rows `found` in place, and add their intensities and the reports of their fits.
+    """Refine the rows `found` in place, and add their intensities and fit reports.
 
-    A fit is the best estimate where it explains the pixels. Elsewhere the verifier's stands, which assumes no profile,
-    and a large round particle's is improved from its symmetry, or in a crowd by a fit of discs.
+    The profile fit is used where it explains the pixels. Otherwise the verifier's estimate is kept, which assumes no
+    profile. For a large round particle, that estimate is refined by radial symmetry or, if densely packed, by a disc
+    fit.
     """
     if layout.refine:
         _settle_rims(image, around, found, _label_of(layout, "ring"))
         kinds, fitted = found[:, rows.KIND].astype(int), rows.shapes_of(found)
-        # A doubtful candidate may be a phantom, and must not take light from a particle.
+        # An uncertain candidate may be a false positive, so its light is not subtracted from its neighbours.
         doubtful = found[:, rows.LOGIT] < 0
         report = refine.refine(image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), doubtful)
         found[:, rows.REPORT :] = report
@@ -63,9 +64,9 @@ def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec
 
 @compiled
 def follow(image: Array, around: Array, known: Array, chosen: Array, verified: bool) -> Array:
-    """Move the `chosen` rows to where they are in a new frame, without a network. Returns which are beyond doubt.
+    """Move the `chosen` rows to their positions in a new frame, without a network. Returns which are reliable.
 
-    Those have kept their brightness, and either their fit or their symmetry is as good as it was.
+    A row is reliable if it has kept its brightness, and its fit or its symmetry is as good as before.
     """
     count, shapes = len(known), known[:, : p.SHAPE_COLUMNS].astype(np.float32)
     kinds, contrasts, good = np.full(count, -1), np.ones(count), np.zeros(count, np.bool_)
@@ -75,7 +76,7 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
             kinds[n] = int(row[rows.KIND])
     start = shapes.copy()
     report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
-    if count and np.abs(shapes[:, :2] - start[:, :2]).max() > _OFF_CENTRE_PX:  # a window to one side missed some light
+    if count and np.abs(shapes[:, :2] - start[:, :2]).max() > _OFF_CENTRE_PX:  # refit: the window was off centre
         report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
     for n in range(count):
         if not chosen[n]:
@@ -91,7 +92,7 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
             good[n] = error < _WORSE * row[rows.ERROR] + _FINE_PX
         intensity = _intensity(image, row, around[n, LEVEL])
         good[n] &= row[rows.INTENSITY] / _WORSE < intensity < row[rows.INTENSITY] * _WORSE
-        if good[n]:  # the intensity and the misfit stay those that the networks vouched for
+        if good[n]:  # keep the intensity and misfit from when the networks confirmed the particle
             for column in range(rows.INTENSITY):
                 known[n, column] = row[column]
     return good
@@ -113,7 +114,7 @@ def _label_of(layout: spec.DetectorSpec, profile: str) -> int:
 
 @compiled
 def _settle_rims(image: Array, around: Array, found: Array, ring: int) -> None:
-    """A bright ring looks like a dark core with a halo. Where the verifier wavers, the background's level decides."""
+    """Tell a bright ring from a dark core with a halo by the background level, where the verifier is unsure."""
     for n, row in enumerate(found):
         if ring >= 0 and int(row[rows.KIND]) in (p.RING, p.BEAD) and abs(row[rows.CONTRAST]) < _WAVERING:
             core, rim = _mean_on(image, row, False) - around[n, LEVEL], _mean_on(image, row, True) - around[n, LEVEL]
@@ -128,7 +129,7 @@ def _explains(fit: Array) -> bool:
 
 @compiled
 def _packed(found: Array) -> Array:
-    """Which rows may be discs in a crowd: large and round, and touching several others."""
+    """Which rows may be densely packed discs: large, round and touching several others."""
     packed, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
     for n, row in enumerate(found):
         if _is_large_and_round(row):
@@ -200,7 +201,7 @@ def _symmetry_centre(image: Array, row: Array, noise: float) -> tuple[float, flo
 
 @compiled
 def _centre(image: Array, row: Array, noise: float) -> None:
-    """The mean of the verifier's centre and that of symmetry, each weighted by its precision."""
+    """Move the row to the inverse-variance mean of the verifier's centre and the radial symmetry centre."""
     known, (x, y, error) = row[rows.ERROR], _symmetry_centre(image, row, noise)
     if error < np.inf:
         share = known**2 / (known**2 + error**2)
@@ -223,7 +224,7 @@ def _intensity(image: Array, row: Array, background: float) -> float:
 
 @compiled
 def _mean_on(image: Array, row: Array, rim: bool) -> float:
-    """Of the rim, or else of the inner half, which a sunflower's spiral covers evenly."""
+    """The mean of the image on the rim, or else over the inner half, sampled evenly on a Fermat spiral."""
     cos, sin, total = math.cos(row[p.ANGLE]), math.sin(row[p.ANGLE]), 0.0
     for point, turn in enumerate(_SPIRAL):
         rho = 1.0 if rim else 0.5 * math.sqrt((point + 0.5) / len(_SPIRAL))

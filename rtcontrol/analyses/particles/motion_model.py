@@ -1,8 +1,8 @@
-"""Where a track will be next, and how likely it is that a detection continues it.
+"""Predict a track's next position, and the likelihood that a detection continues it.
 
-A track has three predictions: that it stays, that it follows its neighbours' flow, and that it keeps its own velocity.
-For each it holds a weight, and a distribution over the size of the random step that is left. Bayes' rule updates both
-at every step, and both leak towards those of the whole sample, so a particle may stick, start or tumble.
+A track has three motion models: it stays still, follows its neighbours' flow, or keeps its own velocity. Each has a
+weight and a distribution of the remaining random step size. Bayes' rule updates both at every step. Both also relax
+towards the average of the whole sample, so that a particle may stick, start moving or tumble.
 """
 
 import math
@@ -19,21 +19,21 @@ STILL, WITH_FLOW, ONWARD = range(3)
 SIZES = 12
 _VARIANCES = (0.08 * 1.63 ** np.arange(SIZES)) ** 2  # of a step along one axis, in px² a frame
 
-# Columns of a detection. A track begins with the same, as running means where they describe its look.
+# Columns of a detection. A track starts with the same columns, with running means for the appearance.
 X, Y, ERROR, LOG_RADIUS, LOG_INTENSITY, CONTRAST, LABEL = range(7)
-ID, AGE, STEPS, MISSED, WAITED = range(7, 12)  # frames since it was seen, and how many of them count against its memory
-FLOW, VELOCITY, PUSH = 12, 14, 16  # x and y: pixels a frame, but the push is the sum since it was seen
-BELIEF = 18  # the weights of the predictions, and then the distribution for each
+ID, AGE, STEPS, MISSED, WAITED = range(7, 12)  # MISSED: frames unseen; WAITED: those that count against `memory`
+FLOW, VELOCITY, PUSH = 12, 14, 16  # x and y, in px per frame; PUSH is the total since the track was last seen
+BELIEF = 18  # the weights of the three motion models, then the step size distribution of each
 BELIEFS = 3 + 3 * SIZES
 VOTES = BELIEF + BELIEFS  # one for each class
 
 CANDIDATES = 8
 _LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.3, 0.03
 _SIGMAS = 5.5
-_SURPRISE, _FURTHEST_SURPRISE_PX = 1e-3, 60.0  # a step like none before; its density falls as 1/r²
-_OVERLAP = 1e-3  # that a particle moves to anywhere within its own body
-_UNPROVEN = 30.0  # the odds that a surprise needs before it keeps the id
-_ODD_LOOK = 0.02  # that a particle looks like a stranger in the next frame
+_SURPRISE, _FURTHEST_SURPRISE_PX = 1e-3, 60.0  # an outlier step; its density falls as 1/r²
+_OVERLAP = 1e-3  # probability that a particle moves to anywhere within its own radius
+_UNPROVEN = 30.0  # the odds that an outlier step needs to keep the track's id
+_ODD_LOOK = 0.02  # probability that a particle looks like a different one in the next frame
 
 
 def flat_belief() -> Array:
@@ -42,7 +42,7 @@ def flat_belief() -> Array:
 
 @compiled
 def predicted(track: Array, kind: int, frames: float, shift: Array) -> tuple[float, float]:
-    """`shift` is a sudden movement of the sample. For a track without steps, it is a flow."""
+    """The x and y that model `kind` predicts. `shift` is a jump of the sample or, for a new track, the flow."""
     if kind == STILL:
         share = 1.0 if track[STEPS] else 0.0
         return track[X] + share * shift[0], track[Y] + share * shift[1]
@@ -97,7 +97,7 @@ def _density(model: Array, kind: int, squared: float) -> float:
 
 @compiled
 def _likeness(track: Array, found: Array, looks: Array) -> float:
-    """How much likelier this look is for the track's own particle than for a stranger.
+    """The likelihood ratio of this appearance for the track's own particle against a different particle.
 
     `looks` has the variances of log radius and log intensity within a track, and then between particles.
     """
@@ -123,7 +123,7 @@ def candidates(
     shifts: Array,
     limit: float,
 ) -> tuple[Array, Array, Array]:
-    """(tracks, CANDIDATES) each: detections; the log-odds of a link to them; and whether the link would keep the id.
+    """Three arrays (tracks, CANDIDATES): detections, the log-odds of linking each, and whether that keeps the id.
 
     `bars` has for each track the density at which a link is as likely as a miss and a new particle. Within a finite
     `limit` on the step every link is allowed, and beyond it none.
@@ -169,7 +169,7 @@ def candidates(
 
 @compiled
 def posteriors(tracks: Array, found: Array, partners: Array, sample: Array, frames_passed: int, shifts: Array) -> Array:
-    """(tracks, BELIEFS): what each believes after the step to its partner. Rows without one are zero."""
+    """(tracks, BELIEFS): each track's posterior after the step to its detection. Unmatched rows are zero."""
     out, model = np.zeros((len(tracks), BELIEFS)), np.empty((3, 3, SIZES), f32)
     for t, track in enumerate(tracks):
         if partners[t] < 0:

@@ -8,7 +8,7 @@ _LAGS, _MOST_ORIGINS, _FEWEST_PAIRS = 30, 200_000, 10
 
 
 def mean_squared_displacement(ids: Array, frames: Array, positions: Array) -> tuple[Array, Array]:
-    """Lags in frames, spaced evenly in their logarithm up to a quarter of the length; and the mean over all pairs."""
+    """Lags in frames, log-spaced up to a quarter of the duration, and the MSD over all pairs at each lag."""
     span = int(np.ptp(frames)) + 1
     keys = ids * 2 * span + frames - frames.min()
     order = keys.argsort()

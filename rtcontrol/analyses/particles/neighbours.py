@@ -7,13 +7,13 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-# The points' indices sorted by cell; where each cell's begin; and the grid's left, top, cell side and columns.
+# The point indices sorted by cell; each cell's first index; and the grid's left, top, cell side and columns.
 Cells = tuple[Array, Array, float, float, float, int]
 
 
 @compiled
 def cell_list(points: Array) -> Cells:
-    """`points` has x and y in its first two columns. There are about as many cells as points."""
+    """Build a cell list, with about one cell per point. `points` has x and y in its first two columns."""
     count = len(points)
     left = top = right = bottom = 0.0
     for n in range(count):

@@ -30,7 +30,7 @@ class Levels(NamedTuple):
 
 
 def finite(frame: Array) -> Array:
-    """A float32 copy, in which a pixel without a value has that of the nearest with one."""
+    """A float32 copy in which each non-finite pixel takes the value of the nearest finite one."""
     image = frame.astype(np.float32, order="C")
     if frame.dtype.kind == "f" and (missing := ~np.isfinite(image)).any():
         nearest = tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))
@@ -39,7 +39,7 @@ def finite(frame: Array) -> Array:
 
 
 def measure_levels(frame: Array, lag: int = 1) -> Levels:
-    """The noise comes from differences between 2 × 2 bins that lie `lag` bins apart."""
+    """Measure background and noise. The noise comes from differences between 2 × 2 bins, `lag` bins apart."""
     image = finite(frame)
     below, right = (-side % CELL_PX for side in image.shape)
     binned = halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
@@ -47,21 +47,21 @@ def measure_levels(frame: Array, lag: int = 1) -> Levels:
     pedestal = cv2.medianBlur(halved(quartered), 5)
     noise = _roughness(binned, lag)
     roughest = cv2.dilate(noise, _WINDOW)
-    # Flat cells, as behind a mask, say nothing about their neighbours. The floor gives a drawing a finite contrast.
+    # Ignore flat cells, such as behind a mask. The noise floor keeps the contrast of a noise-free image finite.
     noise = np.maximum(cv2.blur(cv2.medianBlur(np.where(noise > 0, noise, roughest), 5), (3, 3)), roughest / 100)
     repair(image, np.repeat(noise, CELL_PX, axis=1))
     return Levels(image, noise, cv2.medianBlur(halved(pedestal), 5), pedestal, quartered)
 
 
 def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
-    """With the input for this model: float32 (rows, columns), binned and padded with zeros."""
+    """The frame's levels, and the model's input: float32 (rows, columns), binned and padded with zeros."""
     binning = layout.binning
     levels = measure_levels(frame, binning)
     image = halved(levels.image) if binning == 2 else levels.image
     tensor = np.zeros([-(-side // layout.multiple) * layout.multiple for side in image.shape], np.float32)
     gain = np.divide(binning, levels.noise, out=np.zeros_like(levels.noise), where=levels.noise > 1e-30)
     gain, background = (cv2.resize(each, levels.pedestal.shape[::-1]) for each in (gain, levels.background))
-    # Detail and pedestal are compressed apart, so that a particle on a bright slope keeps its contrast.
+    # Detail and pedestal are compressed separately, so that a particle on a bright slope keeps its contrast.
     pedestal = levels.pedestal if layout.verified else background
     step = CELL_PX // 2 // binning
     maps = (pedestal, gain, _compressed((pedestal - background) * gain))
@@ -83,7 +83,7 @@ def surroundings(noise: Array, background: Array, shapes: Array) -> Array:
 
 @compiled
 def _slope(background: Array, x: float, y: float, dx: float, dy: float) -> float:
-    """The least of three stretches, or none if they disagree: a particle makes a bump, and uneven light a ramp."""
+    """The smallest slope of three segments, or 0 if their signs differ: a particle is a bump, uneven light a ramp."""
     low, high = np.inf, -np.inf
     for start in (-3.0, -1.0, 1.0):
         x0, y0 = x + start * dx, y + start * dy
@@ -96,7 +96,7 @@ def _slope(background: Array, x: float, y: float, dx: float, dy: float) -> float
 
 @compiled
 def interpolate(image: Array, x: float, y: float) -> f32:
-    """Bilinear, with the edge's value beyond the edge."""
+    """Bilinear interpolation, clamped at the edges."""
     last_row, last_column = image.shape[0] - 1, image.shape[1] - 1
     u, v = min(max(f32(x), f32(0)), f32(last_column)), min(max(f32(y), f32(0)), f32(last_row))
     left, top = int(u), int(v)
@@ -160,7 +160,7 @@ def repair(image: Array, noise: Array) -> None:
 
 @compiled
 def repair_around(image: Array, places: Array, reaches: Array, around: Array) -> None:
-    """Mend missing, hot and dead pixels within `reaches` of the places, whose `surroundings` are `around`."""
+    """Repair missing, hot and dead pixels within `reaches` of the places. `around` is from `surroundings`."""
     for n in range(len(places)):
         x, y, reach = int(places[n, 0]), int(places[n, 1]), int(reaches[n])
         left, right = max(0, x - reach), min(image.shape[1], x + reach + 1)
@@ -212,7 +212,7 @@ def _compressed(contrast: Array) -> Array:
 
 @compiled
 def _compress(image: Array, pedestal: Array, gain: Array, base: Array, step: int, out: Array) -> None:
-    """The maps have the image's columns, and a row for each `step` of its rows."""
+    """Write the compressed contrast to `out`. The maps have the image's columns, and one row per `step` rows."""
     for row in range(image.shape[0]):
         at = min(max((row + 0.5) / step - 0.5, 0.0), len(gain) - 1.0)
         above, below, share = int(at), min(int(at) + 1, len(gain) - 1), f32(at - int(at))

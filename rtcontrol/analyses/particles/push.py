@@ -1,4 +1,4 @@
-"""How far the laser's spots will move their particles, learnt from how far they did."""
+"""Predict how far the laser spots will move their particles, from how far they moved them before."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Pushes
 
-_FORGETS = 0.98  # at each frame with light
+_FORGETS = 0.98  # forgetting factor, per frame with the laser on
 
 
 class PushResponse:
-    """Least squares of the particles' steps on their pushes, for one speed that all share."""
+    """A least-squares fit of the particles' steps to their pushes, with one speed for all particles."""
 
     remembers = StoredState(1, sums="_sums", ids="_ids", centres="_centres")
 
@@ -22,7 +22,7 @@ class PushResponse:
         return pushes.aimed_mw * (frames * max(self._sums[0], 0) / (self._sums[1] or 1))
 
     def learn(self, pushes: Pushes | None, frames: int, ids: Array, centres: Array) -> None:
-        """From the tracks that were in the last frame and are in this one."""
+        """Update the fit from the pushed tracks that are in both the previous frame and this one."""
         if pushes is not None and len(pushes.ids) and len(ids) and len(self._ids):
             before, now = (_rows_of(pushes.ids, each) for each in (self._ids, ids))
             both = (self._ids[before] == pushes.ids) & (ids[now] == pushes.ids)

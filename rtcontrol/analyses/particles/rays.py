@@ -1,7 +1,7 @@
-"""Sample the image along rays from each candidate's centre, which is what the verifier sees.
+"""Sample the image along rays from each candidate's centre, as input for the verifier network.
 
-The samples move and grow with the candidate, and have their sign and brightness taken out. So a crop, a flip, a
-negative or another magnification gives the verifier the same numbers.
+The samples follow the candidate's position and size, and are normalised in sign and brightness. So cropping, flipping,
+inverting or magnifying the image gives the verifier the same numbers.
 """
 
 import math
@@ -30,7 +30,7 @@ _OFFSET, _LOG_SIZES = spec.OFFSET.start, spec.LOG_SIZES.start
 
 @compiled
 def unit_px(radius_px: Array) -> Array:
-    """The length in which a candidate is sampled: its radius, unless that is about a pixel. An array or a number."""
+    """The unit of length for sampling: about the radius, but at least 2 px. Takes an array or a number."""
     unit: Array = np.sqrt(radius_px * radius_px + 4)
     return unit
 
@@ -57,7 +57,7 @@ def moved(shapes: Array, outputs: Array) -> Array:
 
 @compiled
 def sample(image: Array, shapes: Array, noise: Array, both_contrasts: bool) -> tuple[Array, Array]:
-    """(CHANNELS, n, RAYS), and the sign by which each candidate's samples were multiplied."""
+    """The samples (CHANNELS, n, RAYS), and the sign by which each candidate's samples were multiplied."""
     out, signs = np.zeros((CHANNELS, len(shapes), RAYS), np.float32), np.ones(len(shapes), np.float64)
     values = np.empty((_RINGS, RAYS), np.float64)
     for n in range(len(shapes)):
@@ -110,7 +110,7 @@ def _average(image: Array, x0: f32, y0: f32, unit: float, reach: float, values: 
 def _average_inside(
     image: Array, x0: f32, y0: f32, inner: float, width: float, along: int, across: int, out: Array
 ) -> None:
-    """The same for one ring that lies within the frame, which needs no checks and runs over all rays at once."""
+    """A fast path of `_average` for a ring inside the frame: no bounds checks, and vectorised over the rays."""
     pixels, stride, share = image.ravel(), np.uint32(image.shape[1]), f32(1 / (along * across))
     for ray in range(RAYS):
         out[ray] = 0
@@ -134,7 +134,7 @@ def _average_inside(
 
 @compiled
 def _moments(values: Array) -> tuple[float, float, float]:
-    """Of the inner rings: the mean, the variance, and whether the part within the radius is the brighter."""
+    """The mean and variance of the inner rings, and a sum that is positive if the inside is brighter."""
     total, count = 0.0, 0
     for value in values[:_INNER].ravel():
         if not math.isnan(value):

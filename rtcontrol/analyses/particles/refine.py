@@ -1,7 +1,7 @@
-"""Fit each particle's physical profile to the raw pixels, with its neighbours' light taken away.
+"""Fit each particle's physical profile to the raw pixels, with its neighbours' light subtracted.
 
-Least squares is maximum likelihood for even noise, so the fit reaches the Cramér–Rao bound where the
-profile is right. The network's estimate is the start and a weak prior, which steadies faint particles.
+Least squares is maximum likelihood for uniform noise, so the fit reaches the Cramér–Rao bound if the profile is right.
+The network's estimate is the starting point and a weak prior, which stabilises the fit of faint particles.
 """
 
 import math
@@ -16,11 +16,11 @@ from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
 # Columns of the fit's report.
-PEAK = 0  # height above the background, or depth below it; NaN where there is no profile or the fit ran away
+PEAK = 0  # height above the background, or depth below it; NaN if there is no profile or the fit diverged
 SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
 ERROR = 2  # standard error of x and of y, in pixels
 MISFIT = 3  # mean squared residual, in units of the noise
-PIXELS = 4  # in its window
+PIXELS = 4  # the number of pixels in the fit window
 REPORT_COLUMNS = 5
 
 _FREE = np.array(  # the columns fitted for each profile, ended by -1
@@ -40,7 +40,7 @@ _SWEEPS = 10
 _ENOUGH_FOR_A_START = 250  # pixels
 _MOST_NEIGHBOURS = 16
 _SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
-_OVERSHOT = 1.1  # the factor by which a step has made the misfit worse
+_OVERSHOT = 1.1  # a step has overshot if it raised the misfit by this factor
 _NUDGE = 0.01  # the step of the numerical derivatives
 
 
@@ -56,7 +56,7 @@ def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: 
 
 @compiled
 def windows(kinds: Array, shapes: Array) -> Array:
-    """The pixels that each particle lights, as x, y, outer and inner radius: a disc, or for a ring an annulus."""
+    """Each particle's fit window, as x, y, outer and inner radius: a disc, or for a ring an annulus."""
     discs = np.zeros((len(kinds), 4), np.float64)
     for n in range(len(kinds)):
         if kinds[n] >= 0:
@@ -120,7 +120,7 @@ def _fit(
                     shapes[n, column] = start[n, column]
                 report[n, PEAK], active[n] = np.nan, False
             elif sweep > 0:
-                # Alone, the next step would be far smaller than this one. In company it may not be.
+                # An isolated particle's next step would be far smaller. With neighbours it may not be.
                 enough = min(max(_FULLY_SETTLED_PX, 1.5 * report[n, ERROR]), _SETTLED_PX) if company else _SETTLED_PX
                 active[n] = rough or moved > enough
                 if moved > 2 * enough:
@@ -131,7 +131,7 @@ def _fit(
 
 @compiled
 def _gather(image: Array, around: Array, contrast: float, window: Array, phase: int, points: Array, end: int) -> int:
-    """Append every third row of the window's pixels to `points`, less their background and made bright."""
+    """Append every third row of the window to `points`, background-subtracted and with positive contrast."""
     x0, y0, reach, inner = window[0], window[1], window[2], window[3]
     slope, sign = f32(around[SLOPE_X]), f32(contrast)
     for y in range(max(0, math.ceil(y0 - reach)) + phase, min(image.shape[0], math.floor(y0 + reach) + 1), 3):
@@ -229,7 +229,7 @@ def _step(
         system[a, terms] += stiffness * (start[column] - shape[column])
     solve(system)
     report[PEAK] = peak * (1 + min(max(system[0, terms], -0.5), 0.5))
-    # From a poor start, whole steps can leap to and fro across the answer.
+    # From a poor start, full steps can oscillate around the solution.
     moved, share = 0.0, 0.5 if 0 < _OVERSHOT * last_misfit < report[MISFIT] else 1.0
     for a in range(2, terms):
         column = free[a - 2]

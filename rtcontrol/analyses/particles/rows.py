@@ -1,4 +1,4 @@
-"""The columns in which the detector's steps pass particles to each other: a row of numbers for each."""
+"""The columns of the array that the detector's stages pass to each other, with one row per particle."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from rtcontrol.analyses.particles.decode import distinct
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
-# After the columns of its shape. KIND is its class's profile, or −1; CONTRAST is the logit that it is bright.
+# These follow the shape columns. KIND is the class's profile, or −1. CONTRAST is the logit of being bright.
 LABEL, KIND, CONTRAST, ERROR, INTENSITY = range(p.SHAPE_COLUMNS, p.SHAPE_COLUMNS + 5)
-LOGIT, UNREVIEWED = INTENSITY + 1, INTENSITY + 2  # that it is a particle: at last, and before its context was seen
+LOGIT, UNREVIEWED = INTENSITY + 1, INTENSITY + 2  # logit of being a particle, after and before the reviewer
 REPORT = UNREVIEWED + 1  # where the report of its profile's fit begins
 COLUMNS = REPORT + refine.REPORT_COLUMNS
 
@@ -19,7 +19,7 @@ def shapes_of(rows: Array) -> Array:
 
 
 def joined(*parts: Array) -> Array:
-    """Each particle once, the most confident first."""
+    """Concatenate rows and remove duplicates, the most confident first."""
     rows = np.concatenate(parts)
     return np.asarray(rows[distinct(shapes_of(rows), rows[:, LOGIT], 1.0)])
 

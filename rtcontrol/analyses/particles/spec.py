@@ -27,7 +27,7 @@ LOG_ERROR = -1  # ln of the standard error of x and of y, in `rays.unit_px`
 class ParticleClass:
     name: str
     profile: str | None  # the physical model that refinement fits, if there is one
-    symmetry: int  # how often the image repeats in a full turn; 0 if it has no angle
+    symmetry: int  # the order of rotational symmetry; 0 if it has no angle
     radius_px: tuple[float, float]  # the range seen in training
 
 
@@ -41,9 +41,9 @@ class DetectorSpec:
     overlap: float  # boxes that overlap by more than this (IoU) are one particle
     refine: bool
     input_px: int | None = None  # if set, frames are resized to fit a square of this side
-    verified: bool = False  # it has a verifier and a reviewer
-    both_contrasts: bool = False  # it finds the negative of each particle too
-    any_scale: bool = False  # its classes are meant at any size, so frames may be resized to suit it
+    verified: bool = False  # the model has a verifier and a reviewer network
+    both_contrasts: bool = False  # the model finds both bright and dark particles
+    any_scale: bool = False  # the classes apply at any size, so frames may be resized to suit the model
 
     @classmethod
     def of(cls, card: ModelCard, name: str) -> "DetectorSpec":

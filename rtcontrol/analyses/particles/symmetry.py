@@ -1,4 +1,4 @@
-"""The centre of a round particle of any profile: the place about which its pixels depend on the radius alone."""
+"""Find the centre of a round particle of any profile, as its centre of radial symmetry."""
 
 import math
 
@@ -10,12 +10,12 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 _ROUNDS, _SETTLED_PX, _FURTHEST_PX = 4, 0.2, 3.0
-_BINS = 28  # over the window's width, at most; none is under a pixel
+_BINS = 28  # the most radial bins across the window; each is at least a pixel wide
 
 
 @compiled
 def centre(image: Array, x: float, y: float, inner: float, outer: float, noise: float) -> tuple[float, float, float]:
-    """x, y and their standard error, which is infinite if it failed. It uses the pixels between the two radii.
+    """The centre's x, y and standard error (infinite on failure), from the pixels between the two radii.
 
     The model is the pixels' own radial profile, which may be brighter on one side and lie on a slope.
     """
@@ -49,7 +49,7 @@ def centre(image: Array, x: float, y: float, inner: float, outer: float, noise: 
         for term in range(6):
             squares -= system[term, 6] * projections[term]
         dx, dy, variance = dx + system[0, 6], dy + system[1, 6], max(squares, 0.0) / (count - bins)
-        # What is left beyond the noise is not independent from pixel to pixel.
+        # Residuals beyond the noise are correlated between pixels, so they raise the error more.
         error = math.sqrt(variance * max(1.0, variance / noise**2) * (system[0, 7] + system[1, 8]) / 2)
         if math.hypot(system[0, 6], system[1, 6]) < _SETTLED_PX:
             break
@@ -58,7 +58,7 @@ def centre(image: Array, x: float, y: float, inner: float, outer: float, noise: 
 
 @compiled
 def _gather(image: Array, x: float, y: float, inner: float, outer: float) -> Array:
-    """(3, n): each pixel's place from the centre, and its value above that of the first."""
+    """(3, n): each pixel's x and y from the centre, and its value minus that of the first pixel."""
     points, count, first = np.empty((3, (2 * int(outer) + 3) ** 2), np.float32), 0, f32(0)
     for row in range(max(0, math.ceil(y - outer)), min(len(image), int(y + outer) + 1)):
         for column in range(max(0, math.ceil(x - outer)), min(image.shape[1], int(x + outer) + 1)):
@@ -71,7 +71,7 @@ def _gather(image: Array, x: float, y: float, inner: float, outer: float) -> Arr
 
 @compiled
 def _profile(places: Array, values: Array, sums: Array) -> Array:
-    """The knots of the broken line that fits best: a tridiagonal system, by Thomas's algorithm."""
+    """The knots of the best piecewise linear fit: a tridiagonal system, solved by the Thomas algorithm."""
     sums[:] = 0
     diagonal, beside = sums[0], sums[1]
     knots: Array = sums[2]
@@ -81,7 +81,7 @@ def _profile(places: Array, values: Array, sums: Array) -> Array:
         diagonal[at], diagonal[at + 1] = diagonal[at] + (1 - upper) ** 2, diagonal[at + 1] + upper**2
         knots[at], knots[at + 1] = knots[at] + (1 - upper) * values[i], knots[at + 1] + upper * values[i]
         beside[at] += upper * (1 - upper)
-    for at in range(len(knots) - 1):  # a little stiffness holds the knots that have few pixels
+    for at in range(len(knots) - 1):  # a smoothness penalty stabilises knots that have few pixels
         diagonal[at], diagonal[at + 1], beside[at] = diagonal[at] + 0.5, diagonal[at + 1] + 0.5, beside[at] - 0.5
     for at in range(1, len(knots)):
         factor = beside[at - 1] / diagonal[at - 1]
@@ -94,7 +94,7 @@ def _profile(places: Array, values: Array, sums: Array) -> Array:
 
 @compiled
 def _normal_equations(terms: Array) -> Array:
-    """For six terms and the residual, with two more right-hand sides that give the variances of the first two."""
+    """Normal equations for six terms, with two extra right-hand sides that give the variances of the first two."""
     system = np.zeros((6, 9), np.float64)
     for a in range(6):
         for b in range(a, 7):

@@ -1,4 +1,4 @@
-"""Carry the tracks from one frame to the next, once their partners are known, and learn from their steps."""
+"""Update the tracks with their matched detections, and learn the sample's statistics from their steps."""
 
 import math
 
@@ -11,14 +11,14 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 _VOTE_MEMORY, _LOOK_GAIN, _VELOCITY_GAIN = 0.9, 0.3, 0.5
-_HIDDEN = 0.125  # of a frame, is what it counts against a track's memory while another particle covers it
+_HIDDEN = 0.125  # a frame counts only this much against a track's memory while another particle covers it
 _STUCK_PX = 0.3
 _LOWEST_BAR = 3e-7  # in 1/px²
-_CHANCE = 0.4  # of the density of detections; a link that is less likely than that may be one between strangers
+_CHANCE = 0.4  # fraction of the detection density; a less likely link may be a chance match
 
-# What is known of the whole sample, as running sums. Each has its count last.
+# Columns of `rates`: running sums for the whole sample. Each group ends with its count.
 ESTABLISHED, NEW, WAITING, FLICKERED = 0, 2, 4, 6  # how often such tracks were found again
-BIRTHS, LOOKS = 8, 10  # new tracks in a frame; and the variances that `motion_model` takes
+BIRTHS, LOOKS = 8, 10  # new tracks per frame; the appearance variances for `motion_model`
 RATES = 15
 
 
@@ -33,7 +33,7 @@ def _standing(track: Array) -> int:
 
 @compiled
 def link_bars(tracks: Array, rates: Array, area: float) -> Array:
-    """For each track: the density of new particles, over its odds of being found again."""
+    """Each track's link threshold: the density of new particles, divided by its odds of being found again."""
     bars, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
     for t, track in enumerate(tracks):
         again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.05), 0.995)
@@ -43,9 +43,9 @@ def link_bars(tracks: Array, rates: Array, area: float) -> Array:
 
 @compiled
 def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array, gains: Array, area: float) -> None:
-    """Each sum forgets in about ten frames, or in 200 events where there are fewer.
+    """Update `rates`. Each sum decays over about ten frames, or over 200 events if that takes longer.
 
-    A link that chance would explain counts only in part. Otherwise linking strangers would confirm itself.
+    A link that chance could explain counts only in part. Otherwise wrong links would reinforce themselves.
     """
     bars = link_bars(tracks, rates, area)
     fresh, means = np.zeros(RATES), np.zeros(2)
@@ -72,7 +72,7 @@ def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array, gain
 
 @compiled
 def pooled(sums: Array, tracks: Array, beliefs: Array) -> Array:
-    """The sample's running sums of beliefs, with these added. A first step says nothing about keeping a velocity."""
+    """Add `beliefs` to the sample's running sums. A track's first step is not used for the velocity model."""
     fresh, count = np.zeros(m.BELIEFS), 0
     for t, belief in enumerate(beliefs):
         count += belief[0] > 0
@@ -93,7 +93,7 @@ def normalised(sums: Array) -> Array:
 
 @compiled
 def flow_steps(tracks: Array, found: Array, partners: Array, frames_passed: int) -> tuple[Array, Array]:
-    """Rows of x, y, dx and dy a frame, at the middle of each step; and each track's row, or −1.
+    """Rows of x, y (the step's midpoint), dx and dy per frame; and each track's row, or −1.
 
     Stuck particles say nothing about the flow, unless nearly all are stuck.
     """
@@ -117,7 +117,7 @@ def flow_steps(tracks: Array, found: Array, partners: Array, frames_passed: int)
 def advance(
     tracks: Array, found: Array, partners: Array, proven: Array, beliefs: Array, passed: int, memory: int, next_id: int
 ) -> tuple[Array, int]:
-    """The new tracks: one for each detection, in order, and then those that are only remembered."""
+    """The updated tracks (one per detection, in order, then the unmatched ones still kept), and the next id."""
     out, count = np.zeros((len(found) + len(tracks), tracks.shape[1])), len(found)
     merged, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
     places, taken = m.likeliest(tracks, passed), np.zeros(len(found), np.bool_)
@@ -126,7 +126,7 @@ def advance(
             continue
         x, y, radius, hidden = places[t, 0], places[t, 1], math.exp(track[m.LOG_RADIUS]), False
         for d in near[: within(found, cells, x, y, 3 * radius + 30, near) if track[m.STEPS] > 1 else 0]:
-            # Two alike merge into one between them, and a small one is lost in the light of a large one beside it.
+            # Similar particles merge into one detection, and a large particle hides a small one beside it.
             other = math.exp(found[d, m.LOG_RADIUS])
             if math.hypot(found[d, m.X] - x, found[d, m.Y] - y) < other + radius * (
                 2.0 if other > 1.6 * radius else 0.5
@@ -163,7 +163,7 @@ def advance(
 
 @compiled
 def _continue(track: Array, before: Array, found: Array, belief: Array, passed: int, merged: bool) -> None:
-    """While a detection holds two particles, its look and its steps are not this one's."""
+    """Update a track from its detection. A `merged` detection holds two particles, so it gets less weight."""
     for column in range(len(track)):
         track[column] = before[column] * (_VOTE_MEMORY if column >= m.VOTES else 1.0)
     frames, steps = before[m.MISSED] + passed, before[m.STEPS] + 1

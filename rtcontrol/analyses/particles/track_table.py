@@ -1,6 +1,6 @@
-"""The table of `rtcontrol track`. Rows wait in a temporary file until each track's class and worth are settled.
+"""The table of `rtcontrol track`. Rows wait in a temporary file until tracks can be classified and filtered.
 
-Detections a little below the threshold are linked too. They carry an id through a faint spell, and are never written.
+Detections slightly below the threshold are linked too, so that a fading particle keeps its id. They are not written.
 """
 
 import csv
@@ -20,21 +20,21 @@ COLUMNS_ADDED = ("contrast", "intensity", "error", "track_class")
 FRAME, ID, X, Y, LABEL, RADIUS, ANGLE, CONFIDENCE, CONTRAST, INTENSITY, ERROR, _NUMBERS = range(12)
 WEAKER = 1.5  # logits below the threshold
 SHORT = 5  # frames
-_BORNE_OUT = 4.0  # logits above the threshold, summed over a track's best stretch
+_BORNE_OUT = 4.0  # to keep a track: logits above the threshold, summed over its best run of frames
 _CHUNK = 2048  # rows
 
 
 class TrackTable:
-    """With `prunes`, a video whose particles make long tracks loses the faint flickers that make none."""
+    """Collects the rows. With `prunes`, faint tracks are dropped if over 80% of detections are in long tracks."""
 
     def __init__(self, classes: Sequence[str], least_logit: float, prunes: bool, spool: IO[bytes]) -> None:
         self._cells, self._spool = np.array([_cell(name) for name in classes], object), spool
         self._least, self._prunes = least_logit, prunes
         self._votes: Array = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
-        self._evidence: Array = np.zeros((0, 2), np.float32)  # in its current stretch, and in its best
+        self._evidence: Array = np.zeros((0, 2), np.float32)  # summed logits of the current run and the best run
 
     def add(self, number: int, found: Detections, links: Links) -> Array:
-        """Returns which detections reach the threshold."""
+        """Add a frame's detections. Returns which of them reach the threshold."""
         ids, excess = links.ids, np.minimum(logit(found.confidence) - self._least, _BORNE_OUT)
         if (last := int(ids.max(initial=-1))) >= len(self._votes):
             self._votes, self._evidence = (

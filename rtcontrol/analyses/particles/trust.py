@@ -1,4 +1,4 @@
-"""The signs that a video's tracks should not be trusted."""
+"""Warn when a video's tracks are unreliable."""
 
 from array import array
 
@@ -8,9 +8,9 @@ from rtcontrol.analyses.particles.linking import Links
 from rtcontrol.analyses.particles.track_table import SHORT
 from rtcontrol.interfaces.arrays import Array
 
-_AMBIGUOUS = 0.02  # of the links
+_AMBIGUOUS = 0.02  # fraction of the links
 _SAMPLES = 64  # pixels along each side, by which frames are compared
-_NEARLY_THE_SAME = 0.2  # of the usual difference between frames; compression keeps a repeat from being exact
+_NEARLY_THE_SAME = 0.2  # fraction of the usual frame difference; with compression, a repeated frame is not exact
 
 
 class Trust:
@@ -29,7 +29,7 @@ class Trust:
         self._before = sample
 
     def warnings(self, lengths: Array) -> list[str]:
-        """`lengths` are the tracks'."""
+        """The warnings for this video. `lengths` has the length of each track."""
         said, changes = [], np.array(self._changes)
         if self._ambiguous > _AMBIGUOUS * self._links:
             said.append(

@@ -55,7 +55,7 @@ class SpeckleSettings(NetworkSettings):
 
 
 class SpeckleAnalyzer:
-    """β and the noise are estimated once, since a later estimate would move every baseline."""
+    """Maps the flow live. β and the noise are estimated only once, because a new estimate would shift baselines."""
 
     Settings: ClassVar[type[Strict]] = SpeckleSettings
     takes_every_frame = True
@@ -92,7 +92,7 @@ class SpeckleAnalyzer:
         if settings.exposures_ms is not None:
             return FlowMeter(method, self._shape, settings.exposures_ms)
         sensor = self._sensor
-        if sensor.is_replay:  # it knows no exposure, and its pace may not be the camera's
+        if sensor.is_replay:  # a replay has no exposure time, and may run at another rate than the camera
             period_ms = 1000 / (sensor.filmed_fps or (math.inf if settings.frame_ms else sensor.fps))
             frame_ms = settings.frame_ms or period_ms
             return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
@@ -100,7 +100,7 @@ class SpeckleAnalyzer:
 
     @property
     def _needs_period(self) -> bool:
-        """The dead time between summed frames would read as flow."""
+        """Whether the frame period is needed: dead time between summed frames would otherwise look like flow."""
         return self._meter.schedule.frame_ms is not None and not self._sensor.is_replay
 
     def _warm_up(self) -> None:
@@ -130,7 +130,7 @@ class SpeckleAnalyzer:
         self._follow(live)
         period_s = frame.stamps.period_s
         if self._needs_period and not period_s:
-            self._gatherer = Gatherer(self._meter.schedule)  # no set reaches back past this frame
+            self._gatherer = Gatherer(self._meter.schedule)  # discard the earlier frames
         frames = None if self._refused else self._gatherer.add(frame.stamps.frame, frame.pixels.copy())
         if frames is None:
             return None
@@ -142,7 +142,7 @@ class SpeckleAnalyzer:
             if (calibration := self._calibration or self._calibrate(frames, set_s)) is None:
                 return None
             rates = self._meter.map(frames, calibration).rates
-        except InputError as error:  # no result, and so no light
+        except InputError as error:  # without a result, the laser turns off
             self._trouble = str(error)
             return None
         self._unit, scale = self._meter.unit(calibration)
@@ -157,7 +157,7 @@ class SpeckleAnalyzer:
         return cv2.warpAffine(whole, matrix, (window.width_px, window.height_px), None, flags, cv2.BORDER_REPLICATE)
 
     def clear(self) -> None:
-        """Fit the colours to the next map. They stay fixed otherwise, so that a change of flow shows."""
+        """Rescale the colours to the next map. Otherwise they stay fixed, so that a change of flow is visible."""
         self._range = None
 
     def _follow(self, live: LiveSettings) -> None:
@@ -182,7 +182,7 @@ class SpeckleAnalyzer:
         return Calibration(Noise(*self._estimate[0]), *self._estimate[1]) if self._estimate else None
 
     def _calibrate(self, frames: FrameSet, set_s: float) -> Calibration | None:
-        """It is kept as plain values, which a recording can hold."""
+        """Calibrate once there are enough sets. The result is stored as plain values, which a recording can hold."""
         self._waiting.append((frames.index, frames.frames, frames.numbers))
         if len(self._waiting) < min(self._meter.sets_needed, _MOST_WAIT_S / set_s):
             return None

@@ -1,4 +1,4 @@
-"""What turns contrast into flow: the camera's noise, β, and perhaps a speed. Measured, or estimated from a stack."""
+"""The flow calibration: camera noise, β and an optional speed scale. It is measured, or estimated from a stack."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ from rtcontrol.interfaces.errors import InputError, check_format
 FORMAT_VERSION = 1
 USUAL_BETA = 0.5
 _ENOUGH_PX, _MOST_SETS = 2_000_000, 40
-_LEAST_SPECKLE = 0.01  # of K², where it may be all noise
+_LEAST_SPECKLE = 0.01  # a lower K² may be all noise
 _NO_SPECKLE = "There is no speckle to measure: the frames are dark, saturated or smooth."
 
 
@@ -74,12 +74,11 @@ def read_calibration(path: Path, shape: tuple[int, ...], window_px: int) -> Cali
 
 
 def sets_needed(schedule: Schedule, shape: tuple[int, ...]) -> int:
-    """The sets that an estimate needs."""
     return min(_MOST_SETS, -(-_ENOUGH_PX // (schedule.frames * shape[0] * shape[1])))
 
 
 def estimate(sets: Sequence[FrameSet], schedule: Schedule, window_px: int, power: float, noise: Noise) -> Calibration:
-    """β from the slowest parts of the stack itself."""
+    """Calibrate from the stack itself, with β from its slowest parts."""
     curves, like = _curves(sets, schedule, noise, window_px)
     if (
         not noise.counts_per_electron
@@ -95,7 +94,7 @@ def estimate(sets: Sequence[FrameSet], schedule: Schedule, window_px: int, power
 
 
 def from_dark(frames: Iterable[Array]) -> Noise:
-    """Each pixel's mean, and the variance about it."""
+    """Each pixel's dark level, and the read noise variance, from dark frames."""
     count, total, squares = 0, np.zeros(()), np.zeros(())
     for frame in frames:
         count, total, squares = count + 1, total + frame, squares + np.square(frame, dtype=float)
@@ -103,7 +102,7 @@ def from_dark(frames: Iterable[Array]) -> Noise:
         raise InputError("A dark stack needs at least two frames, and finite counts.")
     mean = total / count
     floor = float(np.mean(squares - count * mean**2)) / (count - 1)
-    # The dark image's own noise would be added to every frame, so it is used only as far as its pattern stands out.
+    # The dark image's own noise would be added to every frame, so shrink it towards its mean by its noise fraction.
     trusted = max(0.0, 1 - floor / count / max(float(mean.var()), 1e-12))
     return Noise((mean.mean() + trusted * (mean - mean.mean())).astype(np.float32), 0.0, floor)
 
@@ -111,7 +110,7 @@ def from_dark(frames: Iterable[Array]) -> Noise:
 def from_still(
     sets: Sequence[FrameSet], schedule: Schedule, window_px: int, noise: Noise, has_gain: bool
 ) -> Calibration:
-    """A still target gives β, and what changes between two of its frames gives the gain."""
+    """Calibrate on a static target: its contrast gives β, and the difference of two frames gives the gain."""
     if np.mean(clipped(sets[0])) > 0.002:
         raise InputError("The still target saturates the camera, which lowers its contrast. Use less light.")
     if not has_gain:

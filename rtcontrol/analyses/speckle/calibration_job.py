@@ -1,4 +1,4 @@
-"""Make a flow calibration from stacks of darkness, of a still target and of a known flow."""
+"""Make a flow calibration from stacks of dark frames, of a static target and of a known flow."""
 
 import itertools
 from collections.abc import Mapping

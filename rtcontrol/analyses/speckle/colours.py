@@ -10,7 +10,7 @@ _WIDEST_SPAN, _BAR_PX, _LEAST_WIDTH_PX = 100.0, 36, 384
 
 
 def colour_range(flow: Array) -> tuple[float, float]:
-    """For a logarithmic scale, since tissue and vessels differ by decades."""
+    """The limits of the colour scale, which is logarithmic because tissue and vessels differ by decades."""
     values = flow[:: 1 + len(flow) // 256, :: 1 + len(flow) // 256]
     values = values[values > 0]
     low, high = np.percentile(values, (1, 99.8)).tolist() if values.size else (1.0, 10.0)
@@ -18,7 +18,7 @@ def colour_range(flow: Array) -> tuple[float, float]:
 
 
 def coloured(flow: Array, low: float, high: float) -> Array:
-    """BGR, and grey where the map is masked."""
+    """The flow map as a BGR image, with masked pixels grey."""
     shares = np.log(np.fmax(flow, low) / low) / np.log(high / low)
     picture = cv2.applyColorMap((255 * shares.clip(0, 1)).astype(np.uint8), cv2.COLORMAP_INFERNO)
     picture[np.isnan(flow)] = _MASKED
@@ -26,7 +26,7 @@ def coloured(flow: Array, low: float, high: float) -> Array:
 
 
 def with_scale(flow: Array, unit: str) -> Array:
-    """The picture over its colour bar. A small one is enlarged."""
+    """The coloured map with a colour bar below it. A small map is enlarged."""
     low, high = colour_range(flow)
     zoom = -(-_LEAST_WIDTH_PX // flow.shape[1])
     picture = cv2.resize(coloured(flow, low, high), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)

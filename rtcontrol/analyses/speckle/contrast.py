@@ -1,4 +1,4 @@
-"""From a set of frames to the squared contrast of each exposure, with the camera's noise taken out."""
+"""Compute the squared speckle contrast K² of each exposure in a set of frames, corrected for camera noise."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,30 +21,30 @@ class Noise:
     dark: Array | float = 0.0
     counts_per_electron: float = 0.0
     floor: float = 0.0  # read noise and rounding
-    nested: bool = False  # the frames of a set are themselves sums that begin together, and share their noise
+    nested: bool = False  # the frames of a set are cumulative sums with the same start, so they share noise
 
 
 @dataclass(frozen=True)
 class Contrast:
     """Each array is (exposures, rows, columns), from the shortest exposure to the longest."""
 
-    squared: Array  # K², averaged over the repeats of an exposure. Noise can carry it below zero
-    noise: Array  # what was taken out of it
+    squared: Array  # K², averaged over the repeats of an exposure; noise can make it negative
+    noise: Array  # the noise contribution that was subtracted from K²
     mean: Array  # counts over the dark level
     schedule: Schedule
-    numbers: Array  # of the frames
+    numbers: Array  # frame numbers
     window_px: int
 
 
 def measure(frames: FrameSet, schedule: Schedule, noise: Noise, window_px: int = WINDOW_PX) -> Contrast:
-    """Near the border, a pixel takes the values of the nearest whole window."""
+    """Compute the contrast. Pixels near the border take the values of the nearest whole window."""
     shape = (len(schedule.exposures_ms), *frames.frames[0].shape)
     squared, mean, shares = np.full(shape, 0, np.float32), np.full(shape, 0, np.float32), np.empty(shape, np.float32)
     repeats = np.zeros(len(squared), np.float32)
     for exposure, image in images(frames, schedule, noise.dark):
         _add_moments(image, (0,) * window_px, mean[exposure], squared[exposure])
         repeats[exposure] += 1
-    kept = 1 - 1 / window_px**2  # of white noise, about the window's own mean
+    kept = 1 - 1 / window_px**2  # the fraction of white noise variance left after subtracting the window's mean
     slope = np.float32(kept * noise.counts_per_electron)
     for n, count in enumerate(schedule.summed):
         _normalise(
@@ -59,7 +59,7 @@ def measure(frames: FrameSet, schedule: Schedule, noise: Noise, window_px: int =
 
 
 def images(frames: FrameSet, schedule: Schedule, dark: Array | float) -> Iterator[tuple[int, Array]]:
-    """Every repeat of every exposure, less the dark level, with the exposure's index."""
+    """Yield the exposure's index and the dark-subtracted image, for every repeat of every exposure."""
     lit = (np.subtract(frame, dark, dtype=np.float32) for frame in frames.frames)
     if not schedule.frame_ms:
         yield from zip(np.argsort(np.argsort(schedule.exposures_ms, kind="stable")), lit, strict=True)
@@ -81,7 +81,7 @@ def images(frames: FrameSet, schedule: Schedule, dark: Array | float) -> Iterato
 def changes(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Array]:
     """For each exposure but the longest, the K² of its difference from the longest.
 
-    Still speckle cancels in it pixel by pixel, and with it its scatter, which would bury that of fast flow.
+    Static speckle cancels in this difference pixel by pixel. Its scatter would otherwise hide fast flow's contrast.
     """
     if contrast.schedule.frame_ms:  # the longest is the mean of the repeats, so variances add up
         yield from (squared - contrast.squared[-1] for squared in contrast.squared[:-1])
@@ -104,7 +104,7 @@ def changes(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Arra
 
 @compiled
 def _add_moments(image: Array, taps: tuple[int, ...], means: Array, variances: Array) -> None:
-    """The window comes as the length of a tuple, so that its loops are unrolled.
+    """Add the local means and variances. The window size is `len(taps)`, so that numba unrolls the loops.
 
     Squares are taken about the means of the window's columns, since K² may be 10⁻⁵ and float32 has seven digits.
     """

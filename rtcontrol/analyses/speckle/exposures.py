@@ -15,12 +15,12 @@ from rtcontrol.physics.speckle.model import summed_blur
 PAPER_MS = (1.0, 2.0, 5.0, 10.0, 15.0, 25.0, 50.0)
 _SHORTER_MS = (0.05, 0.1, 0.2, 0.5)
 _SHORTEST_MS, _LONGEST_MS, SHORTEST_FRAME_MS, _MOST_EXPOSURES = 0.001, 10_000.0, 0.05, 64
-_MOST_STRETCH = 1.5  # of a set's duration by dropped frames
+_MOST_STRETCH = 1.5  # dropped frames may lengthen a set by this factor
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """With a `frame_ms`, the exposures are sums of frames that begin every `period_ms`."""
+    """The exposures of a set. With `frame_ms`, they are sums of frames that begin every `period_ms`."""
 
     exposures_ms: tuple[float, ...]  # in the order of the frames
     frame_ms: float | None = None
@@ -50,12 +50,12 @@ class Schedule:
 
     @property
     def rising_ms(self) -> Array:
-        """The order of everything that is measured for each exposure."""
+        """The exposures in ascending order, which is the order of all per-exposure arrays."""
         return np.sort(self.exposures_ms)
 
     @property
     def summed(self) -> list[int]:
-        """The frames in each exposure."""
+        """The number of frames summed in each exposure."""
         return [round(each / (self.frame_ms or each)) for each in self.rising_ms]
 
     @property
@@ -74,11 +74,11 @@ class Schedule:
         return [np.arange(self.frames // count * count).reshape(-1, count) for count in self.summed]
 
     def lit_share(self, numbers: Array) -> float:
-        """The exposed share of the time that these frames took. Dead time and dropped frames lower it."""
+        """The duty cycle: the exposed fraction of these frames' time. Dead time and dropped frames lower it."""
         return self.frame_ms / self.period_ms * len(numbers) / (np.ptp(numbers) + 1) if self.frame_ms else 1.0
 
     def blurs(self, rates: Array, numbers: Array, power: float) -> Array:
-        """(rates, exposures): Fₙ for the very frames that were added up."""
+        """(rates, exposures): the blur function Fₙ, for the actual times of the summed frames."""
         starts_ms = (numbers - numbers[0]) * self.period_ms
         pairs = zip(self.rising_ms, self.repeats(), strict=True)
         return np.column_stack(
@@ -88,13 +88,13 @@ class Schedule:
 
 @dataclass(frozen=True)
 class FrameSet:
-    index: int  # counts the sets that were due, so one that was lost leaves a gap
+    index: int  # a lost set leaves a gap in the indices
     frames: Sequence[Array]
     numbers: Array
 
 
 class Gatherer:
-    """Frames in, whole sets out. A sum that has lost a few frames is filled up from the set before."""
+    """Groups frames into sets. A summed set that has lost a few frames is filled up from the previous set."""
 
     remembers = StoredState(1, frames="_frames", numbers="_numbers", due="_due")
 
@@ -103,7 +103,7 @@ class Gatherer:
         self._frames, self._numbers, self._due = deque[Array](maxlen=self._size), deque[int](maxlen=self._size), 0
 
     def add(self, number: int, pixels: Array) -> FrameSet | None:
-        """It keeps the pixels."""
+        """Add a frame, without copying it. Returns a set if this frame completes a usable one."""
         self._frames.append(pixels)
         self._numbers.append(number)
         index, span = (number + 1) // self._size - 1, number - self._numbers[0] + 1

@@ -25,11 +25,11 @@ from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.videos.video import Video
 
 _BASELINE_SHARE = 0.1  # of the stack
-_MOST_PX_AT_ONCE = 100_000_000  # of all exposures; each takes about 20 bytes while it is worked on
+_MOST_PX_AT_ONCE = 100_000_000  # over all exposures; each pixel needs about 20 bytes during processing
 
 
 class Stack:
-    """A file, with the meter for its frames."""
+    """A video file, with the `FlowMeter` for its frames."""
 
     def __init__(self, video: Video, settings: SpeckleSettings, fps: float | None) -> None:
         self.video, frame_ms, method = video, settings.frame_ms, settings.method()
@@ -39,7 +39,7 @@ class Stack:
         own_fps = video.fps
         if video.numbers is not None and len(video.numbers) > 1 and own_fps:  # a recording of every Nth frame
             own_fps *= np.diff(video.numbers).min()
-        # A file's own rate is often a player's, so it is used only if the dead time is plausible.
+        # A file often states a playback rate, so its rate is used only if the dead time is plausible.
         if not fps and own_fps and 1 <= 1000 / own_fps / (frame_ms or 1000 / own_fps) <= 5:
             self.period_ms = 1000 / own_fps
         with naming(video.path):
@@ -57,7 +57,7 @@ class Stack:
 
     @property
     def set_s(self) -> float:
-        """From one map to the next. Without a rate, frames are taken to follow each other at once."""
+        """The time between maps. Without a frame rate, no dead time is assumed."""
         schedule = self.meter.schedule
         if period_ms := self.period_ms or schedule.period_ms:
             return schedule.frames * period_ms / 1000
@@ -66,8 +66,6 @@ class Stack:
 
 @dataclass(frozen=True)
 class FlowMapping:
-    """How to map, for any number of stacks."""
-
     settings: SpeckleSettings
     fps: float | None
     areas: Sequence[time_courses.Area]
@@ -114,7 +112,7 @@ class FlowMapping:
 
 
 def _pages(stack: Stack, calibration: Calibration, with_contrast: bool, cores: int) -> Iterator[tuple[Array, Array]]:
-    """Flow and K. A set that was lost gets pages of NaN, so that the others keep their times."""
+    """Yield the flow and K of each set. A lost set gives pages of NaN, so that the others keep their times."""
     scale, due = np.float32(stack.meter.unit(calibration)[1]), 0
     blank = np.broadcast_to(np.float32(np.nan), (len(stack.meter.schedule.exposures_ms), *stack.shape))
 

@@ -1,4 +1,4 @@
-"""A bounded least-squares fit of the rate and the dynamic share at every pixel, with β known."""
+"""A bounded least-squares fit of the rate 1/τc and the dynamic fraction ρ at every pixel, with β known."""
 
 import math
 from functools import lru_cache
@@ -20,7 +20,7 @@ _STILL_ABOVE, _SIGNIFICANT, _LEAST_DECAY = 0.3, 4.0, 0.04  # of K²/β; of χ²;
 
 @lru_cache(maxsize=8)
 def blur_table(schedule: Schedule, numbers: tuple[int, ...], power: float) -> tuple[Array, Array]:
-    """Rates in even ratios, and the two blurs of the model for them: (2, rates, exposures)."""
+    """Log-spaced rates, and the model's two blur functions at them: (2, rates, exposures)."""
     rates = np.geomspace(_FEWEST_TIMES / max(schedule.exposures_ms), _MOST_TIMES / min(schedule.exposures_ms), _NODES)
     blurs = [schedule.blurs(factor * rates, np.array(numbers), power) for factor in (2 ** (1 / power), 1)]
     return rates, np.array(blurs, np.float32)
@@ -43,7 +43,7 @@ def fit(contrast: Contrast, beta: float, power: float = 1.0, smooth_px: float = 
 
 
 def smoothed(squared: Array, sigma_px: float) -> Array:
-    """Bounded first, so that a dark pixel's K² does not spread."""
+    """Smooth K² with a Gaussian. It is clipped first, so that a dark pixel's extreme value does not spread."""
     return cv2.GaussianBlur(squared.clip(-1, 4), (0, 0), sigma_px) if sigma_px else squared
 
 
@@ -58,12 +58,14 @@ def _fit(
     blurs: Array,
     places: Array,
 ) -> None:
-    """What is fitted is each exposure's K² less the longest's, and the longest's itself. Still speckle scatters them
-    all alike, and this way its scatter counts once. `places` gets positions in the table of blurs.
+    """Fit each pixel, and write its position in the blur table to `places`.
+
+    The data are the longest exposure's K², and each other K² minus it. Static speckle adds the same error to all
+    exposures, and this way that error counts once.
     """
     count, last, columns = len(samples), len(samples) - 1, places.shape[1]
     zero, one, two, least = np.float32(0), np.float32(1), np.float32(2), np.float32(_LEAST_DYNAMIC)
-    # With them the model is ρ²·first + 2ρ(1 − ρ)·second, and (1 − ρ)² more for the longest exposure.
+    # The model is ρ²·first + 2ρ(1 − ρ)·second, plus (1 − ρ)² for the longest exposure.
     first, second = blurs[0].copy(), blurs[1].copy()
     for n in range(last):
         first[:, n] -= first[:, last]
@@ -90,7 +92,7 @@ def _fit(
                     two * (moving + still) * (moving + still) if n == last else moving * (two * moving + beats * still)
                 )
                 weights[n, c] = samples[n] / variance
-        # A coarse scan, with the share that explains the longest exposure, finds the right minimum.
+        # A coarse scan of the rate finds the right minimum. ρ is chosen to match the longest exposure.
         for place in range(0, len(first), _SCAN_EVERY):
             linear, square = one - second[place, last], one + first[place, last] - two * second[place, last]
             for c in range(columns):
@@ -128,7 +130,7 @@ def _fit(
                     pp, ps, ss = pp + weight * by_place**2, ps + weight * by_place * by_share, ss + weight * by_share**2
                     po, so = po + weight * by_place * off, so + weight * by_share * off
                     total += zero if n == last else weight * off * off
-                # Damped, since in slow flow a larger share and a faster rate look alike.
+                # Damped, because in slow flow a larger ρ and a faster rate look alike.
                 step = (so - ps * po / pp) / (ss - ps * ps / pp + np.float32(0.02) * ss + one)
                 best_share[c] = min(max(share + step, least), one)
                 move = (po - ps * (best_share[c] - share)) / pp

@@ -1,4 +1,4 @@
-"""Where a set of frames says nothing about flow: saturated, dark or broken pixels."""
+"""Mask the pixels that give no flow: saturated, dark or broken ones."""
 
 import functools
 
@@ -12,12 +12,12 @@ from rtcontrol.interfaces.arrays import Array
 _FULL_SCALES = {2**bits - 1 for bits in (8, 10, 11, 12, 14, 16)} | {65520}  # the last is 12 bits, shifted up
 _PILE = 10
 _WIDE_PX = 15  # over which still speckle averages out
-_DARK, _BLACK, _DIM = 0.05, 0.002, 0.35  # of the bright parts' level
+_DARK, _BLACK, _DIM = 0.05, 0.002, 0.35  # fractions of the level of the bright regions
 _LEAST_ELECTRONS = 10.0
 
 
 def clipped(frames: FrameSet) -> Array:
-    """The pixels that reached the camera's ceiling. A file does not state it, but the counts pile up there."""
+    """The saturated or non-finite pixels. Files do not state the saturation level, but the counts pile up at it."""
     highest = functools.reduce(np.maximum, frames.frames)
     broken = None if highest.dtype.kind in "iu" else ~np.isfinite(functools.reduce(np.add, frames.frames))
     top = float(highest.max() if broken is None else highest.max(where=~broken, initial=0))
@@ -36,7 +36,7 @@ def unusable(frames: FrameSet, contrast: Contrast, noise: Noise) -> Array:
     level = cv2.blur(longest, wide)
     bright = float(np.percentile(level[::8, ::8], 99))
     dark = (level <= _DARK * bright) | (cv2.blur(shortest, wide) < _LEAST_ELECTRONS * noise.counts_per_electron)
-    if (dim := level < _DIM * bright).any():  # where the dark level is not known, darkness shows as noise alone
+    if (dim := level < _DIM * bright).any():  # with an unknown dark level, dark regions are those with only noise
         squared, shot = (cv2.patchNaNs(each[0].clip(-1, 1), 0) for each in (contrast.squared, contrast.noise))
         dark |= dim & (cv2.blur(squared, wide) < 0.5 * cv2.blur(shot, wide))
     flat = ~(contrast.squared[0] + contrast.noise[0] > 1e-10) | (longest <= _BLACK * bright)

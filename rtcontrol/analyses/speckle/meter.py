@@ -1,4 +1,4 @@
-"""A set of frames in, a flow map out: by a network, by the fit, or for a single exposure as the ordinary flow index."""
+"""Compute a flow map from a set of frames: by a network, by the fit, or for one exposure as the flow index."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ class FlowMap:
 
 
 class FlowMeter:
-    """`period_ms` is the time from one frame to the next, if they are summed."""
+    """Computes flow maps. `period_ms` is the time from one frame to the next, if frames are summed."""
 
     def __init__(
         self,
@@ -91,7 +91,6 @@ class FlowMeter:
 
     @property
     def sets_needed(self) -> int:
-        """The sets that `calibrate` needs."""
         return 1 if self._stored or self.name == INDEX else calibrations.sets_needed(self.schedule, self._shape)
 
     def noise(self, sets: Sequence[FrameSet]) -> Noise:
@@ -101,7 +100,7 @@ class FlowMeter:
             return Noise(method.offset_adu or 0.0)
         if stored:
             noise = stored.noise
-        else:  # the ordinary flow index is that of the counts as they are
+        else:  # the conventional flow index uses raw counts
             noise = Noise() if self.name == INDEX else estimate_noise(sets, self.schedule, method.offset_adu)
         if method.offset_adu is not None:
             noise = replace(noise, dark=method.offset_adu)
@@ -124,13 +123,13 @@ class FlowMeter:
         return calibrations.estimate(sets, self.schedule, method.window_px, self._power, noise)
 
     def unit(self, calibration: Calibration) -> tuple[str, float]:
-        """The unit of the maps that users get, and how many of it a rate of 1/ms is."""
+        """The unit of the output maps, and the factor from 1/ms to that unit."""
         speed = calibration.mm_s_per_rate or (self.network.spec.mm_s_per_rate if self.network else None)
         return ("mm/s", speed) if speed else ("1/s", 1000.0)
 
     def map(self, frames: FrameSet, calibration: Calibration) -> FlowMap:
         method, noise = self._method, calibration.noise
-        # What overflows or is not a number lies in dark or broken pixels, which are masked.
+        # Overflows and NaNs occur only in dark or broken pixels, which are masked.
         with np.errstate(all="ignore"):
             contrast = measure(frames, self.schedule, noise, method.window_px)
             self._check_order(contrast)
@@ -148,7 +147,7 @@ class FlowMeter:
         return FlowMap(rates, contrast, mask)
 
     def _check_order(self, contrast: Contrast) -> None:
-        """Where the light is not levelled, the brightness shows which frame is which."""
+        """Check the exposure order against the brightness, unless the illumination is equalised between exposures."""
         levels, times_ms = contrast.mean[:, ::16, ::16].mean(axis=(1, 2)), self.schedule.rising_ms
         steady = levels.max() > max(3.0, (times_ms[-1] / times_ms[0]) ** 0.5) * levels.min() > 0
         if steady and (levels[:-1] > 1.25 * levels[1:]).any():

@@ -10,7 +10,7 @@ from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
-_STRIDE = 8  # of the coarsest level, in cells. Tiles begin on its grid, so each sees what the whole image would
+_STRIDE = 8  # of the network's coarsest level, in cells; tiles align to it, so tiling does not change the output
 _TILE_CELLS = 384
 
 
@@ -20,7 +20,7 @@ class FlowNetwork:
         self.spec = FlowSpec.of(self.model.card, name)
 
     def check(self, schedule: Schedule, window_px: int) -> None:
-        """Refuse what it was not trained for."""
+        """Raise `InputError` if the network was not trained for this schedule and window."""
         name, own_ms, given_ms = self.model.path.stem, self.spec.exposures_ms, schedule.rising_ms
         if not self.spec.was_trained_for(schedule):
             own, given = (", ".join(f"{ms:g}" for ms in each) for each in (own_ms, given_ms))
@@ -34,7 +34,7 @@ class FlowNetwork:
         raise InputError(f'The model {name} {cause}. The fit takes any: use `--model fit`, or model = "fit".')
 
     def rates(self, tensor: Array, shape: tuple[int, ...]) -> Array:
-        """In 1/ms, for each pixel."""
+        """The rate at each pixel, in 1/ms."""
         cells, cell_px = tensor.shape[1:], self.spec.cell_px
         tensor = np.pad(tensor, ((0, 0), *((0, -side % _STRIDE) for side in cells)), "symmetric")
         logs: Array = np.empty(tensor.shape[1:], np.float32)
@@ -48,7 +48,7 @@ class FlowNetwork:
         return np.asarray(cv2.resize(rates, None, fx=cell_px, fy=cell_px)[: shape[0], : shape[1]])
 
     def _spans(self, size: int) -> list[tuple[slice, slice]]:
-        """Tiles of one size, each with the part of it that saw no border but the image's."""
+        """Equal tiles along one axis, each with the part of it that the tile's own borders do not affect."""
         if size <= self._tile_cells:
             return [(slice(None), slice(None))]
         halo = -(-self.spec.reach_cells // _STRIDE) * _STRIDE

@@ -1,7 +1,7 @@
-"""A camera's noise and dark level, from frames of speckle alone.
+"""Estimate a camera's noise and dark level from speckle frames alone.
 
-Shot noise falls with the exposure just as fast flow's contrast does, so time cannot tell them apart. Space can: noise
-is white, and speckle has a grain. What speckle still reaches the finest scales grows with its power at coarser ones.
+Shot noise falls with the exposure just as the contrast of fast flow does, so exposure cannot separate them. The spatial
+spectrum can: noise is white, and speckle is not. Speckle's leakage into the finest band grows with its coarse power.
 """
 
 from collections.abc import Sequence
@@ -18,23 +18,23 @@ from rtcontrol.interfaces.arrays import Array
 TILE_PX = 32
 _MOST_TILES, _FEWEST_TILES = 10_000, 4
 _BANDS = ((0.52, 1.0), (0.44, 0.52), (0.08, 0.35))  # fine, nearly as fine and coarse, in cycles a pixel
-_MOST_LEAK = 0.6  # beyond which the speckle is as fine as the noise
-_MOST_UNEVEN = 0.02  # between the responses of pixels
+_MOST_LEAK = 0.6  # with more leakage, the speckle is as fine as the noise
+_MOST_UNEVEN = 0.02  # the largest relative variation of pixel response (PRNU)
 _SCATTER = 0.15  # of one tile's fine power
 _UNEVEN_LIGHT = 1.25  # from the dimmest tile to the brightest
-_MOST_EDGE = 4.0  # an edge's fine power, over its fall from the band before
+_MOST_EDGE = 4.0  # the largest ratio of an edge's fine power to its drop from the previous band
 _OUTLIER, _SIGNIFICANT = 3.5, 25.0  # in standard errors; in χ²
 
 
 def tiles(image: Array, side_px: int = TILE_PX) -> Array:
-    """(tiles, side, side)"""
+    """Cut an image into whole tiles: (tiles, side, side)."""
     rows, columns = (side // side_px for side in image.shape)
     whole = image[: rows * side_px, : columns * side_px]
     return whole.reshape(rows, side_px, columns, side_px).swapaxes(1, 2).reshape(-1, side_px, side_px)
 
 
 def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | float | None = None) -> Noise:
-    """The gain is 0 if noise and speckle cannot be told apart."""
+    """Estimate the noise model. Its gain is 0 if noise and speckle cannot be told apart."""
     known = dark if dark is not None else _dark_from_exposures(sets[0], schedule)
     level = 0.0 if known is None else known
     table = np.concatenate([_survey(frames, schedule, level, _MOST_TILES // len(sets)) for frames in sets])
@@ -42,7 +42,7 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
     if len(fine) < _FEWEST_TILES or (most_leak := _most_leak(fine, near, coarse, mean)) is None:
         return Noise(level)
     if schedule.frame_ms:
-        # The edge of a vessel leaks far more than speckle does. Averaged over frames, a tile's slope shows it.
+        # A vessel's edge leaks far more than speckle. The slope of a tile's frame-averaged spectrum reveals it.
         scatter = 1.5 * _SCATTER / schedule.frames**0.5
         error = np.maximum(near - (1 + 2 * scatter) * fine, 0)
         other, most_other = error, _MOST_EDGE
@@ -59,7 +59,7 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
     slope, floor = factors[1] / max(1 - leak, 0.01), factors[3] / max(1 - leak, 0.01)
     if leak > _MOST_LEAK or slope <= 0 or is_white(sets[0]):
         return Noise(level)
-    if known is None and floor < 0:  # no light, no shot noise
+    if known is None and floor < 0:  # the dark level is where the shot noise extrapolates to zero
         level = float(min(-floor / slope, mean.min()))
         floor += slope * level
     noise = Noise(level, float(slope), float(floor))
@@ -67,30 +67,31 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
 
 
 def is_white(frames: FrameSet) -> bool:
-    """Whether nothing in the frames has a grain."""
+    """Whether the frames are spatially white noise, with no speckle grain."""
     patches = np.concatenate([tiles(frames.frames[n])[:_MOST_TILES] for n in (0, -1)]).astype(np.float32)
     fine, _, coarse, _ = _powers(np.nan_to_num(patches, posinf=0, neginf=0)).T
     return bool(coarse.mean() <= 1.2 * fine.mean())
 
 
 def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | None:
-    """How much of the coarse power can reach the finest scales. None if those may hold nothing but speckle: the
-    tiles with the least speckle neither level off there, nor have another spectrum than the tiles with the most."""
+    """The largest fraction of the coarse power that can leak into the finest band.
+
+    None if that band may be all speckle: tiles with the least speckle have a sloping spectrum, like those with most.
+    """
     order, count = np.argsort(coarse / mean), max(_FEWEST_TILES, len(mean) // 10)
     quiet, loud = order[:count], order[-count:]
     ratios = fine / coarse
     distinct = ratios[quiet].mean() > 2 * ratios[loud].mean()
     if not (distinct or np.median(near[quiet] / fine[quiet]) < 1.15):
         return None
-    if distinct and ratios[loud].mean() > 0.15:  # aliased, so its spectrum is level too
+    if distinct and ratios[loud].mean() > 0.15:  # aliased speckle has a flat spectrum too
         return 1.0
-    # Speckle's spectrum falls, so where little falls there is little speckle.
+    # The spectrum of speckle falls with frequency, so a flat spectrum means little speckle.
     return 1e-5 + 3 * max(0.0, float(np.median((near - fine)[loud] / coarse[loud])))
 
 
 def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
-    """`_powers` of tiles all over the set. Where frames are alike, what is still in them is taken out first, and
-    each place's powers are averaged."""
+    """`_powers` of tiles across the set. For summed frames, the static part is removed and frames are averaged."""
     sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))
     sound = sound[:: -(-len(sound) * schedule.frames // most) or 1]
     patches = np.array([tiles(np.subtract(frame, dark, dtype=np.float32))[sound] for frame in frames.frames])
@@ -103,7 +104,7 @@ def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int
 
 
 def _powers(patches: Array) -> Array:
-    """For each: the power in each of the bands, as white noise's variance; and the mean."""
+    """For each patch: the power in each band, scaled as the variance of white noise, and the mean."""
     hann = np.hanning(TILE_PX + 2)[1:-1].astype(np.float32)
     window = np.outer(hann, hann)
     weights = window**2 / np.sum(window**2)
@@ -115,7 +116,7 @@ def _powers(patches: Array) -> Array:
 
 
 def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, error: Array) -> tuple[Array, float]:
-    """The factors and χ². A tile scatters by a share of its power and by `error`, and outliers are left out."""
+    """Robust bounded least squares: the coefficients and χ². A tile's error is `share` of its power, and `error`."""
     expected, kept, (low, high) = power, np.ones(len(power), bool), bounds
     for _ in range(6):
         scatter = np.hypot(share * expected, error)
@@ -129,7 +130,7 @@ def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, error: 
 
 
 def _dark_from_exposures(frames: FrameSet, schedule: Schedule) -> float | None:
-    """Under steady light, the counts of true exposures lie on a line that meets the dark level."""
+    """The dark level, as the intercept of mean counts against exposure time. It needs constant illumination."""
     times_ms, sound = np.array(schedule.exposures_ms), ~clipped(frames)
     if schedule.frame_ms or len(set(times_ms)) < 3 or not sound.any():
         return None
@@ -141,7 +142,7 @@ def _dark_from_exposures(frames: FrameSet, schedule: Schedule) -> float | None:
 
 
 def _is_nested(frames: FrameSet, schedule: Schedule, noise: Noise) -> bool:
-    """Then the difference of two exposures has less noise than the longer, rather than that of both."""
+    """Whether the exposures share noise: then the difference of two has less noise than independent ones give."""
     if schedule.frame_ms or len(set(schedule.exposures_ms)) < max(2, schedule.frames):
         return False
     sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))[:500]

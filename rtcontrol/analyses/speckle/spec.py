@@ -1,4 +1,4 @@
-"""What a flow model's card says, and what its network is fed."""
+"""The model card of a flow network, and the preparation of its input."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,7 +17,7 @@ TASK = "speckle"
 # A network gives ln(rate + SLOWEST), with the rate in 1/ms.
 SLOWEST, FASTEST = 0.05, 1000.0
 EXTRA_CHANNELS = 9  # that our own network takes, beyond one for each exposure
-_FINEST_MS = 0.002  # a correlation time. K²T is taken by its logarithm above this, and linearly below
+_FINEST_MS = 0.002  # a correlation time; the input is logarithmic in K²T above this, and linear below
 _POOLS_CELLS = (1.2, 3.0)
 _MOST_SUMMED = 100
 
@@ -26,9 +26,9 @@ _MOST_SUMMED = 100
 class FlowSpec:
     exposures_ms: list[float]
     cell_px: int  # 2 for our own network and its inputs; 1 for the published ones, which take the contrast alone
-    reach_cells: int  # how far an output can see
-    least_lit_share: float  # of a sum's duration
-    mm_s_per_rate: float | None = None  # if it learnt from measured speeds
+    reach_cells: int  # the radius of the receptive field
+    least_lit_share: float  # the lowest duty cycle of a summed exposure
+    mm_s_per_rate: float | None = None  # set if it was trained on measured speeds
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -45,18 +45,18 @@ class FlowSpec:
         return len(given_ms) == len(self.exposures_ms) and np.allclose(given_ms, self.exposures_ms, rtol=0.02, atol=0)
 
     def as_sums(self) -> Schedule | None:
-        """If its exposures are sums of not too many of the shortest."""
+        """Its exposures as sums of the shortest one. None if they are not such sums, or need too many frames."""
         sums = Schedule.summing(max(self.exposures_ms[0], SHORTEST_FRAME_MS), None, self.exposures_ms)
         return sums if sums.frames <= _MOST_SUMMED and self.was_trained_for(sums) else None
 
     def tensor(self, frames: FrameSet, contrast: Contrast, noise: Noise, beta: float) -> Array:
-        """(channels, cells, cells). In fast flow K²T/β is the correlation time, whatever the exposure."""
+        """The input (channels, cells, cells). In fast flow K²T/β is the correlation time, whatever the exposure."""
         times_ms = (contrast.schedule.rising_ms / beta).astype(np.float32)
         if self.cell_px == 1:
             return _squashed(contrast.squared * times_ms[:, None, None])
         moving = [_halved(each) * ms for each, ms in zip(changes(frames, contrast, noise), times_ms, strict=False)]
         summing, shares = contrast.schedule.frame_ms is not None, times_ms[:-1] / times_ms[-1]
-        # The longest exposure is taken from the others if it is their sum, and adds its own speckle if it is not.
+        # Subtracting the longest exposure lowers the variance if it is the sum of the others, and otherwise raises it.
         weights = 1 / shares / (1 - shares) if summing else (1 - shares) / (1 + shares)
         weights /= weights @ (1 - shares if summing else 1 + shares)
         # Noise must be averaged before the logarithm, which a network can hardly learn to undo.
@@ -76,7 +76,7 @@ def _halved(image: Array) -> Array:
 
 
 def _squashed(times_ms: Array) -> Array:
-    """Bounded, so that a dark or broken pixel cannot reach far."""
+    """A signed logarithm, clipped so that a dark or broken pixel cannot disturb a wide area."""
     size = np.abs(times_ms)
     np.fmin(size, np.float32(200), out=size)
     size *= np.float32(1 / _FINEST_MS)

@@ -9,11 +9,11 @@ from rtcontrol.analyses.speckle.exposures import FrameSet, Gatherer, Schedule
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
-_STEADY, _MOST_LOST = 0.2, 0.5  # of a period; of the frames
+_STEADY, _MOST_LOST = 0.2, 0.5  # the largest jitter, in periods; the least fraction of frames that must be present
 
 
 def frame_numbers(times_s: Array | None) -> Array | None:
-    """With a gap for each dropped frame, if the times are those of a steady camera."""
+    """Frame numbers from timestamps, with gaps for dropped frames. None if the frame rate is not steady."""
     if times_s is None or len(times_s) < 3 or not (period_s := np.median(np.diff(times_s))) > 0:
         return None
     steps = np.diff(times_s) / period_s

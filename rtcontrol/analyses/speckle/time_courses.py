@@ -30,7 +30,7 @@ class Area:
         return cls(name or f"region{number}", numbers)
 
     def pixels(self, shape: tuple[int, ...]) -> Array:
-        """Flat indices."""
+        """The flat indices of the region's pixels."""
         rows, columns = np.ogrid[: shape[0], : shape[1]]
         x, y = columns - self.numbers[0], rows - self.numbers[1]
         if len(self.numbers) == 3:
@@ -43,13 +43,13 @@ class Area:
 
 
 def mean_flow(values: Array) -> float:
-    """NaN if most of them are masked."""
+    """The mean of the unmasked values, or NaN if most are masked."""
     seen = np.isfinite(values)
     return float(values.mean(where=seen, dtype=float)) if seen.mean() >= _LEAST_SEEN else np.nan
 
 
 def changes(times_s: Array, flows: Array, baseline_s: float) -> Array:
-    """(times, regions): as a share of each region's mean over the first seconds."""
+    """(times, regions): the relative change from each region's mean over the first `baseline_s`."""
     early = flows[times_s < times_s[0] + baseline_s]
     with np.errstate(all="ignore"):
         return np.asarray(flows / (np.nansum(early, axis=0) / np.isfinite(early).sum(axis=0)) - 1)

@@ -16,19 +16,19 @@ from rtcontrol.physics.psf.vectorial import Microscope
 _PLANES = 25  # over the range of z, with some more beyond each end
 _SPARE_PLANES = 3
 _NODES = 9  # along each side of the sensor
-_MARGIN_PX = 3  # beyond a window's coefficients, for the spline's filter to settle in
+_MARGIN_PX = 3  # extra samples around a window, against edge effects of the spline prefilter
 _USUAL_WINDOW_NM = 2000
-_CORE_VARIANCE = 0.458  # of that part of a unit Gaussian
+_CORE_VARIANCE = 0.458  # of the part of a unit Gaussian above a fifth of its peak
 ORDINARY_WIDTHS_PX = (0.6, 3.0)
 
 
 @dataclass(frozen=True)
 class Psf:
-    """With neither `microscope` nor `stack` it is a Gaussian, and z stands for the logarithm of its σ in pixels."""
+    """A PSF. Without `microscope` or `stack` it is a Gaussian, and z is the logarithm of its σ in pixels."""
 
     pixel_size_nm: float | None = None
     z_range: tuple[float, float] = (math.log(ORDINARY_WIDTHS_PX[0]), math.log(ORDINARY_WIDTHS_PX[1]))
-    window_px: int = 16  # the even side of what is fitted
+    window_px: int = 16  # the side of the fit window; even
     microscope: Microscope | None = None
     stack: Array | None = None  # (z, y, x), odd-sided and centred, with z = 0 in its middle plane
     step_nm: float | None = None
@@ -42,14 +42,14 @@ class Psf:
         return self.microscope is not None and self.microscope.varies
 
     def place(self, x_px: Any, y_px: Any) -> tuple[Any, Any]:
-        """From the sensor's pixels to u and v, which run from −1 to 1 over it."""
+        """Convert sensor pixels to the field coordinates u and v, which run from −1 to 1."""
         half = self.microscope.sensor_px / 2 if self.microscope and self.varies else math.inf
         return (x_px / half - 1, y_px / half - 1) if half < math.inf else (0 * x_px, 0 * y_px)
 
     def spline(
         self, corner_px: tuple[int, int] = (0, 0), shape: tuple[int, ...] = (1, 1), window: int | None = None
     ) -> Spline:
-        """For a frame of that shape, whose first pixel lies there on the sensor."""
+        """The spline for a frame of this shape, whose first pixel is at `corner_px` on the sensor."""
         if self.microscope is None or not self.varies:
             return self.spline_at(0, 0, window)
         step = self.microscope.sensor_px / (_NODES - 1)
@@ -64,7 +64,7 @@ class Psf:
         )
 
     def spline_at(self, u: float, v: float, window: int | None = None, errors_nm: Array | float = 0.0) -> Spline:
-        """For one place in the field. `errors_nm` are added to the Zernike terms."""
+        """The spline at one field position. `errors_nm` are added to the Zernike coefficients."""
         window = window or self.window_px
         offsets = np.arange(-(reach := window // 2 + 1 + _MARGIN_PX), reach + 1)
         if self.stack is not None and self.step_nm is not None:
@@ -84,7 +84,7 @@ class Psf:
         return Spline(np.ascontiguousarray(planes), window, float(z[0]), float(z[1] - z[0]), 0.0, 0.0, 1.0)
 
     def images(self, u: float, v: float, z: Array, x_px: Array, y_px: Array, errors_nm: Array | float = 0.0) -> Array:
-        """(z, y, x), from the formula and without a spline. A measured PSF has none."""
+        """PSF images (z, y, x), computed directly without a spline. Not for a measured PSF."""
         if self.microscope and (pixel := self.pixel_size_nm):
             return self.microscope.images(
                 self.microscope.coefficients(u, v) + errors_nm, z, x_px * pixel, y_px * pixel, pixel
@@ -94,7 +94,7 @@ class Psf:
         return np.asarray(down[:, :, None] * across[:, None], np.float32)
 
     def widths_px(self, z: Array) -> Array:
-        """(n, 2): the σ along x and y of a Gaussian whose part above a fifth of its peak spreads as the PSF's does."""
+        """(n, 2): the PSF's equivalent Gaussian σ in x and y, from the moments above a fifth of its peak."""
         spline, depths = self.spline_at(0, 0), np.linspace(*self.z_range, 21)
         widths, offsets = [], np.arange(self.window_px) + 1 - self.window_px // 2
         for depth in depths:

@@ -31,7 +31,7 @@ def scratch_for(spline: Spline) -> Array:
 
 @compiled
 def _weights(t: float) -> tuple[tuple[f32, f32, f32, f32], tuple[f32, f32, f32, f32]]:
-    """The weights of four neighbouring coefficients, and their slopes."""
+    """The B-spline weights of four neighbouring coefficients, and their derivatives."""
     s = 1 - t
     values = f32(s * s * s / 6), f32(2 / 3 - t * t * (1 - t / 2)), f32(2 / 3 - s * s * (1 - s / 2)), f32(t * t * t / 6)
     return values, (f32(-s * s / 2), f32(t * (1.5 * t - 2)), f32(s * (2 - 1.5 * s)), f32(t * t / 2))
@@ -82,7 +82,7 @@ def evaluate(spline: Spline, x: float, y: float, z: float, slopes: bool, out: Ar
 
 @compiled
 def stamp(image: Array, values: Array, window: int, left: int, top: int, photons: float) -> None:
-    """Add what `evaluate` gave."""
+    """Add the PSF `values` from `evaluate` to the image, scaled by `photons`."""
     first, last = max(0, -left), min(window, image.shape[1] - left)
     for row in range(max(0, -top), min(window, image.shape[0] - top)):
         target, source = image[top + row, left + first :], values[row * (window + 3) + first :]
@@ -92,7 +92,7 @@ def stamp(image: Array, values: Array, window: int, left: int, top: int, photons
 
 @compiled
 def draw(image: Array, spline: Spline, emitters: Array) -> None:
-    """Add rows of x and y in pixels, z, and photons."""
+    """Add emitters to the image. Each row has x and y in pixels, z, and photons."""
     out = np.zeros((SCRATCH_ROWS, spline.planes.shape[3]), f32)
     for emitter in emitters:
         left, top = evaluate(spline, emitter[0], emitter[1], emitter[2], False, out)

@@ -1,4 +1,4 @@
-"""The image of a freely turning dipole through a high-NA objective, with aberrations that vary over the field."""
+"""The vectorial PSF of a freely rotating dipole under a high-NA objective, with field-dependent aberrations."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ ZERNIKES = (
     *((6, 0), (4, -4), (4, 4), (5, -3), (5, 3), (6, -2), (6, 2), (7, -1), (7, 1), (8, 0)),
 )
 _PUPIL_SIDE = 40  # the image repeats every 20 λ / NA, far beyond any window
-_GAUSS_POINT = 0.5 / math.sqrt(3)  # two such samples along each axis integrate a pixel
+_GAUSS_POINT = 0.5 / math.sqrt(3)  # two-point Gauss quadrature over a pixel, along each axis
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Microscope:
         return any(any(factors[1:]) for factors in self.aberrations_nm.values())
 
     def coefficients(self, u: float, v: float) -> Array:
-        """In nm, in the order of `ZERNIKES`."""
+        """The Zernike coefficients at (u, v), in nm, in the order of `ZERNIKES`."""
         powers = (1, u, v, u * u, u * v, v * v)
         given = (self.aberrations_nm.get(f"{n},{m}", ()) for n, m in ZERNIKES)
         return np.array([sum(a * b for a, b in zip(factors, powers, strict=False)) for factors in given])
 
     def images(self, coefficients: Array, z_nm: Array, x_nm: Array, y_nm: Array, pixel_nm: float) -> Array:
-        """(z, y, x): the share of a molecule's photons in pixels whose centres lie that far from it.
+        """(z, y, x): the fraction of a molecule's photons in pixels whose centres are at these offsets from it.
 
-        As for a measured PSF, its photons are those that a perfect focus would put within a square of 2.7 µm.
+        As for a measured PSF, the total is the light that a perfect focus would put within a square of 2.7 µm.
         """
         return self._shares(coefficients, z_nm, x_nm, y_nm, pixel_nm) / self._counted
 
@@ -54,7 +54,7 @@ class Microscope:
         return float(self._shares(np.zeros(len(ZERNIKES)), np.zeros(1), places, places, 100).sum())
 
     def _shares(self, coefficients: Array, z_nm: Array, x_nm: Array, y_nm: Array, pixel_nm: float) -> Array:
-        """As shares of all the light that the objective collects."""
+        """As `images`, but as fractions of all the light that the objective collects."""
         k, fields, kz, defocus, modes = self._pupil
         wave = defocus + 2 * np.pi / self.wavelength_nm * np.tensordot(coefficients, modes, 1)
         pupils = fields * np.exp(1j * (wave + np.reshape(z_nm, (-1, 1, 1, 1)) * kz)).astype(np.complex64)
@@ -87,7 +87,7 @@ class Microscope:
         p, s = tp * np.array([c1 * cos, c1 * sin, -lateral / n1]), ts * np.array([-sin, cos, 0 * cos])
         fields = np.concatenate([cos * p - sin * s, sin * p + cos * s]) * np.sqrt(c3) * inside
         kz, kz_oil = k0 * n1 * c1, k0 * n3 * c3.real
-        # The objective moves until it has taken out as much of the depth's phase as it can.
+        # Refocus the objective to cancel as much as possible of the phase that the depth adds.
         propagating = inside & (lateral < n1)
         stage_nm = self.depth_nm * np.polyfit(kz_oil[propagating], kz.real[propagating], 1)[0]
         modes = np.array([_zernike(n, m, rho * inside, phi) for n, m in ZERNIKES])
@@ -95,7 +95,7 @@ class Microscope:
 
 
 def _zernike(n: int, m: int, rho: Array, phi: Array) -> Array:
-    """With an RMS of 1 over the pupil."""
+    """A Zernike polynomial, with an RMS of 1 over the pupil."""
     half = (n - abs(m)) // 2
     radial = sum(
         (-1) ** k * math.comb(n - k, k) * math.comb(n - 2 * k, half - k) * rho ** (n - 2 * k) for k in range(half + 1)

@@ -1,9 +1,9 @@
-"""Dynamic speckle, drawn from the statistics of its field one whole exposure at a time.
+"""Simulate dynamic speckle from the statistics of its field, one whole exposure at a time.
 
-The field at each pixel is an Ornstein–Uhlenbeck process. Stepping through an exposure takes four steps a correlation
-time, which in fast flow is thousands. Instead we draw the field at the exposure's end and its mean over the exposure,
-both exactly. The light is a quadratic form in those, plus a remainder from the wandering in between, which is drawn
-from a gamma distribution. The mean, the variance and the covariance between frames are then right for any τc.
+The field at each pixel is an Ornstein–Uhlenbeck process. Time stepping needs four steps per correlation time, which is
+thousands per exposure in fast flow. Instead we sample, exactly, the field at the end of the exposure and its mean over
+it. The intensity is a quadratic form in those, plus a gamma-distributed remainder for the fluctuations in between. The
+mean, the variance and the covariance between frames are then right for any τc.
 """
 
 import numpy as np
@@ -43,7 +43,7 @@ class Grains:
 
 
 class Speckle:
-    """The light of a sample, with mean 1. β is the K² of a still one; the rest of the light makes no speckle."""
+    """A sample's speckle intensity, with mean 1. β is the K² when static; the rest of the light is incoherent."""
 
     def __init__(self, grains: Grains, rates: Array, dynamic: Array, beta: float, rng: np.random.Generator) -> None:
         self._grains, self._rng, self._coherent = grains, rng, np.float32(np.sqrt(beta))
@@ -54,13 +54,13 @@ class Speckle:
         self._terms, self._kept = np.zeros((8, *grains.shape), np.float32), np.ones(grains.shape, np.float32)
 
     def set_rates(self, where: Array, rates: Array) -> None:
-        """`where` holds indices into the flattened frame."""
+        """Change the rates at `where`, which holds indices into the flattened frame."""
         self._rates.flat[where] = rates
         self._terms.reshape(8, -1)[:, where] = _terms(rates * self._exposure_ms)
         self._kept.flat[where] = np.exp(-rates * self._pause_ms)
 
     def expose(self, exposure_ms: float) -> Array:
-        """The mean light over the next exposure."""
+        """The mean intensity over the next exposure."""
         if exposure_ms != self._exposure_ms:
             self._exposure_ms, self._terms = exposure_ms, _terms(self._rates * exposure_ms)
         light, corners = np.empty(self._grains.shape, np.float32), self._grains.corners(3, self._rng)
@@ -75,13 +75,15 @@ class Speckle:
             self._moving = self._kept * self._moving + np.sqrt(1 - self._kept**2) * self._grains.field(self._rng)
 
     def disturb(self, share: float) -> None:
-        """Renew that share of the still light, as a slight movement of the whole sample does."""
+        """Decorrelate this fraction of the static field, as a slight movement of the whole sample does."""
         self._still = (1 - share) ** 0.5 * self._still + share**0.5 * self._grains.field(self._rng)
 
 
 def _table() -> Array:
-    """For exposures of x correlation times. Given the field at both ends, its expected course is their mean times a
-    cosh, plus half their difference times a sinh."""
+    """The terms of `_expose`, for exposures of x correlation times.
+
+    Given the field at both ends, its expected path is their mean times a cosh, plus half their difference times a sinh.
+    """
     x = np.exp(_LOG_X)
     kept, tanh, whole = np.exp(-x), np.tanh(x / 2), blur(x)
     of_mean, of_difference, cosh_mean = (1 + kept) / 2, (1 - kept) / 2, 2 * tanh / x
@@ -116,7 +118,7 @@ def _expose(
     corners: Array,
     coherent: np.float32,
 ) -> None:
-    """In short loops over one row, each of which the compiler can vectorise."""
+    """Compute one exposure, in short loops over a row so that the compiler can vectorise each."""
     rows, columns = light.shape
     zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
     total, end = np.empty(columns, np.float32), np.empty(columns, np.float32)

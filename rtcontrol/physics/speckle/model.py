@@ -1,4 +1,4 @@
-"""The contrast that a flow leaves in an exposure. A rate is an inverse correlation time, 1/τc, in 1/ms."""
+"""Speckle contrast as a function of flow and exposure. A rate is an inverse correlation time, 1/τc, in 1/ms."""
 
 import math
 from typing import Literal
@@ -20,7 +20,7 @@ _SERIES_BELOW, _SERIES_TERMS = 0.1, 9
 def blur(x: ArrayLike, power: float = 1.0) -> Array:
     """Fₙ(x): the mean of exp(−(τ/τc)ⁿ) over all pairs of moments in an exposure of x correlation times."""
     x = np.asarray(x, float)
-    small = x**power < _SERIES_BELOW  # where the closed forms cancel to nothing
+    small = x**power < _SERIES_BELOW  # where the closed forms lose precision by cancellation
     y = np.where(small, 1.0, x)
     if power == 1:
         closed = 2 * (np.expm1(-y) + y) / y**2
@@ -45,7 +45,7 @@ def summed_blur(rates: Array, frame_ms: float, starts_ms: Array, power: float = 
 
 
 def squared_contrast(x: ArrayLike, dynamic: ArrayLike = 1.0, beta: float = 1.0, power: float = 1.0) -> Array:
-    """K², where the share `dynamic` (ρ) of the light has met something that moves."""
+    """K², where the fraction `dynamic` (ρ) of the light was scattered by moving particles."""
     x, rho = np.asarray(x, float), np.asarray(dynamic, float)
     moving, mixed = blur(2 ** (1 / power) * x, power), blur(x, power)
     return np.asarray(beta * (rho**2 * moving + 2 * rho * (1 - rho) * mixed + (1 - rho) ** 2))

@@ -15,7 +15,7 @@ def mean_speed_mm_s(flow_ul_min: float, width_um: float, depth_um: float = DEPTH
 
 
 def channel(shape: tuple[int, ...], through_px: tuple[float, float], angle: float, width_px: float) -> Array:
-    """The speed over the channel's mean speed: a parabola between the walls, and 0 outside."""
+    """The speed relative to the channel's mean speed: a parabola between the walls, and 0 outside."""
     y, x = np.ogrid[: shape[0], : shape[1]]
     across = ((y - through_px[1]) * np.cos(angle) - (x - through_px[0]) * np.sin(angle)) / (width_px / 2)
     return np.asarray(1.5 * np.maximum(1 - across**2, 0), np.float32)
@@ -26,11 +26,11 @@ class Vessel:
     path_px: Array  # (points, 2): x and y along its axis
     radius_px: float
     parent: int  # its index in the tree; −1 for the trunk
-    share: float  # of the trunk's flow
+    share: float  # fraction of the trunk's flow
 
 
 def tree(start_px: tuple[float, float], angle: float, radius_px: float, rng: np.random.Generator) -> list[Vessel]:
-    """Parents come before their children. At a fork the cubes of the radii add up, as the flows do (Murray's law)."""
+    """A random vessel tree, parents first. At a fork the cubed radii add up, as the flows do (Murray's law)."""
     vessels: list[Vessel] = []
     waiting = [(np.array(start_px), angle, 1.0, -1)]
     while waiting:
@@ -48,7 +48,7 @@ def tree(start_px: tuple[float, float], angle: float, radius_px: float, rng: np.
 
 
 def paint(shape: tuple[int, int], vessels: list[Vessel]) -> tuple[Array, Array]:
-    """The speed over the trunk's mean speed, and the index of the vessel at each pixel or −1."""
+    """The speed relative to the trunk's mean speed, and the index of the vessel at each pixel, or −1."""
     speeds, owners = np.zeros(shape, np.float32), np.full(shape, -1)
     for number, vessel in enumerate(vessels):
         low = np.clip(vessel.path_px.min(axis=0) - vessel.radius_px, 0, shape[::-1]).astype(int)

@@ -17,12 +17,12 @@ from rtcontrol.laser.history import SampleHistory
 from rtcontrol.policies.regulate.request import RegulationRequest
 
 _MOST_SPOTS = 400
-_FAINTEST = 1e-3  # of the most that a region may have. Below it the light is off
+_FAINTEST = 1e-3  # fraction of a region's power limit; below it the laser is off
 _STEEPEST = 3.0  # e-foldings of the power in a response time
-_GENTLEST = 0.15  # of the most that a region may have, as it comes up to a set point that it is to reach
+_GENTLEST = 0.15  # the lowest fraction of a region's power limit, on the approach in `reach` mode
 _NO_OWNER = -1
 _AIM = ("set_point", "relative", "mode", "light")
-# What is known of each region, and how it starts.
+# The per-region state arrays, and their initial values.
 _STATE = {
     "_power_mw": 0.0,
     "_limit_mw": 0.0,
@@ -38,10 +38,12 @@ class RegulatorSettings(Strict):
 
 
 class Regulator:
-    """To hold a value: an integral controller on the logarithm of the power, since the light that is needed changes a
-    hundredfold as a sample bleaches. The power is kept within its limits, so nothing can wind up.
+    """Controls the laser power in each region, in one of two modes.
 
-    To reach one: the sample itself integrates the light, so the power falls with the distance that is left.
+    `hold` is an integral controller on the logarithm of the power, because the power needed changes a hundredfold as a
+    sample bleaches. The power is clamped to its limits, so there is no integrator windup.
+
+    `reach` is a proportional controller, because the sample itself integrates the light.
     """
 
     Settings: ClassVar[type[Strict]] = RegulatorSettings
@@ -83,7 +85,7 @@ class Regulator:
         self.dose_limits = None
 
     def aim(self, goal: Goal) -> None:
-        """A region that stays keeps its power. Its dose, baseline and having been reached are the sample's."""
+        """Apply a goal. An unchanged region keeps its power. Dose, baseline and `reached` stay with the sample."""
         before = self._request
         request = self._request = RegulationRequest.model_validate(goal.regulation) if goal.regulation else None
         if request is None:
@@ -125,7 +127,7 @@ class Regulator:
             for number, patch in enumerate(self._patches)
         ]
         old, self.dose_limits = self.dose_limits, DoseLimits(self._history.dose, covers, request.max_dose_mj)
-        if before and old and request.max_dose_mj <= old.max_mj:  # or each edit would find the limit spent anew
+        if before and old and request.max_dose_mj <= old.max_mj:  # spent regions stay spent after an edit
             # As slices, because the whole field is an empty list.
             spent = [before.regions[number : number + 1] for number in np.flatnonzero(old.spent)]
             self.dose_limits.spent |= [request.regions[number : number + 1] in spent for number in range(len(covers))]
@@ -134,7 +136,7 @@ class Regulator:
         if (request := self._request) is None:
             return Spots.none()
         measured = np.array([patch.measure(result, request.value, request.contrast) for patch in self._patches])
-        # A pause counts as a short step, so that the power does not jump.
+        # Limit the time step, so that the power does not jump after a pause.
         passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
         steps = min(passed_s / request.response_s, 0.25)
         self._last_s, known = now_s, ~np.isnan(measured)
@@ -150,7 +152,7 @@ class Regulator:
             self._finish(np.flatnonzero(~self._reached & (distance <= 0)))
             self._power_mw = np.where(self._reached, 0, self._limit_mw * np.nan_to_num(distance.clip(_GENTLEST, 1)))
         else:
-            # Clipping the mean, rather than one frame's count, leaves the mean of a noisy value where it should be.
+            # The gain depends on the smoothed value, not on one frame's, so that noise does not bias the mean.
             gain = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
             growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * gain) * steps, -1, 1))
             self._power_mw = np.clip(self._power_mw * growth, _FAINTEST * self._limit_mw, self._limit_mw)
@@ -161,7 +163,7 @@ class Regulator:
         return Spots(self._spots_um, power, _NO_OWNER - 1 - self._regions, np.zeros_like(self._spots_um))
 
     def _finish(self, numbers: Array) -> None:
-        """These regions have reached the set point. One that needed no light for it may still be given another."""
+        """Mark regions as having reached the set point. One that needed no light may still get a new set point."""
         if len(numbers) and self.dose_limits:
             self._reached[numbers] = True
             for number in numbers[self.dose_limits.doses_mj()[numbers] > 0]:
@@ -173,14 +175,14 @@ class Regulator:
         return np.asarray(np.bincount(self._regions, spots) > self._counts / 2)
 
     def _wanted(self, request: RegulationRequest, measured: Array, passed_s: float) -> Array:
-        """Each region's set point. NaN, and so dark, until there is a baseline for it to be a fraction of."""
+        """Each region's set point. A relative one is NaN, which keeps the laser off, until there is a baseline."""
         if not request.relative:
             return np.full(len(measured), request.set_point)
         watching = (self._watched_s < request.baseline_s) & ~np.isnan(measured) & (passed_s > 0)
         self._watched_s = self._watched_s + passed_s * watching
         share = passed_s / np.where(watching, self._watched_s, 1)
         self._baseline = np.where(watching, self._baseline + share * (measured - self._baseline), self._baseline)
-        # It is final from here on, so that a longer `baseline_s` cannot take in a value that light has changed.
+        # Freeze the baseline, so that a longer `baseline_s` cannot include values that the laser has changed.
         for number in np.flatnonzero((request.baseline_s <= self._watched_s) & (self._watched_s < math.inf)):
             self._watched_s[number] = math.inf
             if self._baseline[number] > 0:  # otherwise nothing was lit, and a later request may measure again
@@ -193,7 +195,7 @@ class Regulator:
     def regions(self, dark_because: str | None) -> list[dict[str, Any]]:
         if self._request is None or self.dose_limits is None:
             return []
-        # One that lies within another is dark when that one's limit is spent.
+        # A region inside another is also dark once the outer region reaches its dose limit.
         spent = np.bincount(self._regions, self.dose_limits.forbids(self._spots_um)) == self._counts
         return [
             light | self._report(number, self._request, light["power_mw"], spent[number], dark_because)

@@ -9,7 +9,7 @@ from rtcontrol.interfaces.goals import GoalContext, GoalRequest
 
 
 class RegulationRequest(MeasureRequest, GoalRequest):
-    """Bring a measured value to a set point, in each region by itself. The dose and baselines outlive the request."""
+    """Bring a measured value to a set point, separately in each region. Doses and baselines outlast the request."""
 
     slot = "regulation"
     model_config = ConfigDict(

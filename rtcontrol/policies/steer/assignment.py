@@ -10,8 +10,9 @@ _HYSTERESIS_UM2 = 0.25
 
 
 def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
-    """The least sum of squared distances. Straight paths then never cross, and a gap in a dense
-    pattern is filled by each particle moving up one place rather than by one squeezing through.
+    """Minimise the sum of squared distances, so that straight paths never cross.
+
+    A gap in a dense pattern is then filled by each particle moving one place, not by one squeezing through.
     """
     from scipy.optimize import linear_sum_assignment  # slow to import, and the API loads this policy too
     from scipy.spatial.distance import cdist

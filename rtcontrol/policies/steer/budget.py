@@ -8,10 +8,10 @@ from rtcontrol.physics.compiled import compiled
 
 @compiled
 def share_by_need(distances_um: Array, mw_per_um: Array, caps_mw: Array, budget_mw: float) -> Array:
-    """The power that takes each particle all the way in one step, or as near as the budget allows.
+    """The power that moves each particle its whole distance in one step, or as far as the budget allows.
 
-    When it does not reach, all stop the same distance short. That makes the largest error as small
-    as it can be, and so also the time until the last particle arrives.
+    If the budget is too small, all particles stop the same distance short. That minimises the largest error, and so
+    also the time until the last particle arrives.
     """
     power = np.zeros(len(distances_um), np.float64)
     low, high = 0.0, 0.0

@@ -1,7 +1,7 @@
-"""Where each particle is by now, and how fast light makes it swim.
+"""Estimate each particle's current position, and how fast the laser makes it swim.
 
-A frame shows the past. Adding the pushes sent since its exposure gives the present; comparing earlier
-pushes with the steps that followed gives each particle's speed for a milliwatt.
+A frame shows a past position. Adding the pushes sent since its exposure gives the current one. Comparing earlier pushes
+with the steps that followed gives each particle's speed per milliwatt.
 """
 
 import math
@@ -19,16 +19,16 @@ from rtcontrol.policies.steer.track_state import TrackState
 _X, _Y, _VARIANCE, _TIME, _SPEED, _SPEED_VARIANCE, _DIFFUSION, _RETRY_AT = range(8)
 _SHORT_X, _SHORT_Y, _BLOCKED_UNTIL, _COLUMNS = range(8, 12)
 _FIRST_DIFFUSION_UM2_S = 0.1
-_SPEED_SIGMA = 0.5  # of a newcomer, relative to the typical speed
+_SPEED_SIGMA = 0.5  # of a new particle's speed, relative to the typical speed
 _SPEED_DRIFT = 0.03  # in a second, relative to the typical speed
 _STUCK_BELOW = 0.12  # of the expected speed
 _RETRY_AFTER_S = 5.0
 _CONTACT_UM = 0.15
-_BLOCKED_AFTER_UM, _SHORTFALL_MEMORY_S = 6.0, 5.0  # pushes in one direction that led nowhere
+_BLOCKED_AFTER_UM, _SHORTFALL_MEMORY_S = 6.0, 5.0  # this much futile pushing means blocked; decay time of that sum
 
 
 class Estimate(NamedTuple):
-    """One row for each row of the tracks, so those lost a moment ago are included."""
+    """One row per row of `TrackState`, so recently lost particles are included."""
 
     positions_um: Array  # predicted for now
     speeds_um_s_per_mw: Array
@@ -45,7 +45,7 @@ class Motion:
         self._time_s = -math.inf
 
     def update(self, particles: Array, exposed_s: float, now_s: float, sent: Sequence[Command]) -> Estimate:
-        """`particles` are the tracks's present ones, by rising id, as seen at `exposed_s`."""
+        """Update the estimate. `particles` are the tracks seen at `exposed_s`, sorted by id."""
         state = self._tracks.rows("motion", (_COLUMNS,))
         ids = self._tracks.ids[: len(particles)]
         # Pushes in mW·s: between the last exposure and this one, and from this one until now.
@@ -70,7 +70,7 @@ class Motion:
         return Estimate(positions, speeds, state[:, _RETRY_AT] > exposed_s, state[:, _BLOCKED_UNTIL] > exposed_s)
 
     def unblock(self) -> None:
-        """A new goal may lie in another direction."""
+        """Clear the blocked state, because a new goal may lie in another direction."""
         self._tracks.rows("motion", (_COLUMNS,))[:, _SHORT_X:] = 0
 
 

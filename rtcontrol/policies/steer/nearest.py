@@ -35,7 +35,7 @@ class NearestTarget:
         self._progress.observe(result.stamps.exposed_ns / 1e9, assigned, ids, positions)
         way = targets[assigned] - positions
         aims = way / (np.hypot(*way.T)[:, None] + 1e-12)
-        # The share is that of a target, so it does not grow when particles are lost.
+        # The power is divided by the number of targets, so it does not rise when particles are lost.
         power = np.full(len(ids), min(live.particle_power_mw, live.power_mw / len(targets)))
         return Spots(positions - aims * focus_offsets_um(particles["radius_um"], live)[:, None], power, ids, aims)
 

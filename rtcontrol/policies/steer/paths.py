@@ -31,7 +31,7 @@ def directions(movers: Array, goals: Array, positions: Array, radii: Array) -> A
             contact = radii[n] + radii[m] + _CLEARANCE_UM
             if not 0 < ahead < min(nearest, _LOOK_AHEAD * contact) or abs(aside) >= contact:
                 continue
-            if math.hypot(gx - dx, gy - dy) < contact:  # it lies on the goal, and there is no way round
+            if math.hypot(gx - dx, gy - dy) < contact:  # the obstacle is on the goal and cannot be avoided
                 continue
             nearest = ahead
             turn = math.atan2(dy, dx) - math.copysign(math.asin(min(1.0, contact / math.hypot(dx, dy))), aside)

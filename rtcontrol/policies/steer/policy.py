@@ -1,4 +1,4 @@
-"""The default policy: predict, assign, go round obstacles, and give each particle the light that it needs."""
+"""The default policy: predict positions, assign targets, avoid obstacles, and set each particle's laser power."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ from rtcontrol.policies.steer.track_state import TrackState
 
 _MEMORY_S = 0.15  # a lost particle keeps its target for this long
 _REASSIGN_EVERY_S = 0.05
-_LONGEST_PUSH = 0.5  # in radii; further than that, a swimmer slides out of a focus that stands still
+_LONGEST_PUSH = 0.5  # in radii; in a longer push, a swimmer moves out of the stationary focus
 _HORIZON = 1.1  # in frames; a little over one, because a late frame prolongs the push
 _NUDGE_WITHIN = math.cos(math.radians(80))
 
@@ -82,7 +82,7 @@ class Steering:
         self._forget()
 
     def _warm_up(self) -> None:
-        """One step with a made-up particle, so that nothing is compiled while the laser is on."""
+        """Run one step with a dummy particle, so that nothing is compiled while the laser is on."""
         table = np.full(1, 9, particle_table.columns(["ring"]))
         table["class"] = "ring"
         self.aim(Goal({"targets_um": [[0, 0]]}))
@@ -180,7 +180,7 @@ class Steering:
         return _Moves(rows, ways[:, :2].copy(), ways[:, 2].copy())
 
     def _light(self, particles: Array, moves: _Moves, live: LiveSettings, budget_mw: float, evenly: bool) -> Spots:
-        """The spots for these moves. If the budget is short, all are slowed `evenly`, or the furthest come first."""
+        """The spots for these moves. If power is short, all are slowed `evenly`, or the furthest get priority."""
         rows, aims, lengths_um = moves
         radii = particles["radius_um"][rows]
         offsets = focus_offsets_um(radii, live)

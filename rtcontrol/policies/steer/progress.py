@@ -13,7 +13,7 @@ from rtcontrol.interfaces.messages import Goal, LiveSettings, Result, Sensor
 
 # Between the 0.5 that the paper measured and the 0.85 of its beam model, so that it works for both.
 _OFFSET_IN_RADII = 0.7
-_LEAST_AGE = 3  # frames; a flicker of noise must not draw light
+_LEAST_AGE = 3  # frames; a brief false detection must not be illuminated
 _ERROR_MEMORY_S = 0.25
 _SETTLED_AFTER_S = 0.5
 
@@ -44,12 +44,12 @@ class PatternProgress:
         return self.pattern.targets(max(0.0, time_s - self._since_s))
 
     def observe(self, time_s: float, targets: Array, ids: Array, positions_um: Array) -> None:
-        """The particles with these ids and positions were meant for the targets with these indices."""
+        """Record the errors. The particles with these ids and positions are assigned to these target indices."""
         self._owners, self._squares = np.full(len(self.pattern), -1), np.full(len(self.pattern), np.nan)
         self._owners[targets] = ids
         self._squares[targets] = np.square(positions_um - self.targets(time_s)[targets]).sum(axis=1)
         tolerance2 = self.pattern.request.tolerance_um**2
-        # An empty or distant target counts as a few tolerances off, so that it is soon forgotten.
+        # Cap the error of an empty or distant target at three tolerances, so that the running mean recovers quickly.
         bounded = np.fmin(self._squares, 9 * tolerance2)
         weight = 1 - math.exp(-(time_s - self._time_s) / _ERROR_MEMORY_S)
         self._mean_squares = bounded if weight == 1 else self._mean_squares + weight * (bounded - self._mean_squares)

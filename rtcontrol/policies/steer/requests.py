@@ -12,7 +12,7 @@ from rtcontrol.interfaces.validation import Parameter, Word
 
 
 class RuleRequest(Choice):
-    """Takes the place of the present pattern or rule. The same name with new parameters keeps the rule's state."""
+    """Run a rule in place of the current pattern or rule. The same name with new parameters keeps its state."""
 
     slot, replaces = "rule", ("pattern",)
     model_config = ConfigDict(
@@ -34,7 +34,7 @@ class RuleRequest(Choice):
 
 
 class VelocityRequest(GoalRequest):
-    """Drives the named tracks until it expires or is replaced, ahead of any pattern or rule."""
+    """Drive the given tracks at these velocities until expired or replaced. This overrides any pattern or rule."""
 
     slot = "velocities"
     model_config = ConfigDict(

@@ -1,4 +1,4 @@
-"""The rules that a rig offers, and running one of them. A request can choose among them but never add one."""
+"""Load and run the rig's interaction rules. A request can choose a rule but never add one."""
 
 import inspect
 from collections.abc import Callable, Mapping

@@ -23,7 +23,7 @@ def vicsek(
     headings = swarm.headings_rad
     if swarm.time_s - swarm.memory.setdefault("aligned_s", 0.0) >= interval_s:
         swarm.memory["aligned_s"] = swarm.time_s
-        # One that has just met the wall leads. Outvoted, it would be pressed against the wall by the whole flock.
+        # A particle just reflected by the wall outweighs the rest. Otherwise the flock would press it against the wall.
         reflected = swarm.state("reflected")
         votes = unit_vectors(headings) * (1 + len(swarm) * reflected[:, None])
         mean, reflected[:] = (np.linalg.norm(swarm.offsets_um(), axis=2) <= radius_um) @ votes, 0
@@ -69,7 +69,7 @@ def delayed_attraction(
     """Aim at the centre from where the particle was a delay ago. It orbits once speed × delay > core (Wang 2023)."""
     centre = np.array(center_um or np.array(swarm.field_um) / 2)
     velocities = speed_um_s * _unit(centre - swarm.past_positions_um(delay_s))
-    # The core stands in for a pinned particle: at contact it takes up the inward part of the velocity.
+    # The core acts as a fixed particle: at contact it cancels the inward part of the velocity.
     outward = _unit(swarm.positions_um - centre)
     gap_um = np.linalg.norm(swarm.positions_um - centre, axis=1) - core_um
     slowest = np.minimum(-gap_um / max(0.1, 3 * swarm.step_s), speed_um_s)

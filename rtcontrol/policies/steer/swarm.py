@@ -18,11 +18,11 @@ _MEMORY_S = 1.0
 
 
 class Swarm:
-    """A rule is a function from this to the velocities that it wants, (n, 2) in µm/s."""
+    """The input of a rule. A rule is a function from a `Swarm` to the desired velocities, (n, 2) in µm/s."""
 
     time_s: float  # since the rule was chosen
     step_s: float  # since the rule last ran
-    ids: Array  # (n,), rising
+    ids: Array  # (n,), ascending
     classes: Array
     positions_um: Array  # (n, 2), predicted for the moment at which the light will arrive
     radii_um: Array
@@ -42,7 +42,7 @@ class Swarm:
     def __init__(self, field_um: tuple[float, float], seed: int) -> None:
         self.field_um = field_um
         self.rng = np.random.default_rng(seed)
-        self.memory: dict[str, Any] = {}  # for whatever belongs to no single particle
+        self.memory: dict[str, Any] = {}  # for a rule's state that is not per particle
         self._tracks = TrackState(_MEMORY_S)
         self._history: deque[tuple[float, Array, Array]] = deque()
         self._started_s: float | None = None
@@ -50,7 +50,7 @@ class Swarm:
 
     @property
     def _past(self) -> list[tuple[float, Array, Array]]:
-        """The part of the history that the rule has asked for. The whole would take long to record."""
+        """The part of the history that the rule has used. Recording all of it would be slow."""
         return [entry for entry in self._history if entry[0] >= self.time_s - self._deepest_s - _MEMORY_S]
 
     @_past.setter
@@ -61,7 +61,7 @@ class Swarm:
         return len(self.ids)
 
     def state(self, name: str, initial: ArrayLike = 0.0) -> Array:
-        """Numbers that follow each particle. Change them in place. Newcomers get theirs from `initial`."""
+        """A per-particle array that persists between steps. Change it in place. New particles start at `initial`."""
         return self._tracks.filled(name, initial)
 
     @property
@@ -73,7 +73,7 @@ class Swarm:
         return headings
 
     def past_positions_um(self, delay_s: float) -> Array:
-        """Where each particle was that long ago. One that was not seen then gives its present position."""
+        """Each particle's position `delay_s` ago, or its current position if it was not seen then."""
         self._deepest_s = max(self._deepest_s, delay_s)
         entry = bisect_left(self._history, self.time_s - delay_s, hi=len(self._history) - 1, key=itemgetter(0))
         _, ids, positions = self._history[entry]

@@ -10,7 +10,7 @@ from rtcontrol.interfaces.declarations import StoredState
 
 
 class TrackState:
-    """The first `present` rows belong to the particles of this frame. The rest were lost only a moment ago."""
+    """Per-track arrays. The first `present` rows are this frame's particles; the rest were lost recently."""
 
     remembers = StoredState(1, ids="ids", present="present", seen_s="_seen_s", arrays="_arrays")
 
@@ -22,7 +22,7 @@ class TrackState:
         self._arrays: dict[str, Array] = {}
 
     def update(self, ids: Array, time_s: float) -> bool:
-        """Returns whether the rows have changed."""
+        """Reorder the rows for this frame's ids. Returns whether the rows changed."""
         changed = len(ids) != len(self.ids) or bool((ids != self.ids).any())
         if changed:
             rows = {particle: row for row, particle in enumerate(self.ids.tolist())}
@@ -31,20 +31,20 @@ class TrackState:
             self.ids = np.concatenate([ids, self.ids[lost]])
             self._seen_s = np.concatenate([np.zeros(len(ids)), self._seen_s[lost]])
             for name, old in self._arrays.items():
-                # Row -1 is the blank one, which newcomers get.
+                # Row -1 is the NaN row, which new tracks get.
                 self._arrays[name] = np.concatenate([old, np.full((1, *old.shape[1:]), math.nan)])[order + lost]
         self.present = len(ids)
         self._seen_s[: self.present] = time_s
         return changed
 
     def rows(self, name: str, shape: tuple[int, ...] = ()) -> Array:
-        """The array of that name, to change in place. A newcomer's row is NaN."""
+        """The array of that name, to change in place. A new track's row is NaN."""
         if name not in self._arrays:
             self._arrays[name] = np.full((len(self.ids), *shape), math.nan)
         return self._arrays[name]
 
     def filled(self, name: str, initial: ArrayLike) -> Array:
-        """The rows of those present. Newcomers get theirs from `initial`: one number, or a row for each."""
+        """The rows of this frame's particles. New ones start at `initial`: one number, or a row for each."""
         values = self.rows(name, np.shape(initial)[1:])[: self.present]
         np.copyto(values, initial, where=np.isnan(values))
         return values
