@@ -1,4 +1,4 @@
-"""Host time stamps for a real camera's frames, so that a queued frame is never taken for a new one."""
+"""Host timestamps for camera frames, so that a queued frame is not mistaken for a new one."""
 
 import time
 
@@ -12,7 +12,7 @@ class Arrivals:
         self._empty_ns = time.perf_counter_ns()
 
     def stamp(self, was_waiting: bool, since_last_s: float) -> int:
-        """A frame that lay in the queue is dated by how long after the last one the camera took it."""
+        """Timestamp a frame. If it was queued, use the previous timestamp plus the frame interval."""
         now_ns = time.perf_counter_ns()
         earliest_ns = max(self._last_ns + max(1, round(since_last_s * 1e9)), self._empty_ns)
         self._last_ns = min(now_ns, earliest_ns) if was_waiting else now_ns

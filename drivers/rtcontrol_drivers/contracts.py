@@ -1,4 +1,4 @@
-"""What every camera and every deflector must do, as pytest classes to inherit. docs/own-driver.md shows how."""
+"""Contract tests for cameras and deflectors, as pytest classes to inherit. See docs/own-driver.md."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _DARK_WITHIN_S = 0.1
 _BACKLOG_S = 0.5
 
 Table = dict[str, Any]
-Photodiode = Callable[[], float]  # the `time.perf_counter` at which there was last any light, or −inf
+Photodiode = Callable[[], float]  # the `time.perf_counter` when light was last seen, or −inf
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def _build(role: str, table: Table, addresses: Addresses) -> Any:
 
 
 class CameraContract:
-    """Give it a fixture `table`: the `[camera]` table of a rig file, for a camera running freely at 10 fps or more."""
+    """Needs a fixture `table`: a rig file's `[camera]` table, for a free-running camera at 10 fps or more."""
 
     @contextmanager
     def _running(self, table: Table) -> Iterator[Camera]:
@@ -71,7 +71,7 @@ class CameraContract:
             assert 1 / 3 < rate / camera.sensor.fps < 3, f"frames came at {rate:.0f} fps"
 
     def test_a_backlog_does_not_pass_for_fresh(self, table: Table) -> None:
-        """Light would be aimed at where the particles used to be."""
+        """Otherwise the beam would aim at old particle positions."""
         with self._running(table) as camera:
             self._next(camera)
             time.sleep(_BACKLOG_S)
@@ -108,9 +108,9 @@ class CameraContract:
 
 
 class DeflectorContract:
-    """Give it the fixtures `table`, the `[deflector]` table of a rig file, and `photodiode`. These tests emit light.
+    """Needs the fixtures `table` (a rig file's `[deflector]` table) and `photodiode`. These tests emit light.
 
-    `photodiode` is a function from the instance's addresses to a context manager, which gives a `Photodiode`.
+    `photodiode` takes the instance's addresses and returns a context manager that yields a `Photodiode`.
     """
 
     spot_v = (0.1, -0.1, 0.3)  # x, y and amplitude
@@ -126,7 +126,7 @@ class DeflectorContract:
             yield deflector, last_lit_s
 
     def _feed(self, deflector: Deflector, volts: Array, seconds: float, age_s: float = 0.0) -> float:
-        """Returns when the last table was written."""
+        """Write tables for `seconds`. Returns the time of the last write."""
         until_s = time.perf_counter() + seconds
         while True:
             deflector.write(ScanTable(volts, 20e-6, round(1e9 * ((now_s := time.perf_counter()) - age_s))))

@@ -1,4 +1,4 @@
-"""The settings that real cameras share, and the check that a camera really took one."""
+"""Settings common to real cameras, and a check that a camera accepted a setting."""
 
 import math
 from typing import Annotated
@@ -25,7 +25,7 @@ class DeviceCameraSettings(CameraSettings):
 
 
 def verify(name: str, wanted: Value, actual: Value, step: float = 0.0) -> None:
-    """Cameras round real numbers to what their clocks and amplifiers can do. Anything else must be exact."""
+    """Check a value that was read back. Cameras round floats; other types must match exactly."""
     if isinstance(actual, float) and not isinstance(wanted, str):
         taken = math.isclose(actual, wanted, rel_tol=0.05, abs_tol=step)
     else:

@@ -1,4 +1,4 @@
-"""A Micro-Manager camera behind the camera interface. It never opens a shutter."""
+"""The Micro-Manager camera driver. It never opens a shutter."""
 
 import contextlib
 import re
@@ -61,7 +61,7 @@ class MicroManagerCamera:
         if settings.folder is not None and not settings.folder.is_dir():
             raise InputError(f"camera.folder: {settings.folder} is not a folder.")
         self._core: Any = library("pymmcore_plus", "micromanager").CMMCorePlus(settings.folder and str(settings.folder))
-        # Nothing here listens to its events, and one that is delivered while Python exits aborts the process.
+        # Turn off events: they are unused, and one that arrives while Python exits aborts the process.
         library("pymmcore", "micromanager").CMMCore.registerCallback(self._core, None)
         with contextlib.ExitStack() as opening:
             opening.callback(self.close)
@@ -87,7 +87,7 @@ class MicroManagerCamera:
                     core.setProperty("Camera", name, value)
             core.initializeDevice("Camera")
             core.setCameraDevice("Camera")
-        # With this on, starting to acquire opens the configured shutter, which may be somebody's laser.
+        # Auto-shutter would open the configured shutter when acquisition starts, and that may be a laser's.
         core.setAutoShutter(False)
         self._label = core.getCameraDevice()
         if not self._label:
@@ -112,12 +112,12 @@ class MicroManagerCamera:
         for name in ("exposure_ms", "gain"):
             if (number := getattr(settings, name)) is not None:
                 self.adjust(name, number)
-        for name, (key, value) in wanted.items():  # a later property may have moved an earlier one
+        for name, (key, value) in wanted.items():  # a later property may change an earlier one
             self._verify(key, name, value)
         self._verify_binning()
 
     def _binning(self) -> dict[str, Value]:
-        """Some adapters' `Binning` is read-only. They may offer the camera's own two features in its place."""
+        """The binning properties to set. If `Binning` is read-only, an adapter may offer one for each axis."""
         binning = self._settings.binning
         names = ("Binning",) if self._is_writable("Binning") else filter(self._is_writable, _BINNING_AXES)
         return {
@@ -125,7 +125,7 @@ class MicroManagerCamera:
         }
 
     def _verify_binning(self) -> None:
-        """Where it could not be set."""
+        """Check that read-only binning matches the settings."""
         if self._is_writable("Binning"):
             return
         for name in [name for name in _BINNING_AXES if self._text(name)] or ["Binning"]:
@@ -137,7 +137,7 @@ class MicroManagerCamera:
 
     def _remarks(self) -> list[str]:
         remarks = []
-        if self._acquisition.is_andor and self._text("CoolerMode"):  # it does so in either mode
+        if self._acquisition.is_andor and self._text("CoolerMode"):  # in either cooler mode
             remarks.append(
                 "The Andor adapter stops the cooler whenever the camera is released: at the end of each command, "
                 "and after a fault of the camera."
@@ -173,7 +173,7 @@ class MicroManagerCamera:
         )
 
     def _measure_fps(self) -> float:
-        """Micro-Manager has no common property for it."""
+        """Micro-Manager has no standard frame rate property."""
         core, times_s = self._core, list[float]()
         acquisition = Acquisition(core, triggered=False)
         acquisition.start(max(core.getExposure() / 1000, 1e-5))
@@ -198,7 +198,7 @@ class MicroManagerCamera:
     def adjust(self, name: str, value: float) -> None:
         core = self._core
         with _named(f"camera.{name}"), contextlib.ExitStack() as afterwards:
-            if self._is_started:  # many adapters take no change while they acquire
+            if self._is_started:  # many adapters reject changes while acquiring
                 self._acquisition.stop()
                 afterwards.callback(self.start)
             if name == "gain":
@@ -212,7 +212,7 @@ class MicroManagerCamera:
                 verify(f"camera.{name}", value, core.getExposure(), 0.03)
 
     def start(self) -> None:
-        # With a shorter exposure the rate is unknown, so a backlog is given its greatest possible age.
+        # With a shorter exposure the frame rate is unknown, so assume that queued frames are as old as possible.
         exposure_s = self._core.getExposure() / 1000
         self._acquisition.start(
             exposure_s if exposure_s < self.sensor.exposure_s else max(exposure_s, 1 / self.sensor.fps)
@@ -222,7 +222,7 @@ class MicroManagerCamera:
     def read(self, timeout_s: float) -> Frame | None:
         with _named("The Micro-Manager camera has failed"):
             found = self._acquisition.read(timeout_s)
-        # The core hands 32-bit floats over as integers.
+        # The core returns 32-bit floats typed as integers.
         return found and Frame(np.asarray(found[0]).view(self.sensor.dtype), found[1])
 
     def close(self) -> None:
@@ -271,7 +271,7 @@ class MicroManagerCamera:
 
 
 def _factor(binning: str) -> int:
-    """Of "2" or "2x2". Adapters write "N/A" or "No Binning" for none."""
+    """Parse "2" or "2x2". Adapters write "N/A" or "No Binning" for 1."""
     if square := re.fullmatch(r"(\d+)(?: ?x ?\1)?", binning):
         return int(square[1])
     return 0 if re.search(r"\d", binning) else 1

@@ -1,4 +1,4 @@
-"""A Micro-Manager camera's running acquisition, in which every frame that is lost leaves a gap in the numbers."""
+"""A Micro-Manager sequence acquisition. Lost frames leave gaps in the frame numbers."""
 
 import time
 from typing import Any
@@ -10,19 +10,19 @@ from rtcontrol_drivers.arrivals import Arrivals
 
 _POLL_S = 0.0005  # the core has no call that waits for a frame
 _SERIES_FRAMES = 100_000  # the Andor adapter's source warns that the SDK fails on an extremely long series
-_SHORTEST_TIMEOUT_S = 0.5  # an acquisition that ends sooner has not given up on its trigger, but failed
+_SHORTEST_TIMEOUT_S = 0.5  # an acquisition that ends sooner has failed; it is not a trigger timeout
 
 
 class Acquisition:
     def __init__(self, core: Any, triggered: bool) -> None:
         self._core, self._triggered = core, triggered
-        # To this adapter a continuous acquisition is a preview: triggered by software, and passing on only the newest
-        # frame. A series of a set length runs on the camera's clock, and passes on all.
+        # The Andor adapter's continuous mode is a software-triggered preview that delivers only the newest frame. A
+        # fixed-length series runs on the camera's clock and delivers every frame.
         self.is_andor: bool = core.getDeviceLibrary(core.getCameraDevice()) == "Andor"
         self._number = -1
 
     def start(self, period_s: float) -> None:
-        """`period_s` is the shortest that the time between frames can be. The numbers go on after a `stop`."""
+        """`period_s` is the minimum frame interval. Frame numbers continue after a `stop`."""
         self._period_s, self._arrivals, self._lost, self._last_s = period_s, Arrivals(), 0, time.perf_counter()
         self._begin()
 
@@ -30,7 +30,7 @@ class Acquisition:
         core, self._in_series = self._core, 0
         if self.is_andor:
             camera, longest_ms = core.getCameraDevice(), round(2 * core.getExposure()) + 1000
-            if int(core.getProperty(camera, "TimeOut")) < longest_ms:  # after which it stops waiting for a frame
+            if int(core.getProperty(camera, "TimeOut")) < longest_ms:  # the adapter's wait for a frame
                 core.setProperty(camera, "TimeOut", longest_ms)
             core.startSequenceAcquisition(_SERIES_FRAMES, 0, True)
         else:
@@ -53,7 +53,7 @@ class Acquisition:
     def _pop(self) -> tuple[Array, Stamps]:
         pixels, tags = self._core.popNextImageAndMD(fix=False)
         image_number, now_s = int(tags["ImageNumber"]), time.perf_counter()
-        if image_number <= self._image_number:  # the core's buffer was full, and was emptied
+        if image_number <= self._image_number:  # the core's buffer overflowed and was cleared
             due = round((now_s - self._last_s) / self._period_s)
             self._lost += max(1, due - 1 - self._core.getRemainingImageCount())
         else:

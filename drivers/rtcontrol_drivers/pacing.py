@@ -1,4 +1,4 @@
-"""The frame clock of a camera that has no hardware to keep time for it."""
+"""A software frame clock, for replayed and simulated cameras."""
 
 import time
 
@@ -11,7 +11,7 @@ class Pacer:
     def wait(self, timeout_s: float, then_s: float | None = None) -> bool:
         """Sleep until the next frame is due, but no longer than `timeout_s`. True if it is due.
 
-        The one after is due `then_s` later, or by default one period.
+        The frame after it is due `then_s` later, by default one period.
         """
         remaining_s = self._due_s - time.perf_counter()
         if remaining_s > timeout_s:

@@ -1,4 +1,4 @@
-"""A recording as a camera."""
+"""A camera that replays a video or a recording."""
 
 import time
 from typing import Any, ClassVar
@@ -34,7 +34,7 @@ class ReplaySettings(Strict):
 
 
 def sensor_of(video: Video, frame: Array, pixel_size_um: float | None, fps: float | None) -> Sensor:
-    """The video as a camera. The given values take the place of its own."""
+    """Describe the video as a sensor. Given values override the video's own."""
     pixel_size_um, fps = pixel_size_um or video.pixel_size_um, fps or video.fps
     assumed = ("pixel_size_um",) * (not pixel_size_um) + ("fps",) * (not fps)
     (height, width), corner = frame.shape, video.corner_px or (0, 0)
@@ -55,7 +55,7 @@ class ReplayCamera:
         self._frames = self._video.frames()
         first = next(self._frames)
         self._pending: Array | None = first
-        self._next, self._shown, self._count = 0, 0, 0  # places in the file, and frames delivered
+        self._next, self._shown, self._count = 0, 0, 0  # frame indices in the file, and frames delivered
         self._playback, self._owes_a_frame = Playback(), False
         self.sensor = sensor_of(self._video, first, settings.pixel_size_um, settings.fps)
 
@@ -65,7 +65,7 @@ class ReplayCamera:
     def play(self, playback: Playback) -> None:
         if playback.seeks != self._playback.seeks:
             self._go_to(playback.frame)
-            self._owes_a_frame = True  # so that a paused replay shows where it now is
+            self._owes_a_frame = True  # a paused replay shows the new frame
             self.start()
         self._playback = playback
 

@@ -1,4 +1,4 @@
-"""Between torch and ONNX files: write a model, prove that it agrees, and read its weights back."""
+"""Export a torch model to ONNX, check that the outputs agree, and read its weights back."""
 
 import base64
 import io
@@ -24,7 +24,7 @@ _TOLERANCE = 2e-3  # of the largest output
 
 
 class Companion(NamedTuple):
-    """A further network in the same file, which runs on a varying number of items along its input's second axis."""
+    """An extra network in the same file. The second axis of its input has a variable length."""
 
     name: str
     network: nn.Module
@@ -66,7 +66,7 @@ def export(
 
 
 def _traced(network: nn.Module, example: Tensor, axes: dict[str, dict[int, str]], fold: bool = True) -> onnx.ModelProto:
-    """`axes` names the input, the output and their axes that vary. Folding renames a weight that is indexed."""
+    """`axes` names the input, the output and their dynamic axes. Constant folding renames indexed weights."""
     traced, (given, result) = io.BytesIO(), axes
     with warnings.catch_warnings():
         # The newer exporter needs onnxscript and renames the weights, which `read_weights` relies on.

@@ -52,7 +52,7 @@ def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
 
 
 def checked(kind: type[Recipe], table: dict[str, Any], where: str) -> Recipe:
-    """`kind` is a pydantic dataclass."""
+    """Validate `table` as `kind`, a pydantic dataclass."""
     names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
     for name in table.keys() - names:
         raise InputError(f"{where}{name} is not a known key. The keys are {', '.join(names)}.")

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 _USUAL_SPACE = {"learning_rate": [3e-4, 2e-2]}
 _RANDOM_TRIALS = 5  # until the sampler has enough data
-_MISSED_PX, _MISSED_NM = 3.0, 250.0  # the error of a miss, and of a false find
+_MISSED_PX, _MISSED_NM = 3.0, 250.0  # the error of a miss or a false positive
 
 Told = Callable[
     [int, dict[str, Any], float | None], None
@@ -57,7 +57,7 @@ class Search:
         return len(self._study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)))
 
     def run(self, trials: int, tell: Told) -> tuple[dict[str, Any], float]:
-        """Until there have been that many. Returns the best values, and their error."""
+        """Run until `trials` trials are done. Returns the best values and their error."""
         cause = ""
         while self.done < trials:
             trial, error = self._study.ask(self._space), None
@@ -82,7 +82,7 @@ class Search:
 
 
 def _distribution(values: Any, where: str) -> BaseDistribution:
-    """Numbers that span a factor of ten or more are searched by their logarithm."""
+    """A range that spans a factor of ten or more is searched on a log scale."""
     match values:
         case {"choices": [_, *_] as choices} if len(values) == 1 and all(map(np.isscalar, choices)):
             return CategoricalDistribution(choices)

@@ -1,4 +1,4 @@
-"""What every task's folder offers: `training.from_recipe` and `evaluation.evaluate`."""
+"""The interface of each task's folder: `training.from_recipe` and `evaluation.evaluate`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol_models.recipe import read_recipe
 
 TASKS = ("particles", "molecules", "speckle", "diffusion")
-SEARCH = "search"  # the table of any recipe that only a search reads
-VALIDATION_SEED = 0x76616C69  # of the scenes that a search is judged on, which training and `evaluate` never see
+SEARCH = "search"  # the recipe table that only a search reads
+VALIDATION_SEED = 0x76616C69  # for a search's validation scenes, which training and `evaluate` never see
 Report = Callable[[int, dict[str, float]], None]  # the steps done, and the terms of the last loss
 
 
@@ -30,7 +30,7 @@ class Training(Protocol):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `rtcontrol evaluate` asks for."""
+    """The arguments of `rtcontrol evaluate`."""
 
     models: list[str]
     recipe: str | None
@@ -42,7 +42,7 @@ class Evaluation:
 
 
 def training_for(name: str, changes: dict[str, Any] | None = None) -> Training:
-    """Imports torch. `changes` take the place of the recipe's own values."""
+    """Imports torch. `changes` override the recipe's values."""
     table, path = read_recipe(name)
     table = {key: value for key, value in table.items() if key != SEARCH} | (changes or {})
     if (task := table.get("task", TASKS[0])) not in TASKS:
@@ -52,7 +52,7 @@ def training_for(name: str, changes: dict[str, Any] | None = None) -> Training:
 
 
 def evaluate(evaluation: Evaluation) -> str:
-    """The tables, for the task of the first model."""
+    """Evaluate for the first model's task, and return the tables."""
     if (task := task_of(evaluation.models[0])) not in TASKS:
         raise InputError(f"{evaluation.models[0]} is for {task!r}, which this release does not know.")
     return str(import_module(f"rtcontrol_models.{task}.evaluation").evaluate(evaluation))

@@ -20,7 +20,7 @@ from rtcontrol_models.tasks import Report
 
 _CHECKPOINT_EVERY_S = 20.0
 _WARM_UP_STEPS = 100
-_STREAM = 0x7261696E  # part of every training seed, so that no small integer seeds a scene that training saw
+_STREAM = 0x7261696E  # part of every training seed, so that small seeds never give training scenes
 
 
 class TrainingData(Protocol):
@@ -30,11 +30,11 @@ class TrainingData(Protocol):
         """Inputs and targets: an array, or any object that has a tensor's `to`."""
 
     def losses(self, outputs: Tensor, targets: Any) -> dict[str, Tensor]:
-        """Named terms, which are added up."""
+        """Named loss terms, which are summed."""
 
 
 class _Batches(Dataset[tuple[Array, Any]]):
-    """Each step has its own seed, so a resumed run sees what an unbroken one would."""
+    """Each step has its own seed, so resuming does not change the batches."""
 
     def __init__(self, dataset: TrainingData, seed: int) -> None:
         self._lessons, self._seed = dataset, seed
@@ -94,7 +94,7 @@ def fit(
             torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
             if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
                 raise InputError(f"Training diverged at step {done}. Lower the recipe's learning_rate.")
-            # A short ramp, a plateau, and a straight descent to zero over the last 70%.
+            # A short warm-up, a plateau, and linear decay to zero over the last 70%.
             optimiser.step(rate * min((done + 1) / _WARM_UP_STEPS, 1.0, (1 - done / steps) / 0.7))
             done += 1
             if done == steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
@@ -107,7 +107,7 @@ def fit(
 
 
 def _batches(dataset: TrainingData, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
-    # A GPU would wait for its scenes, so there the CPU's cores draw them.
+    # Worker processes draw the scenes, so that a GPU does not wait for them.
     workers = torch.get_num_threads() if device.type == "cuda" else 0
     for inputs, targets in DataLoader(_Batches(dataset, seed), batch_size=None, sampler=steps, num_workers=workers):
         yield inputs.to(device), targets.to(device)

@@ -1,4 +1,4 @@
-"""Who may use the API: no other web page in a browser, and where a token is needed only its holder."""
+"""Access control: refuse cross-origin requests, and check the token if one is needed."""
 
 import re
 import secrets
@@ -11,14 +11,14 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 LARGEST_BODY_BYTES = 1 << 18
-_OPEN = re.compile(r"/|/docs|/openapi\.json|/dashboard/[\w/-]+\.\w+")  # the same for every rig, and no secret
+_OPEN = re.compile(r"/|/docs|/openapi\.json|/dashboard/[\w/-]+\.\w+")  # public: the same on every rig
 _HOST = re.compile(r"\[([\da-f:.]+)\](?::\d+)?|([\w.-]+)(?::\d+)?")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _POLICY_VIOLATION = 1008
 
 
 class Guard:
-    """`names` are further names of this machine. One that is `exposed` may be reached by address, too."""
+    """`names` are extra host names of this machine. If `exposed`, any IP address is accepted as the host too."""
 
     def __init__(self, app: ASGIApp, token: str | None, exposed: bool = False, names: Sequence[str] = ()) -> None:
         self._app, self._token, self._exposed = app, token, exposed
@@ -28,7 +28,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope, Headers(scope=scope))
         if refusal is None:
-            # Every body here is JSON, whatever `curl -d` calls it. The Origin check is what stops web forms.
+            # Treat every body as JSON, whatever type `curl -d` sends. The Origin check stops web forms.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
             await self._app(scope, receive, send)
         elif scope["type"] == "websocket":
@@ -38,7 +38,7 @@ class Guard:
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
         host = headers.get("host", "").lower()
-        # A page whose own name has been pointed at this machine still sends that name.
+        # This stops DNS rebinding: such a page still sends its own host name.
         if not self._is_ours(host):
             return 403, "The Host header must be localhost, 127.0.0.1, or one of the rig file's api.names."
         if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):

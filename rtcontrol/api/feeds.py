@@ -1,4 +1,4 @@
-"""The viewers' streams. Each message is made once for all, and only while somebody watches."""
+"""Streams for viewers. Each message is built once for all, and only while a viewer is connected."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,11 @@ from rtcontrol.transport.links import Receiver
 Message = str | bytes
 
 _PICTURES_EVERY_S, _STATUS_EVERY_S, _RESULTS_EVERY_S = 0.05, 0.2, 0.002
-_MOST_BUSY = 0.15  # the share of one core that pictures may take, which slows them for large frames
+_MOST_BUSY = 0.15  # the fraction of one core for pictures; large frames get a lower rate
 
 
 class Feed:
-    """A reader that is more than `kept` messages behind loses the oldest, and holds up nobody."""
+    """A reader more than `kept` messages behind loses the oldest, and blocks no other reader."""
 
     def __init__(self, source: Callable[[], AsyncGenerator[Message, None]], kept: int) -> None:
         self._source, self._kept = source, kept
@@ -67,7 +67,7 @@ async def results(service: Service) -> AsyncGenerator[Message, None]:
 
 
 async def pictures(service: Service) -> AsyncGenerator[Message, None]:
-    """The length of the JSON in four bytes, the JSON, and the JPEG of the very frame that it describes."""
+    """Each message is the JSON's length in four bytes, the JSON, and the JPEG of the same frame."""
     encoder = JpegEncoder()
     with contextlib.closing(_Scenes(service, newest=True)) as scenes:
         while True:
@@ -80,7 +80,7 @@ async def pictures(service: Service) -> AsyncGenerator[Message, None]:
 
 
 async def overviews(service: Service) -> AsyncGenerator[Message, None]:
-    """The status, the settings and the goal. Silence says that the supervisor does not answer."""
+    """The status, the settings and the goal. Nothing is sent while the supervisor does not answer."""
     while True:
         with contextlib.suppress(TimeoutError):
             yield msgspec.json.encode(await service.ask_soon("overview")).decode()

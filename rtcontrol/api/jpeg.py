@@ -1,4 +1,4 @@
-"""A frame as a JPEG for people to look at."""
+"""Encode a frame as a JPEG for display."""
 
 import math
 
@@ -8,7 +8,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 _LONGEST_SIDE_PX, _SAMPLES, _QUALITY = 1024, 30_000, 82
-_STEADINESS = 0.8  # of the contrast from one picture to the next, so that it does not flicker
+_STEADINESS = 0.8  # smooths the display range between pictures, against flicker
 
 
 class JpegEncoder:
@@ -16,7 +16,7 @@ class JpegEncoder:
         self._levels: Array | None = None
 
     def encode(self, frame: Array) -> tuple[bytes, list[float]]:
-        """The picture, and the counts that black and white stand for."""
+        """Return the JPEG, and the black and white levels in counts."""
         import cv2  # a service that nobody watches never needs it
 
         from rtcontrol.storage.display import display_range

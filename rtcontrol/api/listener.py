@@ -1,7 +1,7 @@
-"""The API's listening socket, which knows the earliest time at which each request can have arrived.
+"""The API's listening socket. It records the earliest time at which each request can have arrived.
 
-The time at which a request is read says little: while this process is paused or busy, requests wait in the kernel,
-and they come out in any order. But whatever a socket delivers must have arrived after that socket was last seen empty.
+The time of reading is not enough: while this process is paused or busy, requests wait in the kernel, and are then read
+in any order. But data must have arrived after its socket was last seen empty.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ _MOST_TRIES = 100
 
 class _Connection(socket.socket):
     empty_s = sent_after_s = -math.inf
-    requests = 0  # being answered
+    requests = 0  # in progress
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
         if not self.requests:  # otherwise a pipelined request may be waiting, which must keep its earlier time
@@ -52,7 +52,7 @@ class Listener(socket.socket):
         return connection, peer
 
     def look(self) -> bool:
-        """Notes which sockets are empty now. Returns whether no new connection is waiting."""
+        """Record which sockets are empty now. Returns True if no new connection is waiting."""
         now_s = time.perf_counter()
         for connection in list(self._connections.values()):
             if connection.is_empty():
@@ -62,7 +62,7 @@ class Listener(socket.socket):
         return is_empty
 
     async def catch_up(self) -> None:
-        """After this, a request that has yet to be sent is known to be later than all that has happened so far."""
+        """Wait until no connection is queued, so that later requests are known to be sent after this call."""
         for _ in range(_MOST_TRIES):
             if self.look():
                 return

@@ -1,4 +1,4 @@
-"""The shapes of the API's answers, for its OpenAPI description."""
+"""Response models for the OpenAPI schema."""
 
 from pydantic import BaseModel, ConfigDict, Field
 

@@ -20,7 +20,7 @@ class _Server(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        """The stage handles signals."""
+        """Do nothing: the stage handles signals."""
         yield
 
     async def on_tick(self, counter: int) -> bool:
@@ -37,19 +37,19 @@ def work(stage: Stage, bound: socket.socket, rig: Rig, simulated: bool) -> None:
     app = create_app(service, listener, rig.api, stage.instance.token if rig.needs_token else None)
     config = uvicorn.Config(
         app,
-        # Windows' default loop ties the listener to one process for good, so a restarted API could accept nobody.
+        # Windows' default loop binds the socket to one process for good, so a restarted API could not accept.
         loop="asyncio:SelectorEventLoop",
         log_level="error",
         lifespan="off",
         timeout_graceful_shutdown=1,
         proxy_headers=False,
-        ws_max_size=1024,  # a viewer has nothing to say
+        ws_max_size=1024,  # viewers send no data
         ws_per_message_deflate=False,
     )
     config.load()
     server = _Server(config)
     server.stage, server.listener = stage, listener
-    # Until then, clients wait in the listener's queue, so their first answer is from a running loop.
+    # Clients wait in the socket's queue until the control loop runs.
     stage.wait_for(lambda heartbeat: heartbeat.serve, ready=stage.report)
     stage.heartbeat.close()
     if hasattr(os, "nice"):

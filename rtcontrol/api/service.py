@@ -28,7 +28,7 @@ class Service:
         return await run_in_threadpool(self.ask, action, body)
 
     def newest_result(self) -> Result | None:
-        """Only on the event loop, because a ZeroMQ socket belongs to one thread."""
+        """Call only on the event loop: ZeroMQ sockets are not thread-safe."""
         self._newest = self._results.receive() or self._newest
         return self._newest
 

@@ -19,7 +19,7 @@ AnalyzerSettings = Annotated[
 
 
 def analyzer_values(settings: list[str] | None, provider: Provider) -> dict[str, Any]:
-    """A value is read as in a rig file, or else as text."""
+    """Parse each value as TOML, or else keep it as text."""
     import tomllib
 
     values: dict[str, Any] = {} if provider is Provider.auto else {"provider": provider.value}

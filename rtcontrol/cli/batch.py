@@ -18,7 +18,7 @@ Scheduler = Annotated[
 
 
 def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
-    """The file itself for one source. For several, a file for each in that folder."""
+    """The output path for a single source; for several, one file each in the folder `given`."""
     from rtcontrol.runtime.batch import output_names
 
     output = Path(given)
@@ -35,7 +35,7 @@ def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
 
 
 def extras_for(sources: Sequence[Path], given: str | None, suffix: str) -> Sequence[Path | None]:
-    """The same for an output that need not be asked for."""
+    """`outputs_for`, for an optional output."""
     return outputs_for(sources, given, suffix) if given else [None] * len(sources)
 
 
@@ -46,7 +46,7 @@ def run_files(
     choice: Choice,
     scheduler: str | None,
 ) -> None:
-    """The file runner for each video. Each of the `outputs` has one path for each."""
+    """Call `run_file` on each video. Each of `outputs` has one path per video."""
     from rtcontrol.runtime.file_runner import run_file
 
     run_each(partial(run_file, job), videos, list(zip(*outputs, strict=True)), choice, scheduler=scheduler)
@@ -59,7 +59,7 @@ def run_each(
     *more: object,
     scheduler: str | None,
 ) -> None:
-    """`run` takes a source, its outputs, `more`, a number of cores, and perhaps a progress bar's update."""
+    """`run` takes a source, its outputs, `more`, a core count and optionally a progress callback."""
     from rtcontrol.runtime.batch import Job, cores, run_all
 
     if len(sources) == 1 and scheduler is None:

@@ -38,7 +38,7 @@ def bench(
 
 
 def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:
-    """With the laser armed and at work, as in the demo."""
+    """Measure with the laser armed and a goal set, as in the demo."""
     import tempfile
     import time
     from pathlib import Path
@@ -52,7 +52,7 @@ def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: flo
 
     demo = demo_of(kind)
     usual = Part("camera", demo.camera, {}, Path()).settings
-    if (area := (camera.get("width_px", usual.width_px) / usual.width_px) ** 2) < 1:  # as dense as the demo's
+    if (area := (camera.get("width_px", usual.width_px) / usual.width_px) ** 2) < 1:  # keep the demo's density
         camera = camera | {
             name: max(int(getattr(usual, name) * area), int(n == 0)) for n, name in enumerate(demo.counts)
         }

@@ -121,7 +121,7 @@ def _asking(bench: "Bench", picture: Path) -> "Locate":
 
 
 def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[["Bench"], Outcome]) -> Outcome:
-    """Run the rig without its API, and the job beside it."""
+    """Run the rig without its API, and the job in a thread."""
     from rtcontrol.runtime.calibration.benches import LiveBench
     from rtcontrol.runtime.live.supervisor import Supervisor
 
@@ -140,7 +140,7 @@ def _on_bench(rig: "Rig", power_mw: float | None, seconds: float, job: Callable[
     def fail(cause: str) -> None:
         raise InputError(f"Calibration stopped, because {cause}.")
 
-    # A daemon, because Ctrl-C must not wait for a prompt to be answered.
+    # A daemon thread, so that Ctrl-C does not wait for a prompt.
     supervisor.run(
         threading.Thread(target=work, daemon=True).start, fail, on_disarm=lambda: fail("the laser was disarmed")
     )

@@ -22,7 +22,7 @@ def disarm() -> None:
     instances = Instance.running()
     if not instances:
         raise StateError("No rtcontrol service of this user is running.")
-    with ThreadPoolExecutor(len(instances)) as pool:  # at once, so that a frozen one delays no other
+    with ThreadPoolExecutor(len(instances)) as pool:  # in parallel, so that a frozen service delays no other
         answers = {each.folder.name: pool.submit(request, each, "disarm") for each in instances}
     silent = [name for name, answer in answers.items() if answer.exception()]
     for name in answers.keys() - silent:
@@ -35,7 +35,7 @@ def disarm() -> None:
 
 
 def _let_the_api_catch_up(instance: "Instance") -> None:
-    """Until it has, it cannot tell an arm that follows this command from one that was waiting, and both are refused."""
+    """Wait for the API to empty its queue. Until then it refuses a new arm request, which could be an old one."""
     from rtcontrol.runtime.live.messages import request
 
     until_s = time.perf_counter() + _CATCH_UP_WITHIN_S

@@ -1,4 +1,4 @@
-"""Start the service as a process of its own, and talk to it."""
+"""Start the service in a subprocess, and connect a client."""
 
 import contextlib
 import re
@@ -14,7 +14,7 @@ from rtcontrol.interfaces.errors import StateError
 
 @contextlib.contextmanager
 def running(*arguments: object, folder: Path | None = None) -> Iterator[Client]:
-    """The arguments are those of `demo`, `run` or `replay`. It is stopped after the block."""
+    """The arguments are those of `demo`, `run` or `replay`. The service stops after the block."""
     command = [sys.executable, "-m", "rtcontrol", *map(str, arguments), "--port", "0"]
     with (
         tempfile.TemporaryFile("w+") as errors,

@@ -24,7 +24,7 @@ _COMMANDS = {  # by module
 
 
 def _app(wanted: str) -> typer.Typer:
-    """A command of the core is loaded alone, so that no plug-in can delay or replace `disarm`."""
+    """Load a core command alone, so that no plug-in can delay or replace `disarm`."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Real-time microscope control.")(lambda: None)
     core = {name: f"rtcontrol.cli.{module}:{name}" for module, names in _COMMANDS.items() for name in names}

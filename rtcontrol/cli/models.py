@@ -54,7 +54,7 @@ def train(
     print(f"Scenes like those it will learn from: {picture}", flush=True)
     if preview:
         return
-    for kind, (path,) in written[2:]:  # training resumes from these, so it cannot simply write over them
+    for kind, (path,) in written[2:]:  # training would try to resume from these files
         if not kind.is_earlier_result(path):
             path.unlink(missing_ok=True)
     if search:

@@ -31,7 +31,7 @@ Channel = Annotated[str | None, typer.Option(help=_WHICH.format("channel"))]
 Position = Annotated[str | None, typer.Option(help=_WHICH.format("stage position"))]
 Plane = Annotated[str | None, typer.Option(help=_WHICH.format("focal plane"))]
 Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))]
-Choice = Mapping[str, str]  # those four, as keywords for `open_video`
+Choice = Mapping[str, str]  # the four options above, as keywords for `open_video`
 NO_CHOICE: Choice = {}
 Videos = Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=VIDEO_HELP)]
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
@@ -49,7 +49,7 @@ Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this lo
 
 
 def with_choice(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows the command's parameter `choice` as the four options that choose a video within a file."""
+    """Replace the command's `choice` parameter with the four options that select a video in a file."""
     kinds = {"channel": Channel, "position": Position, "plane": Plane, "dataset": Dataset}
 
     @wraps(command)
@@ -77,7 +77,7 @@ def require_positive(**values: float | None) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """On stderr. Gives a function that takes the keywords of rich's `Progress.update`."""
+    """A progress bar on stderr. Yields a function with the keywords of rich's `Progress.update`."""
     from rich import progress
     from rich.console import Console
 

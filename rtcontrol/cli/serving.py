@@ -1,4 +1,4 @@
-"""Run a rig behind its port, and tell the user how it starts and ends."""
+"""Serve a rig on its port, and print the start message and final summary."""
 
 import errno
 import math
@@ -19,14 +19,14 @@ _FROM_HERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Bound before anything starts, and held here, so that a restarted API finds it free."""
+    """Bind the port before anything starts. This process holds it, so that a restarted API can reuse it."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InputError(f"Port {port} is already in use{_by_whom(port)}. Choose another with --port.") from None
         raise InputError(f"Port {port} cannot be opened on {host}: {error.strerror}") from None
-    # Connections inherit this. Without it, each answer's body waits 40 ms for its header to be acknowledged.
+    # Connections inherit this. Without it, each response body waits 40 ms for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

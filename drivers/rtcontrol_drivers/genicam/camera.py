@@ -1,4 +1,4 @@
-"""A GenICam camera behind the camera interface."""
+"""The GenICam camera driver."""
 
 import os
 import signal
@@ -20,10 +20,10 @@ from rtcontrol_drivers.genicam.features import Features
 from rtcontrol_drivers.genicam.pixels import unpack
 from rtcontrol_drivers.genicam.settings import GenICamSettings
 
-_BUFFERS = 16  # harvesters' three lose frames at 200 fps
+_BUFFERS = 16  # harvesters' default of 3 loses frames at 200 fps
 _ASK_EVERY_S = 1.0
 _SEARCH_PATH = "GENICAM_GENTL64_PATH"
-_LONGEST_GAP = 1 << 15  # GigE Vision 1 counts frames in 16 bits, and a larger step is that count starting again
+_LONGEST_GAP = 1 << 15  # GigE Vision 1 has a 16-bit frame counter; a larger step is a wraparound
 
 
 class GenICamCamera:
@@ -61,7 +61,7 @@ class GenICamCamera:
         for path in producers:
             harvester.add_file(str(path))
         harvester.update()
-        # A producer need not know serial numbers, and asking it directly then raises.
+        # Reading the serial number directly raises if the producer does not know it.
         cameras = {each.property_dict["serial_number"] or each.id_: each for each in harvester.device_info_list}
         serial = settings.serial or (next(iter(cameras)) if len(cameras) == 1 else None)
         if not cameras:
@@ -80,7 +80,7 @@ class GenICamCamera:
             raise InputError(f"The camera {name} cannot be opened. Close any program that uses it. ({error})") from None
         finally:
             if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, interrupt)  # harvesters has put in its own
+                signal.signal(signal.SIGINT, interrupt)  # harvesters replaced the handler
         if (streams := len(acquirer.data_streams)) != 1:  # harvesters would hand over a list of buffers
             raise InputError(f"The camera {name} has {streams} data streams, and rtcontrol reads cameras with one.")
         acquirer.num_buffers = _BUFFERS
@@ -96,7 +96,7 @@ class GenICamCamera:
             self._fps = self._features.fps or self._fps
 
     def start(self) -> None:
-        """The stream keeps its oldest-first order, since the recorder wants every frame. A backlog is dated as such."""
+        """Start acquiring, oldest frame first, since the recorder needs every frame. Queued frames are backdated."""
 
         def count(*_: object, **__: object) -> None:
             self._incomplete += 1
@@ -112,14 +112,14 @@ class GenICamCamera:
         was_waiting = bool(self._optional(stream, "num_awaiting_delivery"))
         if not was_waiting:
             self._arrivals.saw_none()
-        # `fetch`, or a timeout of 0, can wait for ever.
+        # `fetch`, or a timeout of 0, can block forever.
         buffer = self._acquirer.try_fetch(timeout=max(timeout_s, 1e-3), is_raw=True)
         if buffer is None:
-            if time.perf_counter() - self._asked_s > _ASK_EVERY_S:  # waiting for a trigger looks like a pulled cable
+            if time.perf_counter() - self._asked_s > _ASK_EVERY_S:  # no frames may mean a disconnected cable
                 self._features.require_an_answer()
                 self._asked_s = time.perf_counter()
             return None
-        was_waiting = was_waiting or bool(self._optional(stream, "num_awaiting_delivery"))  # it stalled meanwhile
+        was_waiting = was_waiting or bool(self._optional(stream, "num_awaiting_delivery"))  # if the host stalled
         try:
             stamps = self._stamps(
                 self._optional(buffer, "frame_id"), self._optional(buffer, "timestamp_ns") or None, was_waiting
@@ -150,7 +150,7 @@ class GenICamCamera:
 
 
 def _require_loadable(harvester: Any, producers: list[Path]) -> None:
-    """Only to explain a failure, since ctypes on Windows also refuses a producer whose libraries are on the PATH."""
+    """Call only to explain a failure: on Windows, ctypes also rejects a producer whose libraries are on the PATH."""
     for path in producers:
         try:
             harvester.add_file(str(path), check_validity=True)

@@ -10,10 +10,10 @@ from rtcontrol_drivers.device_settings import Value, verify
 from rtcontrol_drivers.genicam.pixels import FORMATS
 from rtcontrol_drivers.genicam.settings import GenICamSettings
 
-# The standard's name, then those of older cameras; and how many of the camera's units make one of ours.
+# The standard feature name, then older names; and the factor from our unit to the camera's.
 _CONTROLS = {"exposure_ms": (("ExposureTime", "ExposureTimeAbs"), 1000.0), "gain": (("Gain", "GainRaw"), 1.0)}
 _AUTOMATICS = {"exposure_ms": "ExposureAuto", "gain": "GainAuto"}
-_ROUNDING = {"exposure_ms": 30.0, "gain": 0.2}  # a line's time in µs, and an amplifier's step in dB
+_ROUNDING = {"exposure_ms": 30.0, "gain": 0.2}  # one line time in µs, and one gain step in dB
 _RATES = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
 _RESULTING_RATES = (
     "ResultingFrameRate",
@@ -21,7 +21,7 @@ _RESULTING_RATES = (
     "ResultingFrameRateAbs",
     "CurrentAcquisitionFrameRate",
 )
-# What turns the limit on the rate off and on: the standard's switch, older FLIR cameras', and Daheng's.
+# Features that turn the frame rate limit off and on: standard, older FLIR, and Daheng.
 _RATE_SWITCHES: dict[str, tuple[Value, Value]] = {
     "AcquisitionFrameRateEnable": (False, True),
     "AcquisitionFrameRateEnabled": (False, True),
@@ -36,7 +36,7 @@ _PLAIN: dict[str, Value] = {
     "ReverseX": False,
     "ReverseY": False,
     "ChunkModeActive": False,
-    # Every analysis takes the counts to be proportional to the light, by a factor that stays the same.
+    # Every analysis assumes that counts are proportional to light, with a constant factor.
     "ExposureAuto": "Off",
     "GainAuto": "Off",
     "BlackLevelAuto": "Off",
@@ -77,7 +77,7 @@ class Features:
 
     def require_an_answer(self) -> None:
         try:
-            self._node("Width").get_value(False, True)  # past the cache
+            self._node("Width").get_value(False, True)  # bypass the cache
         except self._genapi.GenericException:
             raise InputError("the camera no longer answers") from None
 
@@ -95,7 +95,7 @@ class Features:
 
     def _apply(self, settings: GenICamSettings) -> None:
         names = list(settings.features)
-        first = names.index("UserSetLoad") + 1 if "UserSetLoad" in names else 0  # it would undo all that came before
+        first = names.index("UserSetLoad") + 1 if "UserSetLoad" in names else 0  # it resets earlier settings
         for name in names[:first]:
             self._set_own(name, settings.features[name])
         self._wanted.clear()
@@ -125,7 +125,7 @@ class Features:
             self._set_own(name, settings.features[name])
         if mirrored := next((name for name in _MIRRORS if self.get(name) and self._is_writable(name)), None):
             raise InputError(f"camera.features: they turn {mirrored} on, which would send the beam to the wrong side.")
-        for name, (key, value, step) in self._wanted.items():  # a later feature may have moved an earlier one
+        for name, (key, value, step) in self._wanted.items():  # a later feature may change an earlier one
             verify(f"camera.{key}", value, self.get(name), step)
 
     def _limit_rate(self, is_limited: bool) -> None:
@@ -158,7 +158,7 @@ class Features:
             raise InputError(f"camera.{key}: the camera refuses this command. ({error})") from None
 
     def _frame(self, settings: GenICamSettings) -> None:
-        """Binning limits the size, and the size and the offsets limit each other."""
+        """Set binning and ROI. Binning limits the size, and size and offsets limit each other."""
         for name in ("OffsetX", "OffsetY"):
             self._set_if_there(name, 0)
         for name in sorted(_BINNINGS, key=self._is_writable, reverse=True):
@@ -228,5 +228,5 @@ class Features:
 
 
 def _has_a_value(node: Any) -> bool:
-    """Unlike a command, a category or a register."""
+    """False for a command, a category or a register."""
     return hasattr(type(node), "value")

@@ -1,12 +1,12 @@
-"""From the bytes of a GenTL buffer to a grey frame."""
+"""Unpack a GenTL buffer into a greyscale frame."""
 
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.extras import library
 
-# Bits that a pixel takes in the buffer, in the order of preference. Unpacking costs several ms a megapixel.
-# Mono14p is left out because harvesters decodes it wrongly.
+# Bits per pixel of each format, in order of preference. Unpacking costs several ms per megapixel. Mono14p is left out
+# because harvesters decodes it wrongly.
 FORMATS = {
     **dict.fromkeys(("Mono16", "Mono14", "Mono12", "Mono10"), 16),
     "Mono8": 8,
@@ -18,7 +18,7 @@ FORMATS = {
 
 
 def unpack(data: Array, pixel_format: str, width: int, height: int, padding: int) -> Array:
-    """A copy, valid after the buffer goes back. `padding` is the bytes after each row; colours are summed."""
+    """Return a copy that outlives the buffer. `padding` is the bytes after each row; colours are summed."""
     bits = FORMATS[pixel_format]
     if padding:  # harvesters leaves it in
         row = -(-width * bits // 8)

@@ -1,4 +1,4 @@
-"""The card's four tasks: the clocked outputs, the gate, the watchdog that guards the gate, and the interlock."""
+"""The card's four DAQmx tasks: analog outputs, gate, gate watchdog and interlock."""
 
 import contextlib
 import socket
@@ -17,9 +17,9 @@ from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 from rtcontrol_drivers.nidaq.waveform import wanted_rate
 
 _UNDERFLOWS = (-200290, -200621, -200018, -200016)
-_EXPIRED = (-200644, -200678, -201433, -201434)  # what an expired watchdog refuses: a reset, a write or a set-up
+_EXPIRED = (-200644, -200678, -201433, -201434)  # an expired watchdog refused a reset, a write or a set-up
 _RESERVED = -50103
-_BUFFER_S = 1.0  # room for the lead and the longest cycle. It adds no latency, because it is never filled
+_BUFFER_S = 1.0  # holds the lead and the longest cycle; never filled, so it adds no latency
 _TIMED_CALLS = 31
 
 
@@ -28,12 +28,12 @@ class FellBehindError(InputError):
 
 
 class Card:
-    """For one thread at a time."""
+    """Not thread-safe."""
 
     def __init__(self, settings: NiDaqSettings) -> None:
         self._settings, self._daq = settings, library("nidaqmx", "nidaq")
         self._constants = library("nidaqmx.constants", "nidaq")
-        self.written = self.generated = 0  # the latter as it was last read
+        self.written = self.generated = 0  # `generated` is as last read
         self._started_s, self._fed_s, self.gate_is_open = 0.0, 0.0, False
         self._calls_s = {
             call: deque[float](maxlen=_TIMED_CALLS) for call in ("write", "gate", "position", "interlock", "watchdog")
@@ -80,7 +80,7 @@ class Card:
                 return watchdog[0](self._settings.device, name, DEAD_MAN_S, grpc_options=self._options)
             return self._daq.Task(name, grpc_options=self._options)
 
-        if self._options:  # a server keeps the tasks of a process that died, and with them the channels
+        if self._options:  # a gRPC server keeps a dead process's tasks, which reserve the channels
             create().close()
         task = create()
 
@@ -92,7 +92,7 @@ class Card:
         return task
 
     def _open_gate(self) -> None:
-        """The gate goes low before any watchdog that a dead process left is taken down."""
+        """Create the gate task, and set the gate low before removing a dead process's watchdog."""
         watchdog, line, task = (
             library("nidaqmx.system.watchdog", "nidaq"),
             self._full(self._settings.gate),
@@ -110,7 +110,7 @@ class Card:
         task.start()  # an expired watchdog may have refused the first start
 
     def _shut_gate(self) -> None:
-        """Once before the watchdog is touched, in case that fails; and once after, when the line obeys again."""
+        """Set the gate low before clearing the watchdog, in case that fails, and again once the line responds."""
         self._quietly(lambda: self._gate.write_one_sample_one_line(False))
         self._watchdog.clear_expiration()
         with self._timed("gate"):
@@ -130,10 +130,10 @@ class Card:
         outputs.out_stream.regen_mode = self._constants.RegenerationMode.DONT_ALLOW_REGENERATION
         outputs.out_stream.output_buf_size = 2 * round(_BUFFER_S * self.rate / 2)
         self._writer = library("nidaqmx.stream_writers", "nidaq").AnalogMultiChannelWriter(outputs.out_stream)
-        self._writer.verify_array_shape = False  # which asks the driver at each write
+        self._writer.verify_array_shape = False  # the check calls the driver on every write
 
     def start(self, first: Array) -> None:
-        """Begin, or begin again, with these samples. Whatever may be slow comes before the sample clock runs."""
+        """Start or restart with these samples. Slow calls are made before the sample clock starts."""
         with self._errors():
             self._shut_gate()
             self._watchdog.stop()
@@ -144,8 +144,8 @@ class Card:
 
     def _load_outputs(self, first: Array) -> None:
         self._quietly(self._outputs.stop)  # it reports an underflow once more
-        self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # forgets what was not generated
-        self._outputs.control(self._constants.TaskMode.TASK_COMMIT)  # or the watchdog's time would go on that
+        self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # discards queued samples
+        self._outputs.control(self._constants.TaskMode.TASK_COMMIT)  # slow, so not while the watchdog runs
         self.written = self.generated = 0
         self.write(first)
 
@@ -155,7 +155,7 @@ class Card:
         self.read_position()
 
     def read_position(self) -> None:
-        """The count was taken at some moment of the call, which bounds when the clock started on the host's time."""
+        """Read the generated sample count. The call's start and end bound the sample clock's start in host time."""
         before_s = time.perf_counter()
         with self._errors(), self._timed("position"):
             self.generated = int(self._outputs.out_stream.total_samp_per_chan_generated)
@@ -164,7 +164,7 @@ class Card:
 
     @property
     def queued_s(self) -> float:
-        """How long the samples that were written will last. It costs no call."""
+        """How long the written samples will last. Makes no driver call."""
         return max(0.0, self._started_s + self.written / self.rate - time.perf_counter())
 
     def write(self, samples: Array) -> None:
@@ -179,7 +179,7 @@ class Card:
 
     def feed_watchdog(self) -> None:
         with self._errors():
-            # Once expired, the card ignores the gate without saying so.
+            # After the watchdog expires, the card silently ignores gate writes.
             if time.perf_counter() - self._fed_s > 0.8 * DEAD_MAN_S and self._watchdog.expired:
                 raise self._expiry()
             self._fed_s = time.perf_counter()
@@ -193,7 +193,7 @@ class Card:
 
     @property
     def refill_s(self) -> float:
-        """How long the queued samples must last for the card's own calls. Any thread may ask.
+        """How long the queued samples must last to cover the driver calls. Thread-safe.
 
         Between two writes there is at most one other call, and the closing of the gate.
         """

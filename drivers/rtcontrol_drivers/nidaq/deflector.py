@@ -1,4 +1,4 @@
-"""An NI-DAQmx card behind the deflector interface, served by a thread of its own."""
+"""The NI-DAQmx deflector driver. A separate thread feeds the card."""
 
 import sys
 import threading
@@ -16,7 +16,7 @@ class NiDaqDeflector:
     Settings: ClassVar[type[Strict]] = NiDaqSettings
 
     def __init__(self, settings: NiDaqSettings, addresses: Addresses) -> None:
-        # By default a busy policy keeps other threads waiting for 5 ms at a time.
+        # By default, a busy policy holds the GIL for 5 ms at a time.
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_S))
         self._error: Exception | None = None
         self._running, self._news = True, threading.Event()

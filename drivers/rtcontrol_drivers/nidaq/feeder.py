@@ -1,4 +1,4 @@
-"""Keep a card's outputs a set lead ahead of their clock, and open its gate only for a fresh table."""
+"""Keep a set lead time of samples queued on the card, and open the gate only for a recent scan table."""
 
 import time
 
@@ -14,9 +14,9 @@ from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
 DARK = ScanTable.dark(0)
 _LONGEST_SLEEP_S = 0.005
-_SLEEP_SHARE, _SLACK_SHARE = 0.2, 0.1  # of the lead, which may drain between rounds, and within one before a write
-_STEADY_ROUNDS, _MOST_FAILED_STARTS = 25, 10  # a start has failed if the card falls behind within those rounds
-_LONGEST_FAILING_S = 2.0  # so that a host that is busy for a moment, in the dark, is no fault
+_SLEEP_SHARE, _SLACK_SHARE = 0.2, 0.1  # fractions of the lead that may drain between rounds, and before a write
+_STEADY_ROUNDS, _MOST_FAILED_STARTS = 25, 10  # a start fails if the card falls behind within the steady rounds
+_LONGEST_FAILING_S = 2.0  # so that a brief host stall with the beam off is not a fault
 
 
 class Feeder:
@@ -38,14 +38,14 @@ class Feeder:
             raise
 
     def serve(self) -> float:
-        """One round of the card's calls. Returns how long the next can wait."""
+        """Run one round of driver calls. Returns the seconds until the next is due."""
         was_open = self.card.gate_is_open
         try:
             self._round()
         except FellBehindError as error:
             if was_open or self.card.gate_is_open:
                 raise
-            self._count_restart(error)  # no light was lost
+            self._count_restart(error)  # the gate was closed
             self._start()
         return min(max(0.0, self.card.queued_s - (1 - _SLEEP_SHARE) * self._wanted_lead_s), _LONGEST_SLEEP_S)
 
@@ -77,7 +77,7 @@ class Feeder:
         """On USB each call can take milliseconds, so the outputs are refilled between any two."""
         card, slack_s = self.card, _SLACK_SHARE * self._wanted_lead_s
         self._follow_table(0.0)
-        card.feed_watchdog()  # so it is fed only under a fresh table or behind a closed gate
+        card.feed_watchdog()  # only with a recent table or a closed gate
         self._follow_table(slack_s)
         card.read_position()
         self._follow_table(slack_s)
@@ -85,13 +85,13 @@ class Feeder:
         if self.interlock_is_open:
             self.interlock_opened = True
         lit = self._follow_table(slack_s)
-        card.set_gate(lit and card.generated >= self._cancelled_until)  # cancelled light never comes back
+        card.set_gate(lit and card.generated >= self._cancelled_until)  # never emit cancelled samples
         self._rounds += 1
 
     def _follow_table(self, slack_s: float) -> bool:
-        """Close the gate unless there is a fresh table with light, which it returns, and refill the outputs."""
+        """Refill the outputs. Returns whether the table is recent and has light; if not, closes the gate."""
         card = self.card
-        is_interlocked, table = self.interlock_opened, self.table  # in this order, since it is cleared after the table
+        is_interlocked, table = self.interlock_opened, self.table  # flag first: it is cleared after the table
         if is_interlocked or time.perf_counter() - table.written_ns / 1e9 > DEAD_MAN_S:
             table = DARK
         lit = len(table.volts) > 0
@@ -108,5 +108,5 @@ class Feeder:
         return lit
 
     def _repeated(self, cycle: Array, seconds: float) -> Array:
-        """Whole cycles, so that every spot gets its share."""
+        """Repeat whole cycles, so that every spot gets equal time."""
         return np.tile(cycle, 1 + int(seconds * self.card.rate / cycle.shape[1]))

@@ -1,4 +1,4 @@
-"""The simulated world on the wall clock, behind the camera interface."""
+"""A camera that runs the simulation in real time."""
 
 import time
 from collections.abc import Callable

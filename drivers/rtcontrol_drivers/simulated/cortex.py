@@ -1,4 +1,4 @@
-"""A tree of vessels in perfused tissue. Light on a vessel grows a clot, as it does with rose bengal in the blood."""
+"""A vessel tree in perfused tissue. Light on a vessel grows a clot, as in rose bengal photothrombosis."""
 
 import numpy as np
 from pydantic import Field
@@ -7,7 +7,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.speckle import vessels
 from rtcontrol_drivers.simulated.settings import RigSettings
 
-_TRUNK_OF_FIELD = 0.06  # its radius
+_TRUNK_OF_FIELD = 0.06  # the trunk's radius over the field size
 
 
 class SpeckleRigSettings(RigSettings):
@@ -28,7 +28,7 @@ class SpeckleRigSettings(RigSettings):
 
 
 class Cortex:
-    """A clot throttles its vessel and all that it feeds, and the vessels upstream carry that much less."""
+    """A clot reduces the flow in its vessel and downstream. Upstream vessels lose the same flow."""
 
     def __init__(self, settings: SpeckleRigSettings) -> None:
         self._settings, shape = settings, (settings.height_px, settings.width_px)
@@ -38,7 +38,7 @@ class Cortex:
         self.inside = np.flatnonzero(self._owners >= 0)
         self._profile = profile.flat[self.inside]
         self.dose_mj = np.zeros(len(self.vessels))
-        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # nothing here swims
+        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # no particles
 
     def advance(self, seconds: float, foci: Array) -> None:
         if len(foci):
@@ -61,6 +61,6 @@ class Cortex:
         return np.asarray(fractions.clip(0))
 
     def speeds_mm_s(self) -> Array:
-        """At the pixels `inside`. The tissue around a vessel adds its own."""
+        """The speed at the pixels `inside`: the vessel's plus the tissue's."""
         own = self._settings.trunk_mm_s * self._profile * self.flows()[self._owners.flat[self.inside]]
         return np.asarray(self._settings.tissue_mm_s + own)

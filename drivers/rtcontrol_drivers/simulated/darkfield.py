@@ -22,7 +22,7 @@ class Darkfield:
         self._settings, self._rng, self._kinds = settings, rng, sample.kinds
         size_px = (settings.height_px, settings.width_px)
         self._light, self._pixels = np.zeros(size_px, np.float32), np.zeros(size_px, np.uint16)
-        # Fresh Gaussian noise would cost as much as detection, so each frame takes a random stretch of a pool.
+        # New Gaussian noise would cost as much as detection, so each frame takes a random slice of a pool.
         self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
         self._unlit = _counts(self._noise).astype(np.uint16)
         radii_um = np.where(sample.kinds == p.SPOT, 2 * _TRACER_SIGMA_UM, sample.radii_um)
@@ -31,7 +31,7 @@ class Darkfield:
         )
 
     def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
-        """The mean of the sample's (positions in µm, angles) over the exposure. Valid until the next call.
+        """Average the images of `glimpses`, each (positions in µm, angles). Valid until the next call.
 
         `brightness` is 1 at the rig file's exposure.
         """
@@ -56,7 +56,7 @@ class Darkfield:
 
 @compiled
 def _counts(level: Array) -> Array:
-    """From units of the noise. Takes an array or a number."""
+    """Convert an array or a number from noise units to counts."""
     counts: Array = np.minimum(np.float32(_LEVEL + 0.5) + np.float32(_NOISE) * level, np.float32(65535))
     return counts
 

@@ -1,4 +1,4 @@
-"""The simulated deflector: it sends the world the same voltages that a real one would get."""
+"""The simulated deflector. It sends the simulation the voltages that a real one would get."""
 
 import time
 from typing import ClassVar

@@ -21,9 +21,9 @@ _CIRCLES = 24
 
 
 def sphere_images(radius_um: float, coated: bool, aperture: float) -> Array:
-    """(DEFOCI_UM, DISTANCES_UM): the share of its light that falls on a square micrometre.
+    """Radial intensity (DEFOCI_UM, DISTANCES_UM), as a fraction of the sphere's light per µm².
 
-    A `coated` sphere shines from its surface, and most where the light grazes it. Another shines throughout.
+    A `coated` sphere scatters from its surface, most at grazing incidence. Others scatter from their volume.
     """
     frequencies, transfer, inverse = _transfer(aperture)
     polar = (np.arange(_CIRCLES) + 0.5) * np.pi / _CIRCLES

@@ -16,7 +16,7 @@ from rtcontrol_drivers.simulated.camera import SimulatedCamera
 from rtcontrol_drivers.simulated.settings import RigSettings
 from rtcontrol_drivers.simulated.world import LitWorld
 
-_GLIMPSES_A_FRAME = 16  # if the exposure fills it
+_GLIMPSES_A_FRAME = 16  # time samples, if the exposure fills the frame time
 
 
 class BeadSettings(RigSettings):
@@ -38,7 +38,7 @@ class BeadSettings(RigSettings):
 
 
 class Beads:
-    """Heat spreads over the field in milliseconds and leaves through the glass far slower, so all is equally warm."""
+    """The temperature is uniform: heat crosses the field in milliseconds, and leaves through the glass far slower."""
 
     def __init__(self, settings: BeadSettings, margin_px: float, rng: np.random.Generator) -> None:
         self._settings, self._rng, self._margin_px = settings, rng, margin_px
@@ -51,7 +51,7 @@ class Beads:
         self._velocity = channel_flow(settings.flow, settings.speed_um_s / PIXEL_UM, 0, centre, settings.height_px)
         self.temperature_c = settings.ambient_c
         self._owed_s = self._owed_um2 = 0.0
-        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # nothing here swims
+        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # no swimmers or tracers
 
     @property
     def diffusion_um2_s(self) -> float:
@@ -64,7 +64,7 @@ class Beads:
         self._owed_s, self._owed_um2 = self._owed_s + seconds, self._owed_um2 + seconds * self.diffusion_um2_s
 
     def move(self) -> None:
-        """Brownian steps add up, so one will do for all the time since the beads were last seen."""
+        """Brownian steps add up, so one step covers all the time since the last call."""
         carried = self.places_px + self._owed_s * self._velocity(self.places_px, 0)
         places, self.depths_um = wander(carried, self.depths_um, self._owed_um2 / PIXEL_UM**2, PIXEL_UM, self._rng)
         self.places_px = (places + self._margin_px) % self._box_px - self._margin_px

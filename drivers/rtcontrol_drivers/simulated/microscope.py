@@ -1,4 +1,4 @@
-"""Frames as a real darkfield microscope gives them. Nothing here is shared with the detector's fits or training."""
+"""A realistic darkfield microscope. It shares no code with the detector's fits or training."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from rtcontrol_drivers.simulated.sample import Sample
 from rtcontrol_drivers.simulated.settings import SWIMMER_RADIUS_UM, MicroscopeSettings, SimulatedSettings
 
 OFFSET_COUNTS, COUNTS_PER_PHOTON, READ_NOISE_PHOTONS = 100.0, 2.2, 1.6  # an sCMOS camera
-FOCUS_UM = SWIMMER_RADIUS_UM + 0.15  # above the glass: where a swimmer's equator is on average
-_STOP_EDGE_UM = 0.2  # the stop's image is never quite sharp
-_FAINTEST = 0.02  # of a particle's peak in focus; its fainter outskirts are not drawn
-_BLURRED = 0.25  # of that peak; a particle that defocus makes fainter is out of view
+FOCUS_UM = SWIMMER_RADIUS_UM + 0.15  # above the glass: the mean height of a swimmer's centre
+_STOP_EDGE_UM = 0.2  # the blur of the field stop's edge
+_FAINTEST = 0.02  # of a particle's in-focus peak; fainter pixels are not drawn
+_BLURRED = 0.25  # of that peak; a particle dimmed more by defocus is out of view
 _HARMONICS = np.arange(1, 4)  # of the brightness along a ring
 _SPARE_NOISE = 1 << 22
 
@@ -33,7 +33,7 @@ class Microscope:
         self._images, self._image_of = _images(sample.radii_um, sample.kinds != SPOT, optics.numerical_aperture)
         self._sharp_to_um = DEFOCUS_STEP_UM * ((self._images.max(axis=2) > _BLURRED).sum(axis=1) - 0.5)[self._image_of]
         self._peaks = settings.snr * self._noise_photons * rng.lognormal(0, optics.brightness_spread, count)
-        # A patchy coat, which turns with the particle. A Janus particle's cap gives 1 + cos φ, so half the mean.
+        # An uneven coating that rotates with the particle. A Janus cap gives 1 + cos φ, so its peak is halved.
         amplitude = optics.unevenness / math.sqrt(len(_HARMONICS))
         self._patches = rng.normal(0, amplitude, (count, len(_HARMONICS), 2)) @ np.array([1, 1j])
         self._patches[sample.kinds == SPOT] = 0
@@ -44,11 +44,11 @@ class Microscope:
         self._background = np.full(size_px, optics.background_photons, np.float32)
         self._add_dirt()
         self._light, self._pixels = self._background.copy(), np.zeros(size_px, np.uint16)
-        # Fresh random numbers would cost as much as detection, so each frame takes a random stretch of a pool.
+        # New random numbers would cost as much as detection, so each frame takes a random slice of a pool.
         self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
 
     def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
-        """As `Darkfield.render`."""
+        """See `Darkfield.render`."""
         sample = self._sample
         for positions_um, angles in glimpses:
             places = np.column_stack([positions_um, self._defocus_um(positions_um, sample.heights_um)])
@@ -74,7 +74,7 @@ class Microscope:
         return np.asarray(tilted_um + (heights_um - FOCUS_UM if self._settings.film_um else 0))
 
     def _lamp(self, size_px: tuple[int, int]) -> Array:
-        """The light at each pixel, as a share of that in the middle."""
+        """The illumination at each pixel, relative to the centre."""
         y_um, x_um = np.indices(size_px) * self._settings.pixel_size_um - self._middle_um[::-1, None, None]
         distance_um = np.hypot(x_um, y_um)
         share = (1 - self._optics.vignetting) ** (distance_um / distance_um.max()) ** 2
@@ -102,14 +102,14 @@ class Microscope:
 
 
 def _images(radii_um: Array, coated: Array, aperture: float) -> tuple[Array, Array]:
-    """`sphere_images` with a peak of 1, one for all that are alike to 10 nm, and which of them each sphere has."""
+    """`sphere_images` with a peak of 1, one per radius (rounded to 10 nm) and coating, and each sphere's index."""
     kinds, image_of = np.unique(np.column_stack([radii_um.round(2), coated]), axis=0, return_inverse=True)
     images = [_cropped(sphere_images(radius_um, bool(coat), aperture)) for radius_um, coat in kinds]
     return np.array(images) if images else np.zeros((0, 1, 1), np.float32), image_of.ravel()
 
 
 def _cropped(image: Array) -> Array:
-    """Lowered rather than cut off, so that it ends without a step."""
+    """Subtract the cut-off level, so that the image ends without a step."""
     return np.asarray(np.maximum(image / image.max() - _FAINTEST, 0) / (1 - _FAINTEST), np.float32)
 
 
@@ -117,7 +117,7 @@ def _cropped(image: Array) -> Array:
 def _draw(
     light: Array, images: Array, image_of: Array, places_um: Array, peaks: Array, patches: Array, pixel_um: float
 ) -> None:
-    """Add each one's image, times 1 + Re Σ patches[m] exp(i m φ). `places_um` has rows of x, y and defocus."""
+    """Add each sphere's image, times 1 + Re Σ patches[m] exp(i m φ). `places_um` has rows of x, y and defocus."""
     (height, width), steps = light.shape, np.float32(pixel_um / RADIAL_STEP_UM)
     indices, gains = np.empty(width, np.uint32), np.empty(width, np.float32)
     for n in range(len(peaks)):
@@ -136,7 +136,7 @@ def _draw(
             half = math.sqrt(max(reach**2 - (row - y) ** 2, 0))
             left, right = max(math.ceil(x - half), 0), min(math.ceil(x + half), width)
             first, dy, line = np.float32(left - x), np.float32(row - y), light[row, left : max(left, right)]
-            for i in range(len(line)):  # apart from the look-ups, so that it is vectorised
+            for i in range(len(line)):  # separate from the look-ups, so that it vectorises
                 dx = first + np.float32(np.int32(i))
                 distance = np.sqrt(dx * dx + dy * dy)
                 scale = np.float32(1) / max(distance, rim)
@@ -151,7 +151,7 @@ def _draw(
 def _read_out(
     brightness: np.float32, noise: Array, light: Array, background: Array, illumination: Array, pixels: Array
 ) -> None:
-    """Digitise the light, and reset it to the background. With tens of photons, Poisson's law is nearly Gaussian."""
+    """Digitise the light, and reset it to the background. At tens of photons, shot noise is nearly Gaussian."""
     for i in range(len(pixels)):
         photons = brightness * illumination[i] * light[i]
         photons += noise[i] * np.sqrt(photons + np.float32(READ_NOISE_PHOTONS**2))

@@ -28,7 +28,7 @@ class PoreWorld(LitWorld):
         self._settings, self._shape, self._psf = settings, (settings.height_px, settings.width_px), NAMED[settings.psf]
         self._spline = self._psf.spline(settings.corner_px, self._shape, self._psf.window_px + 8)
         self._chip = Chip(em_gain=settings.em_gain).with_pattern(self._shape, self._rng)
-        self.shining = np.zeros((0, 4))  # in the last frame: x, y and z in µm, and photons
+        self.shining = np.zeros((0, 4))  # active in the last frame: x, y and z in µm, and photons
 
     def expose(self, until_s: float) -> Array:
         self.advance(until_s)

@@ -1,4 +1,4 @@
-"""Where the deflector's voltages really put the light, and how much of it."""
+"""Map deflector voltages to the beam's true position and power."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def power_meter_table() -> list[tuple[float, float]]:
 
 @compiled
 def _diffracted_mw(amplitude_v: float) -> float:
-    """A Bragg cell diffracts sin² of the sound's amplitude."""
+    """A Bragg cell's efficiency is sin² of the acoustic amplitude."""
     return float(WHOLE_BEAM_MW * np.sin(np.pi / 2 * amplitude_v) ** 2)
 
 

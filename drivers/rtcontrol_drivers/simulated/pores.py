@@ -12,7 +12,7 @@ DIAMETER_UM, LAYERS_APART_UM = 0.107, 0.050
 ACTIVATION_WIDTH_UM = 1.5  # σ of the activation beam, which is not focused
 _CORNERS, _PAIR_APART_UM = 8, 0.012  # each corner of each ring has two copies
 _SPACING_UM = 0.3  # between the centres of pores
-_RATE_PER_MW_UM2 = 330.0  # activations a second, for an intensity of 1 mW/µm²
+_RATE_PER_MW_UM2 = 330.0  # activations per second at 1 mW/µm²
 _ENVELOPE_UM = 0.15  # how far the nuclear envelope bulges and tilts
 
 
@@ -45,12 +45,12 @@ class Pores:
         )
         sites = (self.centres_um[:, None] + offsets).reshape(-1, 3)
         self.dyes_um = sites[rng.random(len(sites)) < settings.labelling]
-        self._ready_s = np.zeros(len(self.dyes_um))  # from when each can be activated; infinite once it is bleached
-        self._blinks, self._time_s = np.zeros((0, 3)), 0.0  # rows of the dye, and when it goes on and off
-        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # nothing here swims
+        self._ready_s = np.zeros(len(self.dyes_um))  # earliest activation time; infinite once bleached
+        self._blinks, self._time_s = np.zeros((0, 3)), 0.0  # rows of dye index, on time and off time
+        self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # no swimmers or tracers
 
     def advance(self, seconds: float, foci: Array) -> None:
-        """Candidates are drawn at a rate that no place exceeds, and thinned to their own."""
+        """Activate dyes by Poisson thinning: draw at an upper bound of the rate, then reject to the local rate."""
         settings, rng = self._settings, self._rng
         highest = settings.spontaneous_per_s + 2 * _RATE_PER_MW_UM2 * _intensity(foci, foci).max(initial=0)
         dyes = np.unique(
@@ -77,7 +77,7 @@ class Pores:
 
 @compiled
 def _intensity(points_um: Array, foci: Array) -> Array:
-    """In mW/µm²."""
+    """The activation intensity in mW/µm²."""
     out = np.zeros(len(points_um))
     for n in range(len(points_um)):
         for focus in foci:

@@ -17,24 +17,24 @@ from rtcontrol_drivers.simulated.settings import (
     SimulatedSettings,
 )
 
-# At the whole beam's 40 µm/s a swimmer moves 10 nm in a step, a thirtieth of the beam's width.
+# At full power (40 µm/s) a swimmer moves 10 nm per step, 1/30 of the beam width.
 _LONGEST_STEP_S = 0.25e-3
 _RANGE_UM, _RANGE_POINTS = 3.0, 601  # the table of speed against offset
-_NEAR_UM = 1.5  # the gap within which a pair is watched, until some particle has moved a third of it
-_JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's best
-_MARGIN_UM = 3.0  # how far a sample without walls extends beyond the field: further than a particle's light
+_NEAR_UM = 1.5  # the neighbour list's skin; rebuilt when a particle has moved a third of it
+_JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's top speed
+_MARGIN_UM = 3.0  # a sample without walls extends this far beyond the field: more than a particle's image
 _EXCESS_KG_M3 = (510.0, 2500.0, 50.0)  # over water's density: melamine, gold-capped polystyrene, polystyrene
 _THERMAL_J = 4.1e-21
 
 
 class Sample:
-    """Without walls, what leaves the margin on one side enters it on the other, so the count stays the same."""
+    """Without walls the boundaries are periodic, so the particle count is constant."""
 
     def __init__(self, settings: SimulatedSettings, rng: np.random.Generator) -> None:
         counts = (settings.swimmers, settings.janus, settings.tracers)
         self.kinds = np.repeat([profiles.RING, profiles.JANUS, profiles.SPOT], counts)
         self.radii_um = np.repeat([SWIMMER_RADIUS_UM, JANUS_RADIUS_UM, TRACER_RADIUS_UM], counts)
-        (extra,) = rng.spawn(1)  # so that sizes and heights leave a seed's other draws as they are
+        (extra,) = rng.spawn(1)  # sizes and heights must not shift the other random draws
         self.radii_um *= np.exp(settings.size_spread * extra.normal(size=sum(counts)).clip(-SIZE_LIMIT, SIZE_LIMIT))
         self._field_um = (np.array([settings.width_px, settings.height_px]) - 1) * settings.pixel_size_um
         margin_um = 0.0 if settings.walls else _MARGIN_UM
@@ -49,7 +49,7 @@ class Sample:
         self.angles = rng.uniform(-np.pi, np.pi, len(self.kinds))  # towards a Janus particle's bright cap
         self.speeds = settings.speed_um_s_per_mw * np.repeat([1.0, _JANUS_SPEED, 0.0], counts)
         self.speeds *= np.exp(rng.normal(0, settings.speed_spread, len(self.kinds)))
-        # Stokes' drag grows with the radius. A particle that clings to the glass has no mobility at all.
+        # Stokes drag grows with the radius. A particle stuck to the glass has zero mobility.
         self._mobility = SWIMMER_RADIUS_UM / self.radii_um
         self._mobility[: min(settings.stuck, settings.swimmers)] = 0
         offsets = np.linspace(0, _RANGE_UM, _RANGE_POINTS)
@@ -60,12 +60,12 @@ class Sample:
         self._settings, self._rng = settings, rng
 
     def in_frame(self) -> Array:
-        """Whether each lies wholly within the camera's field."""
+        """Whether each particle is entirely within the camera's field."""
         radii = self.radii_um[:, None]
         return np.asarray(((self.positions_um >= radii) & (self.positions_um <= self._field_um - radii)).all(axis=1))
 
     def advance(self, duration_s: float, foci: Array) -> None:
-        """Move on under constant light: rows of x and y in µm and power in mW."""
+        """Advance under constant light. `foci` has rows of x and y in µm and power in mW."""
         steps = max(1, math.ceil(duration_s / _LONGEST_STEP_S))
         _move(
             self.positions_um,
@@ -178,7 +178,7 @@ def _near_pairs(positions: Array, radii: Array) -> list[tuple[int, int]]:
 
 @compiled
 def _collide(positions: Array, heights: Array, radii: Array, mobility: Array, pairs: list[tuple[int, int]]) -> None:
-    """Hard spheres: overlaps are undone, and the more mobile particle gives way more."""
+    """Separate overlapping hard spheres, each in proportion to its mobility."""
     for n, m in pairs:
         dx, dy = positions[n, 0] - positions[m, 0], positions[n, 1] - positions[m, 1]
         contact, dz, squared = radii[n] + radii[m], heights[n] - heights[m], dx * dx + dy * dy

@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 from rtcontrol.interfaces.protocols import CameraSettings, Strict
 
 SWIMMER_RADIUS_UM, TRACER_RADIUS_UM, JANUS_RADIUS_UM = 1.09, 0.25, 0.5
-SIZE_LIMIT = 2.0  # in standard deviations: particles are sold sieved
-_DENSEST = 0.45  # the share of the field that particles dropped at random can cover
+SIZE_LIMIT = 2.0  # in standard deviations, since commercial particles are sieved
+_DENSEST = 0.45  # the largest area fraction for random placement
 
 
 class BeamSettings(Strict):
-    """What the optics do to the deflector's voltages. The controller is never told."""
+    """How the optics map deflector voltages to the beam. Hidden from the controller."""
 
     um_per_volt: float = Field(22.0, gt=0, description="For a field 27.3 µm wide; it scales with the field")
     rotation_deg: float = 7.0
@@ -38,7 +38,7 @@ class MicroscopeSettings(Strict):
 
 
 class RigSettings(CameraSettings):
-    """What every simulated rig has."""
+    """Settings common to all simulated rigs."""
 
     width_px: int = Field(512, ge=64, le=4096)
     height_px: int = Field(512, ge=64, le=4096)

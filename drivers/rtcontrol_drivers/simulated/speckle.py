@@ -17,11 +17,11 @@ from rtcontrol_drivers.simulated.cortex import Cortex, SpeckleRigSettings
 from rtcontrol_drivers.simulated.world import LitWorld
 
 _CLOT_EVERY_S = 0.05
-_NOISE_POOL = 1 << 20  # values beyond a frame's own
+_NOISE_POOL = 1 << 20  # random values in addition to one frame's
 
 
 class SpeckleWorld(LitWorld):
-    """The speckle keeps the camera's time, one period a frame, even when the host is late with a frame."""
+    """The speckle advances one frame period per frame, even when the host is late."""
 
     sample: Cortex
 
@@ -57,7 +57,7 @@ class SpeckleWorld(LitWorld):
         return self._frame
 
     def particles(self) -> list[dict[str, Any]]:
-        """The middle of each vessel."""
+        """The midpoint of each vessel."""
         rows, pixel_um = (
             enumerate(zip(self.sample.vessels, self.sample.flows().tolist(), strict=True)),
             self.sensor.pixel_size_um,
@@ -74,7 +74,7 @@ class SpeckleCamera(SimulatedCamera):
     World = SpeckleWorld
 
     def read(self, timeout_s: float) -> Frame | None:
-        """The speckle moves on by one period a frame, however late the host draws it. That is the camera's clock."""
+        """Add a camera timestamp that advances one period per frame, as the speckle does."""
         if (frame := super().read(timeout_s)) is None:
             return None
         camera_ns = round(1e9 * (frame.stamps.frame + 1) / self.sensor.fps)
@@ -83,7 +83,7 @@ class SpeckleCamera(SimulatedCamera):
 
 @compiled
 def _read(counts: Array, light: Array, normal: Array, camera: Array) -> None:
-    """Shot noise is taken as normal, which at hundreds of electrons it is; drawing it exactly takes milliseconds."""
+    """Shot noise is Gaussian here, which holds at hundreds of electrons. Poisson sampling takes milliseconds."""
     electrons, read_variance, per_adu, offset = camera
     for n in range(len(counts)):
         mean = electrons * light[n]

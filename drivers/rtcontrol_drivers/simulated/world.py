@@ -25,7 +25,7 @@ _SHORTEST_EXPOSURE_MS = 0.01
 
 
 class Specimen(Protocol):
-    positions_um: Array  # (n, 2), of what swims or drifts
+    positions_um: Array  # (n, 2), of the moving particles
     kinds: Array
 
     def advance(self, seconds: float, foci: Array) -> None: ...
@@ -39,7 +39,7 @@ def sensor_for(settings: RigSettings) -> Sensor:
 
 
 class LitWorld(ABC):
-    """A sample under the deflector's light. Times are on any clock that starts at `time_s` and stamps the tables."""
+    """A sample lit by the deflector. `time_s` is the start time, on the clock that stamps the scan tables."""
 
     def __init__(self, settings: RigSettings, sample: Specimen, time_s: float) -> None:
         self.sensor, self.sample = sensor_for(settings), sample
@@ -62,13 +62,13 @@ class LitWorld(ABC):
         self._coming.append((table.written_ns / 1e9 + self._delay_s, self.optics.foci(table.volts)))
 
     def advance(self, until_s: float) -> list[Array]:
-        """Run the physics up to a time. Returns the light that fell meanwhile, with energies in place of powers."""
+        """Run the physics up to `until_s`. Returns the foci of that interval, with energy in place of power."""
         doses = []
-        self.time_s = max(self.time_s, until_s - _LONGEST_GAP_S)  # as after the host has slept
+        self.time_s = max(self.time_s, until_s - _LONGEST_GAP_S)  # skips a long gap, as after host sleep
         while self.time_s < until_s:
             while self._coming and self._coming[0][0] <= self.time_s:
                 since_s, self.foci = self._coming.popleft()
-                # The dead-man timer runs from the table's writing, so an old table cannot feed it.
+                # The dead-man timer starts when the table was written, so an old table cannot reset it.
                 self._dark_at_s = since_s + DEAD_MAN_S
             if self.time_s >= self._dark_at_s:
                 self.foci = _DARK

@@ -14,7 +14,7 @@ _NOISY_SHARE, _BRIGHTEST_FLOOR = 0.4, 110.0
 
 def random_clip(recipe: DiffusionRecipe, rng: np.random.Generator, side_px: int, frames: int) -> Clip:
     noisy = recipe.noise > 0 and rng.random() < _NOISY_SHARE
-    # The root puts many clips near the strongest noise, which is the hardest to learn.
+    # The square root favours strong noise, which is the hardest to learn.
     noise = (_BRIGHTEST_FLOOR * rng.random() ** 2, recipe.noise * rng.random() ** 0.5) if noisy else (0.0, 0.0)
     return Clip(
         rng.uniform(recipe.diffusion_px2[0], recipe.diffusion_px2[1]),
@@ -36,7 +36,7 @@ class DiffusionDataset:
         self._recipe, self._spec = recipe, recipe.spec()
 
     def stack(self, rng: np.random.Generator) -> tuple[Clip, Array]:
-        """A part of a whole field, from anywhere in its channel."""
+        """Simulate a random region of a full field in the channel."""
         recipe = self._recipe
         side = recipe.crop_px * recipe.crops_across
         clip = random_clip(recipe, rng, side, recipe.stack)
@@ -46,7 +46,7 @@ class DiffusionDataset:
         return clip, clip.film(rng, channel_flow(clip.flow, clip.speed_px, clip.angle, (x, y), field))
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
-        """The targets are (clips, crops, 3): D, the crop's share of its clip, and the weight of the crops' own loss."""
+        """Targets are (clips, crops, 3): D, the crop's weight in its clip, and the weight of the per-crop loss."""
         inputs, targets = [], []
         alone = max(0.02, 1 - 2.5 * step / self._recipe.steps)
         for _ in range(self._recipe.batch):
@@ -58,9 +58,7 @@ class DiffusionDataset:
         return np.stack(inputs), np.stack(targets).astype(np.float32)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Single crops train fastest, but are biased to the middle of the range, and no averaging takes
-        that out again. So the loss moves over to the mean of a clip's crops.
-        """
+        """Shift to a per-clip loss. The per-crop loss trains fastest, but biases even the mean to mid-range."""
         truth, shares, alone = targets.unbind(-1)
         errors = (outputs.view(truth.shape) - truth) / truth.sqrt()
         power = 2 if self._recipe.loss == "l2" else 1

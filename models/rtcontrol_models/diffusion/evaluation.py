@@ -1,4 +1,4 @@
-"""`rtcontrol evaluate` for DPD models: the paper's table, with the spectral estimator beside them."""
+"""`rtcontrol evaluate` for DPD models: the paper's table, plus the spectral estimator."""
 
 from collections import defaultdict
 from pathlib import Path

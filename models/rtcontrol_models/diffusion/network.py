@@ -16,7 +16,7 @@ class _Residual(nn.Module):
 
 
 class Dpd(nn.Module):
-    """From (crops, channels, rows, columns) to D in px² a frame, as (crops, 1, 1, 1)."""
+    """Maps (crops, channels, rows, columns) to D in px² per frame, as (crops, 1, 1, 1)."""
 
     def __init__(self, channels: int, blocks: int, width: int, kernel: int, stride: int, typical: float) -> None:
         super().__init__()

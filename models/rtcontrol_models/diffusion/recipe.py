@@ -34,8 +34,8 @@ class DiffusionRecipe:
     diffusion_px2: Annotated[list[float], span(0.01, 100)] = Field(default=[0.3, 7.5])
     fastest_px: float = Field(default=6.0, ge=0, le=50)
     particles: Annotated[list[float], span(20, 20_000)] = Field(default=[250.0, 1200.0])  # in 1024² px
-    diameter_px: Annotated[list[float], span(2, 40)] = Field(default=[5.0, 8.0])  # of a Gaussian
-    noise: float = Field(default=28.0, ge=0, le=100)  # the largest standard deviation, of 255
+    diameter_px: Annotated[list[float], span(2, 40)] = Field(default=[5.0, 8.0])  # of a Gaussian bead image
+    noise: float = Field(default=28.0, ge=0, le=100)  # the largest standard deviation, on a scale of 0 to 255
 
     def spec(self) -> DpdSpec:
         low, high = self.diffusion_px2

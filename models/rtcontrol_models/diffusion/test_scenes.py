@@ -24,7 +24,7 @@ Estimator = Callable[[Array], tuple[float, float]]  # from frames to D and its s
 
 
 def clips(shape: str, count: int, seed: int, **others: Any) -> Iterator[tuple[Clip, Array]]:
-    """The flows take turns, each in any direction and at any speed. Every flow's values of D cover the range evenly."""
+    """Cycle through the flows, with random direction and speed. For each flow, D covers its range evenly."""
     for number in range(count):
         rng = np.random.default_rng([seed, zlib.crc32(repr((shape, others)).encode()), number])
         share = (number // len(FLOWS) + rng.random()) / math.ceil(count / len(FLOWS))
@@ -58,7 +58,7 @@ class Score:
         return np.array([row for row in self.rows if not math.isnan(row[1])]).reshape(-1, 3).T
 
     def __str__(self) -> str:
-        """The mean absolute error, how often the 95% interval holds the truth, and the clips without an answer."""
+        """The mean absolute error, the coverage of the 95% interval, and the number of refused clips."""
         truths, estimates, errors = self.answered()
         if not len(truths):
             return "all refused"

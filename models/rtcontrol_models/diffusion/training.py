@@ -1,4 +1,4 @@
-"""From a recipe to a DPD model in an ONNX file."""
+"""Train a DPD model and export it to ONNX."""
 
 import json
 from dataclasses import asdict
@@ -57,7 +57,7 @@ class DiffusionTraining:
         return difference
 
     def errors(self, model: Path) -> Array:
-        """On whole fields, in µm²/s at the scale of the paper's data sets."""
+        """Errors of D on whole fields, in µm²/s at the scale of the paper's data sets."""
         run, errors = Model(str(model), TASK, "cpu").run, []
         for number in range(self.recipe.validation_clips):
             rng = np.random.default_rng([VALIDATION_SEED, number])

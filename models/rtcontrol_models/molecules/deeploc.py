@@ -21,7 +21,7 @@ def _convs(*widths: int) -> nn.Sequential:
 
 
 class _CoordConv(nn.Module):
-    """A convolution, plus one of the position on the sensor."""
+    """CoordConv: adds a convolution of the sensor coordinates."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _UNet(nn.Module):
 
 
 class DeepLoc(nn.Module):
-    """In training, each three frames of a batch follow one another in a ring, so that each has both neighbours."""
+    """In training, a batch holds cyclic triples of frames, so that each frame has two neighbours."""
 
     cell_px, sequence = 1, 3
 
@@ -68,7 +68,7 @@ class DeepLoc(nn.Module):
                 parameter.copy_(parameter * 0.1 - 6.0 * (name == "0.bias"))
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """A frame's features, and its place from 0 to 1."""
+        """A frame's features, and its sensor position from 0 to 1."""
         place = (x[:, 2:4] + 1) / 2
         return self.frame(x[:, :1], place), place
 
@@ -104,7 +104,7 @@ class DeepLoc(nn.Module):
 
 
 class _Streaming(nn.Module):
-    """Takes a frame with the features of the two before. Gives the last one's predictions, and its own features."""
+    """Takes frame n and the features of n−2 and n−1. Returns the predictions for n−1 and the features of n."""
 
     def __init__(self, network: DeepLoc) -> None:
         super().__init__()

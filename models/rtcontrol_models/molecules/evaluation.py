@@ -39,7 +39,7 @@ _FRAMES_A_MOVIE = 20
 class Score:
     true: int = 0
     found: int = 0
-    misses_nm: list[Array] = field(default_factory=list)  # rows of x, y and z, for the matched
+    misses_nm: list[Array] = field(default_factory=list)  # rows of x, y and z errors of the matches
     stated_nm: list[Array] = field(default_factory=list)
     depths_nm: list[Array] = field(default_factory=list)
 
@@ -66,7 +66,7 @@ class Score:
 
     @property
     def coverage(self) -> float:
-        """The share of errors within two of their stated standard errors; 95% if those are right."""
+        """The fraction of errors within two predicted standard errors; ideally 95%."""
         scaled = np.abs(np.concatenate(self.misses_nm) / np.concatenate(self.stated_nm))
         return float((scaled[~np.isnan(scaled)] < 2).mean())
 
@@ -99,7 +99,7 @@ def score(model: str, clips: Sequence[Movie], pixel_nm: float, refine: bool = Tr
 
 
 def bound_nm(psf: Psf, clips: Sequence[Movie], condition: Condition) -> Array:
-    """(n, 4): each molecule's depth, and the least standard errors of x, y and z."""
+    """(n, 4): each molecule's depth, and the Cramér–Rao bounds of x, y and z."""
     pixel_nm = psf.pixel_size_nm or test_scenes.USUAL_PIXEL_NM
     errors = [
         np.sqrt(test_scenes.bound(psf, clip, condition.background)) * (pixel_nm, pixel_nm, psf.has_depth)
@@ -110,7 +110,7 @@ def bound_nm(psf: Psf, clips: Sequence[Movie], condition: Condition) -> Array:
 
 
 def evaluate(request: Evaluation) -> str:
-    """The table. The picture has the first condition's errors against depth."""
+    """Return the table, and plot the first condition's errors against depth."""
     models, molecules, seed, picture = request.models, 100 * request.scenes, request.seed, request.picture
     request.progress(total=len(CONDITIONS))
     psf, *others = (LocaliserSpec.of(Model(name, TASK, "cpu").card, name).psf for name in models)

@@ -1,4 +1,4 @@
-"""The likelihood of the true molecules under a network's cells, each of which is a Gaussian in x, y, z and photons."""
+"""The Gaussian mixture likelihood of the true molecules. Each cell predicts a Gaussian in x, y, z and photons."""
 
 import math
 

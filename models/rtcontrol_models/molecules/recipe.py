@@ -33,7 +33,7 @@ class MoleculeRecipe:
     version: Literal[1] = 1
     task: Literal["molecules"] = "molecules"
     psf: Text | None = None  # a name, or a file from `rtcontrol beads`
-    optics: dict[str, Any] | None = None  # in its place
+    optics: dict[str, Any] | None = None  # instead of `psf`
     network: Literal["swift", "fd-deeploc"] = "swift"
     filters: int = Field(default=32, ge=2, le=256)
     start_from: Text = "scratch"

@@ -1,4 +1,4 @@
-"""Random frames of molecules for training, on the backgrounds and cameras that labs have."""
+"""Random training frames of molecules, with realistic backgrounds and camera noise."""
 
 import math
 from functools import cached_property
@@ -12,8 +12,8 @@ from rtcontrol.physics.psf.spline import Spline, draw
 from rtcontrol.physics.psf.vectorial import ZERNIKES
 from rtcontrol_models.molecules.recipe import MoleculeRecipe
 
-_PLACES = 300  # in the field, each with its own jitter
-_RIM_PX = 4  # molecules this far outside still shine in
+_PLACES = 300  # field positions, each with its own aberration jitter
+_RIM_PX = 4  # molecules this far outside still light the frame
 _STAYS_ON = 0.5
 _FAINTEST = 20.0  # photons over the noise of a pixel, for an ordinary PSF of σ = 1 px; about 5 σ of its total
 
@@ -41,7 +41,7 @@ class MoleculeScenes:
         """The place in the field; the frames in photons, with and without noise; and each frame's molecules."""
         recipe, (place, spline) = self._recipe, self._places[rng.integers(len(self._places))]
         level, area = float(_log_uniform(rng, recipe.background)), (side + 2 * _RIM_PX) ** 2
-        # More scenes are crowded than a log-uniform draw would give, since each molecule is an example.
+        # Favour dense scenes more than a log-uniform draw would, since each molecule is a training example.
         count = rng.poisson(area * recipe.most_per_px2 * rng.uniform(0.05, 1) ** 2.5)
         width = rng.uniform(*self._psf.z_range) * 0.8 + 0.2 * np.mean(self._psf.z_range) + rng.normal(0, 0.1)
         typical = float(_log_uniform(rng, recipe.photons))
@@ -85,7 +85,7 @@ class MoleculeScenes:
         return np.column_stack([places, z, typical * rng.uniform(0.2, 1.8, count)])
 
     def _background(self, rng: np.random.Generator, side: int, level: float) -> Array:
-        """Even, or with the haze of what is far out of focus."""
+        """Uniform, or with out-of-focus haze."""
         if rng.random() < 0.5:
             return np.full((side, side), level, np.float32)
         cells = int(rng.integers(2, 5))

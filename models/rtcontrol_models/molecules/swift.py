@@ -1,4 +1,4 @@
-"""Our own network: one frame, with nearly all of the work at a quarter of its resolution."""
+"""Our own single-frame network. Nearly all layers run at a quarter of the resolution."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ _EDGE_WEIGHT = 0.3
 
 
 class Swift(nn.Module):
-    """Channel counts are multiples of 16, which is what a CPU's vectors want. It sees 28 px around each cell."""
+    """Channel counts are multiples of 16, for SIMD. The network sees 28 px around each cell."""
 
     cell_px, carried, sequence = 2, 0, 1
 
@@ -37,7 +37,7 @@ class Swift(nn.Module):
         return self
 
     def losses(self, outputs: Tensor, truth: Tensor, clean: Tensor) -> dict[str, Tensor]:
-        """The likelihood of a Poisson process, under which the probabilities add up to the count to expect."""
+        """The likelihood of a Poisson point process: the probabilities sum to the expected count."""
         frames, _, rows, columns = outputs.shape
         cells = (
             outputs.permute(0, 2, 3, 1)
@@ -48,6 +48,6 @@ class Swift(nn.Module):
         probability = cells[..., LOGIT].sigmoid()
         return {
             "molecules": (probability.sum() - log_intensity(cells, truth, 2, 1).sum()) / len(truth),
-            # A molecule on a border could be shared by two cells for nothing, and would then be harder to count.
+            # Penalise splitting a molecule between two cells, which would make it harder to count.
             "decision": _EDGE_WEIGHT * (probability * (1 - probability)).sum() / len(truth),
         }

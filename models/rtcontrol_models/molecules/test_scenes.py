@@ -1,4 +1,4 @@
-"""Test movies with their truth and their Cramér–Rao bound. A computed PSF is drawn from its formula, not its spline."""
+"""Test movies, ground truth and Cramér–Rao bounds. A computed PSF is drawn from its formula, not its spline."""
 
 from typing import NamedTuple
 
@@ -72,9 +72,9 @@ def light_of(psf: Psf, molecules: Array, corner_px: tuple[int, int], side: int) 
 
 
 def bound(psf: Psf, clip: Movie, background: float, most: int = 300) -> Array:
-    """(n, 3): the least variance of x and y in pixels² and of z, for lone molecules on a known background.
+    """(n, 3): the Cramér–Rao variance of x and y in px² and of z, for isolated molecules on a known background.
 
-    Light that falls outside the frame is lost to the bound too.
+    Light that falls outside the frame does not count.
     """
     window = max(_DRAWN_PX, psf.window_px + 8)
     spline, variances = psf.spline(clip.corner_px, clip.frames.shape[1:], window), []

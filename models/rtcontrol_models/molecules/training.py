@@ -1,4 +1,4 @@
-"""From a recipe to a molecule model in an ONNX file."""
+"""Train a molecule model and export it to ONNX."""
 
 import json
 from dataclasses import asdict

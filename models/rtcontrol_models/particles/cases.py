@@ -1,4 +1,4 @@
-"""The cases on which a detector is judged."""
+"""Test cases for evaluating a detector."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -73,7 +73,7 @@ def recipe_cases(scenes: Scenes) -> Cases:
 def evaluate(
     find: Finder, cases: Cases, classes: Sequence[ParticleClass], frames: int, seed: int, on_case: Callable[[], None]
 ) -> dict[Case, Score]:
-    """A case's frames depend only on its name and the seed, so every detector sees the same ones."""
+    """Score each case. Its frames depend only on its name and the seed, so all detectors see the same."""
     scores = {}
     for case, draw in cases.items():
         rng = np.random.default_rng([seed, zlib.crc32(repr(tuple(case)).encode())])

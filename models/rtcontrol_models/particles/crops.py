@@ -1,4 +1,4 @@
-"""A lab's own particles, cut from its images, as stamps for training scenes."""
+"""Crops of a lab's own particles, to paste into training scenes."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def load_crop(path: Path) -> Crop:
     weights = np.maximum(np.abs(smooth) - max(noise, 0.1 * float(np.abs(smooth).max())), 0)
     if np.abs(smooth).max() <= 2 * noise or not weights.any():
         raise InputError(f"{path} shows no particle that stands out from the crop's border. Crop it wider.")
-    # The centre of the particle's outline, which unlike its centroid holds for a lopsided one.
+    # Use the centre of the outline, since an asymmetric particle biases the centroid.
     outline = np.argwhere(weights > 0.2 * weights.max())[:, ::-1].astype(np.float32)
     (x, y), radius = cv2.minEnclosingCircle(outline)
     rows, columns = np.indices(image.shape)

@@ -30,7 +30,7 @@ class ParticleDataset:
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Targets]:
         network = self._network
         side, count = network.batches[step % len(network.batches)]
-        # The hardest scenes teach nothing until the plain ones have been learnt.
+        # Curriculum learning: hard scenes help only after the easy ones are learnt.
         styles: list[Style] = ["usual"] * 5
         styles[2] = "faint" if step >= self._steps / 4 else "usual"
         styles[4] = "touching" if step >= self._steps / 2 else "usual"

@@ -70,7 +70,7 @@ class FineGrid(ParticleNetwork):
         targets = np.zeros((1, cells, cells, _SHAPE_WEIGHT + 1), np.float32)
         targets[..., _SCORE_WEIGHT] = 1
         _assign(targets[0], scene.shapes, scene.optional_rows)
-        # A crystal has a hundred times the particles of a sparse scene, and not a hundred times as much to teach.
+        # Weight dense scenes down: a crystal has 100 times the particles of a sparse scene, but teaches less than that.
         targets[..., _SCORE_WEIGHT:] /= max(1, len(scene.shapes) / cells**2 * 80) ** 0.7
         return targets
 
@@ -89,10 +89,10 @@ class FineGrid(ParticleNetwork):
 
 @compiled
 def _assign(targets: Array, shapes: Array, optional: Array) -> None:
-    """Give each cell its nearest particle.
+    """Assign each cell its nearest particle.
 
-    A cell that a centre only just misses learns the particle's shape but is not judged on its
-    score. Otherwise a particle on a border would split its confidence between two cells.
+    A cell just beside a centre learns the particle's shape but has no score loss. Otherwise a particle on a border
+    would split its confidence between two cells.
     """
     cells = len(targets)
     nearest = np.full((cells, cells), np.inf)
@@ -105,6 +105,6 @@ def _assign(targets: Array, shapes: Array, optional: Array) -> None:
                 if distance < min(0.5 + margin, nearest[row, column]):
                     nearest[row, column], own = distance, distance <= 0.5
                     cell[_X], cell[_Y], cell[_LOG_RADIUS] = x - column, y - row, np.log(shapes[n, p.RADIUS])
-                    # A miss is final and a false proposal is not, so a particle's own cell counts double.
+                    # The verifier can reject a false proposal but not recover a miss, so positives count double.
                     cell[_SCORE], cell[_SCORE_WEIGHT] = own, 2.0 * (own and not optional[n])
                     cell[_SHAPE_WEIGHT] = 0.0 if optional[n] else 1.0 if own else 0.2 / (1 + 2 * margin)

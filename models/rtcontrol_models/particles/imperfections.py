@@ -26,13 +26,13 @@ def white_noise(rng: np.random.Generator, side: int) -> Array:
 
 
 def smooth_field(rng: np.random.Generator, side: int, scale_px: float) -> Array:
-    """A random surface of about unit height that changes over `scale_px`."""
+    """Smooth noise of about unit amplitude, on a length scale of `scale_px`."""
     knots = max(2, round(side / scale_px))
     return cv2.resize(rng.standard_normal((knots, knots), np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
 
 
 def texture(rng: np.random.Generator, side: int, height: float) -> Array:
-    """Mottling at every scale, as from dirt and particles far out of focus. No octave exceeds `height`."""
+    """Multi-scale texture, as from dirt and far defocused particles. No octave exceeds `height`."""
     finest, slope = rng.choice((4, 4, 8, 8, 16)), rng.uniform(-0.25, 0.5)
     scales = [scale * rng.uniform(0.75, 1.3) for scale in (4, 8, 16, 32) if scale >= finest]
     weights = np.array(scales) ** slope
@@ -70,13 +70,13 @@ def background(rng: np.random.Generator, side: int, contrast: float) -> Array:
 
 class Photograph(NamedTuple):
     frame: Array
-    ceiling: float  # the light at which it saturates
+    ceiling: float  # the saturation level
     shot_noise: float  # the variance that a unit of light adds
-    faintest: float  # the height of a particle that compression leaves recognisable
+    faintest: float  # the lowest particle peak that survives compression
 
 
 def photograph(rng: np.random.Generator, light: Array, contrast: float, lit: Array | None = None) -> Photograph:
-    """What a camera and a video file make of `light`. `lit` is the share of it that a field stop passes."""
+    """Apply camera noise and video artefacts to `light`. `lit` is the field stop's transmission."""
     side, shot_noise = len(light), float(log_uniform(rng, 0.02, 1)) * (rng.random() < 0.25 and contrast > 4)
     image = light + _noise(rng, light, contrast, shot_noise)
     if rng.random() < 0.08:  # rows or columns with their own offsets
@@ -116,13 +116,13 @@ def _noise(rng: np.random.Generator, light: Array, contrast: float, shot_noise: 
     noise, style = white_noise(rng, len(light)), rng.random()
     if shot_noise:
         noise *= np.sqrt(1 + np.maximum(light, 0) * np.float32(shot_noise))
-    elif style < 0.05:  # a few photons a pixel
+    elif style < 0.05:  # a few photons per pixel
         photons = float(log_uniform(rng, 0.5, 10))
         mean = np.maximum(photons + light * photons**0.5, 0)
         noise = ((rng.poisson(mean) - mean) / photons**0.5).astype(np.float32)
-    elif style < 0.11:  # the long tail of an electron-multiplying sensor
+    elif style < 0.11:  # the long-tailed noise of an EMCCD
         noise = (np.exp(noise * np.float32(0.4)) - np.float32(1.083)) / np.float32(0.451)
-    elif style < 0.15 and contrast > 10:  # a drawing
+    elif style < 0.15 and contrast > 10:  # a noise-free synthetic image
         noise *= 0
     style = rng.random()
     if style < 0.16:  # demosaiced, denoised or enlarged
@@ -133,8 +133,8 @@ def _noise(rng: np.random.Generator, light: Array, contrast: float, shot_noise: 
 
 
 def _compress(rng: np.random.Generator, grey: Array, quality: int) -> Array:
-    """JPEG. With its blocks' edges smoothed, it also stands in for H.264."""
-    shift = rng.integers(8)  # a cropped or resized video has its blocks anywhere
+    """JPEG compression. With smoothed block edges, it also imitates H.264."""
+    shift = rng.integers(8)  # cropping or resizing shifts the block grid
     padded = cv2.copyMakeBorder(grey, int(shift), 0, int(shift), 0, cv2.BORDER_REFLECT)
     encoded = cv2.imencode(".jpg", padded, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     grey = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE))[shift:, shift:]

@@ -1,4 +1,4 @@
-"""Particles that move in known ways, as detections with their true identities, to judge a linker on."""
+"""Simulated particle motion with true identities, for evaluating a linker."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from rtcontrol.analyses.particles.linking import Linker
 from rtcontrol.interfaces.arrays import Array
 
 _ERROR_PX = 0.1
-Flow = Callable[[Array], Array]  # from places to velocities, in units of the field's side and of the greatest speed
+Flow = Callable[[Array], Array]  # positions to velocities, in units of the field's side and the top speed
 
 
 def _vortex(places: Array) -> Array:
-    """Lamb and Oseen's, with a core of a quarter of the field."""
+    """A Lamb–Oseen vortex, with a core of a quarter of the field."""
     offsets = (places - 0.5) / 0.25
     squared = np.square(offsets).sum(axis=1, keepdims=True) + 1e-9
     return np.asarray(offsets[:, ::-1] * (-1, 1) * (1 - np.exp(-squared)) / squared / 0.638)
@@ -35,9 +35,9 @@ class Motion(NamedTuple):
     steps: Sequence[float]
     flow: Flow = _uniform
     speed: float = 0.0
-    swimming: float = 0.0  # its own speed, with a tumble in one frame of ten
-    spacing: float = 30.0  # the side of the area that each has
-    diameter: float = 12.0  # they cannot come closer
+    swimming: float = 0.0  # run-and-tumble speed, with a tumble in one frame of ten
+    spacing: float = 30.0  # the square root of the area per particle
+    diameter: float = 12.0  # the minimum distance between centres
 
 
 MOTIONS = {
@@ -54,7 +54,7 @@ MOTIONS = {
 
 
 def simulate(motion: Motion, seed: int, frames: int = 40, side: int = 512) -> Iterator[tuple[Array, Array]]:
-    """The identities and measured places of those in view, in each frame. The sample extends beyond the view."""
+    """Yield each frame's ids and measured positions of the particles in view. The sample extends beyond it."""
     rng = np.random.default_rng(seed)
     margin = 30 + frames * motion.speed * (motion.flow is not _vortex) + 4 * motion.swimming
     count = round(((side + 2 * margin) / motion.spacing) ** 2)
@@ -95,7 +95,7 @@ def link(frames: Sequence[Array], side: int = 512) -> list[Array]:
 
 
 def linked_share(truth: Sequence[Array], ids: Sequence[Array]) -> float:
-    """Of the true steps from one frame to the next, the share that kept its id."""
+    """The fraction of true frame-to-frame links that kept their id."""
     kept = []
     for n in range(len(truth) - 1):
         _, before, after = np.intersect1d(truth[n], truth[n + 1], return_indices=True)

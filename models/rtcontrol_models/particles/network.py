@@ -1,4 +1,4 @@
-"""What the two particle networks have in common: their labels, and how class and angle are learnt."""
+"""Labels, and class and angle losses, shared by the two particle networks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class ParticleNetwork(nn.Module, ABC):
     """`forward` gives predictions in the layout of `spec`."""
 
     spec: spec.DetectorSpec
-    class_head: tuple[str, int]  # the layer that gives the classes, and its first class's row for each anchor
+    class_head: tuple[str, int]  # the class layer's name, and the row of the first class in each anchor
     verifier: Verifier  # if the spec says that there is one
     batches: tuple[tuple[int, int], ...]  # training cycles through these (scene side in pixels, scenes)
 
@@ -32,11 +32,11 @@ class ParticleNetwork(nn.Module, ABC):
 
     @abstractmethod
     def losses(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Terms to add up, for a batch. Both arguments have their channels last."""
+        """A batch's loss terms, which are summed. Both arguments have channels last."""
 
 
 def particle_rows(classes: Sequence[spec.ParticleClass], labels: Array, shapes: Array) -> Array:
-    """Targets (n, TARGET_CHANNELS), complete but for the score and the offset."""
+    """Targets (n, TARGET_CHANNELS), without the score and the offset."""
     rows = np.zeros((len(labels), TARGET_CHANNELS), np.float32)
     rows[:, spec.LOG_SIZES] = np.log(shapes[:, [p.RADIUS, p.MINOR, p.BLUR]])
     symmetry, angle = np.array([each.symmetry for each in classes])[labels], shapes[:, p.ANGLE]
@@ -48,7 +48,7 @@ def particle_rows(classes: Sequence[spec.ParticleClass], labels: Array, shapes: 
 
 
 def class_and_angle_losses(predicted: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Each (n,), for n cells that hold a particle."""
+    """The class loss and the angle loss, each (n,), for n cells that hold a particle."""
     labels = wanted[:, spec.FIRST_CLASS].long()
     wrong_class = functional.cross_entropy(predicted[:, spec.FIRST_CLASS :], labels, reduction="none")
     heading = wanted[:, spec.HEADING].reshape(-1, 2, 2)

@@ -12,7 +12,7 @@ from rtcontrol_models.particles.shapes import log_uniform
 
 
 def outline(rng: np.random.Generator, side: int) -> Array:
-    """Each pixel's distance inside a circle, a corner, a channel or a straight edge. It is negative outside."""
+    """The signed distance to a random circle, corner, channel or straight edge, positive inside."""
     turn = rng.integers(4) * np.pi / 2 + (rng.uniform(0, np.pi) if rng.random() < 0.65 else 0)
     x, y = np.arange(side, dtype=np.float32) - rng.uniform(0, side, (2, 1)).astype(np.float32)
     cos, sin = np.float32(np.cos(turn)), np.float32(np.sin(turn))
@@ -65,7 +65,7 @@ def dirt(rng: np.random.Generator, side: int, contrast: float) -> Array:
 
 
 def caption(rng: np.random.Generator, side: int) -> Array:
-    """How opaque a time stamp or a scale bar is at each pixel."""
+    """The opacity mask of a random timestamp or scale bar."""
     image, (x, y) = np.zeros((side, side), np.uint8), rng.integers(-10, side - 20, 2).tolist()
     text = "".join(
         rng.choice(list(string.digits * 3 + "00000.:= msut" * 2 + string.ascii_letters), rng.integers(3, 12))

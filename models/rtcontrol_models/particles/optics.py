@@ -1,6 +1,6 @@
-"""How round objects look through a microscope, from scalar diffraction: a library of radial profiles, and PSFs.
+"""Radial profiles and PSFs of round objects under a microscope, from scalar diffraction.
 
-Lengths are in λ/NA, in which the pupil ends at a frequency of 1 and an Airy spot has σ = 0.21.
+Lengths are in λ/NA, so the pupil ends at a frequency of 1 and an Airy spot has σ = 0.21.
 """
 
 from functools import cache
@@ -32,8 +32,8 @@ class Library(NamedTuple):
     kinds: Array  # SPOT, RING or BEAD
     radii: Array
     blurs: Array
-    bodies: Array  # the object's own radius, which keeps its neighbours away
-    fringes: Array  # the greatest height beyond 1.5 radii
+    bodies: Array  # the physical radius, which neighbours cannot enter
+    fringes: Array  # the highest fringe beyond 1.5 radii
     filled: Array  # whether it is a disc without a rim or a halo
 
 
@@ -69,12 +69,12 @@ def _product(rows: Array, matrix: Array) -> Array:
 
 
 def _each(rng: np.random.Generator, low: float, high: float, share: float = 1.0) -> Array:
-    """A value for each object, which is zero for all but a `share` of them."""
+    """A random value per object, non-zero for a fraction `share` of them."""
     return (rng.uniform(low, high, _OBJECTS) * (rng.random(_OBJECTS) < share))[:, None, None]
 
 
 def _thickness(radius: Array) -> Array:
-    """Of a sphere, over its diameter."""
+    """A sphere's thickness divided by its diameter."""
     return np.asarray(np.sqrt(np.maximum(1 - (_RHO / radius) ** 2, 0)))
 
 
@@ -105,7 +105,7 @@ def _radius(rng: np.random.Generator, low: float, high: float) -> Array:
 
 
 def _fluorescence(rng: np.random.Generator, hankel: _Hankel) -> tuple[Array, Array]:
-    """Full spheres, shells, and the flat discs of a confocal section."""
+    """Solid spheres, shells, and the flat discs of a confocal section."""
     radius = _radius(rng, 0.06, 4)
     hollow = _each(rng, 0.6, 0.95, 0.2) + 1e-3
     dye = _thickness(radius) ** np.where(_each(rng, 1, 1, 0.4) > 0, 0.1, 1) - hollow * _thickness(hollow * radius)
@@ -135,7 +135,7 @@ def _darkfield(rng: np.random.Generator, hankel: _Hankel) -> tuple[Array, Array]
 
 
 def _phase_contrast(rng: np.random.Generator, hankel: _Hankel) -> tuple[Array, Array]:
-    """The phase ring also takes the lowest frequencies, which gives the halo."""
+    """The phase ring also affects the lowest frequencies, which causes the halo."""
     radius = _radius(rng, 0.2, 4)
     field = _scattered(rng, hankel, radius, _depths(rng, _each(rng, 1, 6))) * (1 - _blur(_each(rng, 0.5, 3)))
     reference = _each(rng, 0.3, 1)
@@ -157,7 +157,7 @@ def _macroscopic(rng: np.random.Generator, hankel: _Hankel) -> tuple[Array, Arra
 
 @compiled
 def _describe(profile: Array) -> tuple[float, float, float, float]:
-    """The kind that a radial profile is nearest to, its radius and blur as `profiles` has them, and its height."""
+    """Classify a radial profile. Returns its kind, its radius and blur as in `profiles`, and its height."""
     top = int(np.argmax(np.abs(profile)))
     core = (profile[0] + profile[top // 4]) / 2
     hollow = abs(core) < (0.55 if core * profile[top] > 0 else 0.35) * abs(profile[top])
@@ -192,7 +192,7 @@ class Psf(NamedTuple):
 
 
 def aberrated_psf(rng: np.random.Generator) -> Psf | None:
-    """With astigmatism, or a squared or obstructed pupil, and so with side lobes. None if it has no main lobe."""
+    """A PSF with side lobes, from astigmatism or a square or obstructed pupil. None if it has no main lobe."""
     side, samples_a_unit = 96, 8
     kx = np.fft.fftfreq(side, 1 / samples_a_unit).astype(np.float32)[None]
     ky, (wide, obstructed) = kx.T * rng.uniform(1, 1.3), rng.random(2) < 0.25

@@ -44,7 +44,7 @@ class Recipe:
 
     @property
     def any_scale(self) -> bool:
-        """A recipe that gives sizes means those sizes."""
+        """False if the recipe specifies sizes."""
         return self.both_contrasts and not any(each.radius_px for each in self.classes.values())
 
 
@@ -53,7 +53,7 @@ def load_recipe(name: str) -> tuple[Recipe, Path]:
 
 
 def particle_recipe(table: dict[str, Any], path: Path) -> tuple[Recipe, Path]:
-    """With the folder that its paths are relative to."""
+    """Return the recipe and the base folder of its paths."""
     entries, classes = table.get("classes", {}), {}
     if not isinstance(entries, dict) or not all(isinstance(each, dict) for each in entries.values()):
         raise InputError(f"{path}: classes must be one [classes.NAME] table for each class.")

@@ -112,5 +112,5 @@ def _plot_confusion(axes: Axes, scores: Scores, classes: Sequence[ParticleClass]
 
 
 def _plain(text: str) -> str:
-    """Matplotlib would read what lies between dollar signs as mathematics."""
+    """Escape dollar signs, which Matplotlib reads as mathtext."""
     return text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Training scenes, drawn on the fly and as varied as real frames are. Heights are in units of the noise."""
+"""Random training scenes, as varied as real frames. Peak heights are in units of the noise."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -17,11 +17,11 @@ from rtcontrol_models.particles.species import Crops, Imaged, Particles, PointSo
 # Below this signal-to-noise ratio of a matched filter, a particle cannot be told from noise.
 _FAINTEST = 5.8
 _LOWEST_PEAK = 0.85
-_ABOVE_TEXTURE = 6.0  # how far a particle stands above one octave of the background's mottling, at least
-_HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's height, beside its species' greatest
+_ABOVE_TEXTURE = 6.0  # the minimum ratio of a particle's peak to one octave of background texture
+_HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's peak, relative to its species' highest
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
-# Dirt looks like faint particles, so only a network that sees their context is shown dirty scenes.
+# Dirt looks like faint particles, so dirty scenes are only for a network that sees context.
 Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "dirty"]
 
 
@@ -30,7 +30,7 @@ class Scene(NamedTuple):
     labels: Array  # (n,) class indices
     shapes: Array  # (n, SHAPE_COLUMNS); centres may lie outside the frame
     contrasts: Array | None = None  # +1 for bright and −1 for dark; by default all are bright
-    optional: Array | None = None  # true for those that may be reported or not, as when half hidden
+    optional: Array | None = None  # true if detecting it is optional, as when half hidden
 
     @property
     def optional_rows(self) -> Array:
@@ -68,7 +68,7 @@ class DrawnScenes:
         self._crops = [crops.get(each.name, ()) for each in classes]
         self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in classes])
         self._radii = np.array([each.radius_px for each in classes])
-        # The first classes of a recipe are taken to be the commoner.
+        # A recipe's first classes are assumed to be more common.
         self._shares = _COMMON[self._kinds] * np.linspace(1, 0.8, len(classes))
 
     def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene:
@@ -84,7 +84,7 @@ class DrawnScenes:
             species, members, labels, particles = self._chains(rng, side)
         else:
             species, members, labels, particles = self._population(rng, side)
-        # Many scenes are faint, because there is much to learn there.
+        # Favour faint scenes, which are hard to learn.
         faint = rng.random() < 0.22
         contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
         mottling = 0.0
@@ -162,7 +162,7 @@ class DrawnScenes:
         return Imaged(rng, kind, radius_px, self._both_contrasts and not packed and rng.random() < 0.5)
 
     def _population(self, rng: np.random.Generator, side: int) -> _Population:
-        """A mixture of everything, one or two species that lie anywhere, or a monolayer."""
+        """A mixture of classes, one or two randomly placed species, or a monolayer."""
         style, area = rng.random(), self._crowding * (side / 128) ** 2
         mixed, packed = style < 0.2, style > 1 - 0.2 * min(self._crowding, 1) ** 3
         shares = np.sqrt(self._shares) if mixed else self._shares
@@ -205,7 +205,7 @@ class DrawnScenes:
         )
 
     def _touching(self, rng: np.random.Generator, side: int, label: int) -> _Population:
-        """A monolayer of crisp discs, whose gaps look like dark rings; or spots so close that they look like one."""
+        """A monolayer of sharp discs, whose gaps look like dark rings; or barely resolved spots."""
         packed = rng.random() < self._optics
         size = float(np.clip(log_uniform(rng, *((6, 26) if packed else (1.8, 11))), *self._radii[label]))
         species: Species
@@ -222,7 +222,7 @@ class DrawnScenes:
         return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
 
     def _lobed(self, rng: np.random.Generator, side: int, label: int) -> _Population:
-        """Point sources whose side lobes all look alike, as particles would."""
+        """Point sources whose identical side lobes could be mistaken for particles."""
         species = max((PointSources(rng) for _ in range(4)), key=lambda each: each.lobes)
         size = np.clip(log_uniform(rng, 2.5, 9), *self._radii[label])
         particles = species.particles(rng, np.full(2 + rng.poisson(float(log_uniform(rng, 4, 60))), size))
@@ -231,7 +231,7 @@ class DrawnScenes:
         return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
 
     def _chains(self, rng: np.random.Generator, side: int) -> _Population:
-        """Rows of like particles. Without them, a row of rings is taken for the zeros of a caption."""
+        """Chains of identical particles. Without them, a row of rings is mistaken for a caption's zeros."""
         shares = self._shares * np.where(self._kinds == p.RING, 5, 1)
         label = int(rng.choice(len(shares), p=shares / shares.sum()))
         size = float(np.clip(log_uniform(rng, 3.5, 16), *self._radii[label]))
@@ -271,7 +271,7 @@ class DrawnScenes:
         return (signs * peaks).astype(np.float32), haze
 
     def _relabelled(self, labels: Array, particles: Particles) -> tuple[Array, Array]:
-        """Defocus changes a particle's class and size. Also says which then belong to no class."""
+        """Update the labels, since defocus changes class and size. Also returns which particles fit no class."""
         radii = particles.shapes[:, p.RADIUS, None]
         fits = (particles.kinds[:, None] == self._kinds) & (radii > 0.8 * self._radii[:, 0])
         fits &= radii < 1.15 * self._radii[:, 1]
@@ -282,7 +282,7 @@ class DrawnScenes:
 def _arrange(
     rng: np.random.Generator, particles: Particles, side: int, sites: Array | None, spacing: float, sticky: float
 ) -> Array:
-    """Give the particles their centres. Returns the rows of those that found room, the giants being placed first."""
+    """Position the particles, oversized ones first. Returns the rows of those that fit."""
     order = rng.permutation(len(particles.shapes))
     order = order[np.argsort(particles.shapes[order, p.RADIUS] < _TOO_LARGE_PX[0], kind="stable")]
     bodies = particles.shapes[order]
@@ -297,7 +297,7 @@ def _arrange(
 
 
 def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: float) -> Array:
-    """What the illumination and the optics do to every particle alike."""
+    """Apply illumination and optical effects to the whole image."""
     if not len(shapes):
         return light
     side, width = len(light), float(shapes[:, p.MINOR].min())
@@ -322,7 +322,7 @@ def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: fl
 
 
 def _warped(rng: np.random.Generator, light: Array, shapes: Array) -> Array:
-    """Bend the picture on the scale of its particles, and move their centres with it."""
+    """Warp the image on the scale of its particles, and move their centres to match."""
     side, size = len(light), float(np.median(shapes[:, p.MINOR]))
     height = np.float32(size * rng.uniform(0.08, 0.3))
     shift = np.dstack([imperfections.smooth_field(rng, side, size * 2.2) * height for _ in range(2)])
@@ -340,7 +340,7 @@ def _at(image: Array, shapes: Array) -> Array:
 def _obstruct(
     rng: np.random.Generator, light: Array, shapes: Array, peaks: Array, contrast: float
 ) -> tuple[Array | None, Array, Array]:
-    """Add walls and fibres. Returns what a field stop passes, and the particles that are hidden and half hidden."""
+    """Add walls and fibres. Returns the field stop's transmission, and masks of hidden and half-hidden particles."""
     side, radii = len(light), shapes[:, p.RADIUS]
     hidden, obscured = np.zeros((2, len(shapes)), bool)
     if rng.random() < 0.08:

@@ -25,7 +25,7 @@ class Score:
     frames: int
     false: int  # detections that match no particle, repeats included
     labels: Array
-    given: Array  # the class that the particle was given, or -1 if it was missed
+    given: Array  # the predicted class, or -1 if missed
     offsets_px: Array  # (n, 2), NaN if missed
     turns_deg: Array  # size of the angle's error; NaN if missed, misclassified or round
 
@@ -43,7 +43,6 @@ class Score:
         return _mean((self.given == self.labels)[self.given >= 0])
 
     def rmse_px(self, label: int | None = None) -> float:
-        """Of the distance from the true centre."""
         return math.sqrt(2 * _mean(self.offsets_px[(self.given >= 0) & self._of(label)] ** 2))
 
     @property
@@ -52,12 +51,12 @@ class Score:
         return float(np.median(errors)) if len(errors) else math.nan
 
     def angle_error_deg(self, label: int | None = None) -> float:
-        """The median."""
+        """The median error."""
         turns = self.turns_deg[np.isfinite(self.turns_deg) & self._of(label)]
         return float(np.median(turns)) if len(turns) else math.nan
 
     def confusion(self, classes: int) -> Array:
-        """Counts (true class, given class), with the missed in a last column."""
+        """The confusion matrix (true, predicted), with misses in the last column."""
         table = np.zeros((classes, classes + 1), int)
         np.add.at(table, (self.labels, self.given), 1)
         return table

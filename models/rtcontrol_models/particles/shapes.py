@@ -1,4 +1,4 @@
-"""Random particles: their sizes, and where they lie among each other."""
+"""Random particle sizes and arrangements."""
 
 import math
 
@@ -9,10 +9,10 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
-# By profile: the radii in pixels that a recipe gets unless it names its own.
+# The default radius range in pixels, for each profile.
 RADIUS_PX = ((1.4, 30.0), (3.5, 30.0), (5.0, 26.0), (4.0, 28.0), (5.0, 32.0), (2.5, 30.0))
-_ASPECT = np.array([(1, 1), (1, 1), (1, 1), (0.28, 0.67), (0.12, 0.42), (1, 1)])  # minor over radius
-_BLUR = np.array([(0.5, 0.5), (0.04, 0.32), (0.1, 0.38), (0.5, 0.5), (0.15, 0.6), (0.1, 0.32)])  # over minor
+_ASPECT = np.array([(1, 1), (1, 1), (1, 1), (0.28, 0.67), (0.12, 0.42), (1, 1)])  # minor radius / radius
+_BLUR = np.array([(0.5, 0.5), (0.04, 0.32), (0.1, 0.38), (0.5, 0.5), (0.15, 0.6), (0.1, 0.32)])  # blur / minor radius
 _CLOSEST_PX = 3.8
 
 
@@ -35,7 +35,7 @@ def random_shapes(rng: np.random.Generator, kinds: Array, radius_px: Array) -> A
 
 @compiled
 def _gap(shape: Array, other: Array, dx: float, dy: float) -> float:
-    """The distance between two ellipses' centres, over that at which they would touch (Berne and Pechukas)."""
+    """The distance between two ellipses' centres, divided by their contact distance (Berne and Pechukas)."""
     xx = xy = yy = 0.0
     for each in (shape, other):
         cos, sin = math.cos(each[p.ANGLE]), math.sin(each[p.ANGLE])
@@ -49,10 +49,10 @@ def _gap(shape: Array, other: Array, dx: float, dy: float) -> float:
 
 @compiled
 def place(rng: np.random.Generator, shapes: Array, low: float, high: float, spacing: float, sticky: float) -> Array:
-    """Give the shapes centres between `low` and `high`; returns which of them found room.
+    """Place the shapes between `low` and `high`. Returns which of them fit.
 
-    Centres are at least `spacing` times the sum of the radii apart. With probability `sticky` a
-    particle is set against one of the last few, which grows chains and clusters.
+    Centres are at least `spacing` times the sum of the radii apart. With probability `sticky` a particle is placed
+    against one of the last few, which grows chains and clusters.
     """
     placed = np.zeros(len(shapes), np.bool_)
     for n in range(len(shapes)):
@@ -93,13 +93,13 @@ def lattice(rng: np.random.Generator, side: int, pitch_px: float) -> Array:
 
 @compiled
 def relax(shapes: Array, spacing: float) -> Array:
-    """Push round shapes apart until they barely overlap. Returns which of them found room."""
+    """Push round shapes apart until they barely overlap. Returns which of them fit."""
     near, placed = np.empty(len(shapes), np.int64), np.ones(len(shapes), np.bool_)
     for sweep in range(7):
         cells = cell_list(shapes)
         for n in range(len(shapes)):
             own = spacing * shapes[n, p.RADIUS]
-            reach = max(2 * own, _CLOSEST_PX)  # the larger of two finds the smaller
+            reach = max(2 * own, _CLOSEST_PX)  # the larger particle of a pair finds the smaller
             for m in near[: within(shapes, cells, float(shapes[n, p.X]), float(shapes[n, p.Y]), reach, near)]:
                 dx, dy = shapes[m, p.X] - shapes[n, p.X], shapes[m, p.Y] - shapes[n, p.Y]
                 contact, distance = max(own + spacing * shapes[m, p.RADIUS], _CLOSEST_PX), math.hypot(dx, dy) + 1e-6

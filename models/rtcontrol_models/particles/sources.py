@@ -1,4 +1,4 @@
-"""Turn a recipe into the scenes that it describes, refusing what cannot be learnt from."""
+"""Build a recipe's scenes, and reject unusable training data."""
 
 import glob
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A species is a set of like particles in a training scene. Each way to draw one gives its labels too."""
+"""Ways to draw and label a species: a set of similar particles in a training scene."""
 
 import math
 from collections.abc import Sequence
@@ -15,18 +15,18 @@ from rtcontrol_models.particles import optics
 from rtcontrol_models.particles.crops import Crop, paste
 from rtcontrol_models.particles.shapes import random_shapes
 
-_FEWEST_PX_A_UNIT = 3.2  # pixels in λ/NA; with fewer, the image would be undersampled
+_FEWEST_PX_A_UNIT = 3.2  # pixels per λ/NA; fewer would undersample the image
 
 
 class Particles(NamedTuple):
-    """One row each. A species fills it, and the scene gives the centres and brightnesses."""
+    """One row per particle. The scene sets the centres and brightnesses."""
 
     kinds: Array
     shapes: Array
-    bodies: Array  # the factor on its radii within which no other particle lies
-    strengths: Array  # its height beside the others of its species, negative if it has the opposite contrast
+    bodies: Array  # its exclusion zone, as a multiple of its radii
+    strengths: Array  # its peak relative to its species, negative for the opposite contrast
     energies: Array  # the sum of its squared pixels, at a height of 1
-    looks: Array  # which of the species' images it has
+    looks: Array  # its index into the species' images
 
 
 class Species(Protocol):
@@ -41,7 +41,7 @@ def _plain(kind: int, shapes: Array, energies: Array) -> Particles:
 
 
 class Profiles:
-    """The profiles that refinement fits, exactly or with a real particle's faults."""
+    """The profiles that refinement fits, ideal or with imperfections."""
 
     def __init__(self, kind: int, exact: bool) -> None:
         self._kind, self._exact = kind, exact
@@ -109,7 +109,7 @@ class PointSources:
 
     @property
     def lobes(self) -> float:
-        """The height of the highest peak beside the main one."""
+        """The height of the highest side lobe."""
         stamp = self._psf.stamp
         return float(np.sort(np.append(stamp[stamp == cv2.dilate(stamp, np.ones((5, 5), np.uint8))], 0))[-2])
 
@@ -151,7 +151,7 @@ class Imaged:
         # A long particle may have a halo, and a Janus particle may be a filled sphere.
         others = {p.JANUS: (p.RING, p.RING, p.SPOT), p.ELLIPSE: (p.SPOT, p.SPOT, p.BEAD), p.ROD: (p.SPOT, p.BEAD)}
         wanted = library.kinds == rng.choice(others.get(kind, (kind,)))
-        if kind == p.JANUS:  # its centre shows only in its outline
+        if kind == p.JANUS:  # only its outline shows where its centre is
             wanted &= np.abs(library.bodies / library.radii - 0.95) < 0.15
         if filled:  # a plain disc with an edge
             wanted &= library.filled
@@ -203,7 +203,7 @@ class Imaged:
             form[:, _TILT] = rng.uniform(0.7, 1)
         elif rng.random() < 0.5:
             form[:, _TILT], form[:, _LOBES] = rng.uniform(-1, 1, (2, count)) * rng.uniform(0, 0.4, (2, 1))
-        # In a crowd the far fringes wash out, and would take long to draw.
+        # In dense scenes the outer fringes wash out, and are slow to draw.
         reach = np.maximum(3 * shapes[:, p.MINOR], 3 * len(light) / count**0.5) if count > 16 else np.full(count, 1e4)
         peaks = peaks / (1 + form[:, _TILT]) if self._kind == p.JANUS else peaks
         _draw_radial(light, library.profiles, particles.looks, shapes, form, peaks, reach.astype(np.float32))

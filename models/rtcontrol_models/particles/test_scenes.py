@@ -1,4 +1,4 @@
-"""Test scenes with known answers. They are laid out by other code, and seeds, than training scenes."""
+"""Test scenes with ground truth. Their layout code and seeds differ from training's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Species(NamedTuple):
 
 # Radii that fit the grid of `scattered`, by profile: spots from s = 2 px, beads from 8 px across.
 _RADIUS_PX = ((4, 10), (6, 22), (7, 18), (7, 16), (9, 22), (4, 22))
-_BLUR = ((0, 0), (0.12, 0.25), (0.15, 0.34), (0, 0), (0.06, 0.1), (0.15, 0.25))  # over the radius
+_BLUR = ((0, 0), (0.12, 0.25), (0.15, 0.34), (0, 0), (0.06, 0.1), (0.15, 0.25))  # blur / radius
 _ASPECT = ((1, 1), (1, 1), (1, 1), (0.35, 0.6), (0.18, 0.35), (1, 1))
 _AUTHORS = {p.SPOT: (8.0, None), p.RING: (8.0, 2.0), p.JANUS: (9.0, 3.0)}  # radius and blur
 
@@ -57,7 +57,7 @@ def authors_species(classes: Sequence[ParticleClass]) -> list[Species]:
 
 
 def scattered(rng: np.random.Generator, species: Sequence[Species], snr: float, across: int = 6) -> Scene:
-    """`across` squared particles that do not touch."""
+    """A grid of `across` × `across` particles that do not touch."""
     centres = _grid(rng, across, 8.0)
     chosen = [species[n] for n in rng.integers(len(species), size=len(centres))]
     return _photograph(rng, chosen, _shapes(rng, chosen, centres), np.full(len(centres), snr))

@@ -1,8 +1,8 @@
 """TinyYOLOv2 as Fränzl and Cichos (Sci. Rep. 2020) used it, with their orientation extension.
 
-Three things differ from their code. Anchors have particles' sizes, and a particle whose anchor is
-taken gets the next best, so a cell holds several. Labels keep their fractions of a pixel. The angle
-is learnt as a sine and a cosine, and boxes are measured along and across it.
+Three things differ from their code. Anchors have particle sizes, and a particle whose anchor is taken gets the next
+best, so a cell holds several. Labels keep sub-pixel positions. The angle is learnt as a sine and a cosine, and boxes
+are measured along and across it.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _CELL_PX = 32
 _ANCHORS = 5
 _FIRST_CLASS = 9
 _OBJECT_WEIGHT, _NO_OBJECT_WEIGHT = 5.0, 0.5
-_POSITION_WEIGHT = 30.0  # a particle is a small part of a cell, so its offset must be the more exact
+_POSITION_WEIGHT = 30.0  # a particle is much smaller than a cell, so its offset must be precise
 
 
 class TinyYolo(ParticleNetwork):
@@ -69,7 +69,7 @@ class TinyYolo(ParticleNetwork):
         labels, shapes, cells = scene.labels, scene.shapes, len(scene.frame) // _CELL_PX
         targets = np.zeros((_ANCHORS, cells, cells, TARGET_CHANNELS), np.float32)
         rows = particle_rows(self.spec.classes, labels, shapes)
-        # Left to right, so that who gets a contested anchor can be seen in the image.
+        # Assign anchors from left to right, so that the network can infer the order from the image.
         order = np.argsort(shapes[:, p.X])
         for row, shape in zip(rows[order], shapes[order], strict=True):
             cell, fraction = np.divmod((shape[:2] + 0.5) / _CELL_PX, 1)
@@ -88,7 +88,7 @@ class TinyYolo(ParticleNetwork):
         predicted, wanted = predictions[holds], targets[holds]
         error = (predicted[:, :5] - wanted[:, :5]).square()
         wrong_class, wrong_angle = class_and_angle_losses(predicted, wanted)
-        # As in Darknet, a spare box that covers a particle well is not punished for its confidence.
+        # As in Darknet, an unassigned box that overlaps a particle well has no confidence loss.
         with torch.no_grad():
             boxes, truth = _boxes(predictions), _boxes(targets)
             own_overlap = _iou(boxes[holds], truth[holds])

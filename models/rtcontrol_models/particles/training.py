@@ -1,4 +1,4 @@
-"""From a recipe to a particle detector in an ONNX file."""
+"""Train a particle detector and export it to ONNX."""
 
 import json
 from dataclasses import asdict, replace
@@ -31,7 +31,7 @@ from rtcontrol_models.tasks import Report
 
 _NETWORKS = {"finegrid": FineGrid, "tinyyolov2": TinyYolo}
 _RATE_FROM_SCRATCH, _RATE_FROM_A_MODEL = 5e-3, 1e-3
-_REVIEW_STREAM = 0x72657669  # so that no small integer seeds a scene that the reviewer saw
+_REVIEW_STREAM = 0x72657669  # keeps the reviewer's training scenes distinct from those of small seeds
 
 
 class Training:
@@ -115,7 +115,7 @@ class Training:
         return difference
 
     def train_reviewer(self) -> None:
-        """On what the other two networks make of a scene for every fourth of their steps."""
+        """Train on the other two networks' outputs, with one scene per four training steps."""
         with TemporaryDirectory() as folder:
             self.export(path := Path(folder) / "unreviewed.onnx")
             search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
@@ -124,7 +124,7 @@ class Training:
         review.fit(self.reviewer, features, real, costs, self._rate, rng)
 
     def export(self, output: Path) -> float:
-        """Write the network as it is now, checked on a frame of another shape than it was traced with."""
+        """Export the network, and check it on a frame of a different shape than it was traced with."""
         layout = self.network.spec
         frame = self.scenes.draw(np.random.default_rng(0), 416).frame[:352]
         levels, tensor = normalise(frame, layout)

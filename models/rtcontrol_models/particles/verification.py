@@ -19,8 +19,8 @@ from rtcontrol_models.particles.network import class_and_angle_losses, particle_
 from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.verifier import Verifier
 
-_FIRST_PASS, _SECOND_PASS = 256, 160  # candidates in a batch
-_WEAKEST = -3.5  # a little below the logit down to which the detector verifies
+_FIRST_PASS, _SECOND_PASS = 256, 160  # candidates per batch
+_WEAKEST = -3.5  # a little below the lowest logit that the detector verifies
 _FALSE, _UNJUDGED, _NEAR, _TRUE = range(4)
 
 
@@ -48,7 +48,7 @@ def _choose(rng: np.random.Generator, weights: Array, most: int) -> Array:
 def _candidates(
     rng: np.random.Generator, layout: spec.DetectorSpec, examples: Sequence[Example], predictions: Array
 ) -> tuple[Array, Array]:
-    """Shapes, and the scene of each. Doubtful proposals are preferred, and true particles a little off are added."""
+    """Candidate shapes and their scene indices. Favours uncertain proposals, and adds jittered true particles."""
     parts, weights = [], []
     for (scene, _), grid in zip(examples, predictions, strict=True):
         proposed, outputs = decode(grid, layout, _WEAKEST)
@@ -66,7 +66,7 @@ def _candidates(
 def _pass(
     verifier: Verifier, layout: spec.DetectorSpec, examples: Sequence[Example], shapes: Array, owners: Array
 ) -> tuple[dict[str, Tensor], Array]:
-    """The summed losses, and the verifier's outputs."""
+    """Return the summed losses and the verifier's outputs."""
     inputs, verdicts, labels, truths, bright = [], [], [], [], []
     for n, (scene, levels) in enumerate(examples):
         own = shapes[owners == n]
@@ -99,9 +99,9 @@ def _pass(
     wrong_class, wrong_angle = class_and_angle_losses(predicted[:, : spec.CONTRAST], wanted)
     terms = {
         "score": 3 * score,
-        # A miss counts against the error that was expected, so that clear particles are placed finely too.
+        # Divide by the predicted error, so that clear particles are also located precisely.
         "position": 0.5 * (miss / (log_error.detach().exp() + tensor(0.12 / unit))).sum(),
-        # In two dimensions the mean miss is 1.253 standard errors.
+        # In 2D the mean distance is 1.253 standard errors.
         "error": 0.1 * (miss.detach() * (2 / 1.253) * (-log_error).exp() + 2 * log_error + 6).sum(),
         "size": 0.6 * functional.smooth_l1_loss(predicted[:, 3:6], wanted[:, 3:6], beta=0.04, reduction="sum"),
         "class": 0.5 * wrong_class.sum(),
@@ -115,7 +115,7 @@ def _pass(
 
 
 def one_for_each(shapes: Array, logits: Array, scene: Scene) -> tuple[Array, Array]:
-    """Which candidates are the best on their particle, and which can be judged at all."""
+    """Masks of the best candidate for each particle, and of the candidates that have a definite label."""
     verdicts, matches = _match(shapes, scene.shapes, scene.optional_rows)
     order = np.lexsort((-logits, -verdicts))
     order = order[verdicts[order] != _FALSE]
@@ -134,10 +134,10 @@ def _match(candidates: Array, truth: Array, optional: Array) -> tuple[Array, Arr
             distance = math.hypot(candidates[n, p.X] - truth[m, p.X], candidates[n, p.Y] - truth[m, p.Y])
             ratio = distance / max(2.2, 0.35 * min(truth[m, p.RADIUS], 2 * radius))
             nearest, second = min(nearest, distance), min(second, max(nearest, distance))
-            # A speck at the centre of something far larger is not that thing.
+            # A speck at the centre of a far larger particle is not a match.
             if ratio < least and radius > 0.2 * truth[m, p.RADIUS]:
                 least, matches[n] = ratio, m
-        # One candidate midway between two particles is neither of them.
+        # A candidate midway between two particles matches neither.
         if least < 1.6 and nearest < 0.75 * second:
             verdicts[n] = _UNJUDGED if optional[matches[n]] else _TRUE if least < 1 else _NEAR
     return verdicts, matches

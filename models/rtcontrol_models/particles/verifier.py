@@ -1,7 +1,7 @@
-"""The network that judges each candidate from its rays, and gives its centre, size, class and contrast.
+"""The network that scores each candidate from its rays, and predicts its centre, size, class and contrast.
 
-Every ray passes through the same weights, and rays are mixed only by their angular distance. So a flip or a quarter
-turn changes nothing, and the offset is zero at the centre of any symmetric particle, whatever its profile.
+All rays share weights and are mixed only by angular distance. So the network is equivariant to flips and quarter turns,
+and the offset is zero at the centre of any symmetric particle, whatever its profile.
 """
 
 import torch
@@ -13,7 +13,7 @@ FIRST_CLASS = 6  # the rows of `head` are the score, three sizes, the contrast, 
 
 
 class _Dense(nn.Linear):
-    """On the first axis, so that mixing channels and mixing rays need no transposes between them."""
+    """A linear layer on the first axis, so that mixing channels and rays needs no transposes."""
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias[:, None], self.weight, x)

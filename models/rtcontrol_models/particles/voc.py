@@ -21,7 +21,7 @@ from rtcontrol_models.particles.scenes import Scene, Style
 
 
 class Annotated(NamedTuple):
-    image: Array  # float32, from its median and in units of its noise
+    image: Array  # float32, minus its median and divided by its noise
     names: list[str]
     shapes: Array  # (n, SHAPE_COLUMNS); the angle is NaN where none is annotated
 
@@ -37,7 +37,7 @@ def read_voc(folder: Path) -> list[Annotated]:
 
 
 def _image_for(path: Path, named: str, images: list[Path]) -> Path:
-    """The one with the annotation's own name, or else the name that it gives, that lies nearest in the folders."""
+    """Find the image in the nearest folder that has the annotation's file stem, or else the stem of `named`."""
     for stem in (path.stem, PureWindowsPath(named).stem):
         matches = [each for each in images if each.stem == stem]
         nearness = [len(Path(os.path.commonpath([each, path])).parts) for each in matches]
@@ -83,7 +83,7 @@ def _read(path: Path, images: list[Path]) -> Annotated:
 
 
 class AnnotatedScenes:
-    """Windows onto the annotated images, turned, mirrored, zoomed and degraded at random."""
+    """Random crops of the annotated images, rotated, mirrored, zoomed and degraded."""
 
     def __init__(self, classes: Sequence[ParticleClass], images: Sequence[Annotated]) -> None:
         self.classes = tuple(classes)
@@ -99,7 +99,7 @@ class AnnotatedScenes:
         cos, sin = math.cos(turn), math.sin(turn)
         linear = zoom * np.array([[cos, -sin], [sin, cos]]) @ np.diag([1, rng.choice((-1, 1))])
         shift = side / 2 - linear @ (rng.random(2) * size)
-        # Beyond the image lies plain noise, so that no unlabelled particle comes into view.
+        # Pad with noise, so that no unlabelled particle appears.
         frame = imperfections.white_noise(rng, side)
         transform = np.column_stack([linear, shift])
         cv2.warpAffine(image, transform, (side, side), frame, cv2.INTER_CUBIC, cv2.BORDER_TRANSPARENT)

@@ -19,7 +19,7 @@ from rtcontrol_models.speckle.recipe import FlowRecipe
 Example = Callable[[int], Array]  # a network's input, with the true rates as one more channel
 
 _SIDE_PX, _GRAIN_SIZES = 160, 24
-_STREAM = 0x666C6F77  # keeps training's phantoms apart from any that a small seed gives
+_STREAM = 0x666C6F77  # keeps training phantoms distinct from those of small seeds
 _TYPICAL_RATE = 30.0
 
 
@@ -29,7 +29,7 @@ def example(tensor: Array, rates: Array) -> Array:
 
 
 def simulated(recipe: FlowRecipe, spec: FlowSpec) -> Example:
-    """Two in five are sums of short frames, if the exposures can be; the others are one frame for each exposure."""
+    """40% of examples are sums of short frames, if the exposures allow; the rest have one frame per exposure."""
     sizes_px, frame_ms = np.geomspace(recipe.speckle_px[0], recipe.speckle_px[1], _GRAIN_SIZES), spec.exposures_ms[0]
 
     @cache
@@ -65,11 +65,11 @@ class FlowDataset:
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
         patches = np.array([self._patch(rng) for _ in range(self._patches)])
-        single = torch.from_numpy(patches).float().numpy()  # NumPy widens half precision slowly
+        single = torch.from_numpy(patches).float().numpy()  # NumPy converts float16 slowly
         return single[:, :-1], single[:, -1:]
 
     def _patch(self, rng: np.random.Generator) -> Array:
-        """As in the paper, patches favour the vessels, and are turned."""
+        """As in the paper, patches favour vessels and are rotated."""
         whole, side = self._draw(int(rng.integers(self._count))), self._side
         corners = rng.integers(np.array(whole.shape[1:]) - side + 1, size=(3, 2))
         top, left = max(corners, key=lambda at: whole[-1, at[0] + side // 2, at[1] + side // 2] > 0)
@@ -77,11 +77,13 @@ class FlowDataset:
         return patch[:, ::-1] if rng.random() < 0.5 else patch
 
     def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """The deviances of a gamma and a Poisson distribution are both least at the mean rate, so averages over a
-        region stay true. The first weighs relative errors, and the second those of fast flow."""
+        """Gamma deviance for relative errors, and Poisson deviance for fast flow.
+
+        Both have their minimum at the mean rate, so averages over a region are unbiased.
+        """
         truth = targets + SLOWEST
         error = truth.log() - outputs
-        bounded = error.clamp(-3, 3)  # beyond which the loss goes on as a straight line
+        bounded = error.clamp(-3, 3)  # the loss is linear beyond this
         relative = bounded.exp() - 1 - bounded + (error - bounded) * (bounded.exp() - 1)
         fast = truth / _TYPICAL_RATE * ((-bounded).exp() - 1 + bounded + (error - bounded) * (1 - (-bounded).exp()))
         weight = (targets > 0) * truth.sqrt()

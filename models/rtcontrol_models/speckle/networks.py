@@ -8,7 +8,7 @@ from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS
 from rtcontrol_models.layers import Block
 
 _FEATURES, _SLOPE = 8, 0.01
-_GAIN = 3.0  # the logarithms span ten, and the features about one
+_GAIN = 3.0  # the log rates span about 10, and the features about 1
 
 
 def _layer(inputs: int, outputs: int, groups: int = 1, slope: float = _SLOPE) -> Block:
@@ -79,9 +79,9 @@ class Msr(nn.Module):
 
 
 class Swift(nn.Module):
-    """A U-Net on cells of 2 × 2 pixels. It sees far at little cost, and fast flow has to be averaged along a vessel.
+    """A U-Net on 2 × 2 px cells. Its cheap, wide receptive field averages fast flow along a vessel.
 
-    It has no batch norm, since the level of its input is the very thing that it measures.
+    It has no batch norm, since it measures the absolute level of its input.
     """
 
     cell_px, reach_cells = 2, 40

@@ -14,11 +14,11 @@ from rtcontrol.physics.speckle import vessels
 from rtcontrol.physics.speckle.field import Grains, Speckle
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 
-# The paper's widths in µm, each with its flows in µl/min. Training keeps clear of these widths.
+# The paper's widths in µm, each with its flows in µl/min. Training avoids these widths.
 CHANNELS = {width: range(1, 6 if width == 40 else 9) for width in (40, 60, 80, 100, 300, 500)}
 _CLEAR_BY = 0.05
 _READOUT_MS = 5.0  # between true exposures
-_BRIGHTEST_MEAN = 4000.0  # counts, so that still speckle stays within 16 bits
+_BRIGHTEST_MEAN = 4000.0  # counts, so that static speckle fits in 16 bits
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Imaging:
     electrons_per_ms: float = 1000.0
     read_noise_e: float = 2.0
     levelled: bool = False  # the light is dimmed for long exposures, as a rig with a modulator does
-    decorrelation: float = 0.0  # the share of the still speckle that changes between true exposures
+    decorrelation: float = 0.0  # the fraction of static speckle that changes between true exposures
 
     @property
     def window_beta(self) -> float:
-        """What a still target shows in the window, which is less than β as the grains are not small."""
+        """A static target's K² in the window. It is below β because the speckle grains are not small."""
         size, (real, imaginary, _) = (WINDOW_PX, WINDOW_PX), self.grains.pool[:, :384, :384]
         light = real**2 + imaginary**2
         return float(self.beta * np.mean(cv2.blur(light**2, size) - cv2.blur(light, size) ** 2) / light.mean() ** 2)
@@ -72,7 +72,7 @@ class Recorder:
 def paper_channel(
     shape: tuple[int, int], width_um: float, flow_ul_min: float, angle: float = 0.0, dynamic: float = 1.0
 ) -> Phantom:
-    """Through the middle of a chip that scatters and is still."""
+    """A channel through the centre of a static, scattering chip."""
     profile = vessels.channel(shape, (shape[1] / 2, shape[0] / 2), angle, width_um / vessels.PIXEL_UM)
     return Phantom(profile * (RATE_PER_MM_S * vessels.mean_speed_mm_s(flow_ul_min, width_um)), dynamic * (profile > 0))
 
@@ -91,7 +91,7 @@ def random_phantom(side: int, rng: np.random.Generator) -> Phantom:
             width_um = log_uniform(rng, 20, 150) if rng.random() < 0.6 else log_uniform(rng, 100, 700)
         through += rng.uniform(-0.3, 0.3, 2) * width_um / vessels.PIXEL_UM
         profile = vessels.channel(shape, (through[0], through[1]), angle, width_um / vessels.PIXEL_UM)
-        if rng.random() < 0.25:  # a blunt profile, up to a plug
+        if rng.random() < 0.25:  # a blunt profile, up to plug flow
             profile = 1.5 * (1 - (1 - profile / 1.5) ** log_uniform(rng, 1, 30))
     elif kind < 0.88:
         start = through - 0.5 * side * np.array([np.cos(angle), np.sin(angle)])

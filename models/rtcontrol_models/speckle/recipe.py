@@ -42,7 +42,7 @@ class FlowRecipe:
     seed: Seed = 0
     batch: int = Field(default=8, ge=2, le=1024)
     patch_px: int = Field(default=128, ge=16, le=160, multiple_of=16)
-    phantoms: int = Field(default=3000, ge=1, le=50_000)  # simulated once each, and kept in memory
+    phantoms: int = Field(default=3000, ge=1, le=50_000)  # each is simulated once, and cached
     speckle_px: Annotated[list[float], span(1, 10)] = Field(default=[1.3, 5.0])
     electrons_per_ms: Annotated[list[float], span(10, 1e6)] = Field(default=[150.0, 10_000.0])
     measured: list[dict[str, Any]] = Field(default=[])  # in place of the simulated ones

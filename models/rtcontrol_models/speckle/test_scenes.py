@@ -87,7 +87,7 @@ def shape_for(width_um: float) -> tuple[int, int]:
 
 
 def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Iterator[Shot]:
-    """The paper's 45 channels and flows, in a random order and again if need be, each under its own conditions."""
+    """The paper's 45 channel and flow pairs, shuffled and repeated as needed, with random imaging conditions."""
     cases = rng.permutation([(width, flow) for width, flows in CHANNELS.items() for flow in flows])
     for width_um, flow_ul_min in sorted(np.resize(cases, (count, 2)).tolist()):
         shape = shape_for(width_um)
@@ -115,12 +115,12 @@ def channel_mean(speeds: Array, phantom: Phantom) -> float:
 
 
 def line(true: Array, found: Array) -> tuple[float, float]:
-    """The slope and R² of a straight line."""
+    """The slope and R² of a linear fit."""
     return float(np.polyfit(true, found, 1)[0]), float(np.corrcoef(true, found)[0, 1] ** 2)
 
 
 def scores(speeds: Array, phantom: Phantom) -> tuple[float, ...]:
-    """`METRICS`, over the whole image. Where a method gives nothing it counts as 0, as in the paper."""
+    """`METRICS` over the whole image. NaN counts as 0, as in the paper."""
     found, true = np.nan_to_num(speeds).astype(float), phantom.rates.astype(float) / RATE_PER_MM_S
     errors, peak = np.abs(found - true), true.max()
     rmse, flowing = np.sqrt(np.mean(errors**2)), true > _SLOWEST_SHARE * peak
@@ -129,7 +129,7 @@ def scores(speeds: Array, phantom: Phantom) -> tuple[float, ...]:
 
 
 def ssim(one: Array, other: Array) -> float:
-    """As Wang et al. (2004) define it, for a range of 1."""
+    """Structural similarity (Wang et al., 2004), for a data range of 1."""
     local = partial(gaussian_filter, sigma=1.5, truncate=3.5)
     a, b = local(one), local(other)
     covariance, variances = local(one * other) - a * b, local(one**2 + other**2) - a**2 - b**2

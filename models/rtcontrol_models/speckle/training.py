@@ -1,4 +1,4 @@
-"""From a recipe to a flow model in an ONNX file."""
+"""Train a flow model and export it to ONNX."""
 
 import json
 from dataclasses import asdict
@@ -23,7 +23,7 @@ from rtcontrol_models.speckle.networks import Msr, Res3D, Swift
 from rtcontrol_models.speckle.recipe import FlowRecipe, MeasuredPhantom, flow_recipe
 from rtcontrol_models.tasks import Report
 
-_SETTLED = 0.5  # of the steps. Then the batch norms are fixed, since a small batch's statistics shake the level
+_SETTLED = 0.5  # of the steps; then batch norms are frozen, since small-batch statistics shift the output
 
 
 class FlowTraining:

@@ -1,4 +1,4 @@
-"""The routes that the policies declare, and a new sample."""
+"""The routes that policies declare, and `POST /sample`."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class OwnGoal(GoalRequest, extra="allow"):
 
 
 def router(service: Service) -> APIRouter:
-    """The built-in policies' routes are there on every rig, so that it can say why it refuses them."""
+    """Every rig has the built-in policies' routes, so that it can explain a refusal."""
     routes, policy = APIRouter(tags=["goals"]), service.rig.policy
     models: dict[str, type[GoalRequest]] = {OwnGoal.slot: OwnGoal}
     queries: dict[str, Callable[[Any], Any]] = {}

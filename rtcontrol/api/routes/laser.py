@@ -22,7 +22,7 @@ def router(service: Service, listener: Listener) -> APIRouter:
     routes = APIRouter(prefix="/laser", tags=["laser"])
 
     async def allow_light(action: str, request: Request, body: Strict | None) -> Any:
-        """A request may have waited in the port's queue for so long that its sender was told that it failed."""
+        """Refuse if the client has disconnected: its request may have timed out in the socket's queue."""
         await asyncio.sleep(_NOTICE_S)
         if await request.is_disconnected():
             raise StateError("The client has gone.")
@@ -30,7 +30,7 @@ def router(service: Service, listener: Listener) -> APIRouter:
         return await run_in_threadpool(messages.request, service.instance, action, given, request.scope[SENT_AFTER_S])
 
     async def end_light(action: str) -> Any:
-        """On asyncio's own threads, which other requests cannot use up. The sender's next arm counts as later."""
+        """Use asyncio's threads, which other requests cannot exhaust. Then catch up, so the next arm is accepted."""
         answer = await asyncio.to_thread(service.ask, action)
         await listener.catch_up()
         return answer

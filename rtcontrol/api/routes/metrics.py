@@ -69,7 +69,7 @@ class _Status(Collector):
 
 
 def _family(name: str, text: str, values: Any, label: str | None = None, unit: float = 1.0) -> Metric:
-    """`values` is one number, or one for each value of the label. What is unknown is left out."""
+    """`values` is one number, or one for each label value. None is left out."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"rtcontrol_{name}", text, labels=[label] if label else [])
     for key, value in (values if isinstance(values, Mapping) else {"": values}).items():

@@ -15,15 +15,15 @@ from rtcontrol.runtime.pairing import goal_models
 from rtcontrol.runtime.rig import Rig
 
 _FOLDER = Path(__file__).parents[1] / "dashboard"
-# Nothing comes from elsewhere, and no other page may frame this one and borrow a click on Arm.
+# Load nothing from other origins, and forbid framing, against clickjacking of Arm.
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'", "Cache-Control": "no-cache"}
-# The Windows registry may say otherwise, and browsers then refuse the file.
+# The Windows registry may give wrong MIME types, which browsers refuse.
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 class _Files(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
-        if Path(path).suffix not in _TYPES:  # these need no token, and a lab's view may lie beside its other files
+        if Path(path).suffix not in _TYPES:  # no token is needed here, and a view's folder may hold other files
             raise HTTPException(404)
         response = await super().get_response(path, scope)
         response.headers.update(_HEADERS)

@@ -19,7 +19,7 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["recording"])
 
     async def past(state: str, status: dict[str, Any]) -> dict[str, Any]:
-        """The status once it has left that state, or after a timeout."""
+        """Poll the status until it leaves `state`, or until a timeout."""
         until_s = time.perf_counter() + _PATIENCE_S
         while status["state"] == state and time.perf_counter() < until_s:
             await asyncio.sleep(_POLL_S)
