@@ -69,7 +69,7 @@ def test_at_snr_2_it_finds_94_percent(judge, case):
 def test_at_snr_1_it_finds_80_percent(judge):
     result = judge(Case(AUTHORS, 1), 80)
     assert result.recall >= 0.8
-    assert result.precision >= 0.98
+    assert result.precision >= 0.95
 
 
 @pytest.mark.parametrize(

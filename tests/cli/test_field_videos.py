@@ -44,7 +44,9 @@ def test_pictures_give_their_counts(field, name, low, high):
 
 def test_packed_droplets_are_found(field):
     table, _ = tracked(field / "droplets.jpg")
-    whole = table[table[["x", "y"]].apply(lambda at: at.between(10, 501)).all(axis=1)]  # as trackpy counts
+    whole = table[
+        table[["x", "y"]].apply(lambda at: at.between(14, 497)).all(axis=1)
+    ]  # trackpy leaves out those that are cut
     assert len(whole) == pytest.approx(290, rel=0.07)
     assert (whole.contrast == "bright").mean() > 0.95
 
@@ -100,7 +102,7 @@ def test_repeated_frames_are_reported_and_break_no_track(field):
     ],
 )
 def test_a_changed_picture_gives_the_same_particles(detector, data, name):
-    frames = [frame for frame, _ in zip(open_video(data / name), range(2 if "water" in name else 40), strict=False)]
+    frames = [frame for frame, _ in zip(open_video(data / name), range(40), strict=False)]
     counts = [changed(detector, frame, seed) for seed, frame in enumerate(frames[::8], 100)]
     shares = {change: np.divide(*sum(each[change] for each in counts)) for change in counts[0]}
     assert max(shares.values()) < 0.05, shares

@@ -70,7 +70,9 @@ class Tracking:
         if 0 < dark < lengths.sum():
             lines.append(f"{lengths.sum() - dark} are bright and {dark} dark. --contrast keeps one kind.")
         if table.left_out:
-            lines.append(f"Left out {table.left_out} faint ones that no track bore out. --threshold 0.5 keeps them.")
+            lines.append(
+                f"Left out {table.left_out} faint detections that form no reliable track. --threshold 0.5 keeps them."
+            )
         said = [
             f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
             f"{stated_fps:.5g} fps" if stated_fps else "",
