@@ -61,7 +61,7 @@ def test_a_file_that_crashes_its_decoder_stops_no_other():
 
 
 ENDLESS_BATCH = """
-import sys, time
+import signal, sys, time
 from pathlib import Path
 
 import typer
@@ -80,6 +80,7 @@ def endless(path, *_):
 if __name__ == "__main__":
     from rtcontrol.cli import batch, main
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell makes its background jobs ignore it
     app = typer.Typer()
     main._app = lambda _: app
 

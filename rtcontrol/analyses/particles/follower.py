@@ -21,7 +21,7 @@ from rtcontrol.physics.compiled import compiled
 
 _FOUND_WITHIN_S = 0.09  # one frame after the sweep has come round
 # What a search costs on a usual core. Fixed figures, so that a recording repeats on any machine.
-_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 60e6, 30_000, 0.6
+_SEARCH_PX_S, _SEARCH_OVERHEAD_PX, _SHARE_OF_A_FRAME = 60e6, 30_000, 0.4
 _ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
 _GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
 _DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
@@ -136,7 +136,7 @@ class Follower:
         significance = known[:, rows.REPORT + refine.SIGNIFICANCE]
         clear = (known[:, rows.LOGIT] > _CLEAR) & (self._missed == 0) & ~((significance > 0) & (significance < _FAINT))
         around = surroundings(levels.noise, levels.background, shapes)
-        np.copyto(self._canvas, -frame.astype(np.float32) if self._detector.negates else frame, "unsafe")
+        self._copy(frame, shapes)
         repair_around(levels.image, shapes, (1.35 * shapes[:, p.RADIUS] + 6) * clear, around)
         good = follow(levels.image, around, known, clear, search.layout.verified)
         if good.all() or not search.layout.verified:
@@ -150,6 +150,16 @@ class Follower:
         doubted = search.measured(levels, np.concatenate([doubted, known[near]]))[: len(doubted)]
         least = self._detector.least_logit - _DOUBTFUL
         return search.reviewed(levels, self._maps[2:], np.concatenate([doubted, known[good]]), least, int(good.sum()))
+
+    def _copy(self, frame: Array, shapes: Array) -> None:
+        """Copy all that may be read around these shapes, so that no earlier frame affects the result."""
+        reaches = 6 * shapes[:, p.RADIUS, None] + 48
+        boxes = np.hstack([shapes[:, :2] - reaches, shapes[:, :2] + reaches]).clip(0).astype(int).tolist()
+        for left, top, right, bottom in boxes if np.square(2 * reaches).sum() < frame.size else [(0, 0, *self._size)]:
+            window = self._canvas[top:bottom, left:right]
+            np.copyto(window, frame[top:bottom, left:right], "unsafe")
+            if self._detector.negates:
+                np.negative(window, out=window)
 
     def _look_again(self, frame: Array, places: Array, found: Array) -> Array:
         while len(places):

@@ -18,7 +18,7 @@ _STEP, _SMALLEST_REDUCED_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
 _PROPOSED_PX = 0.8 * _HANDOVER_PX / _STEP
 _ENLARGED, _TINY_PX, _CROWDED_PX2, _TRIAL_PX = 2.0, 2.3, 250, 112
-_GLARE_PX, _FILLS_THE_FRAME = 75.0, 0.4  # the second is of its side
+_GLARE_PX, _FILLS_THE_FRAME = 66.0, 0.4  # the second is of its side
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
 
