@@ -34,7 +34,7 @@ def seconds(*command):
 
 
 def tracking(name, video, output, diameter, minmass, *invert):
-    ours = seconds(*RTCONTROL, "track", video, "-o", output, *invert)
+    ours = seconds(*RTCONTROL, "track", video, "-o", output, "--overwrite", *invert)
     return [f"track, {name}", ours, seconds(sys.executable, "-c", TRACKPY, video, output, diameter, minmass, *invert)]
 
 
@@ -67,7 +67,13 @@ def main():
         copies = [Path(folder) / f"{number}.tif" for number in range(8)]
         for copy in copies:
             tifffile.imwrite(copy, tifffile.imread(video, key=range(250)))
-        rows.append(["track, the same number in 8 files", seconds(*RTCONTROL, "track", *copies, "-o", folder), ""])
+        rows.append(
+            [
+                "track, the same number in 8 files",
+                seconds(*RTCONTROL, "track", *copies, "-o", folder, "--overwrite"),
+                "",
+            ]
+        )
         rows += [tracking(Path(own).name, own, output, "11", "20", "--invert") for own in sys.argv[1:]]
     print(f"On {machine()}\n")
     print(markdown(["Call", "rtcontrol", "trackpy, on all cores"], rows))

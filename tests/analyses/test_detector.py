@@ -208,6 +208,14 @@ def test_a_crystal_of_tiny_spots_is_enlarged(detector, pitch_px):
     assert min(np.mean(KDTree(a).query(b)[0] < 1) for a, b in ((found, sites), (sites, found))) > 0.97
 
 
+@pytest.mark.parametrize("kind", range(6))
+def test_a_lone_particle_is_well_above_the_threshold(detector, kind):
+    rng, species = np.random.default_rng(4), test_scenes.usual_species(detector.spec.classes)[kind : kind + 1]
+    for _ in range(8):
+        (confidence,) = detector(test_scenes.scattered(rng, species, 10, across=1).frame).confidence
+        assert confidence > 0.85
+
+
 def test_the_scale_stays_1_for_ordinary_particles(scene):
     detector = Detector(provider="cpu")
     for _ in range(2):

@@ -19,7 +19,6 @@ _PLAIN, _WEAKEST_ON_MOTTLING = 1.6, -2.5  # a background that is rougher than th
 _LAST_CHANCE, _FEW, _AMONG_PX = -5.5, 3, 160.0
 _STANDS_OUT = 1.0  # in the units of the search network's input: five times the noise
 _OBVIOUS = 7.0  # a logit that a second look will not overturn
-_ALONE = 2.0  # logits that a candidate without neighbours loses, since real frames are emptier than training scenes
 _BATCH, _REVIEWS = 64, 512  # candidates; more would not fit the processor's cache
 _CENTRED = (0.07, 0.15)  # in `rays.unit_px`; from further off, the verifier takes a second look, and a third
 
@@ -92,7 +91,7 @@ class Search:
             features, logits = self.features(levels, mottling, found, wanted), found[:wanted, rows.LOGIT]
             for start in range(0, wanted, _REVIEWS):
                 logits[start : start + _REVIEWS] = self._reviewer(features[:, start : start + _REVIEWS])[:, 0]
-            logits -= _ALONE * np.maximum(1 - features[context.PRESENCE, :, 1:].sum(axis=1) / 2, 0)
+            logits += context.isolation(features)
         return np.asarray(found[found[:, rows.LOGIT] > least])
 
     def _look(self, levels: Levels, shapes: Array) -> Array:
