@@ -93,8 +93,8 @@ def isolation(features: Array) -> Array:
     reviewer learns to distrust all that is alone.
     """
     own, neighbours = features[:, :, 0], features[PRESENCE, :, 1:].sum(axis=1)
-    clear = np.maximum(own[17] - 1.2, own[5] - 0.7).clip(0, 1) * (own[0] > 4)
-    return np.asarray(4 * clear * (1.5 - neighbours / 2).clip(0, 1) - 2 * (1 - clear) * (1 - neighbours / 2).clip(0))
+    clear = np.maximum(own[17] - 1.2, own[5] - 0.7).clip(0, 1) * (own[0] - 2).clip(0, 1)
+    return np.asarray(4 * clear * (1.5 - neighbours / 2).clip(0, 1) - 1.5 * (1 - clear) * (1 - neighbours / 2).clip(0))
 
 
 @compiled

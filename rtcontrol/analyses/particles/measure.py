@@ -87,9 +87,11 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
                 row[column] = shapes[n, column]
             row[rows.ERROR] = fit[refine.ERROR]
             good[n] = fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _WORSE * max(1.0, before[refine.MISFIT])
+            good[n] &= shapes[n, p.BLUR] < _WORSE * known[n, p.BLUR] and shapes[n, p.RADIUS] > 0.85 * known[n, p.RADIUS]
         elif _is_large_and_round(row):
             row[p.X], row[p.Y], error = _symmetry_centre(image, row, around[n, NOISE])
             good[n] = error < _WORSE * row[rows.ERROR] + _FINE_PX
+        good[n] &= math.hypot(row[p.X] - known[n, p.X], row[p.Y] - known[n, p.Y]) < 2 * _OFF_CENTRE_PX
         intensity = _intensity(image, row, around[n, LEVEL])
         good[n] &= row[rows.INTENSITY] / _WORSE < intensity < row[rows.INTENSITY] * _WORSE
         if good[n]:  # keep the intensity and misfit from when the networks confirmed the particle
@@ -181,7 +183,10 @@ def _adopt(
     for n in np.flatnonzero(unsettled):
         row, fit = found[n], report[n]
         converged = fit[refine.PEAK] > 0
-        if _explains(fit) or (converged and not verified):
+        # A clear particle's fit that ends far from the verifier's centre has found a false minimum.
+        apart = math.hypot(fitted[n, p.X] - row[p.X], fitted[n, p.Y] - row[p.Y])
+        strayed = fit[refine.SIGNIFICANCE] > 20 and apart > 1 + 3 * row[rows.ERROR]
+        if (_explains(fit) and not strayed) or (converged and not verified):
             for column in range(p.SHAPE_COLUMNS):
                 row[column] = fitted[n, column]
             row[rows.ERROR] = fit[refine.ERROR]

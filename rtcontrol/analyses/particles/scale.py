@@ -18,7 +18,7 @@ _STEP, _SMALLEST_REDUCED_PX = 3, 40
 _LARGEST_PX, _HANDOVER_PX = 30.0, 24.0  # the radius that a network knows, and from which the next scale sees it better
 _PROPOSED_PX = 0.8 * _HANDOVER_PX / _STEP
 _ENLARGED, _TINY_PX, _CROWDED_PX2, _TRIAL_PX = 2.0, 2.3, 250, 112
-_GLARE_PX, _FILLS_THE_FRAME = 66.0, 0.4  # the second is of its side
+_GLARE_PX, _FILLS_THE_FRAME = 66.0, 0.3  # the second is of its side
 _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
 
@@ -43,7 +43,8 @@ def choose(search: Search, frame: Array, least: float) -> tuple[Scales, Array]:
                 scales, found = [scale], coarse
                 continue
         coarse = _search_one(search, frame, scale, least, _PROPOSED_PX)
-        coarse = coarse[coarse[:, p.RADIUS] < _FILLS_THE_FRAME * min(frame.shape)]
+        # Uneven light looks like a spot or a bead that fills the frame.
+        coarse = coarse[(coarse[:, p.RADIUS] < _FILLS_THE_FRAME * min(frame.shape)) | (coarse[:, rows.KIND] == p.RING)]
         if _has_prominent(_large(coarse, found, scale, _LARGEST_PX), found):
             large = _large(coarse, found, scale, _HANDOVER_PX)
             scales, found = [*scales, scale], _joined(found, large)
