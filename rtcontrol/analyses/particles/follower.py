@@ -26,7 +26,7 @@ _ALWAYS_FROM_FPS, _FEWEST_TILES = 80, 3
 _GRID_PX = CELL_PX  # windows keep to the network's coarsest grid, so it sees what it would in the whole frame
 _DOUBTFUL = 2.0  # logits below the threshold, down to which a candidate is kept for the next frame
 _CLEAR, _FAINT = 3.0, 13.0  # the logit and the significance above which no network is asked again
-_TOUCHING_PX, _FITS = 56.0, 1.4
+_TOUCHING_PX, _FITS = 56.0, 2.5
 _PATIENCE = 3  # frames in which a lost particle is looked for
 
 
@@ -137,7 +137,7 @@ class Follower:
         clear = (known[:, rows.LOGIT] > _CLEAR) & (self._missed == 0) & ~((significance > 0) & (significance < _FAINT))
         around = surroundings(levels.noise, levels.background, shapes)
         self._copy(frame, shapes)
-        repair_around(levels.image, shapes, (1.35 * shapes[:, p.RADIUS] + 6) * clear, around)
+        repair_around(levels.image, shapes, (1.35 * shapes[:, p.RADIUS] + 6), around)
         good = follow(levels.image, around, known, clear, search.layout.verified)
         if good.all() or not search.layout.verified:
             return np.asarray(known[good])

@@ -72,7 +72,9 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
     kinds, contrasts, good = np.full(count, -1), np.ones(count), np.zeros(count, np.bool_)
     for n, row in enumerate(known):
         contrasts[n] = math.copysign(1.0, row[rows.CONTRAST])
-        if chosen[n] and (_explains(row[rows.REPORT :]) or not verified):
+        # One that is not chosen is fitted too, since its light matters to its neighbours.
+        fits = row[rows.REPORT + refine.PEAK] > 0 and row[rows.REPORT + refine.MISFIT] < _EXPLAINED * _WORSE
+        if row[rows.LOGIT] > 0 and (fits or not verified):
             kinds[n] = int(row[rows.KIND])
     start = shapes.copy()
     report = refine.refine(image, around, kinds, shapes, contrasts, kinds < 0)
