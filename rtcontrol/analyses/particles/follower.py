@@ -11,7 +11,7 @@ import numpy as np
 
 from rtcontrol.analyses.particles import rays, refine, rows
 from rtcontrol.analyses.particles.detector import Detections, Detector
-from rtcontrol.analyses.particles.measure import follow
+from rtcontrol.analyses.particles.measure import follow, follow_rim
 from rtcontrol.analyses.particles.neighbours import cell_list, count_within, within
 from rtcontrol.analyses.particles.normalise import CELL_PX, Levels, repair_around, surroundings
 from rtcontrol.interfaces.arrays import Array
@@ -92,6 +92,7 @@ class Follower:
         if found is None:
             found = self._search_in(frame, self._whole)
             self._sweep_due = number + self._cycle // len(self.tiles)
+        found = rows.joined(found)
         waiting = _is_lost(known, found, least) & (self._missed < _PATIENCE)
         self._known = np.concatenate([found, known[waiting]])
         self._missed = np.concatenate([np.zeros(len(found), int), self._missed[waiting] + 1])
@@ -143,6 +144,12 @@ class Follower:
             return np.asarray(known[good])
         repair_around(levels.image, shapes, rays.reach_px(shapes[:, p.RADIUS]) * ~good, around)
         doubted = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool), hurry=True)
+        covered = ~good & (known[:, rows.KIND] == p.RING) & (known[:, rows.LOGIT] >= _CLEAR) & (self._missed == 0)
+        for n in np.flatnonzero(covered & ~_has_successor(known, doubted[doubted[:, rows.KIND] == p.RING])):
+            specks = np.concatenate([doubted, known[good]])
+            specks = specks[(specks[:, rows.KIND] == p.SPOT) | (specks[:, rows.KIND] == p.BEAD)]
+            if (np.hypot(*(specks[:, :2] - known[n, :2]).T) < known[n, p.RADIUS]).any():
+                good[n] = follow_rim(levels.image, around[n], known[n])
         doubted = doubted[~_has_successor(doubted, known[good])]
         # Their neighbours' light matters to their fits.
         near = good & (known[:, rows.REPORT + refine.MISFIT] < _FITS)
@@ -207,5 +214,6 @@ def _has_successor(before: Array, after: Array) -> Array:
     out, cells, near = np.zeros(len(before), np.bool_), cell_list(after), np.empty(len(after), np.int64)
     for n, row in enumerate(before):
         for m in near[: within(after, cells, row[p.X], row[p.Y], 2.5 + 0.5 * row[p.MINOR], near)]:
-            out[n] |= 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
+            over_a_speck = row[rows.KIND] == p.RING and after[m, rows.KIND] == p.SPOT and row[rows.LOGIT] >= _CLEAR
+            out[n] |= not over_a_speck and 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
     return out

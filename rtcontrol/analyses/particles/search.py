@@ -64,7 +64,7 @@ class Search:
             found, shapes = np.vstack([found, self._look(levels, others)]), np.vstack([shapes, others])
             expected = np.append(expected, np.zeros(len(others), bool))
         for centred in _CENTRED[hurry:]:
-            kept = distinct(rows.shapes_of(found), found[:, rows.LOGIT] + 9 * expected, 1.0)  # starts often converge
+            kept = distinct(rows.shapes_of(found), rows.rank(found) + 9 * expected, 1.0)  # starts often converge
             found, shapes, expected = found[kept], shapes[kept], expected[kept]
             off = np.abs(found[:, : p.RADIUS + 1] - shapes[:, : p.RADIUS + 1]) @ (1, 1, 0.3)
             again = (off > centred * rays.unit_px(shapes[:, p.RADIUS])) & (expected | (found[:, rows.LOGIT] > _WEAKEST))
