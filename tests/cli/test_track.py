@@ -73,7 +73,8 @@ def test_the_summary_says_when_not_to_trust_the_tracks(cli, tmp_path, step_px, s
         shapes = p.round_shapes(places[rng.random(len(places)) < shown], 3)
         p.draw(frame, np.full(len(shapes), p.SPOT), shapes, np.full(len(shapes), 20, np.float32))
     np.save(tmp_path / "a.npy", stack)
-    said = cli("track", tmp_path / "a.npy", "-o", tmp_path / "a.csv").stdout
+    limit = [] if step_px else ["--max-step-px", 1]  # so that blinking molecules are not linked to strangers
+    said = cli("track", tmp_path / "a.npy", "-o", tmp_path / "a.csv", *limit).stdout
     assert warning in said if warning else "Warning" not in said
 
 
