@@ -31,7 +31,11 @@ Channel = Annotated[str | None, typer.Option(help=_WHICH.format("channel"))]
 Position = Annotated[str | None, typer.Option(help=_WHICH.format("stage position"))]
 Plane = Annotated[str | None, typer.Option(help=_WHICH.format("focal plane"))]
 Dataset = Annotated[str | None, typer.Option(help=_WHICH.format("HDF5 dataset"))]
-Choice = Mapping[str, str]  # the four options above, as keywords for `open_video`
+FrameRange = Annotated[
+    str | None, typer.Option(metavar="START:STOP", help="Use only these frames, counted from 0. STOP is excluded.")
+]
+Crop = Annotated[str | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Use only this rectangle, in pixels.")]
+Choice = Mapping[str, str]  # the six options above, as keywords for `open_video`
 NO_CHOICE: Choice = {}
 Videos = Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=VIDEO_HELP)]
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
@@ -49,8 +53,9 @@ Seconds = Annotated[float | None, typer.Option(min=0.1, help="Stop after this lo
 
 
 def with_choice(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the command's `choice` parameter with the four options that select a video in a file."""
+    """Replace the command's `choice` parameter with the options that select a video in a file, or a part of it."""
     kinds = {"channel": Channel, "position": Position, "plane": Plane, "dataset": Dataset}
+    kinds |= {"frames": FrameRange, "crop": Crop}
 
     @wraps(command)
     def run(**values: Any) -> None:
@@ -59,8 +64,8 @@ def with_choice(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters: list[Parameter] = []
     for each in signature(command).parameters.values():
-        four = [each.replace(name=name, annotation=kind, default=None) for name, kind in kinds.items()]
-        parameters += four if each.name == "choice" else [each]
+        added = [each.replace(name=name, annotation=kind, default=None) for name, kind in kinds.items()]
+        parameters += added if each.name == "choice" else [each]
     vars(run)["__signature__"], run.__annotations__ = Signature(parameters), {p.name: p.annotation for p in parameters}
     return run
 

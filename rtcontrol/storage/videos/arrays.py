@@ -12,7 +12,8 @@ from rtcontrol.interfaces.extras import library
 from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.videos.axes import CHANNEL, DATASET, POSITION, Axis, Choice, kind_of, select
-from rtcontrol.storage.videos.video import Frames, Video, per_second
+from rtcontrol.storage.videos.camera_metadata import camera_metadata, mosaic_in
+from rtcontrol.storage.videos.video import Frames, Video, aspect_of, in_ms, per_second
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 _BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 8 << 20, 256 << 20
@@ -44,7 +45,7 @@ def open_hdf5(path: Path, choice: Choice) -> Video:
         with h5py.File(path, "r") as file:
             yield file[name]
 
-    return _video(path, opener, choice._replace(dataset=None), labels, (), *_metadata(said))
+    return _video(path, opener, choice._replace(dataset=None), labels, (), **_metadata(said))
 
 
 def hdf5_parts(path: Path) -> list[Path]:
@@ -64,7 +65,7 @@ def open_zarr(path: Path, choice: Choice) -> Video:
     zarr = library("zarr", "zarr")
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
-        return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), *_metadata(dict(root.attrs)))
+        return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), **_metadata(dict(root.attrs)))
     images = dict(_ome_images(root))
     if not images:
         raise InputError(f"{path} holds no OME-Zarr image. Name the folder of one of its arrays.")
@@ -78,14 +79,16 @@ def open_zarr(path: Path, choice: Choice) -> Video:
     steps = [*finest.get("coordinateTransformations", []), *scales.get("coordinateTransformations", [])]
     factors = np.prod([np.ones(len(axes)), *(each["scale"] for each in steps if "scale" in each)], axis=0)
     sizes = {axis["name"]: (factor, axis.get("unit")) for axis, factor in zip(axes, factors.tolist(), strict=True)}
+    width_um, height_um = (in_um(*sizes.get(name, (None, None))) for name in "xy")
     return _video(
         path,
         lambda: contextlib.nullcontext(group[finest["path"]]),
         choice._replace(position=None),
         [axis["name"] for axis in axes],
         [each.get("label", "") for each in ome.get("omero", {}).get("channels", [])],
-        per_second(in_s(*sizes.get("t", (None, None)))),
-        in_um(*sizes.get("x", (None, None))),
+        fps=per_second(in_s(*sizes.get("t", (None, None)))),
+        pixel_size_um=width_um,
+        pixel_aspect=aspect_of(width_um, height_um),
     )
 
 
@@ -108,15 +111,24 @@ def _has_colours(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] <= 4
 
 
-def _metadata(attributes: Mapping[str, Any]) -> tuple[float | None, float | None]:
-    """The rate and the pixel size. `element_size_um` is how Fiji and ilastik write it."""
-    numbers = {
-        name: np.ravel(value)
-        for name, value in attributes.items()
-        if name in ("fps", "pixel_size_um", "element_size_um")
+def _metadata(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of `Video`. Fiji and ilastik write the pixel size as `element_size_um`, in the order z, y, x."""
+
+    def numbers(name: str) -> list[float]:
+        values = np.ravel(attributes.get(name, ()))
+        return values.tolist() if values.dtype.kind in "uif" else []
+
+    sizes_um = [None, None, *(in_um(each, "um") for each in numbers("pixel_size_um") or numbers("element_size_um"))]
+    return {
+        "fps": in_s([0, *numbers("fps")][-1], "s"),
+        "pixel_size_um": sizes_um[-1],
+        "pixel_aspect": aspect_of(sizes_um[-1], sizes_um[-2]),
+        "exposure_ms": in_ms([0, *numbers("exposure_ms")][-1], "ms"),
+        "mosaic": mosaic_in(str(attributes.get("pixel_format"))),
+        "camera": camera_metadata(
+            {name: attributes.get(name) for name in ("em_gain", "electrons_per_count", "offset")}
+        ),
     }
-    last = {name: float(values[-1]) for name, values in numbers.items() if values.size and values.dtype.kind in "uif"}
-    return in_s(last.get("fps"), "s"), in_um(last.get("pixel_size_um", last.get("element_size_um")), "um")
 
 
 def _video(
@@ -125,8 +137,7 @@ def _video(
     choice: Choice,
     labels: Sequence[str] = (),
     channels: Sequence[str] = (),
-    fps: float | None = None,
-    pixel_size_um: float | None = None,
+    **metadata: Any,
 ) -> Video:
     with opener() as array:
         shape, dtype, chunks = tuple(array.shape), array.dtype, getattr(array, "chunks", None)
@@ -165,4 +176,4 @@ def _video(
                 frames = np.moveaxis(np.array(array[tuple(cuts)]), outer + plane, range(len(outer) + 2))
             yield from map(grey, frames.reshape(-1, *frames.shape[len(outer) :]))
 
-    return Video(path, count, read, fps, pixel_size_um)
+    return Video(path, count, read, **metadata)

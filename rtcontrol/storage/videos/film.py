@@ -10,6 +10,8 @@ import av
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import check_size
 from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.videos.camera_metadata import mosaic_in
+from rtcontrol.storage.videos.codecs import lossy_codec
 from rtcontrol.storage.videos.containers import is_cut_short
 from rtcontrol.storage.videos.video import Frames, Video
 
@@ -33,6 +35,8 @@ def open_film(path: Path) -> Video:
             stated_s = float(stream.duration * stream.time_base)
         else:
             stated_s = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+        aspect, mosaic = float(stream.sample_aspect_ratio or 1), mosaic_in(stream.codec_context.pix_fmt or "")
+        codec = lossy_codec(path)
 
     def read(start: int) -> Frames:
         seen, first_s, end_s = 0, None, 0.0
@@ -51,7 +55,7 @@ def open_film(path: Path) -> Video:
                     "Warning: %s lacks %d frames, so frame numbers are not evenly spaced in time.", path, missing
                 )
 
-    return Video(path, count, read, fps)
+    return Video(path, count, read, fps, pixel_aspect=aspect, lossy_codec=codec, mosaic=mosaic, seeks_exactly=False)
 
 
 def _intact(container: av.container.InputContainer, path: Path) -> Iterator[av.VideoFrame]:

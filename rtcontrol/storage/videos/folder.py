@@ -61,7 +61,7 @@ def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
                 yield from open_file(file, choice).frames(max(0, start - end + count))
 
     _warn_of_gaps(path, files)
-    return Video(path, sum(counts), read, head.fps, head.pixel_size_um)
+    return replace(head, path=path, count=sum(counts), _read=read)
 
 
 def would_be_frames(path: Path, names: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Nikon's ND2 files as videos."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from rtcontrol.interfaces.extras import library
 from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.videos.axes import CHANNEL, Axis, Choice, kind_of, select
-from rtcontrol.storage.videos.video import Frames, Video, per_second
+from rtcontrol.storage.videos.camera_metadata import camera_metadata, positive_number
+from rtcontrol.storage.videos.video import Frames, Video, aspect_of, in_ms, per_second
 
 
 def open_nd2(path: Path, choice: Choice) -> Video:
@@ -29,7 +31,12 @@ def open_nd2(path: Path, choice: Choice) -> Video:
         )
         first_ms, last_ms = (file.frame_metadata(frames[end]).channels[0].time.relativeTimeMs for end in (0, -1))
         fps = per_second((last_ms - first_ms) / 1000 / max(len(frames) - 1, 1))
-        pixel_size_um = file.voxel_size().x if channels[0].volume.axesCalibrated[0] else None
+        width_um, height_um, _ = file.voxel_size() if channels[0].volume.axesCalibrated[0] else (None,) * 3
+        # The camera's settings are lines of text, in one section per channel.
+        sections = re.split(r"Sample \d+:", file.text_info.get("capturing", ""))
+        settings = dict(re.findall(r"^\s*([^:\n]+):(.*)", sections[min(channel + 1, len(sections) - 1)], re.MULTILINE))
+        exposure = re.match(r"\s*(\d+(?:[.,]\d+)?) *(\w+)", settings.get("Exposure", ""))
+        is_lossy = file.attributes.compressionType == "lossy"
 
     def read(start: int) -> Frames:
         with nd2.ND2File(path) as file:
@@ -37,4 +44,14 @@ def open_nd2(path: Path, choice: Choice) -> Video:
                 planes = file.read_frame(number)
                 yield grey(np.array(planes[channel] if "C" in sizes else planes))
 
-    return Video(path, len(wanted), read, fps, pixel_size_um)
+    return Video(
+        path,
+        len(wanted),
+        read,
+        fps,
+        width_um,
+        pixel_aspect=aspect_of(width_um, height_um),
+        exposure_ms=in_ms(positive_number(exposure[1]), exposure[2]) if exposure else None,
+        lossy_codec="nd2" if is_lossy else None,
+        camera=camera_metadata(settings),
+    )

@@ -10,6 +10,7 @@ from rtcontrol.storage.recording.layout import MANIFEST
 from rtcontrol.storage.unreadable import named_errors
 from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, open_hdf5, open_numpy, open_zarr
 from rtcontrol.storage.videos.axes import Choice, select
+from rtcontrol.storage.videos.excerpt import cropped, frame_range
 from rtcontrol.storage.videos.film import FILM_SUFFIXES, open_film
 from rtcontrol.storage.videos.folder import open_folder
 from rtcontrol.storage.videos.nd2 import open_nd2
@@ -37,9 +38,17 @@ def open_video(
     position: int | str | None = None,
     plane: int | str | None = None,
     dataset: int | str | None = None,
+    frames: str | None = None,
+    crop: str | None = None,
 ) -> Video:
-    """Open a file, a folder of images or a recording. The keywords select one of several videos, by number or name."""
-    return _open(Path(path), Choice(channel, position, plane, dataset))
+    """Open a file, a folder of images or a recording.
+
+    The first four keywords select one of several videos, by number or name. `frames="START:STOP"` and
+    `crop="X,Y,WIDTH,HEIGHT"` select a part of it.
+    """
+    video = _open(Path(path), Choice(channel, position, plane, dataset))
+    video = video if frames is None else frame_range(video, frames)
+    return video if crop is None else cropped(video, crop)
 
 
 def is_image_folder(path: Path) -> bool:
@@ -63,7 +72,8 @@ def _open(path: Path, choice: Choice) -> Video:
         if path.is_dir():
             return recorded_video(RecordingFolder(path))
         if suffix in IMAGE_SUFFIXES:
-            return Video(path, 1, lambda start: (read_image(each) for each in [path][start:]))
+            codec = "jpeg" if suffix in (".jpg", ".jpeg") else None
+            return Video(path, 1, lambda start: (read_image(each) for each in [path][start:]), lossy_codec=codec)
         if suffix in FILM_SUFFIXES:
             return open_film(path)
     raise InputError(f"{path} is not a kind of video that rtcontrol reads: {' '.join(VIDEO_SUFFIXES)}")
@@ -80,6 +90,5 @@ def recorded_video(recording: RecordingFolder) -> Video:
     fps = None if "fps" in sensor.assumed else (sensor.filmed_fps or recording.fps) / recording.every
     pixel_size_um = None if "pixel_size_um" in sensor.assumed else sensor.pixel_size_um
     numbers = rows["frame"] - recording.first
-    return Video(
-        recording.path, len(rows), recording.pixels, fps, pixel_size_um, times_s, numbers, sensor.known_corner_px
-    )
+    known = fps, pixel_size_um, times_s, numbers, sensor.known_corner_px
+    return Video(recording.path, len(rows), recording.pixels, *known, exposure_ms=1000 * sensor.exposure_s or None)

@@ -9,7 +9,7 @@ from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.unreadable import named_errors
 from rtcontrol.storage.videos.axes import Choice, select
-from rtcontrol.storage.videos.video import Frames, Video, per_second
+from rtcontrol.storage.videos.video import Frames, Video, in_ms, per_second
 
 
 def yaml_of(path: Path) -> Path:
@@ -38,5 +38,6 @@ def open_raw(path: Path, choice: Choice) -> Video:
                 )
             )
 
-    fps = per_second(in_s(said.get("Camera.Integration Time"), "ms"))
-    return Video(path, count, read, fps, in_um(said.get("Pixelsize", said.get("Camera.Pixelsize")), "nm"))
+    exposure_s = in_s(said.get("Camera.Integration Time"), "ms")
+    pixel_size_um = in_um(said.get("Pixelsize", said.get("Camera.Pixelsize")), "nm")
+    return Video(path, count, read, per_second(exposure_s), pixel_size_um, exposure_ms=in_ms(exposure_s, "s"))

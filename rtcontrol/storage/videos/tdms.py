@@ -6,7 +6,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
 from rtcontrol.storage.images import check_size
 from rtcontrol.storage.videos.axes import Choice, select
-from rtcontrol.storage.videos.video import Frames, Video, per_second
+from rtcontrol.storage.videos.video import Frames, Video, in_ms, per_second
 
 
 def open_tdms(path: Path, choice: Choice) -> Video:
@@ -35,4 +35,5 @@ def open_tdms(path: Path, choice: Choice) -> Video:
             for number in range(start, count):  # a slice reuses the chunk that was read last
                 yield file["Image"]["Image"].read_data(number * width * height, width * height).reshape(height, width)
 
-    return Video(path, count, read, per_second(said.get("kinetic_cycle") or said.get("exposure")))
+    fps = per_second(said.get("kinetic_cycle") or said.get("exposure"))
+    return Video(path, count, read, fps, exposure_ms=in_ms(said.get("exposure"), "s"))

@@ -94,7 +94,8 @@ def open_tiff(path: Path, choice: Choice) -> Video:
             read = _series_reader(path, series, pages)
         ends = [stack[page] for page in pages[:1] + pages[-1:]] if not stack.is_truncated else []
         fps = tiff_metadata.fps(file, series, ends, len(pages))
-        return Video(path, len(pages), read, fps, tiff_metadata.pixel_size_um(file, series))
+        channel = next((at for axis, at in zip(axes, index, strict=True) if axis.kind == CHANNEL), 0)
+        return Video(path, len(pages), read, fps, **tiff_metadata.stated(file, series, ends, channel))
 
 
 def _long(axes: list[Axis]) -> list[Axis]:
@@ -135,15 +136,15 @@ def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
                 elif not page.is_reduced:  # skip thumbnails
                     yield _pixels(page)
 
-    known = tiff_metadata.fps(file, 0, [], count), tiff_metadata.pixel_size_um(file, 0)
+    known = {"fps": tiff_metadata.fps(file, 0, [], count), **tiff_metadata.stated(file, 0, [], 0)}
     if pages == 1 and count > 1 and stack.dataoffset is not None:
-        return Video(path, count, _block_reader(path, file, list(range(count))), *known)
+        return Video(path, count, _block_reader(path, file, list(range(count))), **known)
     if count > pages:
         raise ValueError(f"it is truncated, with {pages} of its {count} frames")
     last = file.pages[-1]
     if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > file.filehandle.size:
         raise ValueError("it is truncated in its last frame")
-    return Video(path, int(ends[-1]), read, *known)
+    return Video(path, int(ends[-1]), read, **known)
 
 
 def _block_reader(path: Path, file: tifffile.TiffFile, pages: list[int]) -> Callable[[int], Frames]:

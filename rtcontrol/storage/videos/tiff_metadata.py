@@ -1,4 +1,4 @@
-"""Read the pixel size, frame rate, and channel and position names from TIFF metadata."""
+"""Read the pixel size, frame rate, camera settings, and channel and position names from TIFF metadata."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -8,22 +8,71 @@ from xml.etree import ElementTree
 import tifffile
 
 from rtcontrol.storage.units import in_s, in_um
-from rtcontrol.storage.videos.video import per_second
+from rtcontrol.storage.videos.camera_metadata import camera_metadata, mosaic_in, positive_number
+from rtcontrol.storage.videos.video import aspect_of, in_ms, per_second
 
 _COARSEST_UM = 25.0  # a larger value is probably a screen or printer resolution
+_LOSSY = (tifffile.COMPRESSION.OJPEG, tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.JPEG_LOSSY)
 
 
-def pixel_size_um(file: tifffile.TiffFile, series: int) -> float | None:
+def stated(file: tifffile.TiffFile, series: int, pages: Sequence[Any], channel: int) -> dict[str, Any]:
+    """Fields of `Video`. `pages` starts with the video's first page, or is empty."""
+    page, tags = file.series[series].keyframe, _micromanager_tags(file, pages)
+    prefix = f"{tags.get('Core-Camera') or tags.get('Camera')}-"
+    camera = {name.removeprefix(prefix): value for name, value in tags.items() if name.startswith(prefix)}
+    width_um, aspect = _pixel_size(file, series)
+    exposure_ms = positive_number(tags.get("Exposure-ms") or tags.get("Exposure") or camera.get("Exposure"))
+    pattern = list(page.tags.valueof("CFAPattern", ()))
+    is_lossy = page.compression in _LOSSY and not _is_lossless_jpeg(file, page)
+    return {
+        "pixel_size_um": width_um,
+        "pixel_aspect": aspect,
+        "exposure_ms": exposure_ms or _ome_exposure_ms(file, series, channel),
+        "lossy_codec": "jpeg" if is_lossy else None,
+        "mosaic": "".join("RGBCMYW?"[min(each, 7)] for each in pattern)
+        if len(pattern) == 4
+        else mosaic_in(f"{camera.get('PixelType')} {camera.get('PixelFormat')}"),
+        "camera": camera_metadata(camera),
+    }
+
+
+def _pixel_size(file: tifffile.TiffFile, series: int) -> tuple[float | None, float]:
+    """A pixel's width in µm, and its aspect."""
     if (pixels := _ome_pixels(file, series)) is not None:
-        return in_um(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "um"))
+        width, height = (in_um(pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "um")) for a in "XY")
+        return width, aspect_of(width, height)
     if "PixelSize_um" in _summary(file):
-        return in_um(_summary(file)["PixelSize_um"], "um")
+        return in_um(_summary(file)["PixelSize_um"], "um"), 1.0
     page = file.series[series].keyframe
-    per_pixel = 1 / page.resolution[0] if page.resolution[0] else None
+    width, height = (1 / each if each else None for each in page.resolution)
+    aspect = aspect_of(width, height) if "YResolution" in page.tags and "XResolution" in page.tags else 1.0
     if page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
-        size_um = in_um(per_pixel, "cm")
-        return size_um if size_um and size_um <= _COARSEST_UM else None
-    return in_um(per_pixel, (file.imagej_metadata or {}).get("unit"))
+        size_um = in_um(width, "cm")
+        return size_um if size_um and size_um <= _COARSEST_UM else None, aspect
+    return in_um(width, (file.imagej_metadata or {}).get("unit")), aspect
+
+
+def _is_lossless_jpeg(file: tifffile.TiffFile, page: tifffile.TiffPage) -> bool:
+    """Raw camera files use lossless JPEG, which has the frame marker C3."""
+    file.filehandle.seek(page.dataoffsets[0])
+    return b"\xff\xc3" in file.filehandle.read(512).partition(b"\xff\xda")[0]
+
+
+def _ome_exposure_ms(file: tifffile.TiffFile, series: int, channel: int) -> float | None:
+    """None if the channel's frames have different exposures."""
+    pixels = _ome_pixels(file, series)
+    planes = [] if pixels is None else pixels.findall(f"{{*}}Plane[@TheC='{channel}'][@ExposureTime]")
+    exposures = {in_ms(each.get("ExposureTime"), each.get("ExposureTimeUnit", "s")) for each in planes}
+    return exposures.pop() if len(exposures) == 1 else None
+
+
+def _micromanager_tags(file: tifffile.TiffFile, pages: Sequence[Any]) -> dict[str, Any]:
+    """The device properties of the first frame. Some versions wrap each value with its type."""
+    if not file.is_micromanager:
+        return {}
+    page = _with_tags(file, pages[0]) if pages and pages[0].parent is file else file.pages.first
+    tags = page.tags.valueof("MicroManagerMetadata") or {}
+    return {name: value.get("PropVal") if isinstance(value, dict) else value for name, value in tags.items()}
 
 
 def fps(file: tifffile.TiffFile, series: int, ends: Sequence[Any], count: int) -> float | None:
