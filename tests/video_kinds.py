@@ -142,7 +142,7 @@ def _compressed(stem, known):
     frames = (frames * min(1, 255 / np.percentile(frames, 99.99))).clip(0, 255).astype(np.uint8)
     with av.open(path := stem.with_suffix(".mp4"), "w") as container:
         stream = container.add_stream("h264", round(known.fps), {"crf": "23", "threads": "1"})
-        stream.height, stream.width = frames.shape[1:]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
         container.mux(stream.encode())
