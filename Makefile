@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
-# The tests start hundreds of processes. The first compiles what it imports, for all of them.
+# The tests start hundreds of processes, which should share the cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check
@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.service
 	$(BIN)/rtcontrol demo $(ARGS)
 
-# Pools of threads would only spin beside the two workers.
+# Thread pools would compete with the two test workers.
 test: .venv/.dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 

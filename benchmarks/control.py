@@ -8,7 +8,7 @@ from peers import machine
 from rtcontrol import Simulation
 from rtcontrol.laser.calibration import BeamMap
 from rtcontrol.laser.multiplexer import Multiplexer
-from rtcontrol.runtime.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.runtime.calibration.alignment_rigs import WITHOUT_FILTER, SimulatedAlignmentRig
 from rtcontrol.runtime.calibration.procedure import calibrate
 from rtcontrol_drivers.simulated.optics import power_meter_table
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
@@ -81,7 +81,7 @@ def calibration_errors(seed):
     rng = np.random.default_rng(seed)
     beam = {"rotation_deg": rng.uniform(0, 360), "mirror": bool(seed % 2), "um_per_volt": rng.uniform(22, 60)}
     beam |= {"stretch": rng.uniform(0.9, 1.2), "quadratic": rng.uniform(-0.05, 0.05), "falloff": rng.uniform(0.3, 0.8)}
-    bench = SimulatedBench(SimulatedSettings(seed=seed, beam=beam, **without_filter()), 0.1)
+    bench = SimulatedAlignmentRig(SimulatedSettings(seed=seed, beam=beam, **WITHOUT_FILTER), 0.1)
     places, multiplexer = rng.uniform(0, 27.2, (200, 2)), Multiplexer(power_meter_table(), 1.0)
     aims = BeamMap(calibrate(bench, 1.0, ""), bench.sensor)(places)
     foci = np.vstack([bench.world.optics.foci(multiplexer.scan(aim[None], np.array([0.2]), 1.0)[0]) for aim in aims])

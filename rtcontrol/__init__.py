@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from rtcontrol.storage.videos.opening import open_video
 
 __all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "StateError", "Swarm", "open_video"]
-
 # Imported on first use, so that importing one module of the package stays fast.
-_HOMES = {
+_MODULES = {
     "Client": "client",
     "Recording": "recording.reader",
     "open_video": "storage.videos.opening",
@@ -32,6 +31,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'rtcontrol' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"rtcontrol.{_HOMES[name]}:{name}")
+    return pkgutil.resolve_name(f"rtcontrol.{_MODULES[name]}:{name}")

@@ -10,11 +10,10 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import httpx
 import numpy as np
-from numpy.typing import ArrayLike
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
@@ -22,7 +21,8 @@ from websockets.sync.client import connect
 from rtcontrol.interfaces import molecule_table, particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.storage.pattern_files import read_pattern
+from rtcontrol.interfaces.goals import public_name
+from rtcontrol.runtime.goal_methods import GoalMethods
 from rtcontrol.transport.instance import find_service
 
 Json = dict[str, Any]
@@ -46,7 +46,7 @@ class Update:
         return self.tables[particle_table.NAME]
 
 
-class Client:
+class Client(GoalMethods):
     """Without a `url`, the client finds your running service on this machine, and its token.
 
     A refused request raises `InputError` or `StateError`. No answer raises `ConnectionError`.
@@ -93,39 +93,12 @@ class Client:
 
     def particles(self) -> Array:
         """The newest tracks, as a structured array."""
-        rows = [
-            each | {"position_um": (each["x_um"], each["y_um"])} for each in self.call("GET", "/particles")["particles"]
-        ]
+        rows = self.call("GET", "/particles")["particles"]
+        rows = [each | {"position_um": (each["x_um"], each["y_um"])} for each in rows]
         return _table(particle_table.NAME, {name: [row[name] for row in rows] for name in particle_table.NAMES})
 
-    def set_pattern(self, pattern: ArrayLike | Mapping[str, Any] | Path | None = None, /, **fields: Any) -> None:
-        """Set targets (n, 2) in µm, a CSV or JSON file, or the fields of `PUT /pattern`. No argument clears it."""
-        if isinstance(pattern, str | Path):
-            pattern = read_pattern(Path(pattern))
-        if (columns := getattr(pattern, "columns", None)) is not None:  # a table's columns may be in any order
-            if not {"x_um", "y_um"} <= set(columns):
-                raise InputError("A table of targets needs the columns x_um and y_um.")
-            pattern = cast(Any, pattern)[["x_um", "y_um"]]
-        if pattern is not None:
-            fields = {**(pattern if isinstance(pattern, Mapping) else {"targets_um": np.asarray(pattern)}), **fields}
-        self.call("PUT" if fields else "DELETE", "/pattern", fields or None)
-
-    def set_rule(self, name: str | None = None, **fields: Any) -> None:
-        """As `PUT /rule`. No argument clears the rule."""
-        self.call("PUT" if name else "DELETE", "/rule", {"name": name} | fields if name else None)
-
-    def set_velocities(self, velocities_um_s: Mapping[int, ArrayLike], expires_s: float = 0.5) -> None:
-        by_track = {int(track): velocity for track, velocity in velocities_um_s.items()}
-        self.call("PUT", "/velocities", {"velocities_um_s": by_track, "expires_s": expires_s})
-
-    def set_regulation(self, set_point: float | None = None, **fields: Any) -> None:
-        """As `PUT /regulation`. No argument stops regulation."""
-        body = None if set_point is None else {"set_point": set_point} | fields
-        self.call("PUT" if body else "DELETE", "/regulation", body)
-
-    def set_goal(self, body: Json | None = None, /, **fields: Any) -> None:
-        """As `PUT /goal`, for a policy with its own goal type. No argument clears the goal."""
-        self.call("PUT" if body or fields else "DELETE", "/goal", (body or {}) | fields or None)
+    def send_goal(self, slot: str, body: Mapping[str, Any] | None) -> None:
+        self.call("DELETE" if body is None else "PUT", f"/{public_name(slot)}", body)
 
     def new_sample(self) -> None:
         """Declare a new sample, or a new place on it. This resets the dose, baselines and `reached`."""
@@ -157,32 +130,21 @@ class Client:
     def stream(self, seconds: float = math.inf) -> Generator[Update, None, None]:
         """Yield each result for `seconds`. A reader that falls far behind sees gaps in `frame`."""
         address, until_s, first_s = f"ws{self.url.removeprefix('http')}/stream", time.perf_counter() + seconds, math.inf
+        options: Json = {"proxy": None, "max_size": None, "ping_interval": None, "close_timeout": 0.2}
         try:
-            with connect(
-                address,
-                additional_headers=self._headers,
-                proxy=None,
-                max_size=None,
-                ping_interval=None,
-                close_timeout=0.2,
-            ) as socket:
+            with connect(address, additional_headers=self._headers, **options) as socket:
                 while True:
+                    timeout_s = None if seconds == math.inf else max(0, until_s - time.perf_counter()) + 1
                     try:
-                        scene = json.loads(
-                            socket.recv(None if seconds == math.inf else max(0, until_s - time.perf_counter()) + 1)
-                        )
+                        scene = json.loads(socket.recv(timeout_s))
                     except TimeoutError:
                         return
                     first_s = min(first_s, scene["time_s"])
                     if scene["time_s"] - first_s >= seconds:
                         return
                     tables = {name: _table(name, columns) for name, columns in scene["tables"].items()}
-                    spots, targets = (
-                        np.array(scene[name], float).reshape(-1, 2) for name in ("spots_um", "targets_um")
-                    )
-                    yield Update(
-                        scene["frame"], scene["time_s"], tables, spots, np.array(scene["power_mw"], float), targets
-                    )
+                    spots, targets = (np.reshape(scene[key], (-1, 2)) for key in ("spots_um", "targets_um"))
+                    yield Update(scene["frame"], scene["time_s"], tables, spots, np.array(scene["power_mw"]), targets)
         except (WebSocketException, OSError) as error:
             if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.code == CloseCode.SERVICE_RESTART:
                 return  # a clean shutdown, as at the end of a replay

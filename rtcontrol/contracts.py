@@ -8,7 +8,7 @@ import numpy as np
 
 from rtcontrol.geometry.measurement import MeasureRequest, patches
 from rtcontrol.interfaces import value_table
-from rtcontrol.interfaces.messages import GOAL_SLOTS, Frame, Result, Stamps
+from rtcontrol.interfaces.messages import Frame, Result, Stamps
 from rtcontrol.interfaces.protocols import AnalyzerMembers, analyse_fully, optional
 from rtcontrol.interfaces.state import capture, restore
 from rtcontrol.runtime.lockstep import Simulation
@@ -32,31 +32,29 @@ class AnalyzerContract:
         stamps = [Stamps(n, round(1e9 * (n + 1) * period_s), period_s=period_s) for n in range(2 * self.frames)]
         return rig, world.sensor, [Frame(world.expose(each.exposed_ns / 1e9).copy(), each) for each in stamps]
 
-    def test_its_results_are_as_declared_and_leave_the_pixels_alone(self, tables: Table) -> None:
+    def test_results_match_the_declaration_and_pixels_are_unchanged(self, tables: Table) -> None:
         rig, sensor, frames = self._film(tables)
         analyzer, before = rig.analyzer.build(sensor), encode(frames)
         results = [result for frame in frames if (result := analyse_fully(analyzer, frame, rig.live))]
-        members = optional(AnalyzerMembers, analyzer)._replace(
-            outputs=optional(AnalyzerMembers, type(analyzer)).outputs
-        )
+        members, outputs = optional(AnalyzerMembers, analyzer), optional(AnalyzerMembers, type(analyzer)).outputs
         assert results and all(0 < result.stale_after_s < 60 for result in results)
         assert encode(frames) == before, "the pixels were changed"
         json.dumps(msgspec.msgpack.decode(encode(members.about)), allow_nan=False)
-        names, declared = {*results[-1].tables, *results[-1].images}, {each.name for each in members.outputs or ()}
+        names, declared = {*results[-1].tables, *results[-1].images}, {each.name for each in outputs or ()}
         if value_table.NAME in names - declared:
             names = names - {value_table.NAME} | set(results[-1].tables[value_table.NAME].dtype.names or ())
-        assert members.outputs is None or names <= declared, f"{names - declared} are not among its outputs"
+        assert outputs is None or names <= declared, f"{names - declared} are not among its outputs"
         (field,) = patches(MeasureRequest(), sensor)
         assert not members.measures or any(np.isfinite(field.measure(results[-1], name)) for name in members.measures)
 
-    def test_it_takes_blank_frames_and_gaps(self, tables: Table) -> None:
+    def test_it_accepts_blank_frames_and_gaps(self, tables: Table) -> None:
         rig, sensor, frames = self._film(tables)
         analyzer = rig.analyzer.build(sensor)
         for frame in frames[: self.frames] + frames[self.frames + 3 :: 2]:
             result = analyse_fully(analyzer, Frame(np.zeros_like(frame.pixels), frame.stamps), rig.live)
             assert result is None or result.stamps.frame == frame.stamps.frame
 
-    def test_a_restored_one_goes_on_exactly(self, tables: Table) -> None:
+    def test_a_restored_copy_continues_exactly(self, tables: Table) -> None:
         rig, sensor, frames = self._film(tables)
         first = rig.analyzer.build(sensor)
         for frame in frames[: self.frames]:
@@ -64,7 +62,7 @@ class AnalyzerContract:
         second = _copy_state(first, rig.analyzer.build(sensor))
         for frame in frames[self.frames :]:
             then, now = (encode(analyse_fully(each, frame, rig.live)) for each in (first, second))
-            assert then == now, "it has learnt something that `remembers` does not list"
+            assert then == now, "it has state that `remembers` does not list"
 
 
 class PolicyContract:
@@ -87,11 +85,11 @@ class PolicyContract:
         assert self._run(simulation) == 0
         self.set_goal(simulation)
         assert self._run(simulation) > 0
-        for slot in GOAL_SLOTS:
+        for slot in simulation.control.goal_models:
             simulation.send_goal(slot, None)
         assert self._run(simulation) == 0
 
-    def test_it_takes_a_result_in_which_nothing_was_found(self, tables: Table) -> None:
+    def test_it_accepts_an_empty_result(self, tables: Table) -> None:
         self.set_goal(simulation := Simulation(**tables))
         self._run(simulation)
         last = simulation.result
@@ -101,7 +99,7 @@ class PolicyContract:
         simulation.controller.decide(empty, simulation.time_s)
         assert simulation.status()["policy"]["last_failure"] is None
 
-    def test_a_restored_one_goes_on_exactly(self, tables: Table) -> None:
+    def test_a_restored_copy_continues_exactly(self, tables: Table) -> None:
         first, second = Simulation(**tables), Simulation(**tables)
         for each in first, second:
             self.set_goal(each)
@@ -112,4 +110,4 @@ class PolicyContract:
             controller.decide(first.result, first.time_s)
             controller.table(first.time_s)
         then, now = (encode(each.controller.sent[-1].spots) for each in (first, second))
-        assert then == now, "it has learnt something that `remembers` does not list"
+        assert then == now, "it has state that `remembers` does not list"

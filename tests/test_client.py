@@ -13,8 +13,8 @@ from running_service import until, write_rig
 from starlette.responses import JSONResponse
 
 from rtcontrol import Client, InputError, Recording, StateError
-from rtcontrol.api.access import Guard
-from rtcontrol.storage.token_file import kept_token
+from rtcontrol.api.access import AccessControl
+from rtcontrol.storage.token_file import persistent_token
 
 # Named by their classes, the simulator's halves count as real devices, which need the token.
 CAMERA = {"type": "rtcontrol_drivers.simulated.camera:SimulatedCamera", "fps": 50}
@@ -100,10 +100,10 @@ def test_it_finds_the_token_of_a_local_service_and_gives_it_to_no_other(start, t
     with Client("127.0.0.1:1") as elsewhere:
         assert "authorization" not in elsewhere._http.headers
     assert (tmp_path / "token").stat().st_mode & 0o077 == 0
-    assert kept_token(tmp_path / "token") == service.authorise().token
+    assert persistent_token(tmp_path / "token") == service.authorise().token
     (tmp_path / "token").chmod(0o644)
     with pytest.raises(InputError, match="other users can read"):
-        kept_token(tmp_path / "token")
+        persistent_token(tmp_path / "token")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,9 @@ def test_a_service_on_the_network_needs_the_token_for_all_but_a_local_disarm(pee
     """In this process, with no socket."""
 
     async def ask():
-        transport = httpx.ASGITransport(Guard(JSONResponse({}), "secret", True, ["scope.lab"]), client=(peer, 1))
+        transport = httpx.ASGITransport(
+            AccessControl(JSONResponse({}), "secret", True, ["scope.lab"]), client=(peer, 1)
+        )
         async with httpx.AsyncClient(transport=transport) as http:
             return await http.post(f"http://{host}{path}", headers={"Authorization": f"Bearer {token}"})
 

@@ -62,4 +62,4 @@ def test_the_suite_finds_state_that_is_not_remembered(root, tmp_path):
     (tmp_path / "forgets.py").write_text(source.replace('remembers = ("mean_count",)', ""))
     tables = {"camera": SMALL, "analyzer": {"type": f"{tmp_path}/forgets.py:Blobs"}}
     with pytest.raises(AssertionError, match="`remembers` does not list"):
-        AnalyzerContract().test_a_restored_one_goes_on_exactly(tables)
+        AnalyzerContract().test_a_restored_copy_continues_exactly(tables)

@@ -11,7 +11,7 @@ from rtcontrol import Recording
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.state import capture, restore
 from rtcontrol.recording.rerun import Detected
-from rtcontrol.recording.rerun_setup import vary
+from rtcontrol.recording.rerun_setup import prepare_rerun
 from rtcontrol.storage.psf_file import read_psf, write_psf
 
 
@@ -29,8 +29,8 @@ def test_a_recording_that_began_mid_run_opens_and_repeats(root, cli, tmp_path, a
     assert (cli("report", path).returncode, cli("export", path).returncode) == (0, 0)
     said = cli("compare", path).stdout
     assert "Commands:   the same in all" in said
-    assert "afresh" not in said
-    pairs = [pair for pair in vary(recording.folder, None, {}, {}, None)[0] if isinstance(pair, Detected)]
+    assert "not restored" not in said
+    pairs = [pair for pair in prepare_rerun(recording.folder, None, {}, {}, None)[0] if isinstance(pair, Detected)]
     assert len(pairs) == frames
     for _, *both in (pair for pair in pairs if pair.then or pair.now):
         then, now = (

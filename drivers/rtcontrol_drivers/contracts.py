@@ -16,21 +16,12 @@ from rtcontrol.interfaces.plugins import Part
 from rtcontrol.interfaces.protocols import Addresses, Adjustable, Camera, Clocked, Deflector
 from rtcontrol.transport.instance import Instance
 
-_PATIENCE_S = 10.0
+_TIMEOUT_S = 10.0
 _DARK_WITHIN_S = 0.1
 _BACKLOG_S = 0.5
 
 Table = dict[str, Any]
 Photodiode = Callable[[], float]  # the `time.perf_counter` when light was last seen, or −inf
-
-
-@contextmanager
-def _addresses() -> Iterator[Addresses]:
-    instance = Instance.create()
-    try:
-        yield instance.addresses
-    finally:
-        instance.remove()
 
 
 def _build(role: str, table: Table, addresses: Addresses) -> Any:
@@ -43,17 +34,17 @@ class CameraContract:
 
     @contextmanager
     def _running(self, table: Table) -> Iterator[Camera]:
-        with _addresses() as addresses, closing(_build("camera", table, addresses)) as camera:
+        with Instance.create() as instance, closing(_build("camera", table, instance.addresses)) as camera:
             camera.start()
             yield camera
 
     def _next(self, camera: Camera) -> Frame:
-        until_s = time.perf_counter() + _PATIENCE_S
+        until_s = time.perf_counter() + _TIMEOUT_S
         while (frame := camera.read(0.02)) is None:
             assert time.perf_counter() < until_s, "no frame came"
         return frame
 
-    def test_frames_are_as_the_sensor_says(self, table: Table) -> None:
+    def test_frames_match_the_sensor(self, table: Table) -> None:
         with self._running(table) as camera:
             sensor, pixels = camera.sensor, self._next(camera).pixels
             assert (pixels.shape, pixels.dtype) == ((sensor.height_px, sensor.width_px), np.dtype(sensor.dtype))
@@ -70,7 +61,7 @@ class CameraContract:
             rate = 1e9 / np.median([(b.exposed_ns - a.exposed_ns) / (b.frame - a.frame) for a, b in pairwise(stamps)])
             assert 1 / 3 < rate / camera.sensor.fps < 3, f"frames came at {rate:.0f} fps"
 
-    def test_a_backlog_does_not_pass_for_fresh(self, table: Table) -> None:
+    def test_queued_frames_keep_their_original_times(self, table: Table) -> None:
         """Otherwise the beam would aim at old particle positions."""
         with self._running(table) as camera:
             self._next(camera)
@@ -90,7 +81,7 @@ class CameraContract:
                 assert np.isclose(camera.controls[name].value, wanted, rtol=0.05, atol=0.2)
             assert self._next(camera).stamps.frame > last
 
-    def test_it_closes_twice_and_comes_back_the_same(self, table: Table) -> None:
+    def test_it_closes_twice_and_reopens_with_the_same_sensor(self, table: Table) -> None:
         with self._running(table) as first:
             self._next(first)
             first.close()
@@ -119,9 +110,9 @@ class DeflectorContract:
     @contextmanager
     def _open(self, table: Table, photodiode: Any) -> Iterator[tuple[Deflector, Photodiode]]:
         with (
-            _addresses() as addresses,
-            photodiode(addresses) as last_lit_s,
-            closing(_build("deflector", table, addresses)) as deflector,
+            Instance.create() as instance,
+            photodiode(instance.addresses) as last_lit_s,
+            closing(_build("deflector", table, instance.addresses)) as deflector,
         ):
             yield deflector, last_lit_s
 
@@ -141,7 +132,7 @@ class DeflectorContract:
     def _light(self, deflector: Deflector, last_lit_s: Photodiode) -> float:
         began_s = time.perf_counter()
         while self.emits and last_lit_s() < began_s:
-            assert time.perf_counter() < began_s + _PATIENCE_S, "no light came"
+            assert time.perf_counter() < began_s + _TIMEOUT_S, "no light came"
             self._feed(deflector, self._lit, 0.02)
         return self._feed(deflector, self._lit, 0.02)
 

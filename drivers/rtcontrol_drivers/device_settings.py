@@ -14,13 +14,11 @@ _Side = Annotated[int, Field(ge=16, le=8192)]
 
 
 class DeviceCameraSettings(CameraSettings):
-    exposure_ms: float | None = Field(None, gt=0, description="Unset, the camera keeps its own", examples=[1.0])
-    gain: float | None = Field(None, description="In the camera's own unit; unset, it keeps its own", examples=[0.0])
-    binning: int = Field(1, ge=1, le=16, description="Along both axes")
+    exposure_ms: float | None = Field(None, gt=0, description="Exposure time. Default: unchanged", examples=[1.0])
+    gain: float | None = Field(None, description="Gain in the camera's unit. Default: unchanged", examples=[0.0])
+    binning: int = Field(1, ge=1, le=16, description="Binning factor for both axes")
     roi_px: tuple[_Offset, _Offset, _Side, _Side] | None = Field(
-        None,
-        description="Left, top, width and height, in binned pixels; unset, the whole chip",
-        examples=[[0, 0, 512, 512]],
+        None, description="Left, top, width and height in binned pixels. Default: all", examples=[[0, 0, 512, 512]]
     )
 
 

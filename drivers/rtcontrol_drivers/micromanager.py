@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
 from rtcontrol.interfaces.messages import Control, Frame, Sensor
-from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol.interfaces.rig_paths import RigPath
 from rtcontrol.transport.claims import claim
 from rtcontrol_drivers.device_settings import DeviceCameraSettings, Value, verify
@@ -26,24 +26,18 @@ _TIMED_FRAMES, _TIMED_FOR_S, _FIRST_FRAME_WITHIN_S = 12, 0.5, 10.0
 
 
 class MicroManagerSettings(DeviceCameraSettings):
-    adapter: str | None = Field(None, description="With `device`, loads the camera alone", examples=["DemoCamera"])
+    adapter: str | None = Field(None, description="Device adapter to load the camera from", examples=["DemoCamera"])
     device: str | None = Field(None, description="The camera's name in that adapter", examples=["DCam"])
-    config: RigPath | None = Field(
-        None,
-        description="In their place, a configuration, all of whose devices are initialised",
-        examples=["scope.cfg"],
-    )
+    config: RigPath | None = Field(None, description="Configuration to load, with all devices", examples=["scope.cfg"])
     folder: RigPath | None = Field(
-        None,
-        description="Where Micro-Manager is installed, if it is not found",
-        examples=["C:/Program Files/Micro-Manager-2.0"],
+        None, description="Micro-Manager's folder, if it is not found", examples=["C:/Program Files/Micro-Manager-2.0"]
     )
     properties: dict[str, Value] = Field(
-        {}, description="The camera's own, set in this order", examples=[{"CCDTemperature": -60}]
+        {}, description="Camera properties, set in this order", examples=[{"CCDTemperature": -60}]
     )
-    gain_property: str = Field("Gain", description="The property that `gain` stands for")
+    gain_property: str = Field("Gain", description="The property that `gain` sets")
     trigger_fps: float | None = Field(
-        None, gt=0, description="If the properties choose an external trigger, the rate to expect", examples=[100.0]
+        None, gt=0, description="The expected rate, if the properties select an external trigger", examples=[100.0]
     )
 
     @model_validator(mode="after")
@@ -54,7 +48,7 @@ class MicroManagerSettings(DeviceCameraSettings):
 
 
 class MicroManagerCamera:
-    Settings: ClassVar[type[Strict]] = MicroManagerSettings
+    Settings = MicroManagerSettings
 
     def __init__(self, settings: MicroManagerSettings, addresses: Addresses) -> None:
         self._settings, self._is_started = settings, False
@@ -65,7 +59,7 @@ class MicroManagerCamera:
         library("pymmcore", "micromanager").CMMCore.registerCallback(self._core, None)
         with contextlib.ExitStack() as opening:
             opening.callback(self.close)
-            with _named("The Micro-Manager camera cannot be opened"):
+            with _input_errors("The Micro-Manager camera cannot be opened"):
                 self._load()
                 self._configure()
                 self.sensor = self._describe()
@@ -131,9 +125,7 @@ class MicroManagerCamera:
         for name in [name for name in _BINNING_AXES if self._text(name)] or ["Binning"]:
             if _factor(text := self._text(name)) != self._settings.binning:
                 cause = f"this camera's {name} is read-only, at {text!r}" if text else "this camera has no Binning"
-                raise InputError(
-                    f"camera.binning: {cause}. Set binning to match, or choose a mode in camera.properties."
-                )
+                raise InputError(f"camera.binning: {cause}. Set binning to match, or set a mode in camera.properties.")
 
     def _remarks(self) -> list[str]:
         remarks = []
@@ -154,9 +146,8 @@ class MicroManagerCamera:
     def _describe(self) -> Sensor:
         core, settings = self._core, self._settings
         if core.getNumberOfComponents() > 1 or core.getNumberOfCameraChannels() > 1:
-            raise InputError(
-                f"camera.properties.PixelType: choose a grey one of {', '.join(self._choices('PixelType'))}."
-            )
+            choices = ", ".join(self._choices("PixelType"))
+            raise InputError(f"camera.properties.PixelType: choose a grey one of {choices}.")
         left, top, width, height = core.getROI()
         names = (self._text(name) for name in ("CameraName", "CameraID"))
         return Sensor(
@@ -197,15 +188,13 @@ class MicroManagerCamera:
 
     def adjust(self, name: str, value: float) -> None:
         core = self._core
-        with _named(f"camera.{name}"), contextlib.ExitStack() as afterwards:
+        with _input_errors(f"camera.{name}"), contextlib.ExitStack() as afterwards:
             if self._is_started:  # many adapters reject changes while acquiring
                 self._acquisition.stop()
                 afterwards.callback(self.start)
             if name == "gain":
                 gain = self._settings.gain_property
-                whole = (
-                    core.hasProperty(self._label, gain) and core.getPropertyType(self._label, gain).name == "Integer"
-                )
+                whole = self._text(gain) and core.getPropertyType(self._label, gain).name == "Integer"
                 self._set(name, gain, round(value) if whole else value)
             else:
                 core.setExposure(value)
@@ -214,13 +203,12 @@ class MicroManagerCamera:
     def start(self) -> None:
         # With a shorter exposure the frame rate is unknown, so assume that queued frames are as old as possible.
         exposure_s = self._core.getExposure() / 1000
-        self._acquisition.start(
-            exposure_s if exposure_s < self.sensor.exposure_s else max(exposure_s, 1 / self.sensor.fps)
-        )
+        is_shorter = exposure_s < self.sensor.exposure_s
+        self._acquisition.start(exposure_s if is_shorter else max(exposure_s, 1 / self.sensor.fps))
         self._is_started = True
 
     def read(self, timeout_s: float) -> Frame | None:
-        with _named("The Micro-Manager camera has failed"):
+        with _input_errors("The Micro-Manager camera has failed"):
             found = self._acquisition.read(timeout_s)
         # The core returns 32-bit floats typed as integers.
         return found and Frame(np.asarray(found[0]).view(self.sensor.dtype), found[1])
@@ -257,9 +245,8 @@ class MicroManagerCamera:
         except (RuntimeError, ValueError) as error:
             limits = self._limits(name)
             allowed = "{:g} to {:g}".format(*limits) if limits else ", ".join(self._choices(name))
-            raise InputError(
-                f"camera.{key}: {name} cannot be {value!r}. " + (f"It takes {allowed}." if allowed else str(error))
-            ) from None
+            advice = f"It takes {allowed}." if allowed else error
+            raise InputError(f"camera.{key}: {name} cannot be {value!r}. {advice}") from None
         self._verify(key, name, value)
 
     def _verify(self, key: str, name: str, value: Value) -> None:
@@ -284,7 +271,7 @@ def _require(key: str, name: str | None, available: list[str], advice: str = "")
 
 
 @contextlib.contextmanager
-def _named(subject: str) -> Iterator[None]:
+def _input_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError:

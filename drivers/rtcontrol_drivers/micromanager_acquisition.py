@@ -10,7 +10,7 @@ from rtcontrol_drivers.arrivals import Arrivals
 
 _POLL_S = 0.0005  # the core has no call that waits for a frame
 _SERIES_FRAMES = 100_000  # the Andor adapter's source warns that the SDK fails on an extremely long series
-_SHORTEST_TIMEOUT_S = 0.5  # an acquisition that ends sooner has failed; it is not a trigger timeout
+_MIN_TIMEOUT_S = 0.5  # an acquisition that ends sooner has failed; it is not a trigger timeout
 
 
 class Acquisition:
@@ -66,13 +66,13 @@ class Acquisition:
 
     def _resume(self) -> None:
         """Restart the acquisition here, since a fault would unload the camera and stop its cooler."""
-        was_taking = self._core.isBufferOverflowed() or (self.is_andor and self._in_series >= _SERIES_FRAMES)
-        timed_out = self._triggered and time.perf_counter() - self._began_s > _SHORTEST_TIMEOUT_S
-        if not (was_taking or timed_out):
+        was_acquiring = self._core.isBufferOverflowed() or (self.is_andor and self._in_series >= _SERIES_FRAMES)
+        timed_out = self._triggered and time.perf_counter() - self._began_s > _MIN_TIMEOUT_S
+        if not (was_acquiring or timed_out):
             raise InputError("The Micro-Manager camera has stopped acquiring.")
         self._core.stopSequenceAcquisition()
         self._begin()
-        if was_taking:
+        if was_acquiring:
             self._lost += max(1, round((self._began_s - self._last_s) / self._period_s))
             self._last_s = self._began_s
 

@@ -1,13 +1,11 @@
 """The deflector of a rig without a laser."""
 
-from typing import ClassVar
-
 from rtcontrol.interfaces.messages import ScanTable
 from rtcontrol.interfaces.protocols import Addresses, Strict
 
 
 class NoDeflector:
-    Settings: ClassVar[type[Strict]] = Strict
+    Settings = Strict
 
     def __init__(self, settings: Strict, addresses: Addresses) -> None:
         pass

@@ -59,9 +59,7 @@ def export(
         differences = [float(np.abs(ours - theirs).max()) for ours, theirs in zip(outputs, expected, strict=True)]
         for difference, theirs in zip(differences, expected, strict=True):
             if not difference <= _TOLERANCE * np.abs(theirs).max():
-                raise RuntimeError(
-                    f"The ONNX export differs from torch by {difference:.3g}, so {path} was not written."
-                )
+                raise RuntimeError(f"The ONNX export differs from torch by {difference:.3g}. {path} was not written.")
     return max(differences)
 
 

@@ -13,9 +13,8 @@ class Block(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs, momentum=0.02)
-        self.activation = (
-            nn.ReLU(inplace=True) if slope == 0 else nn.Identity() if slope == 1 else nn.LeakyReLU(slope, inplace=True)
-        )
+        rectifier = nn.LeakyReLU(slope, inplace=True) if slope else nn.ReLU(inplace=True)
+        self.activation = nn.Identity() if slope == 1 else rectifier
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.activation(self.norm(self.conv(x)))

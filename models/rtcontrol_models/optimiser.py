@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_LARGEST_MATRIX = 256  # rows; beyond this, orthogonalising costs a CPU more than the step itself
+_MAX_MATRIX = 256  # rows; beyond this, orthogonalising costs a CPU more than the step itself
 _MOMENTUM = 0.95
 _WEIGHT_DECAY = 0.02
 
@@ -20,7 +20,7 @@ class Optimiser:
             layer.weight
             for name, layer in network.named_modules()
             if (isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1))
-            and len(layer.weight) <= _LARGEST_MATRIX
+            and len(layer.weight) <= _MAX_MATRIX
             and "head" not in name
         ]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
@@ -36,9 +36,8 @@ class Optimiser:
                 momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
                 update = _orthogonalise(matrix.grad.lerp(momentum, _MOMENTUM).reshape(len(matrix), -1))
                 # Scaled to the size of Adam's steps, so that one rate serves both.
-                matrix.mul_(1 - rate * _WEIGHT_DECAY).sub_(
-                    update.view(matrix.shape), alpha=rate * 0.2 * max(update.shape) ** 0.5
-                )
+                step = rate * 0.2 * max(update.shape) ** 0.5
+                matrix.mul_(1 - rate * _WEIGHT_DECAY).sub_(update.view(matrix.shape), alpha=step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"adam": self._adam.state_dict(), "momenta": self._momenta}

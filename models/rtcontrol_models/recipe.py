@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import fields
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
+from rtcontrol.inference.shipped import shipped_or_file
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.toml import read_toml
 
@@ -44,10 +44,7 @@ def span(low: float, high: float) -> AfterValidator:
 
 def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
     """A shipped recipe by name, or a file."""
-    shipped = {path.stem: path for path in Path(str(resources.files("rtcontrol_models") / "recipes")).glob("*.toml")}
-    path = shipped.get(name, Path(name))
-    if not path.exists():
-        raise InputError(f"There is no recipe file {name}. The shipped recipes are {', '.join(sorted(shipped))}.")
+    path = shipped_or_file(name, "recipe", "recipes/*.toml")
     return read_toml(path), path
 
 

@@ -19,13 +19,11 @@ from rtcontrol_models.tasks import SEARCH, VALIDATION_SEED, training_for
 
 FORMAT_VERSION = 1
 
-_USUAL_SPACE = {"learning_rate": [3e-4, 2e-2]}
+_DEFAULT_SPACE = {"learning_rate": [3e-4, 2e-2]}
 _RANDOM_TRIALS = 5  # until the sampler has enough data
 _MISSED_PX, _MISSED_NM = 3.0, 250.0  # the error of a miss or a false positive
 
-Told = Callable[
-    [int, dict[str, Any], float | None], None
-]  # a trial's number, its values, and its error unless it failed
+TrialReport = Callable[[int, dict[str, Any], float | None], None]  # number, values, and error or None if it failed
 
 
 class Search:
@@ -34,7 +32,7 @@ class Search:
     def __init__(self, name: str, journal: Path, trial_steps: int | None) -> None:
         table, path = read_recipe(name)
         self._name, self._fixed = name, {"steps": trial_steps} if trial_steps else {}
-        space = table.get(SEARCH, _USUAL_SPACE)
+        space = table.get(SEARCH, _DEFAULT_SPACE)
         if not isinstance(space, dict) or not space or {"task", "version"} & space.keys():
             raise InputError(f"{path}: {SEARCH} must be a table of the recipe's settings, each with its range.")
         self._space = {key: _distribution(values, f"{path}: {SEARCH}.{key}") for key, values in space.items()}
@@ -47,7 +45,7 @@ class Search:
         self._study = optuna.create_study(storage=storage, study_name=SEARCH, load_if_exists=True)
         identity = json.dumps([FORMAT_VERSION, table, trial_steps], default=str)
         if self._study.user_attrs.get("identity", identity) != identity:
-            raise InputError(f"{journal} is from another search. Delete it to start afresh, or choose another output.")
+            raise InputError(f"{journal} is from another search. Delete it to start again, or choose another output.")
         self._study.set_user_attr("identity", identity)
         seed = (table.get("seed", 0) + len(self._study.trials)) % 2**32
         self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
@@ -56,7 +54,7 @@ class Search:
     def done(self) -> int:
         return len(self._study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)))
 
-    def run(self, trials: int, tell: Told) -> tuple[dict[str, Any], float]:
+    def run(self, trials: int, report: TrialReport) -> tuple[dict[str, Any], float]:
         """Run until `trials` trials are done. Returns the best values and their error."""
         cause = ""
         while self.done < trials:
@@ -66,7 +64,7 @@ class Search:
             except InputError as failure:  # it diverged, or the values do not go together
                 cause = f" The last one ended with: {failure}"
             self._study.tell(trial, error, TrialState.PRUNED if error is None else None)
-            tell(self.done, trial.params, error)
+            report(self.done, trial.params, error)
         if not self._study.get_trials(False, (TrialState.COMPLETE,)):
             raise InputError(f"Every trial of the search failed.{cause}")
         return self._study.best_params, self._study.best_value
@@ -90,9 +88,7 @@ def _distribution(values: Any, where: str) -> BaseDistribution:
             return IntDistribution(low, high, log=0 < 10 * low <= high)
         case [int() | float() as low, int() | float() as high] if low <= high:
             return FloatDistribution(low, high, log=0 < 10 * low <= high)
-    raise InputError(
-        f"{where} is {values!r}, and must be [smallest, largest] or {{ choices = [...] }} of single values."
-    )
+    raise InputError(f"{where} is {values!r}, and must be [smallest, largest] or {{ choices = [...] }} of scalars.")
 
 
 def _particle_errors(training: Any, model: Path) -> Array:

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from rtcontrol.inference.session import Provider, task_of
+from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol_models.recipe import read_recipe
 
@@ -53,6 +53,6 @@ def training_for(name: str, changes: dict[str, Any] | None = None) -> Training:
 
 def evaluate(evaluation: Evaluation) -> str:
     """Evaluate for the first model's task, and return the tables."""
-    if (task := task_of(evaluation.models[0])) not in TASKS:
+    if (task := Model(evaluation.models[0], None, "cpu").card.task) not in TASKS:
         raise InputError(f"{evaluation.models[0]} is for {task!r}, which this release does not know.")
     return str(import_module(f"rtcontrol_models.{task}.evaluation").evaluate(evaluation))

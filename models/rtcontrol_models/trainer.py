@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -37,10 +36,10 @@ class _Batches(Dataset[tuple[Array, Any]]):
     """Each step has its own seed, so resuming does not change the batches."""
 
     def __init__(self, dataset: TrainingData, seed: int) -> None:
-        self._lessons, self._seed = dataset, seed
+        self._dataset, self._seed = dataset, seed
 
     def __getitem__(self, step: int) -> tuple[Array, Any]:
-        return self._lessons.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
+        return self._dataset.batch(np.random.default_rng([_STREAM, self._seed, step]), step)
 
 
 def use_cores(threads: int | None) -> str:
@@ -73,9 +72,7 @@ def fit(
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device)
         if json.loads(state["identity"]) != json.loads(identity):  # 2 and 2.0 are the same
-            raise InputError(
-                f"{checkpoint} is from another recipe. Delete it to start afresh, or choose another output."
-            )
+            raise InputError(f"{checkpoint} is from another recipe. Delete it, or choose another output.")
         network.load_state_dict(state["network"])
         optimiser.load_state_dict(state["optimiser"])
         done = state["done"]
@@ -86,10 +83,13 @@ def fit(
             torch.save({**state, "identity": identity, "done": done}, partial)
         return time.monotonic()
 
+    # Worker processes draw the scenes, so that a GPU does not wait for them.
+    workers = torch.get_num_threads() if device.type == "cuda" else 0
+    batches = DataLoader(_Batches(dataset, seed), batch_size=None, sampler=range(done, steps), num_workers=workers)
     saved_at = time.monotonic()
     try:
-        for inputs, targets in _batches(dataset, seed, range(done, steps), device):
-            losses = dataset.losses(network(inputs), targets)
+        for inputs, targets in batches:
+            losses = dataset.losses(network(inputs.to(device)), targets.to(device))
             network.zero_grad()
             torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
             if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
@@ -104,10 +104,3 @@ def fit(
         save()
         raise
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-
-
-def _batches(dataset: TrainingData, seed: int, steps: range, device: torch.device) -> Iterator[tuple[Tensor, Any]]:
-    # Worker processes draw the scenes, so that a GPU does not wait for them.
-    workers = torch.get_num_threads() if device.type == "cuda" else 0
-    for inputs, targets in DataLoader(_Batches(dataset, seed), batch_size=None, sampler=steps, num_workers=workers):
-        yield inputs.to(device), targets.to(device)

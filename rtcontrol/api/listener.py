@@ -15,7 +15,7 @@ from typing import Any
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 SENT_AFTER_S = "rtcontrol.sent_after_s"  # the key in a request's ASGI scope
-_MOST_TRIES = 100
+_MAX_TRIES = 100
 
 
 class _Connection(socket.socket):
@@ -51,7 +51,7 @@ class Listener(socket.socket):
         self._connections[peer[:2] + connection.getsockname()[:2]] = connection
         return connection, peer
 
-    def look(self) -> bool:
+    def note_empty_sockets(self) -> bool:
         """Record which sockets are empty now. Returns True if no new connection is waiting."""
         now_s = time.perf_counter()
         for connection in list(self._connections.values()):
@@ -63,8 +63,8 @@ class Listener(socket.socket):
 
     async def catch_up(self) -> None:
         """Wait until no connection is queued, so that later requests are known to be sent after this call."""
-        for _ in range(_MOST_TRIES):
-            if self.look():
+        for _ in range(_MAX_TRIES):
+            if self.note_empty_sockets():
                 return
             await asyncio.sleep(0)
 

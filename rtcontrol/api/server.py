@@ -24,16 +24,14 @@ class _Server(uvicorn.Server):
         yield
 
     async def on_tick(self, counter: int) -> bool:
-        self.listener.look()
+        self.listener.note_empty_sockets()
         self.stage.report(port_empty_s=self.listener.empty_s)
         return await super().on_tick(counter) or not self.stage.running
 
 
-def work(stage: Stage, bound: socket.socket, rig: Rig, simulated: bool) -> None:
-    heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
-    assert heartbeat.layout is not None
-    listener = Listener(bound, heartbeat.port_empty_s)
-    service = Service(stage.instance, heartbeat.layout, rig, simulated)
+def work(stage: Stage, bound: socket.socket, rig: Rig) -> None:
+    service = Service(stage.instance, stage.wait_for_camera(), rig)
+    listener = Listener(bound, stage.heartbeat.port_empty_s)
     app = create_app(service, listener, rig.api, stage.instance.token if rig.needs_token else None)
     config = uvicorn.Config(
         app,
@@ -51,7 +49,7 @@ def work(stage: Stage, bound: socket.socket, rig: Rig, simulated: bool) -> None:
     server.stage, server.listener = stage, listener
     # Clients wait in the socket's queue until the control loop runs.
     stage.wait_for(lambda heartbeat: heartbeat.serve, ready=stage.report)
-    stage.heartbeat.close()
+    stage.heartbeats.close()
     if hasattr(os, "nice"):
         os.nice(10)  # clients must not take the CPU from the loop
     server.run([listener])

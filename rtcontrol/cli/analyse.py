@@ -14,7 +14,7 @@ from rtcontrol.interfaces.errors import InputError
 NAMES, DEFAULT = ", ".join(installed_analyses()), default_analysis()
 AnalysisOption = Annotated[str, typer.Option(help=f"{NAMES}, or your own function or class as FILE.py:NAME.")]
 AnalyzerSettings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of the analysis. May be given again.")
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of the analysis. Can be repeated.")
 ]
 
 
@@ -39,8 +39,8 @@ def analyse(
     output: Annotated[str, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")],
     analysis: AnalysisOption = DEFAULT,
     setting: AnalyzerSettings = None,
-    pixel_size_um: Annotated[float | None, typer.Option(help="By default the file's own, or else 1.")] = None,
-    fps: Annotated[float | None, typer.Option(help="The rate it was filmed at; by default the file's own.")] = None,
+    pixel_size_um: Annotated[float | None, typer.Option(help="Default: the file's value, or 1.")] = None,
+    fps: Annotated[float | None, typer.Option(help="The recorded frame rate. Default: the file's value.")] = None,
     provider: options.ProviderOption = Provider.auto,
     choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
@@ -60,11 +60,8 @@ def analyse(
     analyzer = Part("analyzer", analysis, values, Path.cwd())
     model, fixed = settings_model(analyzer), analyzer.kind.Settings.model_fields
     live = validated(model, {key: values.pop(key) for key in values.keys() & model.model_fields - fixed.keys()})
-    inputs = [
-        Path(each)
-        for each in (analysis.rpartition(":")[0], *dict(analyzer.settings).values())
-        if each and isinstance(each, str | Path)
-    ]
+    named = analysis.rpartition(":")[0], *dict(analyzer.settings).values()
+    inputs = [Path(each) for each in named if each and isinstance(each, str | Path)]
     tables = outputs_for(videos, output, ".csv")
     # A CSV file is checked again once its columns are known. Another exporter's format cannot be recognised.
     own = Format("a file", (tables[0].suffix.lower(),), lambda _: False)

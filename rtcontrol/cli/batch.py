@@ -20,6 +20,7 @@ Scheduler = Annotated[
 def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     """The output path for a single source; for several, one file each in the folder `given`."""
     from rtcontrol.runtime.batch import output_names
+    from rtcontrol.storage.outputs import write_errors
 
     output = Path(given)
     if len(sources) == 1 and not output.is_dir() and not given.endswith(("/", os.sep)):
@@ -27,10 +28,8 @@ def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     if output.is_file() or (output.suffix.lower() == suffix and not output.is_dir()):
         raise InputError(f"{output} names a file. For several inputs, name a folder.")
     names = output_names(sources)
-    try:
+    with write_errors(output):
         output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{output} cannot be made: {error.strerror}") from None
     return [output.absolute() / f"{name}{suffix}" for name in names]
 
 
@@ -64,18 +63,18 @@ def run_each(
 
     if len(sources) == 1 and scheduler is None:
         with progress_bar(sources[0].name, None) as update:
-            said = run(sources[0], outputs[0], *more, cores(), update)
-        print(said)
+            summary = run(sources[0], outputs[0], *more, cores(), update)
+        print(summary)
         return
     jobs = [
         Job(source, partial(run, source.absolute(), [path and path.absolute() for path in own], *more))
         for source, own in zip(sources, outputs, strict=True)
     ]
-    outcomes = []
+    failed = []
     with progress_bar("Files", len(jobs)) as update:
         for outcome in run_all(jobs, scheduler):
-            outcomes.append(outcome)
+            failed += [str(outcome.source)] * outcome.failed
             print("Error: " * outcome.failed + outcome.message, file=sys.stderr if outcome.failed else sys.stdout)
             update(advance=1)
-    if failed := [str(each.source) for each in outcomes if each.failed]:
+    if failed:
         raise InputError(f"{len(failed)} of {len(jobs)} failed: {', '.join(failed)}")

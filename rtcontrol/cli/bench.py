@@ -1,5 +1,8 @@
 """The command that measures what this machine can do."""
 
+import json
+import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,21 +11,19 @@ from rtcontrol.cli import options
 from rtcontrol.cli.options import Provider, given
 from rtcontrol.interfaces.discovery import demo_cameras, demo_of
 
-_KEEPS_UP_WITHIN, _SETTLING_S = 0.02, 1.0
+_RATE_TOLERANCE, _SETTLING_S = 0.02, 1.0
 _ROW = "{:<10} {:>11} {:>7} {:>9} {:>10} {:>8}  {}"
 
 
 def bench(
-    analysis: Annotated[str | None, typer.Argument(help="By default each that has a demo.")] = None,
-    size: Annotated[int | None, typer.Option(help="The side of the frames; by default the demo's.")] = None,
-    fps: Annotated[float | None, typer.Option(help="By default the demo's.")] = None,
-    seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="For each row.")] = 10,
+    analysis: Annotated[str | None, typer.Argument(help="Default: every analysis with a demo.")] = None,
+    size: Annotated[int | None, typer.Option(help="Frame width and height in pixels. Default: the demo's.")] = None,
+    fps: Annotated[float | None, typer.Option(help="Frame rate. Default: the demo's.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="Duration of each measurement.")] = 10,
     provider: options.ProviderOption = Provider.auto,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a list of objects.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Measure the live loop on this machine, with simulated cameras. No device is opened."""
-    import json
-
     if not as_json:
         print(_ROW.format("Analysis", "Frame", "fps", "Analysed", "Median ms", "p99 ms", "").rstrip(), flush=True)
     rows = []
@@ -40,29 +41,24 @@ def bench(
 def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:
     """Measure with the laser armed and a goal set, as in the demo."""
     import tempfile
-    import time
-    from pathlib import Path
 
     import tomlkit
 
     from rtcontrol.cli.launch import running
-    from rtcontrol.interfaces.goals import route_of
     from rtcontrol.interfaces.plugins import Part
     from rtcontrol.runtime.rig import make_rig
 
     demo = demo_of(kind)
-    usual = Part("camera", demo.camera, {}, Path()).settings
-    if (area := (camera.get("width_px", usual.width_px) / usual.width_px) ** 2) < 1:  # keep the demo's density
-        camera = camera | {
-            name: max(int(getattr(usual, name) * area), int(n == 0)) for n, name in enumerate(demo.counts)
-        }
+    defaults = Part("camera", demo.camera, {}, Path()).settings
+    if (area := (camera.get("width_px", defaults.width_px) / defaults.width_px) ** 2) < 1:  # keep the demo's density
+        camera |= {name: max(int(getattr(defaults, name) * area), int(n == 0)) for n, name in enumerate(demo.counts)}
     tables = {"camera": {"type": demo.camera, **camera}, "analyzer": {"provider": provider.value}}
     settings = make_rig(tables).camera.settings
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "rig.toml").write_text(tomlkit.dumps(tables))
         with running("run", path, "--seconds", seconds + 60) as rig, rig.armed():
             if demo.goal:
-                rig.call("PUT", route_of(demo.goal[0]), demo.goal[1])
+                rig.send_goal(*demo.goal)
             else:
                 rig.set_pattern(shape="grid", count=9, spacing_um=min(5, min(rig.status()["field_um"]) / 4))
             time.sleep(_SETTLING_S)
@@ -79,14 +75,14 @@ def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: flo
         "camera_fps": camera_fps,
         "analysed_fps": analysed_fps,
         "latency_ms": status["latency_ms"],
-        "keeps_up": analysed_fps >= (1 - _KEEPS_UP_WITHIN) * settings.fps - 1 / took_s,
+        "keeps_up": analysed_fps >= (1 - _RATE_TOLERANCE) * settings.fps - 1 / took_s,
         "provider": status["provider"],
     }
 
 
 def _line(row: dict[str, Any]) -> str:
     p50, p99 = ("–" if ms is None else f"{ms:.1f}" for ms in row["latency_ms"].values())
-    slow_simulator = row["analysed_fps"] >= (1 - _KEEPS_UP_WITHIN) * row["camera_fps"]
+    slow_simulator = row["analysed_fps"] >= (1 - _RATE_TOLERANCE) * row["camera_fps"]
     verdict = "keeps up" if row["keeps_up"] else "the simulator falls behind" if slow_simulator else "skips frames"
     frame = "{} × {}".format(*row["frame_px"])
     return _ROW.format(row["analysis"], frame, f"{row['fps']:g}", f"{row['analysed_fps']:.1f}", p50, p99, verdict)

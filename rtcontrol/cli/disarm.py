@@ -2,12 +2,8 @@
 
 import contextlib
 import time
-from typing import TYPE_CHECKING
 
 from rtcontrol.interfaces.errors import StateError
-
-if TYPE_CHECKING:
-    from rtcontrol.transport.instance import Instance
 
 _CATCH_UP_WITHIN_S, _POLL_S = 1.0, 0.01
 
@@ -29,16 +25,10 @@ def disarm() -> None:
         print(f"{name}: {answers[name].result()['laser']}", flush=True)
     for instance in instances:
         if instance.folder.name not in silent and instance.url_file.exists():
-            _let_the_api_catch_up(instance)
+            # Until the API has emptied its queue, it refuses a new arm request, which could be an old one.
+            until_s = time.perf_counter() + _CATCH_UP_WITHIN_S
+            with contextlib.suppress(TimeoutError):
+                while not request(instance, "api_has_caught_up") and time.perf_counter() < until_s:
+                    time.sleep(_POLL_S)
     if silent:
         raise StateError(f"No answer from {', '.join(silent)}. Its light is off for as long as it does not answer.")
-
-
-def _let_the_api_catch_up(instance: "Instance") -> None:
-    """Wait for the API to empty its queue. Until then it refuses a new arm request, which could be an old one."""
-    from rtcontrol.runtime.live.messages import request
-
-    until_s = time.perf_counter() + _CATCH_UP_WITHIN_S
-    with contextlib.suppress(TimeoutError):
-        while not request(instance, "api_has_caught_up") and time.perf_counter() < until_s:
-            time.sleep(_POLL_S)

@@ -3,11 +3,12 @@
 import io
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
 from rtcontrol.interfaces.errors import InputError, StateError
-from rtcontrol.runtime.termination import tidy_termination
+from rtcontrol.runtime.termination import clean_termination
 from rtcontrol.transport.tuning import tune_process
 
 _COMMANDS = {  # by module
@@ -23,21 +24,37 @@ _COMMANDS = {  # by module
 }
 
 
+def _options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Real-time microscope control."""
+    if version:
+        from importlib import metadata
+
+        print(f"rtcontrol {metadata.version('rtcontrol')}")
+        context.exit()
+
+
 def _app(wanted: str) -> typer.Typer:
     """Load a core command alone, so that no plug-in can delay or replace `disarm`."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Real-time microscope control.")(lambda: None)
+    if not wanted:  # importing rich for the list of commands would double the time
+        app.rich_markup_mode = None
+    app.callback(invoke_without_command=True)(_options)
     core = {name: f"rtcontrol.cli.{module}:{name}" for module, names in _COMMANDS.items() for name in names}
-    for name in [core[wanted]] if wanted in core else core.values():
-        app.command()(pkgutil.resolve_name(name))
+    commands = [pkgutil.resolve_name(name) for name in ([core[wanted]] if wanted in core else core.values())]
     if wanted not in core:
         from rtcontrol.interfaces.discovery import installed_analyses, load
 
         for command in (command for analysis in installed_analyses().values() for command in analysis.commands):
             try:
-                app.command()(load(command))
+                commands.append(load(command))
             except InputError as error:
                 print(f"Warning: {error}", file=sys.stderr)
+    for command in commands:  # reading a command's options is slow, and the list of commands does not show them
+        name, summary = command.__name__.lower().replace("_", "-"), (command.__doc__ or "").partition("\n")[0]
+        app.command(name, short_help=summary)(command if name == wanted else lambda: None)
     return app
 
 
@@ -46,8 +63,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     tune_process()
     try:
-        with tidy_termination():
-            _app("".join(sys.argv[1:2]))(prog_name="rtcontrol")
+        with clean_termination():
+            _app(next((word for word in sys.argv[1:] if not word.startswith("-")), ""))(prog_name="rtcontrol")
     except (InputError, StateError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -17,18 +17,16 @@ if TYPE_CHECKING:
     from rtcontrol.storage.output_formats import Format
 
 
+Trials = Annotated[int | None, typer.Option(metavar="TRIALS", min=1, help="First search for the best hyperparameters.")]
+
+
 def train(
     recipe: Annotated[str, typer.Argument(help="A TOML recipe, or the name of a shipped one.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
     preview: Annotated[bool, typer.Option("--preview", help="Only save the picture of the training scenes.")] = False,
-    threads: Annotated[int | None, typer.Option(min=1, help="By default every core.")] = None,
-    search: Annotated[
-        int | None,
-        typer.Option(metavar="TRIALS", min=1, help="First search the recipe's ranges, and train with the best values."),
-    ] = None,
-    trial_steps: Annotated[
-        int | None, typer.Option(min=1, help="Of each trial in the search; by default the recipe's own.")
-    ] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: all cores.")] = None,
+    search: Trials = None,
+    trial_steps: Annotated[int | None, typer.Option(min=1, help="Steps per trial. Default: the recipe's.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model for your own particles or optics. Run it again to resume after an interruption."""
@@ -51,7 +49,7 @@ def train(
     training = training_for(recipe)
     with replacing(picture := output.with_suffix(".preview.png")) as drawn:
         training.preview(drawn)
-    print(f"Scenes like those it will learn from: {picture}", flush=True)
+    print(f"Examples of the training scenes: {picture}", flush=True)
     if preview:
         return
     for kind, (path,) in written[2:]:  # training would try to resume from these files
@@ -113,25 +111,21 @@ def _best_values(recipe: str, journal: Path, trials: int, trial_steps: int | Non
     search = Search(recipe, journal, trial_steps)
     with progress_bar("Searching", trials) as update:
 
-        def tell(number: int, values: dict[str, Any], error: float | None) -> None:
+        def report_trial(number: int, values: dict[str, Any], error: float | None) -> None:
             print(f"Trial {number}: {'failed' if error is None else f'{error:.4f}'} with {words(values)}", flush=True)
             update(completed=number)
 
         update(completed=search.done)
-        best, error = search.run(trials, tell)
-    print(f"The least mean root absolute error is {error:.4f}, with {words(best)}", flush=True)
+        best, error = search.run(trials, report_trial)
+    print(f"The lowest mean root absolute error is {error:.4f}, with {words(best)}", flush=True)
     return best
 
 
 def evaluate(
-    models: Annotated[
-        list[str] | None, typer.Argument(help="Names or ONNX files; by default the shipped detector.")
-    ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The picture of the plots.")] = Path("evaluation.png"),
+    models: Annotated[list[str] | None, typer.Argument(help="Names or ONNX files. Default: the detector.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file for the plots.")] = Path("evaluation.png"),
     recipe: Annotated[str | None, typer.Option(help="Score on this recipe's crops or annotations instead.")] = None,
-    scenes: Annotated[
-        int, typer.Option(min=1, max=1000, help="Frames, clips or hundreds of molecules, for a row.")
-    ] = 20,
+    scenes: Annotated[int, typer.Option(min=1, max=1000, help="Frames, clips or hundreds of molecules per row.")] = 20,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     provider: options.ProviderOption = Provider.auto,
     overwrite: options.Overwrite = False,
@@ -146,7 +140,6 @@ def evaluate(
     check_outputs([(formats.PLOT, [output])], read, overwrite, are_videos=False)
     check_writable(output)
     with progress_bar("Evaluating", None) as update, replacing(output) as picture:
-        tables = tasks.evaluate(
-            tasks.Evaluation(models or [tasks.TASKS[0]], recipe, scenes, seed, provider.value, picture, update)
-        )
+        evaluation = tasks.Evaluation(models or [tasks.TASKS[0]], recipe, scenes, seed, provider.value, picture, update)
+        tables = tasks.evaluate(evaluation)
     print(f"{tables}\nPlots: {output}")

@@ -10,7 +10,7 @@ from rtcontrol.interfaces.errors import InputError, StateError
 
 def pattern(
     file: Annotated[Path, typer.Argument(help="CSV with the columns x_um and y_um, or the JSON of PUT /pattern.")],
-    url: Annotated[str | None, typer.Option(help="By default the service that you are running here.")] = None,
+    url: Annotated[str | None, typer.Option(help="Default: your running service on this computer.")] = None,
 ) -> None:
     """Send a pattern file to the running service."""
     from rtcontrol.client import Client

@@ -3,7 +3,7 @@
 import csv
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,18 +12,13 @@ from rtcontrol.cli.batch import Scheduler, outputs_for, run_each
 from rtcontrol.cli.options import given, progress_bar
 from rtcontrol.interfaces.errors import InputError
 
-if TYPE_CHECKING:
-    from rtcontrol.recording.differences import Row
-
-Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings.")]
+Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of the recordings.")]
+_REPORT_HELP = "The HTML file, or a folder for several recordings. Default: DIR/report.html."
 
 
 def report(
     recordings: Recordings,
-    output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", help="By default report.html in the recording; for several, a folder."),
-    ] = None,
+    output: Annotated[str | None, typer.Option("--output", "-o", help=_REPORT_HELP)] = None,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -39,9 +34,7 @@ def report(
 
 def export(
     recordings: Recordings,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A folder; by default csv in the recording.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The output folder. Default: DIR/csv.")] = None,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -59,11 +52,9 @@ def export(
 
 def compare(
     recording: Annotated[Path, typer.Argument(metavar="DIR", help="A recording.")],
-    model: Annotated[str | None, typer.Option(help="In place of the recorded one.")] = None,
+    model: Annotated[str | None, typer.Option(help="Use this model instead of the recorded one.")] = None,
     threshold: options.Threshold = None,
-    rule: Annotated[
-        str | None, typer.Option(help="A rule's name, or the JSON of PUT /rule, in place of the goals.")
-    ] = None,
+    rule: Annotated[str | None, typer.Option(help="Run this rule instead: a name, or the JSON of PUT /rule.")] = None,
     rig: Annotated[Path | None, typer.Option(help="Take the analyzer and the policy from this rig file.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file of every difference.")] = None,
     overwrite: options.Overwrite = False,
@@ -71,7 +62,7 @@ def compare(
     """Run a recording again, and report how its detections and laser commands differ. Exits with 1 if they do."""
     from rtcontrol.recording.differences import COLUMNS, Differences
     from rtcontrol.recording.rerun import Detected
-    from rtcontrol.recording.rerun_setup import vary
+    from rtcontrol.recording.rerun_setup import prepare_rerun
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
@@ -81,10 +72,8 @@ def compare(
     if output:
         check_outputs([(formats.TABLE, [output])], [recording, rig, Path(model) if model else None], overwrite)
         check_writable(output)
-    rerun, remarks = vary(
-        folder, rig, given(model=model), given(threshold=threshold), None if rule is None else _rule(rule)
-    )
-    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole, rerun.follows), list["Row"]()
+    rerun, remarks = prepare_rerun(folder, rig, given(model=model), given(threshold=threshold), _rule(rule))
+    differences, rows = Differences(folder.sensor.pixel_size_um, folder.is_whole, rerun.follows), []
     with progress_bar(recording.name, folder.count) as update:
         for pair in rerun:
             if (row := differences.add(pair)) and output:
@@ -105,7 +94,9 @@ def compare(
         raise typer.Exit(1)
 
 
-def _rule(text: str) -> dict[str, Any]:
+def _rule(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
     try:
         return dict(json.loads(text)) if text.lstrip().startswith("{") else {"name": text}
     except ValueError as error:

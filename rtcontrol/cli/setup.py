@@ -13,7 +13,7 @@ def init(
     path: Annotated[Path, typer.Argument(metavar="RIG.toml", help="The file to write.")] = Path("rig.toml"),
     analysis: AnalysisOption = DEFAULT,
     camera: Annotated[str, typer.Option(help="simulated, replay, genicam, micromanager, or a plug-in.")] = "simulated",
-    deflector: Annotated[str | None, typer.Option(help="nidaq, none, or a plug-in; by default no real one.")] = None,
+    deflector: Annotated[str | None, typer.Option(help="nidaq, none, or a plug-in. Default: no real one.")] = None,
 ) -> None:
     """Write a commented rig file. An existing one is never overwritten."""
     from rtcontrol.runtime.template import REQUIRED, rig_template
@@ -31,17 +31,17 @@ def init(
 
 
 def doctor(
-    rig: Annotated[
-        Path | None, typer.Argument(metavar="[RIG.toml]", help="Without one, only the machine is checked.")
-    ] = None,
-    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long to watch for the host's stalls.")] = 5.0,
+    rig: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Default: check only the computer.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long to measure scheduling delays.")] = 5.0,
 ) -> None:
     """Check the machine, the devices and the calibration, and say what to fix. The laser stays off."""
-    from rtcontrol.runtime.doctor.checks import examine
+    from rtcontrol.runtime.doctor.checks import run_checks
 
-    failures = 0
-    for finding in examine(rig, seconds):
-        print(f"{finding.verdict:<5} {finding.subject + ':':<13}{finding.text}", flush=True)
-        failures += finding.verdict == "FIX"
-    if failures:
+    def show(subject: str, finding: tuple[str, str]) -> None:
+        print(f"{finding[0]:<5} {subject + ':':<13}{finding[1]}", flush=True)
+        verdicts.append(finding[0])
+
+    verdicts: list[str] = []
+    run_checks(rig, seconds, show)
+    if failures := verdicts.count("FIX"):
         raise InputError(f"{failures} {'thing needs' if failures == 1 else 'things need'} fixing.")

@@ -17,17 +17,15 @@ from rtcontrol.interfaces.particle_table import Contrast, of_contrast
 from rtcontrol.interfaces.protocols import Strict
 
 SAMPLES = 200  # along each side of a region's bounding box
-_LEAST_SEEN = 0.5
+_MIN_VALID_FRACTION = 0.5
 
 
 class MeasureRequest(Strict):
     """Measure a named value of the analysis in each region."""
 
-    value: str = Field(
-        "density", max_length=100, description="Rows of the result for each µm², or a column's or an image's name"
-    )
-    regions: list[Region] = Field([], max_length=16, description="None means the whole field")
-    contrast: Contrast | None = Field(None, description="Of the particles; by default bright, or dark with `invert`")
+    value: str = Field("density", max_length=100, description="density (rows per µm²), a column or an image")
+    regions: list[Region] = Field([], max_length=16, description="Default: the whole field")
+    contrast: Contrast | None = Field(None, description="Particle contrast. Default: bright; dark with `invert`")
 
     def check_value(self, measures: Sequence[str]) -> None:
         """Refuse a value that is not in `measures`, unless that is empty."""
@@ -54,11 +52,8 @@ class Patch:
     def spots_um(self, spacing_um: float) -> Array:
         """An even grid of spots, or one central spot for a small region."""
         spots = self._grid(np.ceil((self._high - self._low) / spacing_um).astype(int))
-        return (
-            spots
-            if len(spots)
-            else self.samples_um[[np.hypot(*(self.samples_um - self.samples_um.mean(axis=0)).T).argmin()]]
-        )
+        from_centre_um = np.hypot(*(self.samples_um - self.samples_um.mean(axis=0)).T)
+        return spots if len(spots) else self.samples_um[[from_centre_um.argmin()]]
 
     def measure(self, result: Result, value: str, contrast: Contrast | None = None) -> float:
         """NaN if the result lacks the value."""
@@ -68,7 +63,11 @@ class Patch:
             values = image.take(indices)
             seen = weights * np.isfinite(values)
             # A region that is mostly masked gives NaN.
-            return float(seen @ np.where(seen > 0, values, 0) / seen.sum()) if seen.sum() >= _LEAST_SEEN else math.nan
+            return (
+                float(seen @ np.where(seen > 0, values, 0) / seen.sum())
+                if seen.sum() >= _MIN_VALID_FRACTION
+                else math.nan
+            )
         for name, table in result.tables.items():
             names = table.dtype.names or ()
             if name == value_table.NAME and value in names:  # the same in every region
@@ -88,11 +87,8 @@ class Patch:
         return self._covered[shape]
 
     def _grid(self, counts: Array) -> Array:
-        axes = (
-            low + (high - low) * (np.arange(count) + 0.5) / count
-            for low, high, count in zip(self._low, self._high, counts, strict=True)
-        )
-        points = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        steps = np.indices(tuple(counts[::-1])).reshape(2, -1)[::-1].T  # rows of column and row numbers
+        points = self._low + (self._high - self._low) * (steps + 0.5) / counts
         return np.asarray(points[self._region.contains(points)])
 
 

@@ -5,6 +5,7 @@ import contextlib
 import io
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +13,6 @@ import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
-from rtcontrol.inference.binding import BoundRun
 from rtcontrol.inference.shipped import model_path
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -21,19 +21,10 @@ from rtcontrol.interfaces.model_card import METADATA_KEY, ModelCard
 Provider = Literal["auto", "cpu", "cuda"]
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_FATAL_ONLY, _MOST_PLANS = 4, 8
-_UNREADABLE = (
-    ort_errors.Fail,
-    ort_errors.InvalidArgument,
-    ort_errors.InvalidGraph,
-    ort_errors.InvalidProtobuf,
-    ort_errors.NotImplemented,
-)
+_FATAL_ONLY, _MAX_PLANS = 4, 8
+_INVALID = (ort_errors.InvalidArgument, ort_errors.InvalidGraph, ort_errors.InvalidProtobuf)
+_UNREADABLE = (*_INVALID, ort_errors.Fail, ort_errors.NotImplemented)
 _FAILURES = (*_UNREADABLE, ort_errors.RuntimeException, ort_errors.EPFail, RuntimeError)
-
-
-def task_of(name: str) -> str:
-    return Model(name, None, "cpu").card.task
 
 
 def _runs(session: Any) -> bool:
@@ -85,7 +76,7 @@ class Model:
         """Thread-safe. The first call with a new shape is slower."""
         with self._lock:
             if tensor.shape not in self._plans:
-                self._plans = dict(list(self._plans.items())[1 - _MOST_PLANS :]) | {tensor.shape: self._plan(tensor)}
+                self._plans = dict(list(self._plans.items())[1 - _MAX_PLANS :]) | {tensor.shape: self._plan(tensor)}
             run = self._plans[tensor.shape]
         return run(tensor)
 
@@ -109,9 +100,8 @@ class Model:
             session = self._open_on_cuda({}, sizes)
             expected = session.run(None, {self._input_name: example})[0]
         except _FAILURES as error:
-            raise InputError(
-                f"CUDA cannot run {self.path.name}. Install the `gpu` extra, or use the provider `cpu`. ({error})"
-            ) from None
+            remedy = "Install the `gpu` extra, or use the provider `cpu`"
+            raise InputError(f"CUDA cannot run {self.path.name}. {remedy}. ({error})") from None
         # Capture is refused if any node runs on the CPU.
         with contextlib.suppress(*_FAILURES):
             graph = self._open_on_cuda({"enable_cuda_graph": "1"}, sizes)
@@ -138,3 +128,26 @@ class Model:
         for axis, size in sizes.items():
             options.add_free_dimension_override_by_name(axis, size)
         return ort.InferenceSession(graph or self._bytes, options, providers)
+
+
+class BoundRun:
+    """Runs one input shape on device buffers with fixed addresses, as a CUDA graph requires."""
+
+    def __init__(self, session: Any, example: Array, output_shape: tuple[int, ...], device: str) -> None:
+        self._session, self._binding = session, session.io_binding()
+        self._input = ort.OrtValue.ortvalue_from_numpy(np.array(example), device, 0)
+        self._output = ort.OrtValue.ortvalue_from_shape_and_type(output_shape, np.float32, device, 0)
+        self._binding.bind_ortvalue_input(session.get_inputs()[0].name, self._input)
+        self._binding.bind_ortvalue_output(session.get_outputs()[0].name, self._output)
+        # The buffers serve one call at a time, and a captured graph belongs to the thread that captured it.
+        self._thread = ThreadPoolExecutor(1)
+        for _ in range(3):  # the first runs allocate, choose kernels and capture
+            self(example)
+
+    def __call__(self, tensor: Array) -> Array:
+        return self._thread.submit(self._run, np.ascontiguousarray(tensor)).result()
+
+    def _run(self, tensor: Array) -> Array:
+        self._input.update_inplace(tensor)
+        self._session.run_with_iobinding(self._binding)
+        return np.array(self._output.numpy())

@@ -10,4 +10,4 @@ from rtcontrol.interfaces.validation import Strict
 class NetworkSettings(Strict):
     model: NameOrPath  # each analysis has its own default
     provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
-    threads: int = Field(1, ge=1, le=256, description="For the network; more help only where cores are spare")
+    threads: int = Field(1, ge=1, le=256, description="CPU threads for the network. More help only with spare cores")

@@ -23,8 +23,11 @@ def naming(subject: object, *others: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
 
 
+def message_of(error: BaseException) -> str:
+    """An `InputError`'s message, or another error's type and message."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def check_format(file: object, kind: str, version: int, newest: int) -> None:
     if version not in range(1, newest + 1):
-        raise InputError(
-            f"{file} has {kind} format {version}, and this release reads up to {newest}. Upgrade rtcontrol."
-        )
+        raise InputError(f"{file} has {kind} format {version}; this release reads up to {newest}. Upgrade rtcontrol.")

@@ -5,9 +5,9 @@ from collections import deque
 from rtcontrol.interfaces.messages import LiveSettings, Sensor, Stamps
 
 _WINDOW_NS, _WINDOW_FRAMES = 500_000_000, 15  # whichever is longer
-_SHORTEST_NS, _FEWEST_FRAMES = 100_000_000, 3  # so that the host's jitter does not matter
-_UNDER_WAY = 2  # frames that may still have the old exposure after a change
-_PAUSE = 3  # an interval of more periods than this is a trigger pause
+_MIN_NS, _MIN_FRAMES = 100_000_000, 3  # so that the host's jitter does not matter
+_FRAMES_IN_FLIGHT = 2  # frames that may still have the old exposure after a change
+_PAUSE_PERIODS = 3  # an interval of more periods than this is a trigger pause
 
 
 class PeriodMeter:
@@ -17,7 +17,7 @@ class PeriodMeter:
         self._sensor = sensor
         self.restart(0)
 
-    def restart(self, skip: int = _UNDER_WAY) -> None:
+    def restart(self, skip: int = _FRAMES_IN_FLIGHT) -> None:
         """After a change of the camera's settings, the period is unknown until it has been measured again."""
         self._intervals_ns, self._total_ns, self._last_interval_ns, self._skip = deque[int](), 0, 0, skip
         self._last: tuple[int, int] | None = None  # a frame, and its time
@@ -33,17 +33,16 @@ class PeriodMeter:
         last, self._last, intervals = self._last, (stamps.frame, time_ns), self._intervals_ns
         # A driver may only estimate the frames in a gap, and a camera's clock may reset.
         if last and stamps.frame == last[0] + 1 and time_ns >= last[1]:
-            usual_ns = max(
-                self._last_interval_ns, self._total_ns / len(intervals) if intervals else 1e9 / self._sensor.fps
-            )
+            mean_ns = self._total_ns / len(intervals) if intervals else 1e9 / self._sensor.fps
+            expected_ns = max(self._last_interval_ns, mean_ns)
             interval_ns = self._last_interval_ns = time_ns - last[1]
-            if self._sensor.triggered and interval_ns > _PAUSE * usual_ns:
+            if self._sensor.triggered and interval_ns > _PAUSE_PERIODS * expected_ns:
                 return None
             intervals.append(interval_ns)
             self._total_ns += interval_ns
             while len(intervals) > _WINDOW_FRAMES and self._total_ns - intervals[0] >= _WINDOW_NS:
                 self._total_ns -= intervals.popleft()
-        is_known = len(intervals) >= _FEWEST_FRAMES and self._total_ns >= _SHORTEST_NS
+        is_known = len(intervals) >= _MIN_FRAMES and self._total_ns >= _MIN_NS
         return self._total_ns / len(intervals) / 1e9 if is_known else None
 
 

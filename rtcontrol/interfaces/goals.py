@@ -23,7 +23,7 @@ class GoalContext(NamedTuple):
 class GoalRequest(Strict):
     """A custom subclass needs only fields. It is sent with `PUT /goal`, and reaches the policy as `goal.own`."""
 
-    slot: ClassVar[str] = "own"  # the field of `Goal` that keeps it
+    slot: ClassVar[str] = "own"  # its name in `Goal`. Any other slot has the route /SLOT
     replaces: ClassVar[tuple[str, ...]] = ()  # the slots that it clears
     unset: ClassVar[dict[str, Any] | None] = None  # what `GET` returns while no goal is set
 
@@ -31,5 +31,6 @@ class GoalRequest(Strict):
         """Raises `InputError` if this rig cannot follow it."""
 
 
-def route_of(slot: str) -> str:
-    return "/goal" if slot == GoalRequest.slot else f"/{slot}"
+def public_name(slot: str) -> str:
+    """The name of a slot's HTTP route, and of its events in a recording."""
+    return "goal" if slot == GoalRequest.slot else slot

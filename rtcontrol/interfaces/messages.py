@@ -11,7 +11,6 @@ from rtcontrol.interfaces.errors import InputError
 
 CAMERA_CONTROLS = ("exposure_ms", "gain")
 REPLAY, SIMULATED = "replay", "simulated"  # reserved sensor names, stored in recordings and calibrations
-GOAL_SLOTS = ("pattern", "rule", "velocities", "regulation", "own")
 
 
 class Sensor(msgspec.Struct, frozen=True):
@@ -190,20 +189,25 @@ class LiveSettings(msgspec.Struct, frozen=True):
 
 
 class Goal(msgspec.Struct, frozen=True):
-    """The accepted request bodies, with their arrival times."""
+    """The accepted request bodies, by slot. Read one as an attribute, such as `goal.pattern`. It is None if unset."""
 
-    pattern: dict[str, Any] | None = None
-    rule: dict[str, Any] | None = None
-    since_s: float = 0.0
-    velocities: dict[str, Any] | None = None
-    velocities_since_s: float = 0.0
-    regulation: dict[str, Any] | None = None
+    requests: dict[str, dict[str, Any] | None] = {}
+    times_s: dict[str, float] = {}  # when each slot was last set
     sample: int = 0  # counts the user's new-sample requests
-    own: dict[str, Any] | None = None  # the body of `PUT /goal`, for a policy with its own goal type
 
-    def changed(self, slot: str, body: dict[str, Any] | None, now_s: float | None) -> "Goal":
-        time = "velocities_since_s" if slot == "velocities" else "since_s"
-        return msgspec.structs.replace(self, **{slot: body}, **({} if now_s is None else {time: now_s}))
+    def __getattr__(self, slot: str) -> Any:
+        if slot.startswith("_"):
+            raise AttributeError(slot)
+        return self.requests.get(slot)
+
+    @property
+    def since_s(self) -> float:
+        """When the newest request arrived."""
+        return max(self.times_s.values(), default=0.0)
+
+    def changed(self, slot: str, body: dict[str, Any] | None, now_s: float | None = None) -> "Goal":
+        times_s = self.times_s if now_s is None else self.times_s | {slot: now_s}
+        return Goal(self.requests | {slot: body}, times_s, self.sample)
 
 
 class Playback(msgspec.Struct, frozen=True):

@@ -44,7 +44,7 @@ class Part:
         if self.role == "analyzer" and inspect.isroutine(kind):
             kind = load("function", "adapters")(kind)
         if not hasattr(kind, "Settings"):
-            raise InputError(f"{self.role}.type: {self.type} is no {self.role}, because it has no Settings model")
+            raise InputError(f"{self.role}.type: {self.type} is not a valid {self.role}: it has no Settings model")
         return kind
 
     @cached_property

@@ -41,7 +41,7 @@ def optional(members: type[Members], plugin: object) -> Members:
 
 
 class CameraSettings(Strict):
-    pixel_size_um: float = Field(gt=0, description="One pixel of a frame, in the sample", examples=[0.065])
+    pixel_size_um: float = Field(gt=0, description="The size of one pixel in the sample", examples=[0.065])
 
 
 class Camera(Protocol):
@@ -68,11 +68,15 @@ class Camera(Protocol):
 class DriverMembers(NamedTuple):
     remarks: Sequence[str] = ()  # notices for the user, such as that the sensor is still warm
     simulated: bool = False
+    refill_s: float | None = None  # of a deflector whose buffer the host refills: the time in device calls per refill
+    restarts: int = 0  # of such a deflector, after buffer underruns with the beam off
 
 
 class DriverSettingsMembers(NamedTuple):
     wiring: str | None = None  # of a deflector; a change invalidates the calibration
     every_frame: bool = False  # a `Playable` camera waits for the analyzer
+    lead_ms: float | None = None  # of a deflector: how long its queued samples last
+    check_volts: Callable[[float, float], None] | None = None  # may refuse the largest deflection and amplitude volts
 
 
 @runtime_checkable
@@ -186,6 +190,7 @@ class PolicyMembers(NamedTuple):
     goals: Sequence[Any] | None = None  # subclasses of `GoalRequest`. None means a pattern
     LiveSettings: type[Strict] | None = None  # as for an analyzer
     queries: Mapping[str, Callable[[Any], Any]] = {}  # each answers `GET /NAME` from the policy's settings
+    view: Path | None = None  # a JavaScript module with its dashboard panel, for an analysis without a view
     is_default: bool = False  # an analysis gets the built-in default policy that uses most of its outputs
 
 
@@ -215,26 +220,6 @@ class Clocked(Protocol):
 
 
 @runtime_checkable
-class Buffered(Protocol):
-    """A deflector whose buffer the host refills may report its timing to `rtcontrol doctor`."""
-
-    @property
-    def refill_s(self) -> float:
-        """The time spent in device calls per refill."""
-
-    @property
-    def restarts(self) -> int:
-        """The number of restarts after a buffer underrun with the beam off."""
-
-
-@runtime_checkable
 class Interlocked(Protocol):
     def interlock_opened(self) -> bool:
         """Whether the interlock is open, or was since the last call. The deflector stays dark until this call."""
-
-
-@runtime_checkable
-class RangeLimited(Protocol):
-    """A deflector's settings may refuse the rig file's limits before anything is opened."""
-
-    def check_volts(self, deflection_v: float, amplitude_v: float) -> None: ...

@@ -11,9 +11,9 @@ RecordingState = Literal["idle", "starting", "recording", "finishing", "finished
 
 class Frames(TypedDict):
     acquired: Annotated[int, Field(examples=[2004])]
-    processed: Annotated[int, Field(description="Whose result reached the controller", examples=[2000])]
-    skipped: Annotated[int, Field(description="Skipped for a newer one", examples=[1])]
-    lost: Annotated[int, Field(description="Taken by the camera, but never delivered whole", examples=[0])]
+    processed: Annotated[int, Field(description="Frames whose result reached the controller", examples=[2000])]
+    skipped: Annotated[int, Field(description="Frames skipped for a newer one", examples=[1])]
+    lost: Annotated[int, Field(description="Frames that the camera took but did not deliver", examples=[0])]
 
 
 class Latency(TypedDict):
@@ -25,8 +25,8 @@ class Latency(TypedDict):
 
 class Beam(TypedDict):
     spots: Annotated[int, Field(examples=[9])]
-    power_mw: Annotated[float, Field(description="At the sample, in all", examples=[0.82])]
-    dose_mj: Annotated[float, Field(description="On the whole field, since the sample was new", examples=[12.4])]
+    power_mw: Annotated[float, Field(description="Total power at the sample", examples=[0.82])]
+    dose_mj: Annotated[float, Field(description="Total dose on the current sample", examples=[12.4])]
     dark_because: str | None
     changed_s: Annotated[float | None, Field(description="When the light last changed, on the clock of `time_s`")]
 
@@ -34,28 +34,26 @@ class Beam(TypedDict):
 class Target(TypedDict):
     x_um: Annotated[float, Field(examples=[13.6])]
     y_um: Annotated[float, Field(examples=[8.6])]
-    particle: Annotated[int | None, Field(description="The track assigned to it", examples=[4])]
+    particle: Annotated[int | None, Field(description="The id of the assigned track", examples=[4])]
     error_um: Annotated[float | None, Field(examples=[0.052])]
 
 
 class Progress(TypedDict):
     settled: Annotated[bool, Field(description="Every target has been held within the tolerance for half a second")]
-    rms_error_um: Annotated[
-        float | None, Field(description="In the newest frame, over the targets that have a particle")
-    ]
+    rms_error_um: Annotated[float | None, Field(description="RMS error of the occupied targets in the newest frame")]
     targets: list[Target]
 
 
 class RecordingStatus(TypedDict, total=False):
     state: RecordingState
-    id: Annotated[int, Field(0, description="Counts this service's recordings")]
+    id: Annotated[int, Field(0, description="The number of this recording since the service started")]
     folder: Annotated[str | None, Field(None)]
     seconds: Annotated[float, Field(0)]
-    frames: Annotated[int, Field(0, description="That the camera took meanwhile")]
-    stored: Annotated[int, Field(0, description="Whose pixels are on the disk")]
-    missing: Annotated[int, Field(0, description="Whose pixels should be, and are not")]
+    frames: Annotated[int, Field(0, description="Frames that the camera took during the recording")]
+    stored: Annotated[int, Field(0, description="Frames whose pixels were stored")]
+    missing: Annotated[int, Field(0, description="Frames whose pixels could not be stored")]
     gigabytes: Annotated[float, Field(0)]
-    seconds_left: Annotated[float | None, Field(None, description="Until a limit, or the disk's reserve")]
+    seconds_left: Annotated[float | None, Field(None, description="Time until a limit or the disk's reserve")]
     trouble: Annotated[str | None, Field(None)]
     ended_because: Annotated[str | None, Field(None)]
 
@@ -82,21 +80,16 @@ class FrameStatus(TypedDict):
 
 class Status(FrameStatus):
     laser: Annotated[LaserState, Field(examples=["armed"])]
-    fault: Annotated[str | None, Field(description="What latched the fault")]
-    sample: Annotated[int, Field(description="How often the sample has been declared new", examples=[0])]
-    trouble: Annotated[str | None, Field(description="That a dose limit is spent, and where")]
+    fault: Annotated[str | None, Field(description="The cause of the fault")]
+    sample: Annotated[int, Field(description="The number of `POST /sample` requests", examples=[0])]
+    trouble: Annotated[str | None, Field(description="Says which regions have reached their dose limit")]
     time_s: Annotated[float, Field(description="Now, on the host's clock; only differences mean anything")]
-    lease_left_s: Annotated[float | None, Field(description="Until a client's lease disarms, unless it is renewed")]
+    lease_left_s: Annotated[float | None, Field(description="Time until the client's lease ends and disarms")]
     alignment_left_s: float | None
-    provider: Annotated[
-        str | None, Field(description="Where the network really runs", examples=["CPUExecutionProvider"])
-    ]
+    provider: Annotated[str | None, Field(description="The device in use", examples=["CPUExecutionProvider"])]
     field_um: Annotated[tuple[float, float], Field(examples=[(27.29, 27.29)])]
     pixel_size_um: Annotated[float, Field(examples=[0.0533])]
-    processes: Annotated[
-        dict[str, int | None],
-        Field(examples=[{"supervisor": 410, "camera": 412, "inference": 413, "controller": 414, "api": 415}]),
-    ]
+    processes: Annotated[dict[str, int | None], Field(examples=[{"supervisor": 410, "camera": 412, "inference": 413}])]
     stages: dict[str, dict[str, Any]]
     beam: Beam | None
     pattern: Progress | None
@@ -105,7 +98,5 @@ class Status(FrameStatus):
     recording: RecordingStatus
     replay: Replay | None
     deflector: Annotated[str, Field(examples=["simulated"])]
-    limits: Annotated[
-        dict[str, tuple[float, float]], Field(description="The range of each setting that the rig limits")
-    ]
+    limits: Annotated[dict[str, tuple[float, float]], Field(description="The allowed range of each limited setting")]
     keep_out: list[dict[str, Any]]

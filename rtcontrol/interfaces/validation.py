@@ -10,7 +10,7 @@ from rtcontrol.interfaces.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 Word = Annotated[str, Field(max_length=1000)]
 Parameter = StrictBool | Annotated[StrictInt, Field(ge=-(2**62), le=2**62)] | StrictFloat | Word | None
 
@@ -21,14 +21,19 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
+def with_examples(*bodies: dict[str, Any]) -> ConfigDict:
+    """A `model_config` that shows these example requests in the OpenAPI description."""
+    return ConfigDict(json_schema_extra={"examples": list(bodies)})
+
+
 def describe(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> str:
     lines = []
     for error in errors:
         field = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part!s:.60}" for part in error["loc"])
         cause = "unknown key" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
         lines.append(f"{field.lstrip('.')}: {cause}" if field else cause)
-    more = f" (and {len(lines) - _MOST_SHOWN} more)" if len(lines) > _MOST_SHOWN else ""
-    return "; ".join(lines[:_MOST_SHOWN]) + more
+    more = f" (and {len(lines) - _MAX_SHOWN} more)" if len(lines) > _MAX_SHOWN else ""
+    return "; ".join(lines[:_MAX_SHOWN]) + more
 
 
 def validated(model: type[Model], values: object, prefix: str = "") -> Model:

@@ -32,13 +32,11 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     def check_wiring(self, wiring: str | None) -> None:
         if self.wiring not in (None, wiring):
-            raise InputError(
-                f"The calibration was made for {self.wiring}, and the rig file has {wiring or 'another deflector'}. "
-                "Run `rtcontrol calibrate`."
-            )
+            cause = f"{self.wiring}, and the rig file has {wiring or 'another deflector'}"
+            raise InputError(f"The calibration was made for {cause}. Run `rtcontrol calibrate`.")
 
     def check_fits(self, sensor: Sensor, objective: str) -> None:
-        left, top, right, bottom = chip_region(sensor)
+        overhang_px = np.subtract(chip_region(sensor), self.region_px) * (-1, -1, 1, 1)
         pixel_um = sensor.pixel_size_um / sensor.binning
         if self.camera != sensor.name:
             cause = f"the camera {self.camera!r}, and this is {sensor.name!r}"
@@ -46,12 +44,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             cause = f"the objective {self.objective!r}, and the rig file has {objective!r}"
         elif abs(pixel_um / self.chip_pixel_um - 1) > 0.01:
             cause = f"unbinned pixels of {self.chip_pixel_um:.4g} µm, and the rig file gives {pixel_um:.4g} µm"
-        elif (
-            min(
-                left - self.region_px[0], top - self.region_px[1], self.region_px[2] - right, self.region_px[3] - bottom
-            )
-            < -sensor.binning
-        ):
+        elif overhang_px.max() > sensor.binning:
             cause = "a part of the chip that does not cover the present region of interest"
         else:
             return
@@ -73,27 +66,20 @@ def read_calibration(path: Path) -> Calibration:
         raise InputError(f"{path} is not a calibration: {error}") from None
     left, top, right, bottom = calibration.region_px
     if len(calibration.coefficients) != TERMS or not (left < right and top < bottom and calibration.chip_pixel_um > 0):
-        raise InputError(
-            f"{path} is not a calibration: it needs {TERMS} rows of coefficients, a region and a pixel size."
-        )
+        raise InputError(f"{path} is not a calibration: it needs {TERMS} coefficient rows, a region and a pixel size.")
     return calibration
 
 
-def to_chip(points_px: Array, sensor: Sensor) -> Array:
-    """Convert frame pixels to chip pixels."""
-    return np.asarray((points_px + 0.5) * sensor.binning - 0.5 + sensor.corner_px)
-
-
 def chip_region(sensor: Sensor) -> tuple[float, float, float, float]:
-    (left, top), (right, bottom) = to_chip(
-        np.array([[0, 0], [sensor.width_px, sensor.height_px]]) - 0.5, sensor
-    ).tolist()
-    return left, top, right, bottom
+    """The left, top, right and bottom edges of the frame, in chip pixels."""
+    left, top = sensor.corner_px[0] - 0.5, sensor.corner_px[1] - 0.5
+    return left, top, left + sensor.width_px * sensor.binning, top + sensor.height_px * sensor.binning
 
 
 def unit_coordinates(points_px: Array, sensor: Sensor, region_px: tuple[float, float, float, float]) -> Array:
     low, high = np.array(region_px[:2]), np.array(region_px[2:])
-    return np.asarray((2 * to_chip(points_px, sensor) - low - high) / (high - low))
+    chip_px = (points_px + 0.5) * sensor.binning - 0.5 + sensor.corner_px
+    return np.asarray((2 * chip_px - low - high) / (high - low))
 
 
 @compiled
@@ -110,9 +96,8 @@ class BeamMap:
     """A calibration, applied to the frames of one sensor."""
 
     def __init__(self, calibration: Calibration, sensor: Sensor) -> None:
-        origin, one_um = unit_coordinates(
-            np.array([[0, 0], [1, 1]]) / sensor.pixel_size_um, sensor, calibration.region_px
-        )
+        points_px = np.array([[0, 0], [1, 1]]) / sensor.pixel_size_um
+        origin, one_um = unit_coordinates(points_px, sensor, calibration.region_px)
         self._origin, self._per_um = origin, one_um - origin
         self._coefficients = np.array(calibration.coefficients)
 

@@ -9,23 +9,23 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.laser.calibration import FORMAT_VERSION, TERMS, Calibration, chip_region, terms, unit_coordinates
 
-FEWEST_SPOTS = 8
-_CUBIC_FROM = 20  # spots
-_MOST_OUTLIERS = 0.15
-_LEAST_SPREAD = 0.12  # standard deviation of the spots along their narrower direction, in half-fields
+MIN_SPOTS = 8
+_MIN_SPOTS_FOR_CUBIC = 20  # spots
+_MAX_OUTLIER_FRACTION = 0.15
+_MIN_SPREAD = 0.12  # standard deviation of the spots along their narrower direction, in half-fields
 
 
 def fit_calibration(
     volts: Array, positions_px: Array, brightness: Array | None, sensor: Sensor, objective: str, tolerance_px: float
 ) -> Calibration:
     """`brightness` is None if the camera cannot see the spot. The efficiency is then assumed uniform."""
-    if len(volts) < FEWEST_SPOTS:
-        raise InputError(f"The spot was found at only {len(volts)} places, and a calibration needs {FEWEST_SPOTS}.")
+    if len(volts) < MIN_SPOTS:
+        raise InputError(f"The spot was found at only {len(volts)} places, and a calibration needs {MIN_SPOTS}.")
     region = chip_region(sensor)
     points = unit_coordinates(positions_px, sensor, region)
-    if np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[-1] < _LEAST_SPREAD * np.sqrt(len(points)):
+    if np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[-1] < _MIN_SPREAD * np.sqrt(len(points)):
         raise InputError("The spot hardly moves along one direction. Check that both axes of the deflector are driven.")
-    basis = terms(points)[:, : TERMS if len(points) >= _CUBIC_FROM else 6]
+    basis = terms(points)[:, : TERMS if len(points) >= _MIN_SPOTS_FOR_CUBIC else 6]
     # Approximate pixels per volt, to give the residual in pixels.
     gain = np.linalg.lstsq(np.column_stack([volts, np.ones(len(volts))]), positions_px * sensor.binning)[0][:2]
     good = np.ones(len(points), bool)
@@ -33,10 +33,8 @@ def fit_calibration(
         solution = np.linalg.lstsq(basis[good], volts[good])[0]
         errors_px = np.hypot(*((basis @ solution - volts) @ gain).T) * good
         # A particle that crossed the spot spoils one measurement. Many bad ones mean a bad calibration.
-        if (
-            errors_px.max() < 4 * np.median(errors_px[good]) + 0.05
-            or (~good).sum() + 1 > _MOST_OUTLIERS * len(good) - 1
-        ):
+        is_outlier = not errors_px.max() < 4 * np.median(errors_px[good]) + 0.05
+        if not is_outlier or (~good).sum() + 1 > _MAX_OUTLIER_FRACTION * len(good) - 1:
             break
         good[errors_px.argmax()] = False
     residual_px = float(np.sqrt((errors_px**2).sum() / (good.sum() - basis.shape[1])))

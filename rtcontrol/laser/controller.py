@@ -16,8 +16,8 @@ from rtcontrol.interfaces.status import Beam, ControllerStatus
 from rtcontrol.laser.calibration import BeamMap, Calibration
 from rtcontrol.laser.desired_state import Alignment, DesiredState
 from rtcontrol.laser.dose import DoseLimits
-from rtcontrol.laser.gate import admit
-from rtcontrol.laser.history import Dosing, SampleHistory
+from rtcontrol.laser.gate import apply_limits
+from rtcontrol.laser.history import DoseLimiting, SampleHistory
 from rtcontrol.laser.multiplexer import Multiplexer
 from rtcontrol.laser.settings import LaserSettings
 
@@ -30,7 +30,7 @@ _NOTHING_TO_LIGHT = "there is nothing to light"
 _KEPT_OUT = "every spot is kept out or off the field"
 _OUT_OF_REACH = "no spot is within the deflector's reach"
 _SPENT = "the dose limit is spent"
-_OF_SINGLE_SPOTS = (_NOTHING_TO_LIGHT, _KEPT_OUT, _OUT_OF_REACH, _SPENT)
+_PER_SPOT_CAUSES = (_NOTHING_TO_LIGHT, _KEPT_OUT, _OUT_OF_REACH, _SPENT)
 
 
 class Controller:
@@ -61,7 +61,7 @@ class Controller:
         assert laser.power_table is not None
         if laser.keep_out and not scanning.deflects:
             raise InputError("laser.keep_out: a laser that is not deflected cannot avoid any region.")
-        self._policy, self._laser, self._scanning = policy, laser, scanning
+        self._policy, self._laser, self.scanning = policy, laser, scanning
         self._field_um = np.array(sensor.field_um)
         self._beam_map = BeamMap(calibration, sensor) if calibration else None
         self._multiplexer = Multiplexer(laser.power_table, laser.max_deflection_v)
@@ -69,8 +69,8 @@ class Controller:
         trip_s = (calibration.round_trip_ms or 0) / 1000 if calibration else 0
         self._delay_s = max(0.0, trip_s - sensor.exposure_s / 2)
         self.history = SampleHistory(sensor, scanning.deflects, memory)
-        self._dosing = policy if isinstance(policy, Dosing) else None
-        self._planned_under: DoseLimits | None = None  # they apply to the planned spots even after a goal change
+        self._dose_policy = policy if isinstance(policy, DoseLimiting) else None
+        self._planned_limits: DoseLimits | None = None  # they apply to the planned spots even after a goal change
         self._goal: Goal | None = None
         self.lease_until_s = -math.inf
         self._planned, self._volts, self._unlit_because = _NO_SPOTS, _DARK, _NOTHING_TO_LIGHT
@@ -85,14 +85,14 @@ class Controller:
         self._multiplexer.scan(self._beam_map(np.zeros((0, 2))) if self._beam_map else _DARK, np.zeros(0), 0.0)
 
     def apply(self, desired: DesiredState) -> None:
-        self._scanning.check(desired.live.dwell_us / 1e6)
+        self.scanning.check(desired.live.dwell_us / 1e6)
         self._desired = desired
         if desired.laser != "armed":
             self.fault = None
-        if self.history.turn_to(desired.goal.sample) or self._goal is None:
-            self._planned, self._planned_under = _NO_SPOTS, None
-            if self._dosing:
-                self._dosing.begin(self.history)
+        if self.history.select_sample(desired.goal.sample) or self._goal is None:
+            self._planned, self._planned_limits = _NO_SPOTS, None
+            if self._dose_policy:
+                self._dose_policy.begin(self.history)
         if desired.goal != self._goal:
             self._goal = desired.goal
             self._policy.aim(desired.goal)
@@ -110,7 +110,7 @@ class Controller:
 
     @property
     def dose_limits(self) -> DoseLimits | None:
-        return self._dosing.dose_limits if self._dosing else None
+        return self._dose_policy.dose_limits if self._dose_policy else None
 
     @property
     def lit_until_s(self) -> float:
@@ -123,24 +123,21 @@ class Controller:
         if desired.laser != "armed" or desired.alignment is not None or not now_s < fresh_until_s:
             return
         self._fresh_until_s, self._decided_s = fresh_until_s, now_s
-        self._planned_under, self._unlit_because = self.dose_limits, _NOTHING_TO_LIGHT
+        self._planned_limits, self._unlit_because = self.dose_limits, _NOTHING_TO_LIGHT
         try:
             self._plan(self._policy.step(result, now_s + self._delay_s, self.sent, desired.live))
         except Exception as error:
-            self._fail(
-                str(error) if isinstance(error, InputError) else f"the policy raised {type(error).__name__}: {error}"
-            )
+            cause = f"the policy raised {type(error).__name__}: {error}"
+            self._fail(str(error) if isinstance(error, InputError) else cause)
 
     def table(self, now_s: float) -> ScanTable:
         took_ms, self._decided_s = 1000 * (now_s - self._decided_s), math.inf
         if took_ms > self._laser.policy_budget_ms:
-            rule = self._desired.goal.rule
-            self._fail(
-                f"{'rule ' + rule['name'] if rule else 'the policy'} took {took_ms:.0f} ms, over laser.policy_budget_ms"
-            )
-        if self._desired.alignment is None and not self._why_dark(now_s):
+            subject = f"rule {rule['name']}" if (rule := self._desired.goal.rule) else "the policy"
+            self._fail(f"{subject} took {took_ms:.0f} ms, over laser.policy_budget_ms")
+        if self._desired.alignment is None and not self._dark_reason(now_s):
             self._keep_within_dose(now_s)
-        self.dark_because = self._why_dark(now_s)
+        self.dark_because = self._dark_reason(now_s)
         spots, volts = (_NO_SPOTS, _DARK) if self.dark_because else (self._planned, self._volts)
         self._count_dose(spots, now_s)
         if spots is not self.sent[-1].spots:
@@ -158,17 +155,17 @@ class Controller:
             "changed_s": self.changed_s,
         }
         policy = self._policy.status() | {"failures": self._failures, "last_failure": self._failure or None}
-        if self._dosing:
+        if self._dose_policy:
             cause = "aligning" if self._desired.alignment else self.dark_because
-            policy["regions"] = self._dosing.regions(None if cause in _OF_SINGLE_SPOTS else cause)
+            policy["regions"] = self._dose_policy.regions(None if cause in _PER_SPOT_CAUSES else cause)
         # The policy does not run while disarmed, so its pattern status is stale.
         pattern: Any = policy.pop("pattern", None)
         if pattern and self.dark_because not in (None, _NOTHING_TO_LIGHT):
             pattern["settled"] = False
-        trouble = self.dose_limits.trouble if self.dose_limits else None
-        return {"beam": beam, "pattern": pattern, "policy": policy, "trouble": trouble}
+        limit_message = self.dose_limits.limit_message if self.dose_limits else None
+        return {"beam": beam, "pattern": pattern, "policy": policy, "trouble": limit_message}
 
-    def _why_dark(self, now_s: float) -> str | None:
+    def _dark_reason(self, now_s: float) -> str | None:
         alignment = self._desired.alignment
         if self._desired.laser != "armed":
             return self._desired.laser
@@ -178,7 +175,7 @@ class Controller:
             return "the supervisor's lease has lapsed"
         if alignment is not None and not now_s < alignment.until_s:
             return "the alignment time is over"
-        if alignment is None and self._scanning.deflects and self._beam_map is None:
+        if alignment is None and self.scanning.deflects and self._beam_map is None:
             return "this rig has no deflector"  # a rig with a deflector cannot be armed without a calibration
         if not now_s < self._fresh_until_s:
             return "there is no fresh result"
@@ -189,7 +186,7 @@ class Controller:
         return self._unlit_because if alignment or self._desired.live.particle_power_mw else "particle_power_mw is 0"
 
     def _keep_within_dose(self, now_s: float) -> None:
-        for limits in dict.fromkeys((self._planned_under, self.dose_limits)):
+        for limits in dict.fromkeys((self._planned_limits, self.dose_limits)):
             spots = self._planned
             if limits and (forbidden := limits.check(spots.positions_um, spots.power_mw, now_s)).any():
                 self._unlit_because = _SPENT
@@ -197,49 +194,42 @@ class Controller:
 
     def _count_dose(self, spots: Spots, now_s: float) -> None:
         positions_um, power_mw = spots.positions_um, spots.power_mw
-        if self._desired.alignment is not None and len(power_mw) and self._scanning.deflects:
+        if self._desired.alignment is not None and len(power_mw) and self.scanning.deflects:
             inside = ((self._aligned_um >= 0) & (self._aligned_um <= self._field_um)).all(axis=1)
             positions_um, power_mw = self._aligned_um[inside], power_mw[inside]
-        self.history.dose.shine(positions_um, power_mw, now_s)
+        self.history.dose.set_spots(positions_um, power_mw, now_s)
 
     def _plan(self, spots: Spots) -> None:
-        live, wanted = self._desired.live, spots
-        spots = admit(spots, np.zeros(2), self._field_um, live.particle_power_mw, live.power_mw, self._laser.keep_out)
-        if not self._scanning.deflects:
-            self._shine(spots)
+        live, wanted, keep_out = self._desired.live, spots, self._laser.keep_out
+        spots = apply_limits(spots, np.zeros(2), self._field_um, live.particle_power_mw, live.power_mw, keep_out)
+        if not self.scanning.deflects:
+            self._emit_undeflected(spots)
         elif self._beam_map is not None:
             self._scan(spots, self._beam_map(spots.positions_um), live.power_mw)
-        if (
-            not len(self._volts)
-            and live.power_mw
-            and live.particle_power_mw
-            and np.any(np.asarray(wanted.power_mw) > 0)
-        ):
+        has_power = live.power_mw and live.particle_power_mw
+        if not len(self._volts) and has_power and np.any(np.asarray(wanted.power_mw) > 0):
             self._unlit_because = _OUT_OF_REACH if len(spots.power_mw) else _KEPT_OUT
 
     def _plan_alignment(self, alignment: Alignment) -> None:
         """Apply the safety gate in volts. No result is needed, since there may be nothing to see yet."""
         limit_v = np.full(2, self._laser.max_deflection_v)
         cap_mw = self._laser.alignment_cap_mw
-        spots = admit(
-            Spots.at(alignment.volts, alignment.power_mw / len(alignment.volts)), -limit_v, limit_v, cap_mw, cap_mw
-        )
-        if self._scanning.deflects:
-            self._scan(
-                spots, np.column_stack([spots.positions_um, np.ones(len(spots.power_mw))]), float(spots.power_mw.sum())
-            )
+        wanted = Spots.at(alignment.volts, alignment.power_mw / len(alignment.volts))
+        spots = apply_limits(wanted, -limit_v, limit_v, cap_mw, cap_mw)
+        if self.scanning.deflects:
             volts = spots.positions_um
+            self._scan(spots, np.column_stack([volts, np.ones(len(volts))]), float(spots.power_mw.sum()))
             self._aligned_um = self._beam_map.positions_um(volts) if self._beam_map else np.full_like(volts, np.nan)
         else:
-            self._shine(spots)
+            self._emit_undeflected(spots)
         self._fresh_until_s = math.inf
 
     def _scan(self, spots: Spots, deflections: Array, peak_mw: float) -> None:
-        duty = self._scanning.duty(self._desired.live.dwell_us / 1e6)  # more dwells make up for the blanking
+        duty = self.scanning.duty(self._desired.live.dwell_us / 1e6)  # more dwells make up for the blanking
         self._volts, delivered = self._multiplexer.scan(deflections, spots.power_mw / duty, peak_mw)
         self._planned = msgspec.structs.replace(spots, power_mw=delivered * duty)
 
-    def _shine(self, spots: Spots) -> None:
+    def _emit_undeflected(self, spots: Spots) -> None:
         """An undeflected laser emits the total power of all spots continuously."""
         total = spots.power_mw.sum(keepdims=True)
         self._volts, delivered = self._multiplexer.scan(np.array([[0.0, 0.0, 1.0]]), total, total[0])

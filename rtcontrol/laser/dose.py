@@ -12,13 +12,13 @@ from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.physics.compiled import compiled
 
-MOST_CELLS = SAMPLES  # along each side of the field, so that a region's samples miss no cell
+MAX_CELLS = SAMPLES  # along each side of the field, so that a region's samples miss no cell
 
 
 class Grid:
     """A grid over the field: one cell per pixel, but at most `most` cells per side."""
 
-    def __init__(self, sensor: Sensor, most: int = MOST_CELLS) -> None:
+    def __init__(self, sensor: Sensor, most: int = MAX_CELLS) -> None:
         self._columns, self._rows = min(sensor.width_px, most), min(sensor.height_px, most)
         self._per_um = np.array([self._columns, self._rows]) / sensor.field_um
         self.size = self._columns * self._rows
@@ -42,9 +42,9 @@ class DoseMap:
         self.cells: Array = np.zeros(0, np.int64)  # of the current spots
         self.power_mw: Array = np.zeros(0)
         self._paid_until_s = self._now_s = 0.0
-        self.shine(np.zeros((0, 2)), np.zeros(0), 0.0)  # triggers JIT compilation
+        self.set_spots(np.zeros((0, 2)), np.zeros(0), 0.0)  # triggers JIT compilation
 
-    def shine(self, positions_um: Array, power_mw: Array, now_s: float) -> None:
+    def set_spots(self, positions_um: Array, power_mw: Array, now_s: float) -> None:
         """Replace the current spots."""
         cells = self.grid.cells(positions_um)
         _add(self._energy_mj, cells, power_mw, DEAD_MAN_S)
@@ -54,7 +54,7 @@ class DoseMap:
     def spread(self, inside: Array, energy_mj: float) -> None:
         self._energy_mj[inside] += energy_mj / inside.sum()
 
-    def forget_charge(self) -> None:
+    def cancel_prepaid_dose(self) -> None:
         """Call after the map is cleared, so that no unused dose is subtracted."""
         self._paid_until_s = self._now_s
 
@@ -110,13 +110,13 @@ class DoseLimits:
         ]
 
     @property
-    def trouble(self) -> str | None:
+    def limit_message(self) -> str | None:
         if not (spent := np.flatnonzero(self.spent).tolist()):
             return None
         where = f" in {', '.join(f'regions[{number}]' for number in spent)}" if len(self.spent) > 1 else ""
         return (
             f"the dose limit of {self.max_mj:g} mJ is spent{where}, and the light there stays off. "
-            "Raise max_dose_mj, or say that the sample is new"
+            "Raise max_dose_mj, or declare a new sample"
         )
 
 

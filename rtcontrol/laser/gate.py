@@ -8,10 +8,10 @@ from rtcontrol.geometry.regions import Region
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Spots
 
-MOST_SPOTS = 1000
+MAX_SPOTS = 1000
 
 
-def admit(
+def apply_limits(
     spots: Spots, low: Array, high: Array, cap_mw: float, budget_mw: float, keep_out: Sequence[Region] = ()
 ) -> Spots:
     """Drop spots that are not finite, out of bounds, in `keep_out` or unlit. Then limit per-spot and total power.
@@ -20,8 +20,8 @@ def admit(
     """
     positions, power = np.asarray(spots.positions_um, float), np.asarray(spots.power_mw, float)
     # Every comparison is false for NaN.
-    sound = ((positions >= low) & (positions <= high)).all(axis=1) & (power > 0) & (power < np.inf)
-    keep = np.flatnonzero(sound)[:MOST_SPOTS]
+    valid = ((positions >= low) & (positions <= high)).all(axis=1) & (power > 0) & (power < np.inf)
+    keep = np.flatnonzero(valid)[:MAX_SPOTS]
     for region in keep_out:
         keep = keep[~region.contains(positions[keep])]
     power = np.minimum(power[keep], cap_mw)

@@ -7,11 +7,11 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Sensor
-from rtcontrol.laser.dose import MOST_CELLS, DoseLimits, DoseMap, Grid
+from rtcontrol.laser.dose import MAX_CELLS, DoseLimits, DoseMap, Grid
 
-_MOST_BASELINES = 4096  # then the oldest is overwritten
+_MAX_BASELINES = 4096  # then the oldest is overwritten
 # The sample's number and a count of baselines; dose and finished cells; the baselines' keys and values.
-_PARTS = (2, MOST_CELLS**2, MOST_CELLS**2, _MOST_BASELINES, _MOST_BASELINES)
+_PARTS = (2, MAX_CELLS**2, MAX_CELLS**2, _MAX_BASELINES, _MAX_BASELINES)
 HISTORY_LENGTH = sum(_PARTS)
 
 
@@ -25,18 +25,17 @@ class SampleHistory:
 
     def __init__(self, sensor: Sensor, deflects: bool = True, memory: Array | None = None) -> None:
         self._memory = np.zeros(HISTORY_LENGTH) if memory is None else memory
-        self._counts, energy_mj, self._finished, self._keys, self._baselines = np.split(
-            self._memory, np.cumsum(_PARTS[:-1])
-        )
+        parts = np.split(self._memory, np.cumsum(_PARTS[:-1]))
+        self._counts, energy_mj, self._finished, self._keys, self._baselines = parts
         self._grid = Grid(sensor)
         self.dose = DoseMap(self._grid if deflects else Grid(sensor, 1), energy_mj)
 
-    def turn_to(self, sample: int) -> bool:
+    def select_sample(self, sample: int) -> bool:
         """Clear the history if the sample number has changed. Returns whether it has."""
         if is_new := sample != int(self._counts[0]):
             self._memory[1:] = 0
             self._counts[0] = sample  # written last, so that the next controller clears again if this one is killed
-            self.dose.forget_charge()
+            self.dose.cancel_prepaid_dose()
         return is_new
 
     def finish(self, points_um: Array) -> None:
@@ -48,7 +47,7 @@ class SampleHistory:
 
     def keep_baseline(self, key: int, baseline: float) -> None:
         """`key` is from 1 to 2⁵³, and identifies the value and the region."""
-        slot = int(self._counts[1]) % _MOST_BASELINES
+        slot = int(self._counts[1]) % _MAX_BASELINES
         self._keys[slot] = 0
         self._baselines[slot] = baseline
         self._keys[slot] = key
@@ -71,7 +70,7 @@ class SampleHistory:
 
 
 @runtime_checkable
-class Dosing(Protocol):
+class DoseLimiting(Protocol):
     """A policy that limits the dose in regions. The controller enforces `dose_limits` on every table."""
 
     dose_limits: DoseLimits | None

@@ -23,15 +23,8 @@ class Multiplexer:
         `deflections` is (n, 3): x and y volts, and the efficiency there. No dwell exceeds `peak_mw`.
         """
         size = next(n for n, slots in enumerate(_FIBONACCI) if n and slots >= _SLOTS_PER_SPOT * len(power_mw))
-        return _scan(
-            deflections,
-            power_mw,
-            float(peak_mw),
-            self._table,
-            self._max_deflection_v,
-            _FIBONACCI[size],
-            _FIBONACCI[size - 1],
-        )
+        stride, slots = _FIBONACCI[size - 1 : size + 1]
+        return _scan(deflections, power_mw, float(peak_mw), self._table, self._max_deflection_v, slots, stride)
 
 
 @compiled
@@ -43,12 +36,8 @@ def _scan(
     for n in range(count):
         # Compensate for low deflector efficiency with more amplitude first, and then with more dwells.
         peaks[n] = min(peak, table[1, -1] * deflections[n, 2])
-        if (
-            abs(deflections[n, 0]) <= limit_v
-            and abs(deflections[n, 1]) <= limit_v
-            and deflections[n, 2] > 0
-            and peaks[n] > 0
-        ):
+        in_range = abs(deflections[n, 0]) <= limit_v and abs(deflections[n, 1]) <= limit_v
+        if in_range and deflections[n, 2] > 0 and peaks[n] > 0:
             needs[n] = slots * power[n] / peaks[n]
             total += needs[n]
     dwells, spare = np.zeros(count, np.int64), slots

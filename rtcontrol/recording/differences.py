@@ -21,7 +21,7 @@ Row = tuple[int, str, int, int, int, float, float]
 
 
 @dataclass
-class Tally:
+class DifferenceStats:
     compared: int = 0
     differing: int = 0
     first_frame: int | None = None
@@ -57,45 +57,44 @@ class Differences:
     pixel_size_um: float
     whole: bool  # every frame was stored
     follows: bool  # the analyzer starts its fits from the previous frame
-    detections: Tally = field(default_factory=Tally)
-    commands: Tally = field(default_factory=Tally)
+    detections: DifferenceStats = field(default_factory=DifferenceStats)
+    commands: DifferenceStats = field(default_factory=DifferenceStats)
 
     def add(self, pair: Detected | Commanded) -> Row | None:
         """Returns the row of `COLUMNS`, if the two differ."""
         within_um: Array | float = SAME_WITHIN_PX * self.pixel_size_um
         if isinstance(pair, Detected):
-            tally, what, change_mw = self.detections, "detections", 0.0
-            then, now = _placed(pair.then), _placed(pair.now)
+            stats, what, change_mw = self.detections, "detections", 0.0
+            then, now = _table_with_positions(pair.then), _table_with_positions(pair.now)
             old, new, shifts = _pairs(then["position_um"], now["position_um"], _PAIRED_WITHIN_PX * self.pixel_size_um)
             counts, differs = (len(then), len(now)), not _others_agree(pair.then, pair.now)
             if self.whole:
-                changed = _changed_looks(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um)
-                tally.changed, differs = tally.changed + changed, differs or changed > 0
+                changed = _count_changed_shapes(then[old], now[new], SAME_WITHIN_PX * self.pixel_size_um)
+                stats.changed, differs = stats.changed + changed, differs or changed > 0
             elif self.follows and "error_um" in (then.dtype.names or ()):
                 within_um = _THINNED_WITHIN_PX * self.pixel_size_um + then["error_um"][old]
         else:
-            tally, what = self.commands, "commands"
-            lit = [
-                (spots.positions_um[spots.power_mw > 0], spots.power_mw[spots.power_mw > 0])
-                for spots in (pair.then, pair.now)
-            ]
-            old, new, shifts = _pairs(lit[0][0], lit[1][0], np.inf)
-            change_mw = float(np.abs(lit[0][1][old] - lit[1][1][new]).max(initial=0))
-            tally.largest_mw = max(tally.largest_mw, change_mw)
-            counts, differs = (len(lit[0][1]), len(lit[1][1])), change_mw > SAME_WITHIN_MW
+            stats, what = self.commands, "commands"
+            (then_um, then_mw), (now_um, now_mw) = (
+                (spots.positions_um[spots.power_mw > 0], spots.power_mw[spots.power_mw > 0]) for spots in pair[1:]
+            )
+            old, new, shifts = _pairs(then_um, now_um, np.inf)
+            change_mw = float(np.abs(then_mw[old] - now_mw[new]).max(initial=0))
+            stats.largest_mw = max(stats.largest_mw, change_mw)
+            counts, differs = (len(then_mw), len(now_mw)), change_mw > SAME_WITHIN_MW
         unpaired, largest_um = sum(counts) - 2 * len(shifts), float(shifts.max(initial=0))
         differs = differs or unpaired > 0 or bool((shifts > within_um).any())
-        tally.add(pair.frame, *counts, shifts, differs)
+        stats.add(pair.frame, *counts, shifts, differs)
         return (pair.frame, what, *counts, unpaired, largest_um, change_mw) if differs else None
 
 
-def _placed(result: Result | None) -> Array:
+def _table_with_positions(result: Result | None) -> Array:
     """The first table with positions."""
     tables = (each for each in (result.tables if result else {}).values() if "position_um" in (each.dtype.names or ()))
     return next(tables, np.zeros(0, particle_table.columns(["ring"])))
 
 
-def _changed_looks(then: Array, now: Array, within_um: float) -> int:
+def _count_changed_shapes(then: Array, now: Array, within_um: float) -> int:
     if not all("angle_rad" in (each.dtype.names or ()) for each in (then, now)):
         return 0
     turned = np.abs(np.sin((then["angle_rad"] - now["angle_rad"]) / 2)) > 0.005
@@ -114,10 +113,10 @@ def _pairs(then_um: Array, now_um: Array, within_um: float) -> tuple[Array, Arra
 def _others_agree(then: Result | None, now: Result | None) -> bool:
     """Compare all outputs except the particle table, number by number."""
     old, new = (_numbers(each) for each in (then, now))
-    return old.keys() == new.keys() and all(_alike(old[key], new[key]) for key in old)
+    return old.keys() == new.keys() and all(_all_close(old[key], new[key]) for key in old)
 
 
-def _alike(then: Array, now: Array) -> bool:
+def _all_close(then: Array, now: Array) -> bool:
     """The tolerance is relative to the largest value, also for values near zero."""
     within = _ROUNDING * np.abs(then[np.isfinite(then)].astype(float)).max(initial=0)
     return then.shape == now.shape and np.allclose(then, now, rtol=0, atol=within, equal_nan=True)
@@ -128,6 +127,5 @@ def _numbers(result: Result | None) -> dict[tuple[str, str], Array]:
         return {}
     tables = {name: table for name, table in result.tables.items() if name != particle_table.NAME and len(table)}
     columns = {(name, column): table[column] for name, table in tables.items() for column in table.dtype.names or ()}
-    return {key: each for key, each in columns.items() if each.dtype.kind in "buif"} | {
-        (name, ""): image for name, image in result.images.items()
-    }
+    images = {(name, ""): image for name, image in result.images.items()}
+    return {key: each for key, each in columns.items() if each.dtype.kind in "buif"} | images

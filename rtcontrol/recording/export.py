@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rtcontrol.interfaces import particle_table
-from rtcontrol.interfaces.errors import InputError
 from rtcontrol.recording.reader import Recording
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import replacing, write_errors
 from rtcontrol.storage.result_tables import flat_columns, table_writer
 from rtcontrol.storage.spreadsheets import as_text
 
@@ -16,14 +15,10 @@ FILES = ("tracks.csv", "commands.csv", "timing.csv", "events.csv")
 
 def write_tables(source: Path, outputs: Sequence[Path], overwrite: bool, *_: object) -> str:
     recording, (folder,), names = Recording(source), outputs, list(FILES)
-    try:
+    with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be made: {error.strerror}") from None
     events = recording.events()
-    events["value"] = [
-        json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value for value in events["value"]
-    ]
+    events["value"] = [json.dumps(v, ensure_ascii=False) if isinstance(v, dict) else v for v in events["value"]]
     tables = (recording.tracks(), recording.commands(), recording.timing(), events)
     for name, table in zip(FILES, tables, strict=True):
         for column in table.select_dtypes(exclude=["number", "bool"]):

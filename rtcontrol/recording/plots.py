@@ -23,12 +23,5 @@ def picture(draw: Any, *arguments: Any) -> str:
 
 def legend(axes: Axes, colours: dict[str, str]) -> None:
     handles = [Line2D([], [], color=colour) for colour in colours.values()]
-    axes.legend(
-        handles,
-        [name.replace("$", r"\$") for name in colours],
-        frameon=False,
-        loc="upper left",
-        bbox_to_anchor=(0, 1.1),
-        ncols=4,
-        fontsize=9,
-    )
+    labels = [name.replace("$", r"\$") for name in colours]
+    axes.legend(handles, labels, frameon=False, loc="upper left", bbox_to_anchor=(0, 1.1), ncols=4, fontsize=9)

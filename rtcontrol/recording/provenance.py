@@ -34,9 +34,8 @@ def provenance_of(rig: Rig, calibration: Calibration | None) -> Provenance:
         if not source.endswith(".py") or not (path := rig.camera.folder / Path(source).expanduser()).is_file():
             return value
         if path not in copies:
-            copies[path] = (
-                f"{CODE}/{path.name}" if f"{CODE}/{path.name}" not in files else f"{CODE}/{len(copies)}/{path.name}"
-            )
+            is_taken = f"{CODE}/{path.name}" in files
+            copies[path] = f"{CODE}/{len(copies)}/{path.name}" if is_taken else f"{CODE}/{path.name}"
             files[copies[path]] = path.read_bytes()
             for each in _imported_from(path.parent):
                 files.setdefault((Path(copies[path]).parent / each).as_posix(), (path.parent / each).read_bytes())
@@ -49,10 +48,8 @@ def provenance_of(rig: Rig, calibration: Calibration | None) -> Provenance:
     if "alignment_power_mw" not in rig.laser.model_fields_set:
         tables["laser"]["alignment_power_mw"] = rig.laser.alignment_cap_mw
     if calibration:
-        files[CALIBRATION], tables["laser"]["calibration"] = (
-            msgspec.json.format(msgspec.json.encode(calibration)),
-            CALIBRATION,
-        )
+        files[CALIBRATION] = msgspec.json.format(msgspec.json.encode(calibration))
+        tables["laser"]["calibration"] = CALIBRATION
     files[RIG] = tomlkit.dumps({"version": 1} | tables).encode()
     model = tables["analyzer"].get("model")
     facts = {

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from rtcontrol.geometry.pattern_request import pattern_of
+from rtcontrol.geometry.pattern import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Goal
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.videos.opening import recorded_video
 from rtcontrol.storage.videos.video import Video
@@ -63,64 +64,43 @@ class Recording:
 
     def tracks(self) -> pd.DataFrame:
         """The columns of `rtcontrol track`, which trackpy takes as they are; and `time_s`, `x_um` and `y_um`."""
-        rows = self._particles
+        rows, pixel_um = self._particles, self.pixel_size_um
         x_um, y_um = rows["position_um"].T
-        columns = {
-            "particle": rows["id"],
-            "x": x_um / self.pixel_size_um,
-            "y": y_um / self.pixel_size_um,
-            "class": rows["class"],
-        }
-        columns |= {
-            "radius": rows["radius_um"] / self.pixel_size_um,
-            "angle": rows["angle_rad"],
-            "confidence": rows["confidence"],
-        }
-        columns |= {"time_s": self._times_s(rows["frame"]), "x_um": x_um, "y_um": y_um}
-        if "contrast" in (rows.dtype.names or ()):
-            columns |= {
-                "contrast": rows["contrast"],
-                "intensity": rows["intensity"],
-                "error": rows["error_um"] / self.pixel_size_um,
-            }
-        return pd.DataFrame({"frame": rows["frame"] - self.folder.first, **columns})
+        table = pd.DataFrame({"frame": rows["frame"] - self.folder.first, "particle": rows["id"]})
+        table["x"], table["y"], table["class"] = x_um / pixel_um, y_um / pixel_um, rows["class"]
+        table["radius"], table["angle"] = rows["radius_um"] / pixel_um, rows["angle_rad"]
+        table = table.assign(confidence=rows["confidence"], time_s=self._times_s(rows["frame"]), x_um=x_um, y_um=y_um)
+        if "contrast" not in (rows.dtype.names or ()):  # release 0.2 stored none of these
+            return table
+        return table.assign(contrast=rows["contrast"], intensity=rows["intensity"], error=rows["error_um"] / pixel_um)
 
     def commands(self) -> pd.DataFrame:
         """One row per spot, or one row without a position if the beam is off. A command lasts until the next."""
         steps, spots = self.folder.steps, self.folder.spots
         changed = np.flatnonzero(~np.isnan(steps["shines_s"]))
         newest = np.maximum.accumulate(steps["frame"])[changed] - self.folder.first
-        commands = pd.DataFrame(
-            {"command": changed, "frame": newest, "time_s": steps["time_s"][changed] - self.folder.origin_s}
-        )
+        times_s = steps["time_s"][changed] - self.folder.origin_s
+        commands = pd.DataFrame({"command": changed, "frame": newest, "time_s": times_s})
         commands["dark_because"] = steps["dark_because"][changed].astype(str)
         lit = {"command": spots["step"], "x_um": spots["position_um"][:, 0], "y_um": spots["position_um"][:, 1]}
-        table = commands.merge(
-            pd.DataFrame(lit | {"power_mw": spots["power_mw"], "particle": spots["owner"].clip(-1)}), "left", "command"
-        )
+        lit |= {"power_mw": spots["power_mw"], "particle": spots["owner"].clip(-1)}
+        table = commands.merge(pd.DataFrame(lit), "left", "command")
         return table.fillna({"power_mw": 0.0, "particle": -1}).astype({"particle": int})
 
     def timing(self) -> pd.DataFrame:
         """One row per frame. The durations are empty for a skipped frame."""
         frames, analyses = self.folder.frames, self.folder.analyses
         decided = self.folder.steps[self.folder.steps["frame"] >= 0]
-        table = pd.DataFrame({"exposed_s": frames["exposed_ns"] / 1e9}, frames["frame"])
-        taken, analysed = (
-            pd.Series(analyses[name] / 1e9, analyses["frame"]).reindex(table.index)
-            for name in ("taken_ns", "analysed_ns")
-        )
-        output = pd.Series(decided["output_s"], decided["frame"]).reindex(table.index)
-        exposed = table.pop("exposed_s")
-        table["frame"], table["time_s"] = frames["frame"] - self.folder.first, exposed - self.folder.origin_s
-        table["camera_ns"] = pd.Series(frames["camera_ns"], table.index, "Int64").where(frames["camera_ns"] >= 0)
+        numbers, exposed = frames["frame"], frames["exposed_ns"] / 1e9
+        taken = pd.Series(analyses["taken_ns"] / 1e9, analyses["frame"]).reindex(numbers)
+        analysed = pd.Series(analyses["analysed_ns"] / 1e9, analyses["frame"]).reindex(numbers)
+        output = pd.Series(decided["output_s"], decided["frame"]).reindex(numbers)
+        table = pd.DataFrame({"frame": numbers - self.folder.first, "time_s": exposed - self.folder.origin_s}, numbers)
+        table["camera_ns"] = pd.Series(frames["camera_ns"], numbers, "Int64").where(frames["camera_ns"] >= 0)
         table["stored"] = frames["file"] >= 0
-        spans = {
-            "waiting": taken - exposed,
-            "analysis": analysed - taken,
-            "control": output - analysed,
-            "latency": output - exposed,
-        }
-        return table.assign(**{f"{name}_ms": 1000 * span for name, span in spans.items()}).reset_index(drop=True)
+        table["waiting_ms"], table["analysis_ms"] = 1000 * (taken - exposed), 1000 * (analysed - taken)
+        table["control_ms"], table["latency_ms"] = 1000 * (output - analysed), 1000 * (output - exposed)
+        return table.reset_index(drop=True)
 
     def events(self) -> pd.DataFrame:
         """Changes of pattern, rule, velocities, settings and laser; troubles; and marks."""
@@ -147,26 +127,20 @@ class Recording:
         parts: list[Array] = [np.zeros((0, 7))]
         for number in np.unique(in_force) if patterns else ():
             event = patterns[number]
-            pattern = pattern_of(event["value"], self.sensor)
+            pattern = pattern_of(Goal().changed("pattern", event["value"], event["since_s"]), self.sensor)
             for n in range(*np.searchsorted(in_force, [number, number + 1])) if len(pattern) else ():
-                targets, seen = (
-                    pattern.targets(max(0.0, times_s[n] - event["since_s"])),
-                    particles[edges[0, n] : edges[1, n]],
-                )
+                targets, seen = pattern.targets(times_s[n]), particles[edges[0, n] : edges[1, n]]
                 seen = seen[pattern.request.selects(seen)]
                 squares = cdist(targets, seen["position_um"], "sqeuclidean")
                 filled, by = linear_sum_assignment(squares)
-                part = np.full(
-                    (len(targets), 7),
-                    (frames[n] - self.folder.first, times_s[n] - self.folder.origin_s, 0, 0, 0, -1, np.nan),
-                )
+                when = frames[n] - self.folder.first, times_s[n] - self.folder.origin_s
+                part = np.full((len(targets), 7), (*when, 0, 0, 0, -1, np.nan))
                 part[:, 2], part[:, 3:5] = np.arange(len(targets)), targets
                 part[filled, 5], part[filled, 6] = seen["id"][by], np.sqrt(squares[filled, by])
                 parts.append(part)
-        table = pd.DataFrame(
-            np.concatenate(parts), columns=["frame", "time_s", "target", "x_um", "y_um", "particle", "error_um"]
-        )
-        return table.astype(dict.fromkeys(("frame", "target", "particle"), int))
+        columns = ["frame", "time_s", "target", "x_um", "y_um", "particle", "error_um"]
+        table = pd.DataFrame(np.concatenate(parts), columns=columns)
+        return table.astype({"frame": int, "target": int, "particle": int})
 
     @property
     def _particles(self) -> Array:

@@ -104,10 +104,10 @@ class Rerun:
         if self._frames_left_out + self._steps_left_out:
             remarks.append(
                 f"{self._frames_left_out} frames and {self._steps_left_out} steps could not be compared, because the "
-                "recording lacks what led up to them, as it does after a stage was killed."
+                "recording lacks their inputs. This happens after a stage was killed."
             )
         if names := ", ".join(sorted(self._not_restored)):
-            remarks.append(f"The saved state of {names} does not fit this code, so it began afresh.")
+            remarks.append(f"The saved state of {names} does not fit this code, so it was not restored.")
         return remarks
 
     def _controller(self) -> Controller:
@@ -118,7 +118,7 @@ class Rerun:
         return self._desired_states[max(0, bisect_right(self._revisions, revision) - 1)]
 
     def _spots(self, step: int) -> Spots:
-        rows = self._recording.spots[slice(*np.searchsorted(self._steps_of_spots, [step, step + 1]))]
+        rows = self._recording.spots[_rows_with(step, self._steps_of_spots)]
         return Spots(*(np.array(rows[name]) for name in ("position_um", "power_mw", "owner", "aim")))
 
     def _analyses(self) -> Iterator[_Analysis]:
@@ -129,39 +129,31 @@ class Rerun:
         whole = recording.is_whole
         if self._analyzer.takes_every_frame and not whole:
             stored = iter(())
-        at, pixels, in_step, used = -1, None, True, False
+        at, pixels, in_sync, used = -1, None, True, False
         for row in recording.analyses if self._desired_states else ():
             frame = int(row["frame"])
             listed = min(int(np.searchsorted(numbers, frame)), len(numbers) - 1)
             if listed < 0 or numbers[listed] != frame:  # the camera's last page was lost
-                in_step, self._frames_left_out = not whole, self._frames_left_out + 1
+                in_sync, self._frames_left_out = not whole, self._frames_left_out + 1
                 continue
             stamps = recording.stamps(listed)
-            then = (
-                None
-                if np.isnan(row["stale_after_s"])
-                else Result(stamps, float(row["stale_after_s"]), *self._results(frame))
-            )
+            stale_after_s = float(row["stale_after_s"])
+            then = None if np.isnan(stale_after_s) else Result(stamps, stale_after_s, *self._results(frame))
             if (kept := recording.state("analyzer", frame)) is not None:
                 fresh = self._rig.analyzer.build(recording.sensor) if used else self._analyzer
-                self._analyzer, in_step = restore(kept, fresh, self._not_restored), True
+                self._analyzer, in_sync = restore(kept, fresh, self._not_restored), True
             while at < frame:
                 at, pixels = next(stored, (2**62, None))
             if at != frame or pixels is None:
                 yield _Analysis(frame, then, None)
                 continue
-            if in_step:
-                desired, lit = (
-                    self._desired(row["revision"]),
-                    recording.pushes[slice(*pushed.searchsorted([frame, frame + 1]))],
-                )
-                pushes = Pushes(np.array(lit["id"]), np.array(lit["aimed_mw"]))
-                now = analyse_fully(
-                    self._analyzer, Frame(pixels, stamps, desired.laser == "armed", pushes), desired.live
-                )
+            if in_sync:
+                desired, lit = self._desired(row["revision"]), recording.pushes[_rows_with(frame, pushed)]
+                pushes, armed = Pushes(np.array(lit["id"]), np.array(lit["aimed_mw"])), desired.laser == "armed"
+                now = analyse_fully(self._analyzer, Frame(pixels, stamps, armed, pushes), desired.live)
                 # An analyzer that reads in place drops its result if the frame was overwritten during a stall.
-                used, in_step = True, then is not None or now is None or not isinstance(self._analyzer, Hurrying)
-            if in_step:
+                used, in_sync = True, then is not None or now is None or not isinstance(self._analyzer, Hurrying)
+            if in_sync:
                 yield _Analysis(frame, now if whole else then, Detected(frame - recording.first, then, now))
             else:
                 self._frames_left_out += 1
@@ -170,10 +162,14 @@ class Rerun:
     def _results(self, frame: int) -> tuple[dict[str, Array], dict[str, Any]]:
         tables, images = {}, {}
         for name, frames in self._frames_of.items():
-            rows = self._recording.results[name][slice(*np.searchsorted(frames, [frame, frame + 1]))]
+            rows = self._recording.results[name][_rows_with(frame, frames)]
             columns = list(rows.dtype.names or ())[1:]
             if columns != ["image"]:
                 tables[name] = repack_fields(rows[columns]).copy()
             elif len(rows):
                 images[name] = np.array(rows["image"][0])
         return tables, images
+
+
+def _rows_with(value: int, sorted_column: Array) -> slice:
+    return slice(*sorted_column.searchsorted([value, value + 1]))

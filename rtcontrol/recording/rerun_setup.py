@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.messages import Goal
 from rtcontrol.interfaces.rig_paths import name_or_path
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.desired_state import DesiredState
@@ -19,7 +20,7 @@ from rtcontrol.storage.recording.layout import RIG
 from rtcontrol.storage.toml import read_toml
 
 
-def vary(
+def prepare_rerun(
     recording: RecordingFolder, rig_file: Path | None, analyzer: Table, live: Table, rule: Table | None
 ) -> tuple[Rerun, list[str]]:
     """Returns the rerun and remarks for the user. Never loads a camera or a deflector."""
@@ -43,11 +44,7 @@ def vary(
     validated(Settings, live)
 
     def change(desired: DesiredState) -> DesiredState:
-        goal = (
-            desired.goal
-            if rule is None
-            else replace(desired.goal, pattern=None, rule=rule, velocities=None, since_s=0.0)
-        )
+        goal = desired.goal if rule is None else Goal({"rule": rule}, sample=desired.goal.sample)
         if goal.rule:
             control.set_goal("rule", goal.rule, 0.0)  # refuses what this policy cannot run
         return replace(desired, goal=goal, live=replace(desired.live, **live, own=rig.live.own | desired.live.own))

@@ -15,7 +15,7 @@ from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.recording.events import changes
 from rtcontrol.recording.journal import SECTION, Event, Journal
-from rtcontrol.recording.requests import MarkRequest, RecordingRequest, RecordingSettings, limits_of
+from rtcontrol.recording.requests import Limits, MarkRequest, RecordingRequest, RecordingSettings
 from rtcontrol.runtime.control_state import ControlState
 
 BUSY = ("starting", "recording", "finishing")
@@ -44,10 +44,10 @@ class RecordingSession:
         journal: Journal,
         control: ControlState,
         newest_frame: Callable[[], int],
-        on_trouble: Callable[[str], None],
+        on_problem: Callable[[str], None],
     ) -> None:
         self._settings, self._journal, self._control = settings, journal, control
-        self._newest_frame, self._on_trouble = newest_frame, on_trouble
+        self._newest_frame, self._on_problem = newest_frame, on_problem
         self.job: RecordingJob | None = None
         self.recording = self._id = 0
         self.status: RecordingStatus = {"state": "idle"}
@@ -64,15 +64,9 @@ class RecordingSession:
         numbered = folder is None and request.name is None
         path = str(folder or settings.folder / (request.name or f"{datetime.now():%Y-%m-%d_%H-%M-%S}"))
         self._id += 1
-        self.job = RecordingJob(
-            self._id,
-            path,
-            numbered,
-            request.note,
-            settings.reserve_gb,
-            self._control.settings.scanning,
-            **limits_of(settings, request),
-        )
+        given = request.model_dump(include={*Limits.model_fields}, exclude_unset=True)
+        limits, scanning = settings.model_dump(include={*Limits.model_fields}) | given, self._control.settings.scanning
+        self.job = RecordingJob(self._id, path, numbered, request.note, settings.reserve_gb, scanning, **limits)
         self.status = {"id": self._id, "state": "starting", "folder": path}
         return self.status
 
@@ -86,7 +80,7 @@ class RecordingSession:
 
     def stop(self) -> RecordingStatus:
         if self.job and not self.recording:
-            raise StateError("The recording is only just starting. Try again in a moment.")
+            raise StateError("The recording is still starting. Try again in a moment.")
         if self.job:
             self.job, self.recording, self.status = None, 0, self.status | {"state": "finishing"}
         return self.status
@@ -95,14 +89,14 @@ class RecordingSession:
         if status.get("id") != self._id or self.status["state"] not in BUSY:
             return
         if status["trouble"] not in (None, self.status.get("trouble")) and self.status["state"] != "starting":
-            self._on_trouble(f"the recording: {status['trouble']}")
+            self._on_problem(f"the recording: {status['trouble']}")
         if status["state"] == "recording" and self.job and not self.recording:
             self.recording, self._noted = self._id, None
         elif status["state"] not in ("starting", "recording"):
             self.job, self.recording = None, 0
         self.status = status if self.job or status["state"] not in BUSY else status | {"state": "finishing"}
 
-    def lose(self, cause: str) -> None:
+    def mark_failed(self, cause: str) -> None:
         """Mark the recording as failed because the recorder has ended. Its files stay readable."""
         if self.status["state"] in BUSY:
             self.job, self.recording = None, 0
@@ -120,26 +114,22 @@ class RecordingSession:
         """The id stays valid until the recording is closed, since the last frames are analysed after the stop."""
         return self._id if self.status["state"] == "finishing" else self.recording
 
-    def follow(self, revision: int, desired: DesiredState) -> None:
+    def log_changes(self, revision: int, desired: DesiredState) -> None:
         """Log changes of the desired state, or all of it at the start of a recording."""
         if self._open_id and (self._noted is None or revision != self._noted_revision):
             for kind, fields in changes(self._noted, desired, self._control.arming.laser.fault):
                 self.note(kind, {"revision": revision} | fields)
             self._noted, self._noted_revision = desired, revision
 
-    def follow_scales(self, scales: list[float] | None) -> None:
+    def log_scales(self, scales: list[float] | None) -> None:
         """Log the detector's scales, once per recording and when they change."""
         if scales and self.recording and self._noted_scales != (self._id, scales):
             self.note("scale", {"scales": scales})
             self._noted_scales = self._id, scales
 
     def note(self, kind: str, fields: dict[str, Any]) -> None:
-        when = {
-            "date": datetime.now().astimezone().isoformat(),
-            "host_s": time.perf_counter(),
-            "frame": self._newest_frame(),
-        }
-        self._journal.add(self._open_id, Event({"kind": kind} | when | fields))
+        when = {"date": datetime.now().astimezone().isoformat(), "host_s": time.perf_counter()}
+        self._journal.add(self._open_id, Event({"kind": kind, **when, "frame": self._newest_frame(), **fields}))
         self._journal.flush()
         if kind == "trouble" and self.recording and self._control.arming.laser.fault:  # beam off: time to save state
             self.recording += SECTION

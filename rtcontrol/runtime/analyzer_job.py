@@ -36,11 +36,8 @@ class AnalyzerJob:
         analyzer, own = self.analyzer.build(sensor), load(self.analyzer.analysis.exporter)
         times_s = None if self.fps or video.times_s is None else video.times_s - video.times_s[0]
         with ExitStack() as files:
-            exporter: Exporter = (
-                own(files.enter_context(replacing(output)), sensor)
-                if own
-                else _CsvExporter(output, sensor, video.path, self.overwrite, files)
-            )
+            as_csv = _CsvExporter(output, sensor, video.path, self.overwrite, files)
+            exporter: Exporter = own(files.enter_context(replacing(output)), sensor) if own else as_csv
             for frames, (pixels, number) in enumerate(zip(run.counted(video), run.numbers(), strict=False), 1):
                 time_s = number / sensor.fps if times_s is None else times_s[frames - 1]
                 frame = Frame(np.array(pixels), Stamps(number, round(1e9 * time_s), period_s=1 / sensor.fps))
@@ -51,7 +48,7 @@ class AnalyzerJob:
             if not results:
                 raise InputError(f"{self.analyzer.type} gave no result in {frames} frames. {summary}".strip())
             exporter.finish()
-        units = "It states no pixel size, so 1 µm stands for a pixel." * ("pixel_size_um" in sensor.assumed)
+        units = "The file states no pixel size, so positions are in pixels." * ("pixel_size_um" in sensor.assumed)
         return "\n".join(filter(None, (f"Saved {output}: {results} results from {frames} frames.", summary, units)))
 
 

@@ -12,15 +12,12 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_complet
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.errors import InputError, message_of
 from rtcontrol.interfaces.extras import library
-from rtcontrol.runtime.termination import tidy_termination
+from rtcontrol.runtime.termination import clean_termination
 from rtcontrol.transport.tuning import limit_thread_pools
-
-if TYPE_CHECKING:
-    from multiprocessing.connection import _ConnectionBase
 
 _CONNECT_WITHIN_S, _CLEAN_UP_WITHIN_S = 10, 3
 
@@ -57,22 +54,27 @@ def output_names(sources: Sequence[Path]) -> list[str]:
 def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outcome]:
     """Yield outcomes as the jobs finish."""
     if scheduler is not None:
-        with _cluster(scheduler) as executor:
-            yield from _on(executor, jobs, len(jobs), 1, [])
+        distributed = library("distributed", "dask")
+        try:
+            client = distributed.Client(scheduler, timeout=_CONNECT_WITHIN_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+        with client:
+            yield from _run_on(client.get_executor(pure=False), jobs, len(jobs), 1, [])
         return
     jobs = [Job(job.source, partial(_run_in_worker, job.run)) for job in jobs]
     while jobs:
         workers, broken = min(len(jobs), cores()), list[Job]()
         with _processes(workers) as executor:
-            jobs = yield from _on(executor, jobs, workers, cores() // workers, broken)
+            jobs = yield from _run_on(executor, jobs, workers, cores() // workers, broken)
         for job in broken:  # a decoder crash breaks the whole pool, so retry each job alone
             with _processes(1) as executor:
-                yield from _on(executor, [job], 1, cores(), crashed := list[Job]())
+                yield from _run_on(executor, [job], 1, cores(), crashed := list[Job]())
             if crashed:
                 yield Outcome(job.source, f"{job.source} crashed the process that was reading it.", True)
 
 
-def _on(
+def _run_on(
     executor: Executor, jobs: Sequence[Job], at_once: int, threads: int, broken: list[Job]
 ) -> Generator[Outcome, None, list[Job]]:
     """Returns the jobs that were not started. None is queued, so none starts after an interruption."""
@@ -93,7 +95,7 @@ def _on(
         elif error is None:
             yield Outcome(job.source, future.result(), False)
         else:
-            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            cause = message_of(error)
             yield Outcome(job.source, cause if job.source.name in cause else f"{job.source}: {cause}", True)
     return waiting[::-1]
 
@@ -102,14 +104,14 @@ def _on(
 def _processes(workers: int) -> Iterator[Executor]:
     limit_thread_pools()
     spawn = multiprocessing.get_context("spawn")
-    theirs, ours = spawn.Pipe(duplex=False)
+    worker_end, parent_end = spawn.Pipe(duplex=False)
     # The pipe closes first, so an interrupted batch does not wait for its files to be finished.
-    with theirs, ProcessPoolExecutor(workers, spawn, _end_with, (theirs,)) as executor, ours:
+    with worker_end, ProcessPoolExecutor(workers, spawn, _exit_when_closed, (worker_end,)) as executor, parent_end:
         yield executor
         executor.shutdown()
 
 
-def _end_with(pipe: "_ConnectionBase[Any, Any]") -> None:
+def _exit_when_closed(pipe: Any) -> None:
     """End this worker when the pipe closes, which happens however the parent process ends."""
 
     def watch() -> None:
@@ -123,16 +125,5 @@ def _end_with(pipe: "_ConnectionBase[Any, Any]") -> None:
 
 
 def _run_in_worker(run: Callable[[int], str], threads: int) -> str:
-    with tidy_termination(signal.SIGINT):
+    with clean_termination(signal.SIGINT):
         return run(threads)
-
-
-@contextlib.contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
-    distributed = library("distributed", "dask")
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_WITHIN_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
-        yield client.get_executor(pure=False)

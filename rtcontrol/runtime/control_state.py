@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import StateError
-from rtcontrol.interfaces.goals import GoalContext, route_of
+from rtcontrol.interfaces.goals import GoalContext, public_name
 from rtcontrol.interfaces.messages import Control, Goal, Sensor
 from rtcontrol.interfaces.validation import as_given, validated
 from rtcontrol.laser.arming import Arming
@@ -21,7 +21,7 @@ class ControlState:
     def __init__(self, rig: Rig, calibration: Calibration | None) -> None:
         self._rig, self._calibration, self.goal_models = rig, calibration, goal_models(rig.policy.kind)
         self.arming = Arming(rig.laser, calibration is not None, rig.has_deflector)
-        self.settings, self.goal = SettingsState(rig), Goal()
+        self.settings, self.goal = SettingsState(rig), Goal(dict.fromkeys(self.goal_models))
         # Known once the stages have started.
         self.sensor: Sensor | None = None
         self.classes, self.measures = list[str](), list[str]()
@@ -37,13 +37,12 @@ class ControlState:
     def set_goal(self, slot: str, body: dict[str, Any] | None, now_s: float) -> None:
         """A `body` of None clears the slot."""
         if body is None:
-            self.goal = self.goal.changed(slot, None, None)
+            self.goal = self.goal.changed(slot, None) if slot in self.goal_models else self.goal
             return
         if slot not in self.goal_models:
-            taken = ", ".join(f"PUT {route_of(each)}" for each in self.goal_models) or "no goal"
-            raise StateError(
-                f"This rig's policy, {self._rig.policy.type}, takes no {route_of(slot)[1:]}. It takes {taken}."
-            )
+            taken = ", ".join(f"PUT /{public_name(each)}" for each in self.goal_models) or "no goal"
+            policy = self._rig.policy.type
+            raise StateError(f"This rig's policy, {policy}, takes no {public_name(slot)}. It takes {taken}.")
         if self.sensor is None:
             raise StateError("The camera has not started yet, so the field is unknown.")
         request, limits = validated(self.goal_models[slot], body), self._rig.laser
@@ -51,7 +50,8 @@ class ControlState:
         reaches = partial(beam.reaches, limit_v=limits.max_deflection_v) if beam else None
         settings = self.settings.live, self._rig.policy.settings
         request.check(GoalContext(self.sensor, *settings, self.classes, self.measures, limits.keep_out, reaches))
-        self.goal = replace(self.goal, **dict.fromkeys(request.replaces)).changed(slot, as_given(request), now_s)
+        cleared = replace(self.goal, requests=self.goal.requests | dict.fromkeys(request.replaces))
+        self.goal = cleared.changed(slot, as_given(request), now_s)
 
     def new_sample(self) -> None:
         """The controller then resets the dose, the baselines and `reached`."""

@@ -33,11 +33,9 @@ class SettingsState:
             if value is None:
                 live = replace(live, **{name: present.get(name)})
             elif control is None:
-                raise InputError(
-                    f"{name}: this camera has no such control. It has: {', '.join(self.controls) or 'none'}"
-                )
+                offered = ", ".join(self.controls) or "none"
+                raise InputError(f"{name}: this camera has no such control. It has: {offered}")
             elif not control.low <= value <= control.high and value != present[name]:
-                raise InputError(
-                    f"{name}: {value:g} is outside the camera's range of {control.low:g} to {control.high:g}"
-                )
+                limits = f"{control.low:g} to {control.high:g}"
+                raise InputError(f"{name}: {value:g} is outside the camera's range of {limits}")
         return live

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rtcontrol.geometry.pattern_request import pattern_of
+from rtcontrol.geometry.pattern import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.discovery import demo_cameras
@@ -21,6 +21,7 @@ from rtcontrol.laser.controller import TICK_S, Controller
 from rtcontrol.physics.profiles import PROFILES
 from rtcontrol.runtime.calibration.for_rig import calibration_for
 from rtcontrol.runtime.control_state import ControlState
+from rtcontrol.runtime.goal_methods import GoalMethods
 from rtcontrol.runtime.rig import Table, make_rig, read_rig
 from rtcontrol.storage.toml import read_toml
 from rtcontrol_drivers.simulated.world import LitWorld
@@ -46,7 +47,7 @@ class Trace:
         return float(np.sqrt(np.mean(self.errors_um(kind) ** 2)))
 
 
-class Simulation:
+class Simulation(GoalMethods):
     """A simulated rig, armed from the start.
 
     `latency_ms` runs from the end of an exposure to the deflector's write, and may exceed the frame time.
@@ -66,9 +67,8 @@ class Simulation:
             raise InputError("latency_ms must be from 0 to 1000, and frame_ms from 0.2 to 1000.")
         rate = {"fps": 1000 / frame_ms} if frame_ms else {}
         kind = read_toml(Path(rig)).get("camera", {}).get("type") if rig else None
-        tables["camera"] = (
-            {"type": kind if kind in demo_cameras() else "simulated", "seed": seed} | rate | tables.get("camera", {})
-        )
+        camera = {"type": kind if kind in demo_cameras() else "simulated", "seed": seed}
+        tables["camera"] = camera | rate | tables.get("camera", {})
         parts = read_rig(Path(rig), tables) if rig else make_rig(tables)
         calibration = calibration_for(parts)
         self.world: LitWorld = parts.camera.kind.World(parts.camera.settings)
@@ -78,54 +78,32 @@ class Simulation:
         self.analyzer: Analyzer = parts.analyzer.build(self.sensor)
         self.controller = Controller(parts.policy.build(self.sensor), self.sensor, parts.laser, calibration)
         self.controller.lease_until_s = math.inf
-        self._control = ControlState(parts, calibration)
-        self._control.set_camera(self.sensor, self.world.controls)
-        self._control.classes = list(self.analyzer.classes)
+        self.control = ControlState(parts, calibration)
+        self.control.set_camera(self.sensor, self.world.controls)
+        self.control.classes = list(self.analyzer.classes)
         self._latency_s, self._frames, self._written_s = latency_ms / 1000, 0, 0.0
-        self._on_the_way: deque[Result] = deque()
+        self._pending_results: deque[Result] = deque()
         self.time_s = 0.0
         self.frame: Array | None = None  # the newest frame
         self.result: Result | None = None
         self.arm()
 
     def arm(self) -> None:
-        self._change(self._control.arming.arm)
+        self._change(self.control.arming.arm)
 
     def disarm(self) -> None:
-        self._change(self._control.arming.disarm, self.time_s)
+        self._change(self.control.arming.disarm, self.time_s)
 
-    def set_pattern(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /pattern`, with a dict or keywords. No argument clears the pattern."""
-        self.send_goal("pattern", _body(body, fields))
-
-    def set_rule(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /rule`. No argument clears the rule."""
-        self.send_goal("rule", _body(body, fields))
-
-    def set_velocities(self, velocities_um_s: dict[int, Any], expires_s: float = 0.5) -> None:
-        """As `PUT /velocities`."""
-        body = _body(None, {"velocities_um_s": velocities_um_s, "expires_s": expires_s})
-        self.send_goal("velocities", body)
-
-    def set_regulation(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /regulation`. No argument stops regulation."""
-        self.send_goal("regulation", _body(body, fields))
-
-    def set_goal(self, body: Table | None = None, /, **fields: Any) -> None:
-        """As `PUT /goal`, for a policy with its own goal type. No argument clears the goal."""
-        self.send_goal("own", _body(body, fields))
-
-    def send_goal(self, slot: str, body: Table | None) -> None:
-        """Set any goal. `slot` is its field in `Goal`."""
-        self._change(self._control.set_goal, slot, body, self.time_s)
+    def send_goal(self, slot: str, body: Mapping[str, Any] | None) -> None:
+        self._change(self.control.set_goal, slot, _plain(body), self.time_s)
 
     def new_sample(self) -> None:
         """As `POST /sample`: forgets the dose, the baselines and what was reached. The simulated sample stays."""
-        self._change(self._control.new_sample)
+        self._change(self.control.new_sample)
 
     def change_settings(self, **fields: Any) -> None:
         """As `PATCH /settings`."""
-        self._change(self._control.settings.change, _body({}, fields) or {})
+        self._change(self.control.settings.change, _plain(fields))
 
     @property
     def particles(self) -> Array:
@@ -134,16 +112,14 @@ class Simulation:
 
     def status(self) -> dict[str, Any]:
         """`laser`, `trouble`, `beam`, `pattern` and `policy`, as in `GET /status`."""
-        return {"laser": self._control.arming.laser.state, **self.controller.status()}
+        return {"laser": self.control.arming.laser.state, **self.controller.status()}
 
     def run(self, seconds: float) -> Trace:
         """Advance by whole frames."""
-        goal, count = self._control.goal, max(1, round(seconds * self.sensor.fps))
-        pattern = pattern_of(goal.pattern, self.sensor)
-        rows = []
-        for _ in range(count):
+        pattern, rows = pattern_of(self.control.goal, self.sensor), []
+        for _ in range(max(1, round(seconds * self.sensor.fps))):
             self.step()
-            targets = pattern.targets(self.time_s - goal.since_s)
+            targets = pattern.targets(self.time_s)
             positions, power = self.world.sample.positions_um.copy(), self.world.foci[:, 2].sum()
             rows.append((self.time_s, positions, power, targets, self.world.in_view()))
         time_s, positions, power, targets, in_view = map(np.array, zip(*rows, strict=True))
@@ -154,29 +130,32 @@ class Simulation:
         self._frames += 1
         until_s = self._frames / self.sensor.fps
         while True:
-            due_s = self._on_the_way[0].stamps.exposed_ns / 1e9 + self._latency_s if self._on_the_way else math.inf
+            due_s = (
+                self._pending_results[0].stamps.exposed_ns / 1e9 + self._latency_s
+                if self._pending_results
+                else math.inf
+            )
             now_s = max(self.time_s, min(due_s, self._written_s + TICK_S))
             if now_s >= until_s:
                 break
             if due_s <= now_s:
-                self.controller.decide(self._on_the_way.popleft(), now_s)
+                self.controller.decide(self._pending_results.popleft(), now_s)
             self._write(now_s)
         self.time_s, self.frame = until_s, self.world.expose(until_s).copy()
         stamps = Stamps(self._frames - 1, round(until_s * 1e9), period_s=1 / self.sensor.fps)
-        frame = Frame(
-            self.frame, stamps, self._control.arming.laser.state == "armed", self.controller.sent[-1].spots.pushes
-        )
-        result = analyse_fully(self.analyzer, frame, self._control.settings.live)
+        armed = self.control.arming.laser.state == "armed"
+        frame = Frame(self.frame, stamps, armed, self.controller.sent[-1].spots.pushes)
+        result = analyse_fully(self.analyzer, frame, self.control.settings.live)
         if result is not None:
             # The simulated latency is intended, so it must not make the result stale.
             self.result = msgspec.structs.replace(result, stale_after_s=result.stale_after_s + self._latency_s)
-            self._on_the_way.append(self.result)
+            self._pending_results.append(self.result)
 
     def _change(self, change: Callable[..., object], *arguments: object) -> None:
-        self._control.measures = list(optional(AnalyzerMembers, self.analyzer).measures)
+        self.control.measures = list(optional(AnalyzerMembers, self.analyzer).measures)
         change(*arguments)
-        self.world.set_exposure(self._control.settings.live.exposure_ms or 0)
-        self.controller.apply(self._control.desired(self.time_s))
+        self.world.set_exposure(self.control.settings.live.exposure_ms or 0)
+        self.controller.apply(self.control.desired(self.time_s))
         self._write(self.time_s)
 
     def _write(self, now_s: float) -> None:
@@ -184,6 +163,6 @@ class Simulation:
         self._written_s = now_s
 
 
-def _body(body: Table | None, fields: Table) -> Table | None:
+def _plain(body: Mapping[str, Any] | None) -> Any:
     """Convert NumPy values to plain values, as JSON would deliver them."""
-    return msgspec.to_builtins((body or {}) | fields, enc_hook=lambda value: value.tolist()) or None
+    return msgspec.to_builtins(body, enc_hook=lambda value: np.asarray(value).tolist())

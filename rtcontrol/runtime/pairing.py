@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import create_model
 
-from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.geometry.pattern import PatternRequest
 from rtcontrol.interfaces.discovery import built_in_policies, installed_analyses
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.goals import GoalRequest
@@ -40,10 +40,10 @@ def _unmet(analyzer: Part, policy: PolicyMembers) -> list[str]:
     return [] if outputs is None else sorted(set(policy.needs) - {each.name for each in outputs})
 
 
-def goal_models(policy: type) -> dict[str, type[GoalRequest]]:
-    """The policy's goal models, by slot."""
-    goals = optional(PolicyMembers, policy).goals
-    return {model.slot: model for model in ((PatternRequest,) if goals is None else goals)}
+def goal_models(*policies: type) -> dict[str, type[GoalRequest]]:
+    """The policies' goal models, by slot."""
+    declared = (optional(PolicyMembers, policy).goals for policy in policies)
+    return {model.slot: model for goals in declared for model in ((PatternRequest,) if goals is None else goals)}
 
 
 def settings_model(*parts: Part) -> type[Settings]:

@@ -13,14 +13,7 @@ from rtcontrol.interfaces.discovery import default_analysis, demo_cameras
 from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings, Sensor
 from rtcontrol.interfaces.plugins import Part
-from rtcontrol.interfaces.protocols import (
-    DriverMembers,
-    DriverSettingsMembers,
-    Playable,
-    RangeLimited,
-    Strict,
-    optional,
-)
+from rtcontrol.interfaces.protocols import DriverMembers, DriverSettingsMembers, Playable, Strict, optional
 from rtcontrol.interfaces.rig_paths import RigPath, relative_to
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.settings import LaserSettings, Settings
@@ -30,18 +23,14 @@ from rtcontrol.storage.toml import read_toml
 
 Table = dict[str, Any]
 
-_HARMLESS_DEFLECTORS = ("simulated", "none")
+_DEFLECTORS_WITHOUT_LASER = ("simulated", "none")
 
 
 class ApiSettings(Strict):
-    port: int = Field(8000, ge=0, le=65535, description="0 takes any free one")
-    host: IPvAnyAddress = Field(ip_address("127.0.0.1"), description="Any but loopback makes the token necessary")
-    names: list[str] = Field(
-        [], description="Other names under which this machine is reached", examples=[["scope.lab"]]
-    )
-    token_file: RigPath | None = Field(
-        None, description="Keeps the token from one start to the next", examples=["token"]
-    )
+    port: int = Field(8000, ge=0, le=65535, description="HTTP port; 0 picks a free one")
+    host: IPvAnyAddress = Field(ip_address("127.0.0.1"), description="Any address but loopback requires the token")
+    names: list[str] = Field([], description="Other host names of this computer", examples=[["scope.lab"]])
+    token_file: RigPath | None = Field(None, description="Keeps the token over restarts", examples=["token"])
 
 
 class _RigFile(Strict):
@@ -66,7 +55,11 @@ class Rig:
     live: LiveSettings
     api: ApiSettings
     recording: RecordingSettings
+    # These are stored, so that a process need not import another stage's plug-in to know them.
+    is_simulated: bool
+    is_replay: bool
     takes_every_frame: bool  # the analyzer takes every frame, and the controller every result
+    drops_no_frame: bool  # the camera is a replay that waits for the analyzer
     view: Path | None  # the analysis's dashboard view
     text: str = ""  # the rig file's text, if any
 
@@ -75,30 +68,17 @@ class Rig:
         return settings_model(self.analyzer, self.policy) if self.live.own else Settings
 
     @property
-    def is_simulated(self) -> bool:
-        return _simulates(self.camera.kind)
-
-    @property
     def has_deflector(self) -> bool:
         return self.deflector.type != "none"
 
     @property
     def has_real_deflector(self) -> bool:
-        return self.deflector.type not in _HARMLESS_DEFLECTORS
+        return self.deflector.type not in _DEFLECTORS_WITHOUT_LASER
 
     @property
     def wiring(self) -> str | None:
         """The deflector settings that a calibration depends on."""
         return optional(DriverSettingsMembers, self.deflector.settings).wiring
-
-    @property
-    def is_replay(self) -> bool:
-        return issubclass(self.camera.kind, Playable)
-
-    @property
-    def drops_no_frame(self) -> bool:
-        """Whether the camera is a replay that waits for the analyzer."""
-        return _waits_for_analyzer(self.camera)
 
     @property
     def needs_token(self) -> bool:
@@ -110,17 +90,13 @@ class Rig:
             _require_no_laser(sensor.name, self.deflector)
 
 
-def _waits_for_analyzer(camera: Part) -> bool:
-    return issubclass(camera.kind, Playable) and optional(DriverSettingsMembers, camera.settings).every_frame
-
-
 def check_pairing(camera: Part, deflector: Part) -> bool:
     """Returns whether the deflector is real. Checks go by class, since one class may have many names."""
     if deflector.type == "simulated" and not _simulates(camera.kind):
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
     if _simulates(camera.kind) or issubclass(camera.kind, Playable):
         _require_no_laser(camera.type, deflector)
-    return deflector.type not in _HARMLESS_DEFLECTORS
+    return deflector.type not in _DEFLECTORS_WITHOUT_LASER
 
 
 def _require_no_laser(camera: str, deflector: Part) -> None:
@@ -149,25 +125,25 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     with relative_to(folder):
         file = validated(_RigFile, table)
 
-    def part(role: str, usual: str | None) -> Part:
+    def part(role: str, default: str | None) -> Part:
         values = dict(getattr(file, role))
-        if not isinstance(name := values.pop("type", usual), str):
-            raise InputError(f'{role}.type: a name is required, such as "{usual or "simulated"}"')
+        if not isinstance(name := values.pop("type", default), str):
+            raise InputError(f'{role}.type: a name is required, such as "{default or "simulated"}"')
         if role == "camera" and name in demo_cameras():
             values.setdefault("seed", secrets.randbits(32))  # drawn here, so that a recording can state it
         if role == "analyzer":
             values = demo_defaults(name, file.camera["type"]) | values
-        made = Part(role, name, values, folder.absolute())
-        made.settings  # noqa: B018 (this checks them)
-        return made
+        plugin = Part(role, name, values, folder.absolute())
+        plugin.settings  # noqa: B018 (this checks them)
+        return plugin
 
     camera = part("camera", None)
     deflector, laser = part("deflector", "simulated" if camera.type in demo_cameras() else "none"), file.laser
     if check_pairing(camera, deflector):
         if laser.power_table is None:
             raise InputError("laser.power_table: a real deflector needs the power meter's readings")
-        if isinstance(deflector.settings, RangeLimited):
-            deflector.settings.check_volts(laser.max_deflection_v, laser.power_table[-1][0])
+        if check_volts := optional(DriverSettingsMembers, deflector.settings).check_volts:
+            check_volts(laser.max_deflection_v, laser.power_table[-1][0])
     elif laser.power_table is None:
         from rtcontrol_drivers.simulated.optics import power_meter_table
 
@@ -183,6 +159,8 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
         live = settings.applied(laser)
     except InputError as error:
         raise InputError(f"settings.{error}") from None
-    every_frame = getattr(analyzer.kind, "takes_every_frame", False) or _waits_for_analyzer(camera)
-    view = analyzer.analysis.view
-    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, every_frame, view)
+    is_replay = issubclass(camera.kind, Playable)
+    waits = is_replay and optional(DriverSettingsMembers, camera.settings).every_frame
+    every_frame = waits or getattr(analyzer.kind, "takes_every_frame", False)
+    derived = _simulates(camera.kind), is_replay, every_frame, waits, analyzer.analysis.view
+    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, *derived)

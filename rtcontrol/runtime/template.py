@@ -36,14 +36,8 @@ def rig_template(analysis: str, camera: str, deflector: str) -> str:
         set_keys = demo_defaults(analysis, camera) if part is analyzer else {}
         lines += [f"[{part.role}]", f"type = {_toml(part.type)}", *_keys(part.kind.Settings, set_keys), ""]
     laser = {"power_table": None, "calibration": "calibration.json"} if real else {}
-    tables: dict[str, type[BaseModel]] = {
-        "laser": LaserSettings,
-        "settings": settings_model(analyzer, policy),
-        "recording": RecordingSettings,
-        "api": ApiSettings,
-    }
-    for name, model in tables.items():
-        lines += [f"[{name}]", *_keys(model, laser if name == "laser" else {}), ""]
+    lines += ["[laser]", *_keys(LaserSettings, laser), "", "[settings]", *_keys(settings_model(analyzer, policy)), ""]
+    lines += ["[recording]", *_keys(RecordingSettings), "", "[api]", *_keys(ApiSettings), ""]
     return "\n".join(lines)
 
 

@@ -5,11 +5,11 @@ import signal
 import sys
 from collections.abc import Iterator
 
-_ENDING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 @contextlib.contextmanager
-def tidy_termination(*others: signal.Signals) -> Iterator[None]:
+def clean_termination(*others: signal.Signals) -> Iterator[None]:
     """The first such signal interrupts the block, and takes its usual effect once the block has cleaned up."""
     received: list[int] = []
 
@@ -18,8 +18,8 @@ def tidy_termination(*others: signal.Signals) -> Iterator[None]:
         if len(received) == 1:
             raise KeyboardInterrupt
 
-    handled = [each for each in (*_ENDING, *others) if signal.getsignal(each) != signal.SIG_IGN]  # nohup ignores SIGHUP
-    before = {each: signal.signal(each, interrupt) for each in handled}
+    numbers = (*STOP_SIGNALS, *others)  # nohup ignores SIGHUP, and that must stay so
+    before = {each: signal.signal(each, interrupt) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
     try:
         yield
     finally:

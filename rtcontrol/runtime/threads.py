@@ -8,12 +8,12 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-MOST_WORKERS = 8  # with more, reading is the bottleneck
+MAX_WORKERS = 8  # with more, reading is the bottleneck
 
 
 def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Outcome]]:
     """Parallel map in input order. Reads ahead by `workers` items. `work` must release the GIL to run faster."""
-    waiting, workers = deque[tuple[Item, Future[Outcome]]](), min(workers, MOST_WORKERS)
+    waiting, workers = deque[tuple[Item, Future[Outcome]]](), min(workers, MAX_WORKERS)
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
             waiting.append((item, pool.submit(work, item)))

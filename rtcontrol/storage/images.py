@@ -14,15 +14,15 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.unreadable import named_errors
 
 SOFTWARE = "rtcontrol"  # tags the pictures and videos that we write, to tell them from raw data
-LARGEST_SIDE_PX = 8192
+MAX_SIDE_PX = 8192
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".pgm")
 
 
 def check_size(path: Path, width: int, height: int) -> None:
     """Check the size from a file's header, before any pixel is decoded."""
-    if max(width, height) > LARGEST_SIDE_PX:
-        raise InputError(f"{path} has frames of {width}×{height} px, and the limit is {LARGEST_SIDE_PX} px a side.")
+    if max(width, height) > MAX_SIDE_PX:
+        raise InputError(f"{path} has frames of {width}×{height} px, and the limit is {MAX_SIDE_PX} px a side.")
 
 
 def grey(image: Array) -> Array:

@@ -20,9 +20,8 @@ def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
     """Yields a function that appends one BGR uint8 picture."""
     with replacing(path) as partial, av.open(str(partial), "w") as container:
         container.metadata["comment"] = SOFTWARE
-        stream = container.add_stream(
-            "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
-        )
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream("h264", rate, {"crf": "18", "preset": "veryfast"})
 
         def append(picture: Array) -> None:
             # The colour planes have half the resolution, so both sides must be even.

@@ -49,7 +49,7 @@ class Format(NamedTuple):
 
     def check_suffix(self, path: Path) -> None:
         suffix = path.suffix.lower()
-        if suffix not in self.suffixes and (not self.takes_neutral_suffix or _promises_a_format(suffix)):
+        if suffix not in self.suffixes and (not self.takes_neutral_suffix or _implies_a_format(suffix)):
             raise InputError(f"{path} would be {self.name}, so it must end in {' or '.join(self.suffixes)}.")
 
     def is_earlier_result(self, path: Path) -> bool:
@@ -60,7 +60,7 @@ class Format(NamedTuple):
             return False
 
 
-def _promises_a_format(suffix: str) -> bool:
+def _implies_a_format(suffix: str) -> bool:
     listed = mimetypes.MimeTypes().guess_type(f"a{suffix}", strict=False)[0]  # Python's table, and not this machine's
     is_listed = listed not in (None, "text/plain", "application/octet-stream")
     return is_listed or suffix in (*VIDEO_SUFFIXES, *_UNLISTED_SUFFIXES.split())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,17 +11,29 @@ from rtcontrol.interfaces.errors import InputError
 _PROBE_BYTES = 1 << 20
 
 
+@contextlib.contextmanager
+def write_errors(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into an `InputError` that names the path."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {cause_of(error)}") from None
+
+
+def free_bytes(folder: Path) -> int:
+    """The free space on the disk of a folder, which need not exist yet."""
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+
+
 def check_writable(path: Path) -> None:
     """Fail now rather than after the work is done."""
-    try:
+    with write_errors(path):
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
         _partial(path).touch()
         _partial(path).unlink()
         if path.is_file():  # Windows cannot replace a file that is read-only or open in a spreadsheet
             path.open("r+b").close()
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {cause_of(error)}") from None
 
 
 @contextlib.contextmanager
@@ -36,8 +49,8 @@ def replacing(path: Path) -> Iterator[Path]:
             raise
         # Libraries often report a full disk without the cause, and either of two open outputs may have failed. A test
         # write shows both the cause and the file.
-        if refusal := _refusal(partial):
-            raise InputError(f"{path} cannot be written: {cause_of(refusal)}") from None
+        with write_errors(path), partial.open("ab") as file:
+            file.write(os.urandom(_PROBE_BYTES))  # zeros would take no space on a compressed disk
         if isinstance(error, OSError):  # such as a file that a spreadsheet holds open
             raise InputError(f"{path} cannot be written: {cause_of(error)}") from error
         raise
@@ -51,15 +64,6 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError) and " requested and " in str(error):  # NumPy's short write
         return "the disk is full"
     return getattr(error, "strerror", None) or str(error)
-
-
-def _refusal(partial: Path) -> OSError | None:
-    try:
-        with partial.open("ab") as file:
-            file.write(os.urandom(_PROBE_BYTES))  # zeros would take no space on a compressed disk
-    except OSError as error:
-        return error
-    return None
 
 
 def _partial(path: Path) -> Path:

@@ -13,7 +13,7 @@ from rtcontrol.storage.videos.companions import companions
 from rtcontrol.storage.videos.folder import would_be_frames
 from rtcontrol.storage.videos.opening import is_image_folder
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def check_outputs(
@@ -40,9 +40,9 @@ def check_outputs(
     if others := [path for path, kind in wanted if _holds_data(path) and not kind.is_earlier_result(path)]:
         _refuse_files_of({source: companions(source) for source in sources}, others, "belongs to the input")
         if not overwrite:
-            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+            more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
             raise InputError(
-                f"{', '.join(map(str, others[:_MOST_NAMED]))}{more} would be replaced, and may be raw data, since "
+                f"{', '.join(map(str, others[:_MAX_NAMED]))}{more} would be replaced, and may be raw data, since "
                 f"{'they are' if others[1:] else 'it is'} no earlier result of this kind. "
                 "Choose another name for the output, or add --overwrite."
             )

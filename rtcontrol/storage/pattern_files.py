@@ -11,7 +11,7 @@ from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.storage.units import in_um
 from rtcontrol.storage.unreadable import named_errors
 
-LARGEST_BYTES = 1 << 18
+MAX_BYTES = 1 << 18
 _SPREADSHEET_ERROR = re.compile(r"#+|#[A-ZÀ-Ý/0¡¿]+[!?]?")
 _HEADING = re.compile(
     r"#?\s*(?:(?:pos|position|target)[\s_-]*)?([xy])(?![a-z])[\s_(\[/]*(?:in\s+)?([^)\]]*)[)\]]?", re.IGNORECASE
@@ -20,15 +20,15 @@ _HEADING = re.compile(
 
 def read_pattern(path: Path) -> dict[str, Any]:
     with named_errors(path), path.open("rb") as file:
-        data = file.read(LARGEST_BYTES + 1)
+        data = file.read(MAX_BYTES + 1)
     with naming(path):
         return parse_pattern(data)
 
 
 def parse_pattern(data: bytes) -> dict[str, Any]:
     """Returns the body for `PUT /pattern`, not yet validated."""
-    if len(data) > LARGEST_BYTES:
-        raise InputError(f"it is larger than the limit of {LARGEST_BYTES} bytes")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"it is larger than the limit of {MAX_BYTES} bytes")
     text = data.decode("utf-8-sig", "replace")  # only a heading or a title can be other than ASCII
     if "\0" in text:
         raise InputError("it is not UTF-8 text. Save it as CSV UTF-8")
@@ -52,23 +52,17 @@ def _table(lines: list[str]) -> list[list[float]]:
                 return _points(rows[at + 1 :], [(n, _um_per_unit(found)) for n, found in headings], len(cells))
     for rows in tables:
         for at, (line, cells) in enumerate(rows):
-            if len(filled := [n for n, cell in enumerate(cells) if cell]) > 1 and all(
-                _number(cells[n]) is not None for n in filled
-            ):
+            filled = [n for n, cell in enumerate(cells) if cell]
+            if len(filled) > 1 and all(_number(cells[n]) is not None for n in filled):
                 if len(filled) > 2:
-                    raise InputError(
-                        f"line {line} has {len(filled)} numbers. Put a heading such as x_um,y_um above them"
-                    )
+                    raise InputError(f"line {line} has {len(filled)} numbers. Add a heading such as x_um,y_um")
                 above = [cell for cell in rows[at - 1][1] if cell] if at else []
-                if len(above) <= 2 and any(
-                    _number(cell) is not None or _SPREADSHEET_ERROR.fullmatch(cell) for cell in above
-                ):
+                is_data = any(_number(cell) is not None or _SPREADSHEET_ERROR.fullmatch(cell) for cell in above)
+                if len(above) <= 2 and is_data:
                     at -= 1  # a damaged first row is not a title
                 elif len(above) == 2 and not above[0].startswith("#"):
-                    raise InputError(
-                        f"line {rows[at - 1][0]}: the columns {above[0][:30]!r} and {above[1][:30]!r} "
-                        "must be named x_um and y_um"
-                    )
+                    names = f"{above[0][:30]!r} and {above[1][:30]!r}"
+                    raise InputError(f"line {rows[at - 1][0]}: the columns {names} must be named x_um and y_um")
                 return _points(rows[at:], [(n, 1.0) for n in filled], filled[-1] + 1)
     raise InputError("it holds no targets. Give a column x_um and a column y_um")
 
@@ -95,9 +89,7 @@ def _points(rows: list[tuple[int, list[str]]], columns: list[tuple[int, float]],
         if cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0]):
             continue
         if any(cells[width:]):
-            raise InputError(
-                f"line {line} has more cells than the first row. With decimal commas, separate by semicolons"
-            )
+            raise InputError(f"line {line} has more cells than the first row. With decimal commas, use semicolons")
         point = []
         for name, (column, factor) in zip("xy", columns, strict=True):
             cell = cells[column] if column < len(cells) else ""

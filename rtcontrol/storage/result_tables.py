@@ -31,10 +31,8 @@ def table_writer(
     """Yields a function that appends columns with these names."""
 
     def write(columns: dict[str, Array]) -> None:
-        cells = (
-            map(as_text, each) if each.dtype.kind == "U" else each.astype(str)
-            for each in map(columns.__getitem__, names)
-        )
+        arrays = [columns[name] for name in names]
+        cells = (map(as_text, each) if each.dtype.kind == "U" else each.astype(str) for each in arrays)
         writer.writerows(zip(*cells, strict=True))
 
     check_outputs([(table_with(heading := list(map(as_text, names))), [path])], inputs, overwrite)

@@ -7,10 +7,10 @@ from pathlib import Path
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.unreadable import named_errors
 
-_SHORTEST = 20
+_MIN_LENGTH = 20
 
 
-def kept_token(path: Path) -> str:
+def persistent_token(path: Path) -> str:
     """Read the token, or generate it if the file does not exist."""
     with named_errors(path):
         if not path.exists():
@@ -19,8 +19,8 @@ def kept_token(path: Path) -> str:
         if sys.platform != "win32" and path.stat().st_mode & 0o077:
             raise InputError(f"api.token_file: other users can read {path}. Delete it, and a new one is made.")
         token = path.read_text("utf-8-sig").strip()
-    if len(token) < _SHORTEST or not (token.isascii() and token.replace("-", "").replace("_", "").isalnum()):
+    if len(token) < _MIN_LENGTH or not (token.isascii() and token.replace("-", "").replace("_", "").isalnum()):
         raise InputError(
-            f"api.token_file: {path} needs {_SHORTEST} or more letters and digits. Delete it, and a new one is made."
+            f"api.token_file: {path} needs {_MIN_LENGTH} or more letters and digits. Delete it for a new one."
         )
     return token

@@ -7,7 +7,7 @@ from typing import Any
 
 from rtcontrol.interfaces.errors import InputError
 
-_SLIPS = {
+_COMMON_MISTAKES = {
     r"=\s*-?\d+,\d": "(Write decimals with a point.)",
     r'"[^"]*\\': "(Write a Windows path with / or in 'single quotes'.)",
     "[\u201c\u201d\u201e]": "(Use straight quotes.)",
@@ -25,5 +25,5 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
-        advice = next((f" {remedy}" for slip, remedy in _SLIPS.items() if re.search(slip, line)), "")
+        advice = next((f" {remedy}" for mistake, remedy in _COMMON_MISTAKES.items() if re.search(mistake, line)), "")
         raise InputError(f"{path} is not valid TOML: {error}" + (f": {line}" if line else "") + advice) from None

@@ -1,6 +1,7 @@
 """Convert lengths to µm and times to seconds."""
 
 import math
+from typing import Any
 
 _UM = {"nm": 1e-3, "nanometer": 1e-3, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "m": 1e6, "meter": 1e6}
 _UM |= dict.fromkeys(("um", "\u00b5m", "\u03bcm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), 1.0)
@@ -15,6 +16,11 @@ def in_um(value: float | str | None, unit: str | None) -> float | None:
 
 def in_s(value: float | str | None, unit: str | None) -> float | None:
     return _scaled(value, _S.get(str(unit).lower()))
+
+
+def resolution_tags(pixel_size_um: float) -> dict[str, Any]:
+    """The keywords with which tifffile stores a pixel size."""
+    return {"resolution": (1e4 / pixel_size_um,) * 2, "resolutionunit": "CENTIMETER"}
 
 
 def _scaled(value: float | str | None, factor: float | None) -> float | None:

@@ -4,12 +4,12 @@ import contextlib
 import hashlib
 import multiprocessing
 import os
+import sys
 from pathlib import Path
 
 import psutil
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.transport.scratch import scratch_root
 
 _PREFIX = "rtcontrol-claim"
 
@@ -43,3 +43,13 @@ def claims_of(pid: int) -> list[Path]:
 def _describe(holder: psutil.Process) -> str:
     known = holder.as_dict(["username", "cmdline"], ad_value="")
     return f"process {holder.pid} of {known['username'] or 'another user'} ({' '.join(known['cmdline'][1:])})"
+
+
+def scratch_root() -> Path:
+    """The folder for claims and sockets. Not `TMPDIR` or `TEMP`, since `rtcontrol disarm` must work from any shell."""
+    if named := os.environ.get("RTCONTROL_RUNTIME_DIR"):
+        return Path(named)
+    if sys.platform == "win32":  # the user profile's permissions protect the token from other users
+        (root := Path.home() / "AppData" / "Local" / "Temp").mkdir(parents=True, exist_ok=True)
+        return root
+    return Path("/tmp")

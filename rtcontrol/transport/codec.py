@@ -1,7 +1,8 @@
 """Messages as bytes: MessagePack, with NumPy arrays as raw buffers. Never pickle."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, TypeVar, get_origin
+from typing import Any, TypeVar, get_origin
 
 import msgspec
 import numpy as np
@@ -39,9 +40,5 @@ def _unpack(wanted: type, value: Any) -> object:
 encode = msgspec.msgpack.Encoder(enc_hook=_pack).encode
 
 
-class Decoder(Generic[Message]):
-    def __init__(self, kind: type[Message]) -> None:
-        self._decoder = msgspec.msgpack.Decoder(kind, dec_hook=_unpack)
-
-    def __call__(self, data: bytes) -> Message:
-        return self._decoder.decode(data)
+def decoder(kind: type[Message]) -> Callable[[bytes], Message]:
+    return msgspec.msgpack.Decoder(kind, dec_hook=_unpack).decode

@@ -10,59 +10,31 @@ import socket
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
 from functools import cached_property
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
+from typing import Self
 
 import psutil
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.transport.claims import claims_of
+from rtcontrol.transport.claims import claims_of, scratch_root
 from rtcontrol.transport.curve import new_key
-from rtcontrol.transport.scratch import scratch_root
 
-LINKS = (
-    "frames",
-    "results",
-    "heartbeat",
-    "reports",
-    "requests",
-    "journal",
-    "views",
-    "pushes",
-    "pictures",
-    "light",
-    "truth",
-)
+_CONTROL_LINKS = ("frames", "results", "pushes", "heartbeat", "reports", "requests")
+LINKS = (*_CONTROL_LINKS, "journal", "views", "pictures", "light", "truth")  # only the simulator uses the last two
 _FOLDER_NAME = re.compile(r"rtcontrol-(\d+)-\w{8}")
-_USUAL_URL = "http://127.0.0.1:8000"
+_DEFAULT_URL = "http://127.0.0.1:8000"
 _TOUCH_EVERY_S = 3600
 _ADDRESSES = "addresses.json"
 
 
-@dataclass(frozen=True)
 class Instance:
-    folder: Path
-    addresses: dict[str, str]
-    _touched_s: list[float] = field(default_factory=lambda: [time.time()])
-
-    @property
-    def pid(self) -> int:
-        return int(self.folder.name.split("-")[1])
-
-    @property
-    def ring_name(self) -> str:
-        return self.folder.name
-
-    @property
-    def token_file(self) -> Path:
-        return self.folder / "token"
-
-    @property
-    def url_file(self) -> Path:
-        """The file with the API's URL, if there is an API."""
-        return self.folder / "url"
+    def __init__(self, folder: Path, addresses: dict[str, str]) -> None:
+        self.folder, self.addresses, self._touched_s = folder, addresses, time.time()
+        self.pid, self.ring_name = int(folder.name.split("-")[1]), folder.name
+        self.token_file = folder / "token"
+        self.url_file = folder / "url"  # exists if the service has an API
 
     @cached_property
     def token(self) -> str:
@@ -94,10 +66,16 @@ class Instance:
                     found.append(cls(folder, json.loads((folder / _ADDRESSES).read_text())))
         return found
 
-    def keep_fresh(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+    def touch_files(self) -> None:
         """Touch the instance's files. Call it often: systems delete temporary files that are days old."""
-        if time.time() - self._touched_s[0] > _TOUCH_EVERY_S:
-            self._touched_s[0] = time.time()
+        if time.time() - self._touched_s > _TOUCH_EVERY_S:
+            self._touched_s = time.time()
             for path in (self.folder, *self.folder.glob("*"), *claims_of(self.pid)):
                 with contextlib.suppress(OSError):
                     os.utime(path)
@@ -123,7 +101,7 @@ def find_service(url: str | None) -> tuple[str, str | None]:
     if url is None:
         if len(own) > 1:
             raise InputError(f"Several services are running. Name one: {', '.join(sorted(own))}.")
-        url = next(iter(own), _USUAL_URL)
+        url = next(iter(own), _DEFAULT_URL)
     url = (url if "://" in url else f"http://{url}").rstrip("/")
     # Send the token only to the exact address of its service.
     address = url.replace("//localhost:", "//127.0.0.1:")

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import zmq
 
-from rtcontrol.transport.codec import Decoder, encode
+from rtcontrol.transport.codec import decoder, encode
 from rtcontrol.transport.curve import secure
 
 Message = TypeVar("Message")
@@ -64,7 +64,7 @@ class Receiver(Generic[Message]):
         self, message: type[Message], kind: int, address: str, *, bind: bool = False, newest: bool = False
     ) -> None:
         self.socket = open_socket(kind, address, bind=bind, newest=newest)
-        self._decode = Decoder(message)
+        self._decode = decoder(message)
 
     def receive(self) -> Message | None:
         """The next message if one is waiting."""
@@ -100,4 +100,4 @@ def ask(address: str, question: object, answer: type[Message], timeout_s: float)
         if address.startswith("tcp:"):
             closing.pop_all()
             _idle.setdefault(address, []).append(socket)
-    return Decoder(answer)(reply)
+    return decoder(answer)(reply)

@@ -11,20 +11,20 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Sensor
 
-_MOST_BYTES = 512 << 20
-_FEWEST_SLOTS = 4
-_USUAL_SLOTS = 128  # a slow camera may be sped up, and a replay runs at full speed
+_MAX_BYTES = 512 << 20
+_MIN_SLOTS = 4
+_DEFAULT_SLOTS = 128  # a slow camera may be sped up, and a replay runs at full speed
 _BEING_WRITTEN = -1
 
 
 def slots_for(sensor: Sensor) -> int:
     """At least a second of frames, if the byte limit and the free shared memory allow."""
     frame_bytes = sensor.width_px * sensor.height_px * np.dtype(sensor.dtype).itemsize
-    slots = max(_FEWEST_SLOTS, min(max(math.ceil(sensor.fps), _USUAL_SLOTS), _MOST_BYTES // frame_bytes))
+    slots = max(_MIN_SLOTS, min(max(math.ceil(sensor.fps), _DEFAULT_SLOTS), _MAX_BYTES // frame_bytes))
     # Linux overcommits shared memory, and then kills the writer. Containers get only 64 MB by default.
     if Path("/dev/shm").is_dir():
         slots = min(slots, shutil.disk_usage("/dev/shm").free // 2 // frame_bytes)
-        if slots < _FEWEST_SLOTS:
+        if slots < _MIN_SLOTS:
             raise InputError("/dev/shm has no room for the frames. Enlarge it; in Docker, use --shm-size 1g.")
     return slots
 
@@ -64,11 +64,11 @@ class Ring:
 
     def read(self, frame: int) -> Array | None:
         """A copy of the frame, or None if it has been overwritten."""
-        lent = self.lend(frame)
-        pixels = None if lent is None else lent.copy()
+        shared = self.view(frame)
+        pixels = None if shared is None else shared.copy()
         return pixels if self.holds(frame) else None
 
-    def lend(self, frame: int) -> Array | None:
+    def view(self, frame: int) -> Array | None:
         """The frame, without a copy. A result is valid only if the ring still `holds` the frame afterwards."""
         return self._frames[frame % len(self._sequence)] if self.holds(frame) else None
 

@@ -1,6 +1,7 @@
 """Tune a process for fast start-up and accurate timing."""
 
 import atexit
+import contextlib
 import ctypes
 import gc
 import os
@@ -23,6 +24,15 @@ def keep_opencv_to_one_thread() -> None:
     cv2.setNumThreads(1)
 
 
+def raise_priority(pid: int | None) -> None:
+    """Only Windows needs this. On other systems, children inherit the priority that the user chose."""
+    if sys.platform == "win32":
+        import psutil
+
+        with contextlib.suppress(psutil.Error):  # it may have ended already
+            psutil.Process(pid).nice(psutil.HIGH_PRIORITY_CLASS)
+
+
 def tune_process() -> None:
     # Imports create many objects but no garbage. Scanning them costs a tenth of the start-up and exit time.
     gc.set_threshold(20_000)
@@ -31,7 +41,5 @@ def tune_process() -> None:
     if sys.platform == "win32":  # Windows otherwise rounds every wait on a socket or an event up to 15.6 ms
         ctypes.windll.winmm.timeBeginPeriod(1)
         # Windows 11 ignores that and throttles the process while its window is hidden, as by the dashboard.
-        both_off = (ctypes.c_uint32 * 3)(_VERSION, _SLOW_EXECUTION | _IGNORE_TIMER_RESOLUTION, 0)
-        ctypes.windll.kernel32.SetProcessInformation(
-            _THIS_PROCESS, _POWER_THROTTLING, both_off, ctypes.sizeof(both_off)
-        )
+        off = (ctypes.c_uint32 * 3)(_VERSION, _SLOW_EXECUTION | _IGNORE_TIMER_RESOLUTION, 0)
+        ctypes.windll.kernel32.SetProcessInformation(_THIS_PROCESS, _POWER_THROTTLING, off, ctypes.sizeof(off))

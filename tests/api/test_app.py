@@ -58,7 +58,7 @@ def service():
     ],
     ids=lambda value: value[:30],
 )
-def test_a_bad_pattern_is_named_and_the_old_one_stays(service, body, cause):
+def test_a_bad_pattern_is_refused_and_the_old_one_stays(service, body, cause):
     service.send("PUT", "/pattern", KEPT)
     answer = service.http.put("/pattern", content=body, headers={"Content-Type": "application/json"})
     assert answer.status_code == 422
@@ -75,7 +75,7 @@ def test_a_pattern_from_plain_curl_is_taken_and_can_be_cleared(service):
     assert service.get("/status")["pattern"] is None
 
 
-def test_a_new_pattern_is_never_reported_as_settled_because_the_old_one_was(service):
+def test_a_new_pattern_does_not_inherit_the_settled_state(service):
     service.send("PUT", "/pattern", {"targets_um": [[6, 6]]})
     until(lambda: service.get("/status")["pattern"]["settled"])
     service.send("PUT", "/pattern", {"targets_um": [[6, 20]]})
@@ -199,7 +199,7 @@ def test_a_picture_shows_the_frame_that_its_overlay_describes(service):
     assert picture[rows, columns].min() > np.median(picture) + 80
 
 
-def test_a_viewer_that_never_reads_holds_up_nobody_and_their_number_is_limited(service):
+def test_a_stalled_viewer_blocks_no_other_and_viewers_are_limited(service):
     address = service.url.replace("http", "ws") + "/stream"
     with contextlib.ExitStack() as viewers:
         for _ in range(31):
@@ -211,7 +211,7 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_their_number_is_limited(s
             one_more.recv(10)
 
 
-def test_an_arm_whose_sender_has_given_up_is_not_carried_out(service):
+def test_an_arm_from_a_disconnected_client_is_refused(service):
     service.send("POST", "/laser/disarm")
     api = service.get("/status")["processes"]["api"]
     os.kill(api, signal.SIGSTOP)
@@ -290,7 +290,7 @@ def test_a_script_may_arm_as_soon_as_its_disarm_is_answered(service, cli, monkey
         assert code(posted(service, "/laser/arm")) == 200
 
 
-def test_nothing_that_the_schema_suggests_is_a_server_error(service, tmp_path):
+def test_no_request_generated_from_the_schema_causes_a_server_error(service, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json", "--seed", "1"]
     options = ["--checks", "not_a_server_error", "--max-examples", "15", "--phases", "examples,coverage,fuzzing"]
     done = subprocess.run(

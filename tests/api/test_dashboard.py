@@ -175,7 +175,7 @@ def test_a_temperature_hold_keeps_its_unit_and_its_request_over_stop_and_hold(st
     assert service.get("/regulation") is None
 
 
-def test_a_spent_dose_is_trouble_and_outlives_the_controller_until_the_sample_is_new(start, page, cli, tmp_path):
+def test_a_reached_dose_limit_is_shown_and_survives_a_controller_restart(start, page, cli, tmp_path):
     camera = {"type": "simulated-molecules", "width_px": 64, "height_px": 64, "fps": 25}
     service = start("run", write_rig(tmp_path, camera=camera), "--record", tmp_path / "run")
 
@@ -219,7 +219,7 @@ def test_a_spent_dose_is_trouble_and_outlives_the_controller_until_the_sample_is
     assert "Commands:   the same in all" in cli("compare", tmp_path / "run").stdout
 
 
-def test_a_replay_is_paused_and_sought(start, page, tmp_path):
+def test_a_replay_can_pause_and_seek(start, page, tmp_path):
     np.save(tmp_path / "a.npy", np.arange(200, dtype=np.uint8)[:, None, None] * np.ones((48, 64), np.uint8))
     service = start("replay", tmp_path / "a.npy", "--loop")
     page.goto(service.url)

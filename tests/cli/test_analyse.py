@@ -70,7 +70,7 @@ def test_several_videos_go_to_a_folder(analyse):
         ("(", (), "SyntaxError"),
     ],
 )
-def test_a_mistake_is_named_and_nothing_is_written(analyse, tmp_path, body, more, cause):
+def test_an_error_is_explained_and_nothing_is_written(analyse, tmp_path, body, more, cause):
     done = analyse(f"def f(frame): return {body}", *more)
     assert (done.returncode, cause in done.stderr, list(tmp_path.glob("*.csv"))) == (1, True, []), done.stderr
 

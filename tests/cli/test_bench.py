@@ -6,7 +6,7 @@ import pytest
 
 
 @pytest.mark.live
-def test_it_reports_what_it_measured_and_names_a_bad_size(cli):
+def test_bench_reports_its_measurements_and_refuses_a_bad_size(cli):
     (row,) = json.loads(cli("bench", "particles", "--size", 128, "--fps", 20, "--seconds", 1, "--json").stdout)
     assert (row["frame_px"], row["fps"], row["provider"].endswith("ExecutionProvider")) == ([128, 128], 20, True)
     assert 0 < row["analysed_fps"] <= row["camera_fps"] < 25

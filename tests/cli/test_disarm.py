@@ -22,7 +22,7 @@ class Deflector(SimulatedDeflector):
 
 
 @pytest.mark.parametrize("options", [[], ["--manual"]], ids=["by camera", "at the prompt"])
-def test_a_disarm_ends_a_calibration_for_good(tmp_path, cli, options):
+def test_a_disarm_ends_a_calibration_permanently(tmp_path, cli, options):
     (tmp_path / "lab.py").write_text(PHOTODIODE)
     rig = write_rig(
         tmp_path,

@@ -110,7 +110,7 @@ def lab(root, tmp_path, monkeypatch):
         ("evaluate --recipe annotated.toml -o frame.png", "belongs to the input"),
     ],
 )
-def test_not_even_overwrite_replaces_an_input_or_mislabels_a_format(cli, lab, command, cause):
+def test_overwrite_never_replaces_an_input_or_allows_a_wrong_suffix(cli, lab, command, cause):
     before, done = lab(), cli(*command.split(), "--overwrite")
     assert (done.returncode, cause in done.stderr, lab() == before) == (1, True, True), done.stderr
 
@@ -141,12 +141,12 @@ def test_not_even_overwrite_replaces_an_input_or_mislabels_a_format(cli, lab, co
         ("calibrate frame.toml --manual", "frame.png"),
     ],
 )
-def test_what_may_be_raw_data_is_kept(cli, lab, command, name):
+def test_possible_raw_data_is_kept(cli, lab, command, name):
     before, done = lab(), cli(*command.split())
     assert (done.returncode, f"{name} would be replaced" in done.stderr, lab() == before) == (1, True, True), done
 
 
-def test_overwrite_replaces_it(cli, lab):
+def test_overwrite_replaces_possible_raw_data(cli, lab):
     assert cli(*f"{FLOW} -o a.tif b.tif --overwrite".split()).returncode == 0
     assert tifffile.imread("a.tif").dtype == np.float32
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rtcontrol import InputError
-from rtcontrol.runtime.doctor.host import judge_stall
+from rtcontrol.runtime.doctor.host import assess_stall
 from rtcontrol.runtime.rig import read_rig
 
 
@@ -48,6 +48,6 @@ def test_every_line_of_a_template_is_valid_once_it_is_uncommented(cli, tmp_path,
     ],
 )
 def test_the_proposed_lead_is_twice_the_longest_stall_and_the_cards_calls(stall_ms, refill_ms, lead_ms, verdict, text):
-    finding = judge_stall(stall_ms, 5, lead_ms, refill_ms)
-    assert finding.verdict == verdict
-    assert text in finding.text
+    found, message = assess_stall(stall_ms, 5, lead_ms, refill_ms)
+    assert found == verdict
+    assert text in message

@@ -66,7 +66,7 @@ def test_genicam_frames_are_the_producers_and_outlive_their_buffer(viky, monkeyp
     assert not np.array_equal(first, later[-1].pixels)  # its ball has moved
 
 
-def test_another_vendors_broken_producer_is_passed_over(viky, monkeypatch, tmp_path):
+def test_another_vendors_broken_producer_is_skipped(viky, monkeypatch, tmp_path):
     (tmp_path / "broken.cti").write_text("no library")
     monkeypatch.setenv("GENICAM_GENTL64_PATH", os.pathsep.join([str(tmp_path), str(Path(viky["producer"]).parent)]))
     with opened(viky, producer=None) as camera:
@@ -106,7 +106,7 @@ def test_micro_manager_takes_properties_a_region_and_binning(demo_camera):
         assert (camera.controls["gain"].value, camera.controls["gain"].high) == (3, 8)
 
 
-def test_micro_manager_never_opens_the_shutter_that_its_configuration_would(demo_camera, monkeypatch):
+def test_micro_manager_never_opens_the_shutter_of_its_configuration(demo_camera, monkeypatch):
     config = Path(mm_test_adapters.device_adapter_path()) / "MMConfig_demo.cfg"
     assert "Core,AutoShutter,1" in config.read_text()
     with opened(demo_camera, adapter=None, device=None, config=str(config)) as camera:
@@ -150,7 +150,7 @@ def test_a_missing_library_names_its_extra(viky, demo_camera, daq, monkeypatch):
         rig.deflector.build({})
 
 
-def test_a_stall_within_a_read_does_not_make_a_backlog_fresh(demo_camera, monkeypatch):
+def test_a_stall_within_a_read_does_not_give_queued_frames_new_timestamps(demo_camera, monkeypatch):
     with opened(demo_camera) as camera:
         camera.start()
         until(lambda: camera.read(0) is None, pause=0)
@@ -160,7 +160,7 @@ def test_a_stall_within_a_read_does_not_make_a_backlog_fresh(demo_camera, monkey
         assert time.perf_counter() - stamps.exposed_ns / 1e9 > 0.3
 
 
-def test_a_genicam_camera_that_waits_is_asked_whether_it_is_still_there(viky):
+def test_a_silent_genicam_camera_has_its_connection_checked(viky):
     with opened(viky, fps=1) as camera:
         camera.start()
         camera._asked_s = 0

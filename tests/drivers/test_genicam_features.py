@@ -116,7 +116,7 @@ def test_every_feature_is_set_under_the_cameras_own_name_and_in_its_own_unit(mak
 
 
 @every_make
-def test_what_another_program_left_is_cleared_even_where_nothing_is_asked_for(make):
+def test_settings_left_by_another_program_are_reset(make):
     features = camera(make)
     assert_has(features, ExposureAuto="Off", GainAuto="Off", LUTEnable=False, TriggerMode="Off", ReverseX=False)
     assert_has(features, BinningHorizontal=1, Width=2048, OffsetY=0)

@@ -28,7 +28,7 @@ def numbers(camera, count):
     return [until(lambda: camera.read(0.1)).stamps.frame for _ in range(count)]
 
 
-def test_andor_runs_series_and_no_preview_and_the_pause_between_two_is_a_gap(opened, monkeypatch):
+def test_andor_acquires_in_series_and_the_pause_between_them_is_a_gap(opened, monkeypatch):
     monkeypatch.setattr(micromanager_acquisition, "_SERIES_FRAMES", 15)
     with opened(Andor, exposure_ms=2) as camera:
         camera.start()
@@ -75,7 +75,7 @@ def test_frames_that_the_cores_full_buffer_lost_leave_a_gap(opened, adapter):
         assert until(lambda: camera.read(0.1)).stamps.exposed_ns <= time.perf_counter_ns()
 
 
-def test_the_doctor_and_the_service_tell_of_andors_cooler(cli, start, tmp_path, demo_camera, root):
+def test_the_doctor_and_the_service_warn_about_the_andor_cooler(cli, start, tmp_path, demo_camera, root):
     (tmp_path / "andor.py").write_text(
         f"import sys\nsys.path.append({str(root / 'tests')!r})\n"
         "from unittest import mock\nimport fake_adapters\n"

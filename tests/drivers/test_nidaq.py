@@ -40,7 +40,7 @@ def feed(deflector, condition, volts=TWO_SPOTS):
     until(lambda: deflector.write(ScanTable(volts, 10e-6, time.perf_counter_ns())) or condition(), pause=0.004)
 
 
-def test_whole_cycles_go_out_blanked_at_every_jump_within_a_bounded_lead(daq):
+def test_whole_cycles_are_output_blanked_at_every_jump_within_a_bounded_lead(daq):
     with opened(daq, center_v=[5, 4]) as deflector:
         feed(deflector, lambda: sum(each[2].any() for each in list(daq.writes)) > 20)
         assert 0.01 < deflector.lead_s < 0.1
@@ -56,7 +56,7 @@ def test_whole_cycles_go_out_blanked_at_every_jump_within_a_bounded_lead(daq):
 
 
 @given(st.floats(0.1, 20), st.floats(1e5, 3e6))
-def test_the_blanking_covers_the_sounds_crossing_on_a_clock_that_the_card_has(diameter_mm, fastest):
+def test_blanking_covers_the_acoustic_transit_time_at_a_supported_rate(diameter_mm, fastest):
     settings = NiDaqSettings(**WIRES, x="ao0", y="ao1", beam_diameter_mm=diameter_mm)
     rate = waveform.wanted_rate(settings, fastest)
     timing = waveform.scanning(settings, rate)
@@ -67,7 +67,7 @@ def test_the_blanking_covers_the_sounds_crossing_on_a_clock_that_the_card_has(di
     assert timing.duty(2 * timing.blank_samples / rate) == 0.5
 
 
-def test_an_underflow_under_light_is_an_error_and_closes_the_gate(daq):
+def test_an_underflow_with_the_laser_on_is_an_error_and_closes_the_gate(daq):
     with opened(daq) as deflector:
         daq.starve()  # in the dark nothing is lost, so it carries on
         feed(deflector, daq.is_lit)
@@ -77,7 +77,7 @@ def test_an_underflow_under_light_is_an_error_and_closes_the_gate(daq):
         until(lambda: not daq.gate)
 
 
-def test_an_expired_watchdog_is_cleared_when_opening_and_in_the_dark(daq):
+def test_an_expired_watchdog_is_cleared_when_opening_and_with_the_laser_off(daq):
     daq.expired = True  # as a killed controller leaves it
     with opened(daq, interlock="port0/line1") as deflector:
         daq.expired = True  # between the driver's look at it and its reset
@@ -85,7 +85,7 @@ def test_an_expired_watchdog_is_cleared_when_opening_and_in_the_dark(daq):
         feed(deflector, daq.is_lit)
 
 
-def test_a_brief_opening_of_the_interlock_is_dark_until_it_has_been_noticed(daq):
+def test_a_brief_opening_of_the_interlock_is_dark_until_it_is_reported(daq):
     with opened(daq, interlock="port0/line1") as deflector:
         feed(deflector, daq.is_lit)
         daq.interlock_closed = False
@@ -109,7 +109,7 @@ def test_a_brief_opening_of_the_interlock_is_dark_until_it_has_been_noticed(daq)
         ({"range_v": [0, 10]}, "must hold center_v"),
     ],
 )
-def test_a_wiring_mistake_is_named(daq, viky, changes, cause):
+def test_a_wiring_error_is_explained(daq, viky, changes, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
         laser = {"power_table": [[0, 0], [1, 1]]}
         make_rig({"camera": viky, "deflector": daq.table(**changes), "laser": laser}).deflector.build({})
@@ -147,7 +147,7 @@ def test_no_policy_output_puts_a_sample_out_of_range_or_light_where_it_is_kept_o
     assert foci[:, 2].sum() <= 1.02 * RIG.live.power_mw
 
 
-def test_the_power_at_the_sample_makes_up_for_the_blanking():
+def test_the_power_at_the_sample_compensates_for_the_blanking():
     settings = NiDaqSettings(**WIRES, x="ao0", y="ao1", beam_diameter_mm=2)
     samples, sent = samples_for(Spots.at([[5, 5], [20, 8]], [0.1, 0.2]), settings)
     foci = Optics(RIG.camera.settings.beam, SENSOR.field_um).foci(samples.T.copy())
@@ -168,7 +168,7 @@ def test_an_undeflected_laser_gets_the_spots_power_steadily():
 @pytest.mark.parametrize(
     "failing", [["ControlWatchdogTask"], ["ControlWatchdogTask", "WriteDigitalLines", "WriteAnalogF64"]]
 )
-def test_a_card_that_fails_under_light_ends_dark(daq, failing):
+def test_a_card_that_fails_with_the_laser_on_ends_dark(daq, failing):
     with opened(daq, x=None, y=None, beam_diameter_mm=None) as deflector:
         feed(deflector, daq.is_lit)
         daq.failing, failed_s = failing, time.perf_counter()
@@ -180,7 +180,7 @@ def test_a_card_that_fails_under_light_ends_dark(daq, failing):
     gc.collect()
 
 
-def test_a_stall_under_light_is_an_error_though_the_table_is_stale_by_then(daq, monkeypatch):
+def test_a_stall_with_the_laser_on_is_an_error_though_the_table_is_stale_by_then(daq, monkeypatch):
     with opened(daq) as deflector:
         feed(deflector, daq.is_lit)
         with monkeypatch.context() as patch:
@@ -191,7 +191,7 @@ def test_a_stall_under_light_is_an_error_though_the_table_is_stale_by_then(daq, 
             feed(deflector, daq.is_lit)
 
 
-def test_light_that_was_called_off_does_not_come_back_with_the_gate(daq):
+def test_cancelled_samples_are_not_emitted_when_the_gate_reopens(daq):
     with opened(daq, x=None, y=None, beam_diameter_mm=None, lead_ms=50) as deflector:
         feed(deflector, daq.is_lit, np.array([[0, 0, 1.0]]))
         feed(deflector, lambda: not daq.gate, np.zeros((0, 3)))

@@ -102,7 +102,7 @@ def test_the_measured_time_for_a_refill_is_a_lead_that_the_card_can_keep(slow, c
         assert driver.restarts == 0
 
 
-def test_stalls_in_the_dark_are_no_fault_however_many_there_are(slow, clock):
+def test_stalls_with_the_laser_off_are_no_fault_however_many_there_are(slow, clock):
     with opened() as driver:
         for _ in range(15):
             serve(driver, clock, DARK, 0.1)
@@ -112,7 +112,7 @@ def test_stalls_in_the_dark_are_no_fault_however_many_there_are(slow, clock):
         assert driver.restarts == 15
 
 
-def test_a_host_that_is_too_busy_for_a_second_in_the_dark_is_no_fault(slow, clock):
+def test_a_host_that_is_too_busy_for_a_second_with_the_laser_off_is_no_fault(slow, clock):
     with opened() as driver:
         serve(driver, clock, DARK, 3)
         slow.call_s = 0.005

@@ -14,7 +14,7 @@ def world(**settings):
     return World(SimulatedSettings(**{"seed": 1} | settings))
 
 
-def test_particles_diffuse_as_stokes_and_einstein_say():
+def test_particles_diffuse_by_the_stokes_einstein_law():
     sample, path = world(swimmers=6, tracers=6).sample, []
     for _ in range(2000):
         sample.advance(0.005, np.zeros((0, 3)))

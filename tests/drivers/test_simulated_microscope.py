@@ -83,7 +83,7 @@ def test_a_tracer_that_rises_fades_out_of_view_and_returns_on_a_new_visit():
     assert seen == [(True, True, 1), (False, False, 1), (True, True, 2)]
 
 
-def test_swimmers_sediment_as_boltzmann_says_and_tracers_fill_the_film():
+def test_swimmers_sediment_by_the_boltzmann_distribution_and_tracers_fill_the_film():
     sample = World(SimulatedSettings(seed=1, swimmers=15, tracers=40, film_um=4)).sample
     gaps_um = []
     for _ in range(200):

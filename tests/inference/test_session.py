@@ -9,8 +9,7 @@ import onnxruntime as ort
 import pytest
 
 from rtcontrol import Detector, InputError
-from rtcontrol.inference.binding import BoundRun
-from rtcontrol.inference.session import Model
+from rtcontrol.inference.session import BoundRun, Model
 from rtcontrol.inference.shipped import model_path
 
 
@@ -31,7 +30,7 @@ def test_asking_for_cuda_where_there_is_none_is_an_error():
         ({"spec": {}}, "is not an rtcontrol model"),
     ],
 )
-def test_somebody_elses_model_is_refused_by_name(tmp_path, change, cause):
+def test_a_foreign_model_is_refused_by_name(tmp_path, change, cause):
     model = onnx.load(model_path("particles"))
     card = json.loads(model.metadata_props[0].value)
     onnx.helper.set_model_props(model, {"rtcontrol": json.dumps(card | change)} if change else {})
@@ -41,7 +40,7 @@ def test_somebody_elses_model_is_refused_by_name(tmp_path, change, cause):
 
 
 @pytest.mark.parametrize("content", [None, b"", b"text"])
-def test_what_is_no_model_at_all_is_refused_by_name(tmp_path, content):
+def test_a_file_that_is_not_a_model_is_refused_by_name(tmp_path, content):
     if content is not None:
         (tmp_path / "other.onnx").write_bytes(content)
     with pytest.raises(InputError, match=r"other\.onnx"):

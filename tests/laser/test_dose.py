@@ -45,7 +45,7 @@ def restart(bench, n):
 @pytest.mark.parametrize(
     "meddle", [edit_another_region, stop_then_hold, change_the_value, list_it_twice, draw_it_again, restart]
 )
-def test_the_limit_holds_and_the_reported_dose_is_the_one_that_fell(sensor, meddle):
+def test_the_limit_holds_and_the_reported_dose_equals_the_delivered_dose(sensor, meddle):
     bench = Bench(sensor)
     bench.regulate(**HOLD)
     for n in range(105):
@@ -55,7 +55,7 @@ def test_the_limit_holds_and_the_reported_dose_is_the_one_that_fell(sensor, medd
     assert bench.regions[0]["dose_mj"] == pytest.approx(bench.meter.dose_mj(LEFT), rel=0.01)
 
 
-def test_a_region_is_spared_the_light_of_another_that_overlaps_it(sensor):
+def test_a_regions_dose_limit_also_stops_an_overlapping_region(sensor):
     bench, wide = Bench(sensor), {"corners_um": [[1, 1], [25, 6]]}
     bench.regulate(**HOLD)
     bench.run(1.5)
@@ -66,7 +66,7 @@ def test_a_region_is_spared_the_light_of_another_that_overlaps_it(sensor):
     assert 1.9 < bench.meter.dose_mj(wide) < 2.02
 
 
-def test_the_time_left_comes_true_and_a_spent_limit_is_trouble_until_the_sample_is_new(sensor):
+def test_time_left_is_accurate_and_a_reached_limit_is_reported_until_a_new_sample(sensor):
     bench = Bench(sensor)
     bench.regulate(**HOLD, max_power_mw=0.5)
     bench.run(0.5)
@@ -179,7 +179,7 @@ def test_the_baseline_is_that_of_the_untreated_sample(sensor):
     assert [each["baseline"] for each in bench.regions] == pytest.approx([6, 6])
 
 
-def test_what_a_recording_keeps_of_the_controller_includes_the_history(sensor):
+def test_the_controllers_stored_state_includes_the_sample_history(sensor):
     first, second = clotted(sensor), Bench(sensor)
     first.regulate(**HOLD | {"regions": [RIGHT]})
     first.run(0.6)

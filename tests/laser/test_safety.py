@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from rtcontrol import InputError, StateError
 from rtcontrol.geometry.regions import Region
 from rtcontrol.interfaces.messages import Goal, Result, Spots, Stamps
+from rtcontrol.laser.arming import Laser
 from rtcontrol.laser.controller import Controller
 from rtcontrol.laser.desired_state import DesiredState
-from rtcontrol.laser.gate import admit
+from rtcontrol.laser.gate import apply_limits
 from rtcontrol.laser.multiplexer import Multiplexer
-from rtcontrol.laser.state import Laser
 from rtcontrol.runtime.calibration.for_rig import calibration_for
 from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.rig import make_rig
@@ -140,7 +140,7 @@ def test_a_keep_out_region_gets_no_light_and_takes_no_target(small, region):
         simulation.set_pattern(spots_um=[[3, 3], [10, 10]], spot_power_mw=0.1)
     simulation.set_pattern(spots_um=[[12.5, 12.5]], spot_power_mw=0.1)
     assert simulation.run(0.1).power_mw[-1] > 0
-    kept = admit(Spots.at([[10, 10], [12.5, 12.5]], 0.1), np.zeros(2), np.full(2, 20), 1, 1, [Region(**region)])
+    kept = apply_limits(Spots.at([[10, 10], [12.5, 12.5]], 0.1), np.zeros(2), np.full(2, 20), 1, 1, [Region(**region)])
     assert kept.positions_um.tolist() == [[12.5, 12.5]]
 
 

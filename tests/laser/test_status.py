@@ -15,7 +15,7 @@ def light(bench):
     return [(pytest.approx(each["power_mw"], abs=0.002), each["state"]) for each in bench.regions]
 
 
-def test_a_region_has_the_power_that_falls_in_it(sensor):
+def test_a_region_reports_the_power_of_the_spots_inside_it(sensor):
     bench = Bench(sensor, keep_out=[LEFT, {"corners_um": [[20, 1], [22.5, 6]]}])
     bench.regulate(**HOLD, regions=[LEFT, RIGHT])
     bench.run(0.5)
@@ -39,7 +39,7 @@ def test_a_region_has_the_power_that_falls_in_it(sensor):
         ("particle_power_mw is 0", lambda bench: bench.control.settings.change({"particle_power_mw": 0.0})),
     ],
 )
-def test_a_dark_region_has_no_power_and_says_why(sensor, cause, end):
+def test_a_dark_region_reports_zero_power_and_the_cause(sensor, cause, end):
     bench = Bench(sensor)
     bench.regulate(**HOLD, regions=[LEFT])
     bench.run(0.5)
@@ -49,7 +49,7 @@ def test_a_dark_region_has_no_power_and_says_why(sensor, cause, end):
     assert (bench.regions[0]["dose_mj"] > 0, bench.regions[0]["time_left_s"]) == (True, None)
 
 
-def test_nothing_to_light_is_said_only_when_nothing_wants_light(small):
+def test_nothing_to_light_is_reported_only_if_no_spot_is_requested(small):
     simulation = small(policy={"rules": {"broken": lambda swarm: 1 / 0}})
 
     def cause():

@@ -26,7 +26,7 @@ BAR = (ndtr((ALONG + 12) / 2) - ndtr((ALONG - 12) / 2)) * (ndtr((ACROSS + 5) / 2
     ],
     ids=p.PROFILES,
 )
-def test_a_drawn_particle_is_its_formula(kind, expected):
+def test_a_drawn_particle_matches_its_formula(kind, expected):
     image = np.zeros(RHO.shape, np.float32)
     p.draw(
         image,

@@ -23,7 +23,7 @@ def test_a_low_na_gives_airys_pattern():
 
 
 @pytest.mark.parametrize("term", [0, 1, 2, 4, 7])
-def test_a_small_aberration_costs_the_peak_what_marechal_says(term):
+def test_a_small_aberration_lowers_the_peak_by_the_marechal_formula(term):
     microscope, errors = Microscope(na=0.5, indices=(1.5, 1.5, 1.5)), np.zeros((2, len(ZERNIKES)))
     errors[1, term] = 25
     perfect, aberrated = (microscope.images(each, [0], [0], [0], 1).item() for each in errors)
@@ -39,7 +39,7 @@ def test_astigmatism_turns_with_depth_and_changes_over_the_field():
 
 
 @given(st.floats(12, 240), st.floats(12, 240), st.floats(-700, 700))
-def test_the_spline_is_the_formula_anywhere_and_so_are_its_slopes(x, y, z):
+def test_the_spline_and_its_derivatives_match_the_formula(x, y, z):
     def formula(x, y, z):
         return ASTIGMATIC.images(*place, np.array([z]), left + np.arange(20) - x, top + np.arange(20) - y)[0]
 

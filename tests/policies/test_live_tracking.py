@@ -7,7 +7,7 @@ from realistic_rig import held_on_the_realistic_rig
 from rtcontrol import Simulation
 from rtcontrol.analyses.particles.analyzer import ParticleAnalyzer, ParticleSettings
 from rtcontrol.geometry.measurement import MeasureRequest, patches
-from rtcontrol.geometry.pattern_request import Choice
+from rtcontrol.geometry.pattern import ParticleSelection
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics import profiles as p
 
@@ -38,9 +38,13 @@ def test_which_contrast_is_steered_and_counted(settings, asked, count):
         Frame(picture(), Stamps(0, 0)), LIVE
     )
     table, request = result.tables["particles"], MeasureRequest(**asked)
-    assert Choice(**asked).selects(table).sum() == Choice(**asked, **{"class": "ring"}).selects(table).sum() == count
+    assert (
+        ParticleSelection(**asked).selects(table).sum()
+        == ParticleSelection(**asked, **{"class": "ring"}).selects(table).sum()
+        == count
+    )
     assert patches(request, SENSOR)[0].measure(result, "density", request.contrast) * 40 * 30 == pytest.approx(count)
-    assert Choice(ids=table["id"].tolist()).selects(table).all()
+    assert ParticleSelection(ids=table["id"].tolist()).selects(table).all()
 
 
 @pytest.mark.parametrize(("armed", "scales"), [(False, [1, 1 / 3]), (True, [1])])

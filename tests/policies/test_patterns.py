@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 from rtcontrol import InputError
-from rtcontrol.geometry.pattern import Pattern
-from rtcontrol.geometry.pattern_request import PatternRequest
+from rtcontrol.geometry.pattern import Pattern, PatternRequest
 from rtcontrol.interfaces.validation import validated
 
 

@@ -19,7 +19,7 @@ def drive(sensor, request, plant, seconds):
     return np.array(powers), bench.regions[0]
 
 
-def test_a_long_time_at_the_limit_winds_nothing_up(sensor):
+def test_there_is_no_integrator_windup_at_the_limit(sensor):
     powers, _ = drive(
         sensor, {"set_point": 1, "max_power_mw": 0.5}, lambda t, power: power * (0.1 if t < 20 else 4), 22
     )

@@ -83,7 +83,7 @@ def test_perception_counts_only_what_lies_in_the_cone():
     assert not just_above.any()
 
 
-def test_a_quorum_stops_the_crowded_and_not_the_lonely():
+def test_quorum_sensing_stops_crowded_particles_but_not_isolated_ones():
     velocities = rules.quorum_sensing(swarm_at([5, 5], [7, 5], [6, 6.8], [25, 25]))
     np.testing.assert_allclose(np.hypot(*velocities.T), [0, 0, 0, 2])
 

@@ -80,7 +80,7 @@ def test_a_stuck_particle_gives_its_target_to_another(small):
     assert simulation.run(8).rms_error_um() < 0.15  # and trying it again does not disturb the pattern
 
 
-def test_a_particle_that_is_lost_and_returns_is_taken_up_again(small):
+def test_a_particle_that_is_lost_and_returns_is_steered_again(small):
     simulation = small(camera={"swimmers": 4})
     simulation.set_pattern(SQUARE)
     simulation.run(3)
@@ -89,7 +89,7 @@ def test_a_particle_that_is_lost_and_returns_is_taken_up_again(small):
     assert simulation.status()["pattern"]["settled"]
 
 
-def test_a_swimmer_goes_round_what_is_in_its_way(small):
+def test_a_swimmer_avoids_obstacles(small):
     simulation = small(camera={"swimmers": 2})
     place(simulation, [2, 7], [7, 7])
     mover = simulation.particles["id"][simulation.particles["position_um"][:, 0].argmin()]
@@ -113,7 +113,7 @@ def test_losing_eight_swimmers_never_heats_the_ninth(small, policy):
     assert 0.1 < simulation.run(2).power_mw.max() < 1.02 * (0.15 if policy == "steer" else 1 / 9)
 
 
-def test_fixed_spots_shine_where_they_are_asked(small):
+def test_fixed_spots_are_at_the_requested_positions(small):
     simulation = small()
     simulation.set_pattern(spots_um=[[3, 3], [10, 4]], spot_power_mw=0.1)
     simulation.run(0.1)
@@ -158,7 +158,7 @@ def test_a_hard_push_does_not_break_the_track_that_it_steers(frame_ms):
 
 
 @pytest.mark.parametrize("targets", [[[0.2, 7]], [[7, 7], [7, 7.5]]])
-def test_a_target_that_cannot_be_reached_does_not_draw_full_light_for_ever(small, targets):
+def test_a_target_that_cannot_be_reached_does_not_get_full_power_indefinitely(small, targets):
     simulation = small(camera={"swimmers": len(targets)})
     simulation.set_pattern(targets_um=targets)
     simulation.run(3)

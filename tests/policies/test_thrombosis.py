@@ -13,7 +13,7 @@ def cortex(**camera):
     return Simulation(camera={"type": "simulated-speckle", "width_px": 128, "height_px": 96} | camera)
 
 
-def test_the_chosen_vessel_is_lit_until_its_flow_has_fallen_and_its_sister_is_spared():
+def test_the_chosen_vessel_is_lit_until_its_flow_has_fallen_and_the_other_branch_is_not_lit():
     simulation = cortex(pixel_size_um=3.12, clot_mj_per_um=0.05)
     vessel = simulation.world.particles()[1]
     region = {"center_um": [vessel["x_um"], vessel["y_um"]], "radius_um": 10}

@@ -12,7 +12,7 @@ from rtcontrol.recording.rerun import Detected
 @pytest.mark.parametrize(
     ("whole", "follows", "differs"), [(True, True, True), (False, False, True), (False, True, False)]
 )
-def test_a_tenth_of_a_pixel_passes_only_where_followed_frames_are_missing(whole, follows, differs):
+def test_the_looser_tolerance_applies_only_to_followed_tracks_with_missing_frames(whole, follows, differs):
     then, now = np.zeros((2, 1), particle_table.columns(["ring"]))
     now["position_um"] = 0.1, 0
     pair = Detected(0, *(Result(Stamps(0, 0), 1.0, {particle_table.NAME: table}) for table in (then, now)))

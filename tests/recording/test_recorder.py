@@ -45,9 +45,9 @@ def end(recorder):
     return recording, said
 
 
-def test_a_hung_disk_costs_bounded_memory_and_the_frames_that_did_not_fit(tmp_path, monkeypatch):
+def test_a_hung_disk_uses_bounded_memory_and_counts_the_dropped_frames(tmp_path, monkeypatch):
     moving, write = threading.Event(), pixels.PixelWriter.write
-    monkeypatch.setattr(module, "MOST_QUEUED_BYTES", 400_000)
+    monkeypatch.setattr(module, "MAX_QUEUED_BYTES", 400_000)
     monkeypatch.setattr(pixels.PixelWriter, "write", lambda *arguments: moving.wait() and write(*arguments))
     recorder = begin(tmp_path / "a")
     feed(recorder, range(100))
@@ -85,7 +85,7 @@ def test_pixels_stop_at_the_reserve_and_results_at_half_of_it(tmp_path, monkeypa
 
 @pytest.mark.parametrize(("every", "missing"), [(1, [3, 4, 5, 6]), (3, [3, 6])])
 def test_frames_that_the_camera_lost_are_missing_and_files_roll_over(tmp_path, monkeypatch, every, missing):
-    monkeypatch.setattr(pixels, "_MOST_PAGES", 2)
+    monkeypatch.setattr(pixels, "_MAX_PAGES", 2)
     recorder = begin(tmp_path / "a", every=every)
     feed(recorder, [10, 11, 12, *range(17, 30)])
     recording, _ = end(recorder)
@@ -95,7 +95,7 @@ def test_frames_that_the_camera_lost_are_missing_and_files_roll_over(tmp_path, m
 
 def recorded_seven(folder, monkeypatch):
     """In files of three frames, of which the last is still open."""
-    monkeypatch.setattr(pixels, "_MOST_PAGES", 3)
+    monkeypatch.setattr(pixels, "_MAX_PAGES", 3)
     recorder = begin(folder)
     feed(recorder, range(7))
     until(lambda: recorder._queued_bytes == 0)

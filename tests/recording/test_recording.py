@@ -79,7 +79,7 @@ def takes(tmp_path_factory):
     return {path.name: Recording(path) for path in (folder / "recordings").iterdir()}
 
 
-def test_it_holds_every_frame_with_its_results_commands_and_events(takes, detector):
+def test_a_recording_holds_every_frame_with_its_results_commands_and_events(takes, detector):
     full = takes["full"]
     tracks, timing, events, commands = full.tracks(), full.timing(), full.events(), full.commands()
     assert (len(full.missing), list(timing["frame"])) == (0, list(range(len(full))))
@@ -122,7 +122,7 @@ def test_trackpy_takes_the_tracks_as_they_are(takes):
     assert trackpy.link(tracks, 10, memory=5)["particle"].nunique() <= tracks["particle"].nunique() + 2
 
 
-def test_its_limits_hold(takes):
+def test_a_recording_stops_at_its_limits(takes):
     tenth, small, none = (takes[name] for name in ("tenth", "small", "none"))
     assert list(tenth.video.numbers) == list(range(0, len(tenth), 10))
     assert 0.7 < tenth.timing()["time_s"].max() < 0.8
@@ -134,7 +134,7 @@ def test_its_limits_hold(takes):
 
 
 @pytest.mark.parametrize("name", ["full", "tenth", "none"])
-def test_running_it_again_reproduces_the_detections_and_the_commands(cli, takes, name):
+def test_a_rerun_reproduces_the_detections_and_the_commands(cli, takes, name):
     path = takes[name].path
     assert "never trusted to run code" in cli("compare", path).stderr
     done = cli("compare", path, "--rig", path / "rig.toml")
@@ -197,7 +197,7 @@ def test_after_a_kill_of_everything_all_but_the_last_half_second_opens(start, cl
     start("demo", "--fps", 25, "--seconds", 0.1).wait()  # which sweeps up after the dead one
 
 
-def test_running_it_again_finds_no_difference_after_stages_were_killed(start, cli, tmp_path):
+def test_a_rerun_finds_no_difference_after_stages_were_killed(start, cli, tmp_path):
     service = start("run", write_rig(tmp_path, camera=CAMERA, recording={"reserve_gb": 0}))
     service.send("PUT", "/pattern", {"targets_um": TARGETS})
     service.send("POST", "/recording", {"name": "run"})

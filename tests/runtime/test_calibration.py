@@ -13,7 +13,7 @@ from rtcontrol.laser.calibration import BeamMap, read_calibration
 from rtcontrol.laser.calibration_fit import fit_calibration
 from rtcontrol.laser.multiplexer import Multiplexer
 from rtcontrol.runtime.calibration import procedure
-from rtcontrol.runtime.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.runtime.calibration.alignment_rigs import WITHOUT_FILTER, SimulatedAlignmentRig
 from rtcontrol_drivers.simulated.optics import power_meter_table
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
@@ -21,7 +21,7 @@ PLACES_UM = np.random.default_rng(0).uniform(0.3, 27, (60, 2))
 
 
 def bench(**settings):
-    return SimulatedBench(SimulatedSettings(**{"seed": 1} | without_filter() | settings), 0.1)
+    return SimulatedAlignmentRig(SimulatedSettings(**{"seed": 1} | WITHOUT_FILTER | settings), 0.1)
 
 
 def landings(rig, calibration):

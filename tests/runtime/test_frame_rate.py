@@ -29,7 +29,7 @@ def test_the_period_is_measured_through_jitter_and_lost_frames():
     assert found[10:] == pytest.approx(12.5, rel=0.01)
 
 
-def test_the_cameras_own_clock_goes_over_the_hosts_even_if_it_begins_again():
+def test_the_camera_clock_is_preferred_even_if_it_resets():
     meter = PeriodMeter(SENSOR)
     found = [meter.add(Stamps(n, n * 30_000_000, n % 40 * 8_000_000)) for n in range(100)]
     assert found[20:] == pytest.approx([0.008] * 80)

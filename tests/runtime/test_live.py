@@ -27,7 +27,7 @@ def lit(start, *arguments):
     return service
 
 
-def test_nine_swimmers_reach_a_pattern_and_stay_while_tracers_wander(start):
+def test_nine_swimmers_reach_a_pattern_and_stay_while_tracers_diffuse(start):
     service = start("demo", "--fps", 100)
     status = service.get("/status")
     assert status["laser"] == "armed"
@@ -59,7 +59,7 @@ def test_nine_swimmers_reach_a_pattern_and_stay_while_tracers_wander(start):
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"])
-def test_stopping_leaves_nothing_behind(start, how):
+def test_stopping_leaves_no_process_or_file(start, how):
     service = lit(start)
     if how == "Ctrl-C":
         os.killpg(service.process.pid, signal.SIGINT)
@@ -72,7 +72,7 @@ def test_stopping_leaves_nothing_behind(start, how):
     assert how == "SIGKILL" or (code == 0 and "acquired" in service.output)
 
 
-def test_two_instances_run_side_by_side_and_a_dead_one_is_swept_up(start):
+def test_two_instances_run_side_by_side_and_a_dead_one_is_cleaned_up(start):
     dead = start("demo", "--fps", 25)
     os.killpg(dead.process.pid, signal.SIGKILL)
     dead.wait()
@@ -86,7 +86,7 @@ def test_two_instances_run_side_by_side_and_a_dead_one_is_swept_up(start):
     until(lambda: first.get("/sim/truth")["beam_on"])
 
 
-def test_a_lost_stage_latches_a_fault_and_comes_back_dark(start):
+def test_a_lost_stage_latches_a_fault_and_restarts_with_the_beam_off(start):
     service = lit(start)
     for stage, how in (("controller", signal.SIGKILL), ("inference", signal.SIGSTOP), ("camera", signal.SIGKILL)):
         os.kill(service.get("/status")["processes"][stage], how)
@@ -102,7 +102,7 @@ def test_a_lost_stage_latches_a_fault_and_comes_back_dark(start):
     assert service.get("/status")["frames"]["skipped"] >= 0
 
 
-def test_a_frozen_supervisor_darkens_the_beam_and_a_lost_api_does_not(start):
+def test_a_frozen_supervisor_turns_the_beam_off_and_a_lost_api_does_not(start):
     service = lit(start)
     service.process.send_signal(signal.SIGSTOP)
     try:
@@ -186,7 +186,7 @@ def test_a_stage_that_cannot_start_ends_the_service_with_its_message(start, tmp_
     assert "Traceback" not in service.errors
 
 
-def test_a_busy_port_is_named(cli):
+def test_a_port_in_use_is_reported(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         done = cli("demo", "--port", port)
@@ -232,7 +232,7 @@ def test_a_labs_own_devices_need_the_token_and_a_calibration(start, tmp_path):
     assert (refusal.status_code, "no calibration" in refusal.text) == (409, True)
 
 
-def test_the_loop_runs_restarts_and_disarms_over_the_links_that_windows_has(start, cli, monkeypatch):
+def test_the_loop_runs_restarts_and_disarms_over_tcp_links(start, cli, monkeypatch):
     monkeypatch.setenv("RTCONTROL_TRANSPORT", "tcp")
     service = lit(start, "demo", "--fps", 25)
     folder = next(service.temporary.glob("rtcontrol-*"))

@@ -14,6 +14,7 @@ from rtcontrol.runtime.rig import make_rig
 
 SMALL = {"type": "simulated", "width_px": 128, "height_px": 128, "swimmers": 1, "tracers": 0, "fps": 50}
 AS_RELEASED = """
+from rtcontrol.interfaces.goals import GoalRequest
 from rtcontrol.interfaces.messages import Result, Spots
 from rtcontrol.interfaces.protocols import Strict
 class Analyzer:
@@ -26,6 +27,13 @@ class Policy:
     def aim(self, goal): self.targets = (goal.pattern or {}).get("targets_um", [])
     def step(self, result, now_s, sent, live): return Spots.at(self.targets, 0.1)
     def status(self): return {}
+class Pulse(GoalRequest):
+    slot = "pulse"
+    power_mw: float
+class Pulsing(Policy):
+    goals = (Pulse,)
+    def aim(self, goal): self.power_mw = (goal.pulse or {}).get("power_mw", 0.0)
+    def step(self, result, now_s, sent, live): return Spots.at([3, 3], self.power_mw)
 class Clashing(Analyzer):
     class LiveSettings(Strict):
         power_mw: float = 5.0
@@ -70,6 +78,20 @@ def test_plug_ins_that_declare_nothing_still_run(lab):
     steered.set_pattern(targets_um=[[3, 3]])
     steered.run(0.1)
     assert "gives no table of particles" in steered.status()["policy"]["last_failure"]
+
+
+def test_a_goal_with_its_own_slot_gets_a_route_and_is_recorded(start, cli, lab):
+    rig_file = write_rig(lab, camera=SMALL, analyzer={"type": "old.py:Analyzer"}, policy={"type": "old.py:Pulsing"})
+    service = start("run", rig_file)
+    with Client(service.url) as rig, rig.recording() as folder:
+        rig.send_goal("pulse", {"power_mw": 0.1})
+        assert service.get("/pulse") == {"power_mw": 0.1}
+        rig.call("POST", "/laser/arm")
+        until(lambda: service.get("/sim/truth")["beam_on"])
+        rig.send_goal("pulse", None)
+        until(lambda: not service.get("/sim/truth")["beam_on"])
+    assert Recording(folder).events().query("kind == 'pulse'")["value"].tolist() == [None, {"power_mw": 0.1}, None]
+    assert "Commands:   the same in all" in cli("compare", folder, "--rig", folder / "rig.toml").stdout
 
 
 def test_the_example_has_its_goal_its_live_setting_and_forms_for_both(start, cli, page, lab):

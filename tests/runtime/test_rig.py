@@ -60,7 +60,7 @@ REAL = '[deflector]\ntype = "lab.py:Deflector"\n[laser]\npower_table = [[0, 0], 
         (OWN + 'pixel_size_um = 0.1\n[deflector]\ntype = "lab.py:Deflector"', "laser.power_table"),
     ],
 )
-def test_a_mistake_is_named_with_its_file(tmp_path, text, cause):
+def test_an_error_is_explained_with_its_file(tmp_path, text, cause):
     (tmp_path / "lab.py").write_text(PLUG_INS)
     (tmp_path / "rig.toml").write_text(text)
     with pytest.raises(InputError, match=rf"rig\.toml.*{re.escape(cause)}"):

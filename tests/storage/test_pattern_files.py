@@ -36,7 +36,7 @@ def test_every_way_of_saving_gives_the_same_targets(text, newline, encoding):
         (b"x,y\n", "no targets"),
         (b"x_px,y_px\n1,2", "must be in µm, nm or mm"),
         (b"x,y\n8,5,8", "line 2 has more cells"),
-        (b"1,2,3\n4,5,6", "Put a heading"),
+        (b"1,2,3\n4,5,6", "Add a heading"),
         (b"x,y\n1,2\n3", "line 3: y is ''"),
         (b"l,2\n3,4", "line 1: x is 'l'"),
         (b"x,y\n#DIV/0!,8\n9,9", "line 2: x is"),
@@ -50,6 +50,6 @@ def test_every_way_of_saving_gives_the_same_targets(text, newline, encoding):
     ],
     ids=lambda value: str(value[:20]),
 )
-def test_what_is_ambiguous_or_wrong_is_named(data, cause):
+def test_an_ambiguous_or_invalid_file_is_explained(data, cause):
     with pytest.raises(InputError, match=cause):
         parse_pattern(data)

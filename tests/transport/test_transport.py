@@ -18,7 +18,7 @@ from rtcontrol import InputError
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.messages import Result, Stamps
 from rtcontrol.transport import links
-from rtcontrol.transport.codec import Decoder, encode
+from rtcontrol.transport.codec import decoder, encode
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender, ask
 from rtcontrol.transport.ring import Ring, slots_for
@@ -40,7 +40,7 @@ def tcp(monkeypatch):
     made.remove()
 
 
-def test_a_reader_gets_a_frame_or_knows_that_it_is_gone(instance, sensor):
+def test_a_reader_gets_a_frame_or_detects_that_it_was_overwritten(instance, sensor):
     with (
         closing(Ring(instance.ring_name, sensor, 4, create=True)) as writer,
         closing(Ring(instance.ring_name, sensor, 4)) as reader,
@@ -58,11 +58,11 @@ def test_the_ring_holds_a_second_within_its_byte_limit(sensor):
     assert slots_for(msgspec.structs.replace(sensor, width_px=2048, height_px=2048)) <= 64
 
 
-def test_tables_and_images_survive_the_trip():
+def test_tables_and_images_survive_encoding_and_decoding():
     table = np.ones(3, particle_table.columns(["ring", "zelle-ä"]))
     table["class"], table["position_um"] = "zelle-ä", [[1, 2], [3, 4], [5, 6]]
     image = np.arange(12, dtype=np.float32).reshape(3, 4).T
-    back = Decoder(Result)(encode(Result(Stamps(7, 8), 0.05, {"particles": table}, {"map": image})))
+    back = decoder(Result)(encode(Result(Stamps(7, 8), 0.05, {"particles": table}, {"map": image})))
     assert back.stamps == Stamps(7, 8)
     assert (back.tables["particles"] == table).all()
     assert (back.images["map"] == image).all()

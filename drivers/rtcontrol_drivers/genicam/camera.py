@@ -6,14 +6,14 @@ import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.extras import library
 from rtcontrol.interfaces.messages import Control, Frame, Sensor, Stamps
-from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol.transport.claims import claim
 from rtcontrol_drivers.arrivals import Arrivals
 from rtcontrol_drivers.genicam.features import Features
@@ -21,13 +21,13 @@ from rtcontrol_drivers.genicam.pixels import unpack
 from rtcontrol_drivers.genicam.settings import GenICamSettings
 
 _BUFFERS = 16  # harvesters' default of 3 loses frames at 200 fps
-_ASK_EVERY_S = 1.0
+_CHECK_EVERY_S = 1.0
 _SEARCH_PATH = "GENICAM_GENTL64_PATH"
-_LONGEST_GAP = 1 << 15  # GigE Vision 1 has a 16-bit frame counter; a larger step is a wraparound
+_MAX_GAP = 1 << 15  # GigE Vision 1 has a 16-bit frame counter; a larger step is a wraparound
 
 
 class GenICamCamera:
-    Settings: ClassVar[type[Strict]] = GenICamSettings
+    Settings = GenICamSettings
 
     def __init__(self, settings: GenICamSettings, addresses: Addresses) -> None:
         self._gentl = library("genicam.gentl", "genicam")
@@ -57,7 +57,7 @@ class GenICamCamera:
         self._last: tuple[int | None, int | None] = None, None
 
     def _open(self, harvester: Any, settings: GenICamSettings) -> tuple[str, Any]:
-        producers = _producers(settings.producer)
+        producers = [settings.producer] if settings.producer else _installed_producers()
         for path in producers:
             harvester.add_file(str(path))
         harvester.update()
@@ -65,7 +65,12 @@ class GenICamCamera:
         cameras = {each.property_dict["serial_number"] or each.id_: each for each in harvester.device_info_list}
         serial = settings.serial or (next(iter(cameras)) if len(cameras) == 1 else None)
         if not cameras:
-            _require_loadable(harvester, producers)
+            # Check only now: on Windows, this also rejects a producer whose libraries are on the PATH.
+            for path in producers:
+                try:
+                    harvester.add_file(str(path), check_validity=True)
+                except OSError as error:
+                    raise InputError(f"No camera answers. camera.producer {path} cannot be loaded: {error}") from None
             raise InputError(f"No camera answers through {', '.join(map(str, producers))}. Check its cable and power.")
         if serial not in cameras:
             found = ", ".join(f'"{number}" ({each.model})' for number, each in cameras.items())
@@ -103,7 +108,7 @@ class GenICamCamera:
 
         counter = type("Counter", (library("harvesters.core", "genicam").Callback,), {"emit": count})()
         self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, counter)
-        self._asked_s = time.perf_counter()
+        self._checked_s = time.perf_counter()
         self._arrivals = Arrivals()
         self._acquirer.start()
 
@@ -115,15 +120,14 @@ class GenICamCamera:
         # `fetch`, or a timeout of 0, can block forever.
         buffer = self._acquirer.try_fetch(timeout=max(timeout_s, 1e-3), is_raw=True)
         if buffer is None:
-            if time.perf_counter() - self._asked_s > _ASK_EVERY_S:  # no frames may mean a disconnected cable
-                self._features.require_an_answer()
-                self._asked_s = time.perf_counter()
+            if time.perf_counter() - self._checked_s > _CHECK_EVERY_S:  # no frames may mean a disconnected cable
+                self._features.check_connection()
+                self._checked_s = time.perf_counter()
             return None
         was_waiting = was_waiting or bool(self._optional(stream, "num_awaiting_delivery"))  # if the host stalled
         try:
-            stamps = self._stamps(
-                self._optional(buffer, "frame_id"), self._optional(buffer, "timestamp_ns") or None, was_waiting
-            )
+            frame_id, camera_ns = self._optional(buffer, "frame_id"), self._optional(buffer, "timestamp_ns") or None
+            stamps = self._stamps(frame_id, camera_ns, was_waiting)
             data = np.frombuffer(buffer.raw_buffer, np.uint8, offset=self._optional(buffer, "image_offset") or 0)
             padding = self._optional(buffer, "padding_x") or 0
             return Frame(unpack(data, self._format, self.sensor.width_px, self.sensor.height_px, padding), stamps)
@@ -134,7 +138,7 @@ class GenICamCamera:
         """Frames that were lost or incomplete leave a gap in the numbers."""
         (last_id, last_ns), self._last = self._last, (frame_id, camera_ns)
         by_id = 0 if frame_id is None or last_id is None else frame_id - last_id
-        passed = by_id if 0 < by_id < _LONGEST_GAP else 1 + self._incomplete * (self._number >= 0)
+        passed = by_id if 0 < by_id < _MAX_GAP else 1 + self._incomplete * (self._number >= 0)
         self._number, self._incomplete = self._number + passed, 0
         since_s = (camera_ns - last_ns) / 1e9 if camera_ns and last_ns else passed / self._fps
         return Stamps(self._number, self._arrivals.stamp(was_waiting, since_s), camera_ns)
@@ -149,18 +153,7 @@ class GenICamCamera:
         self._opened.close()
 
 
-def _require_loadable(harvester: Any, producers: list[Path]) -> None:
-    """Call only to explain a failure: on Windows, ctypes also rejects a producer whose libraries are on the PATH."""
-    for path in producers:
-        try:
-            harvester.add_file(str(path), check_validity=True)
-        except OSError as error:
-            raise InputError(f"No camera answers, and camera.producer {path} cannot be loaded: {error}") from None
-
-
-def _producers(named: Path | None) -> list[Path]:
-    if named is not None:
-        return [named]
+def _installed_producers() -> list[Path]:
     folders = [Path(each) for each in os.environ.get(_SEARCH_PATH, "").split(os.pathsep) if each]
     found = [path for folder in folders for path in sorted(folder.glob("*.cti"))]
     if not found:

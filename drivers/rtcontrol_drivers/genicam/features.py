@@ -1,4 +1,4 @@
-"""Set a GenICam camera's features in the order that their limits demand, and verify them all."""
+"""Set a GenICam camera's features in the order that their limits demand, and verify them."""
 
 import time
 from typing import Any
@@ -15,12 +15,8 @@ _CONTROLS = {"exposure_ms": (("ExposureTime", "ExposureTimeAbs"), 1000.0), "gain
 _AUTOMATICS = {"exposure_ms": "ExposureAuto", "gain": "GainAuto"}
 _ROUNDING = {"exposure_ms": 30.0, "gain": 0.2}  # one line time in µs, and one gain step in dB
 _RATES = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
-_RESULTING_RATES = (
-    "ResultingFrameRate",
-    "AcquisitionResultingFrameRate",
-    "ResultingFrameRateAbs",
-    "CurrentAcquisitionFrameRate",
-)
+_RESULTING_RATES = ("ResultingFrameRate", "AcquisitionResultingFrameRate", "ResultingFrameRateAbs")
+_DAHENG_RESULTING_RATE = "CurrentAcquisitionFrameRate"
 # Features that turn the frame rate limit off and on: standard, older FLIR, and Daheng.
 _RATE_SWITCHES: dict[str, tuple[Value, Value]] = {
     "AcquisitionFrameRateEnable": (False, True),
@@ -31,7 +27,7 @@ _BINNINGS = ("BinningHorizontal", "BinningVertical")  # one may be read-only, an
 _MIRRORS = ("ReverseX", "ReverseY")
 _COMMAND_WITHIN_S = 10.0
 # Settings that another program may have left. A mirrored image would send the beam to the wrong side.
-_PLAIN: dict[str, Value] = {
+_NEUTRAL_FEATURES: dict[str, Value] = {
     "AcquisitionMode": "Continuous",
     "ReverseX": False,
     "ReverseY": False,
@@ -51,6 +47,7 @@ _NO_GAMMA: dict[str, Value] = {"Gamma": 1.0, "GammaEnable": False, "GammaEnabled
 class Features:
     def __init__(self, node_map: Any) -> None:
         self._nodes, self._genapi = node_map, library("genicam.genapi", "genicam")
+        self._node = node_map.get_node
         self._wanted: dict[str, tuple[str, Value, float]] = {}
 
     def find(self, *names: str) -> str | None:
@@ -72,10 +69,10 @@ class Features:
 
     @property
     def fps(self) -> float | None:
-        name = self.find(*_RESULTING_RATES, *_RATES)
+        name = self.find(*_RESULTING_RATES, _DAHENG_RESULTING_RATE, *_RATES)
         return float(self.get(name)) if name else None
 
-    def require_an_answer(self) -> None:
+    def check_connection(self) -> None:
         try:
             self._node("Width").get_value(False, True)  # bypass the cache
         except self._genapi.GenericException:
@@ -83,7 +80,7 @@ class Features:
 
     def adjust(self, key: str, value: float) -> None:
         names, unit = _CONTROLS[key]
-        self._set_if_there(_AUTOMATICS[key], "Off")
+        self._set_if_supported(_AUTOMATICS[key], "Off")
         name = self.find(*names) or names[0]
         self._set(key, name, round(value * unit) if isinstance(self.get(name), int) else value * unit, _ROUNDING[key])
 
@@ -97,19 +94,17 @@ class Features:
         names = list(settings.features)
         first = names.index("UserSetLoad") + 1 if "UserSetLoad" in names else 0  # it resets earlier settings
         for name in names[:first]:
-            self._set_own(name, settings.features[name])
+            self._set_user_feature(name, settings.features[name])
         self._wanted.clear()
         sets_gamma = any(name.startswith("Gamma") for name in names)
-        for name, value in (_PLAIN | ({} if sets_gamma else _NO_GAMMA)).items():
-            self._set_if_there(name, value)
+        for name, value in (_NEUTRAL_FEATURES | ({} if sets_gamma else _NO_GAMMA)).items():
+            self._set_if_supported(name, value)
         self._set("pixel_format", "PixelFormat", self._format(settings.pixel_format))
-        self._frame(settings)
-        for trigger in (
-            *(self._node("TriggerSelector").symbolics if self.find("TriggerSelector") else ()),
-            "FrameStart",
-        ):
-            self._set_if_there("TriggerSelector", trigger)
-            self._set_if_there("TriggerMode", "Off")
+        self._set_region(settings)
+        triggers = self._node("TriggerSelector").symbolics if self.find("TriggerSelector") else ()
+        for trigger in (*triggers, "FrameStart"):
+            self._set_if_supported("TriggerSelector", trigger)
+            self._set_if_supported("TriggerMode", "Off")
         free_running = settings.fps is not None and settings.trigger is None
         self._limit_rate(False)  # an old rate would limit the exposure
         for key in _CONTROLS:
@@ -122,7 +117,7 @@ class Features:
             self._set("trigger", "TriggerSource", settings.trigger)
             self._set("trigger", "TriggerMode", "On")
         for name in names[first:]:
-            self._set_own(name, settings.features[name])
+            self._set_user_feature(name, settings.features[name])
         if mirrored := next((name for name in _MIRRORS if self.get(name) and self._is_writable(name)), None):
             raise InputError(f"camera.features: they turn {mirrored} on, which would send the beam to the wrong side.")
         for name, (key, value, step) in self._wanted.items():  # a later feature may change an earlier one
@@ -130,15 +125,15 @@ class Features:
 
     def _limit_rate(self, is_limited: bool) -> None:
         for name, values in _RATE_SWITCHES.items():
-            self._set_if_there(name, values[is_limited])
-        self._set_if_there("AcquisitionFrameRateAuto", "Off")  # until then an older FLIR camera's rate is read-only
+            self._set_if_supported(name, values[is_limited])
+        self._set_if_supported("AcquisitionFrameRateAuto", "Off")  # until then an older FLIR camera's rate is read-only
 
-    def _set_own(self, name: str, value: Value) -> None:
+    def _set_user_feature(self, name: str, value: Value) -> None:
         key, node = f"features.{name}", self._node(name) if self._nodes.has_node(name) else None
         if isinstance(node, self._genapi.ICommand):
             self._execute(key, node, value)
         elif node is not None and not _has_a_value(node):
-            raise InputError(f"camera.{key}: this is no setting. The camera can set: {', '.join(self._writable())}.")
+            raise InputError(f"camera.{key}: this is not a setting. The camera can set: {self._writable()}.")
         else:
             self._set(key, name, value)
 
@@ -157,10 +152,10 @@ class Features:
         except self._genapi.GenericException as error:
             raise InputError(f"camera.{key}: the camera refuses this command. ({error})") from None
 
-    def _frame(self, settings: GenICamSettings) -> None:
+    def _set_region(self, settings: GenICamSettings) -> None:
         """Set binning and ROI. Binning limits the size, and size and offsets limit each other."""
         for name in ("OffsetX", "OffsetY"):
-            self._set_if_there(name, 0)
+            self._set_if_supported(name, 0)
         for name in sorted(_BINNINGS, key=self._is_writable, reverse=True):
             if self.get(name, 1) != settings.binning:
                 self._set("binning", name, settings.binning)
@@ -173,35 +168,24 @@ class Features:
         offered = self._node("PixelFormat").symbolics
         usable = [name for name in FORMATS if name in offered]
         present = self.get("PixelFormat")
-        choice = wanted or (
-            present if present in usable and present.startswith("Mono") else next(iter(usable), present)
-        )
-        if choice not in usable:
-            raise InputError(
-                f"camera.pixel_format: {choice} cannot be used. Of this camera's formats, rtcontrol reads: "
-                f"{', '.join(usable) or 'none'}."
-            )
+        is_suitable = present in usable and present.startswith("Mono")
+        if (choice := wanted or (present if is_suitable else next(iter(usable), present))) not in usable:
+            advice = f"Of this camera's formats, rtcontrol reads: {', '.join(usable) or 'none'}"
+            raise InputError(f"camera.pixel_format: {choice} cannot be used. {advice}.")
         return str(choice)
-
-    def _node(self, name: str) -> Any:
-        return self._nodes.get_node(name)
 
     def _is_writable(self, name: str) -> bool:
         return bool(self.find(name) and self._genapi.is_writable(self._node(name)))
 
-    def _set_if_there(self, name: str, value: Value) -> None:
-        if (
-            self._is_writable(name)
-            and value in getattr(node := self._node(name), "symbolics", [value])
-            and node.value != value
-        ):
+    def _set_if_supported(self, name: str, value: Value) -> None:
+        node = self._node(name) if self._is_writable(name) else None
+        if node is not None and value in getattr(node, "symbolics", [value]) and node.value != value:
             node.value = value
 
     def _set(self, key: str, name: str, value: Value, step: float = 0.0) -> None:
         if not self.find(name):
-            raise InputError(
-                f"camera.{key}: this camera has no {name}. Remove the key. It can set: {', '.join(self._writable())}."
-            )
+            cause = f"this camera has no {name}"
+            raise InputError(f"camera.{key}: {cause}. Remove the key. It can set: {self._writable()}.")
         node = self._node(name)
         try:
             if node.value != value:
@@ -217,14 +201,13 @@ class Features:
         if hasattr(node, "symbolics"):
             return f"Its values are {', '.join(node.symbolics)}"
         if hasattr(node, "min"):
-            return f"It runs from {node.min:g} to {node.max:g}" + (
-                f" in steps of {node.inc}" if isinstance(node.value, int) else ""
-            )
+            steps = f" in steps of {node.inc}" if isinstance(node.value, int) else ""
+            return f"It runs from {node.min:g} to {node.max:g}{steps}"
         return f"It is now {node.value!r}"
 
-    def _writable(self) -> list[str]:
+    def _writable(self) -> str:
         features = (each for each in self._nodes.nodes if each.node.is_feature() and _has_a_value(each))
-        return [each.node.name for each in features if self._genapi.is_writable(each)]
+        return ", ".join(each.node.name for each in features if self._genapi.is_writable(each))
 
 
 def _has_a_value(node: Any) -> bool:

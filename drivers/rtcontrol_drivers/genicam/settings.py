@@ -10,24 +10,25 @@ from rtcontrol_drivers.device_settings import DeviceCameraSettings, Value
 
 class GenICamSettings(DeviceCameraSettings):
     producer: RigPath | None = Field(
-        None, description="The vendor's .cti file; unset, those in GENICAM_GENTL64_PATH", examples=["vendor.cti"]
+        None, description="The vendor's .cti file. Default: search GENICAM_GENTL64_PATH", examples=["vendor.cti"]
     )
     serial: str | None = Field(
-        None, coerce_numbers_to_str=True, description="Needed if there are several cameras", examples=["40012345"]
+        None,
+        coerce_numbers_to_str=True,
+        description="Serial number, if there are several cameras",
+        examples=["40012345"],
     )
-    fps: float | None = Field(None, gt=0, description="With a trigger, the rate to expect", examples=[200.0])
-    pixel_format: str | None = Field(None, description="Unset, a grey one", examples=["Mono12"])
-    trigger: str | None = Field(
-        None, description="The TriggerSource; unset, the camera runs freely", examples=["Line1"]
-    )
+    fps: float | None = Field(None, gt=0, description="Frame rate, or the expected trigger rate", examples=[200.0])
+    pixel_format: str | None = Field(None, description="Default: a monochrome format", examples=["Mono12"])
+    trigger: str | None = Field(None, description="TriggerSource. Default: free-running", examples=["Line1"])
     features: dict[str, Value] = Field(
         {},
-        description="Any others, set in this order; true runs a command",
+        description="Other features, set in order; true runs a command",
         examples=[{"TriggerActivation": "RisingEdge"}],
     )
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.trigger is not None and self.fps is None:
             raise ValueError("a trigger needs fps, the rate at which it will fire")
         if self.features.get("ReverseX") or self.features.get("ReverseY"):

@@ -35,9 +35,8 @@ class Card:
         self._constants = library("nidaqmx.constants", "nidaq")
         self.written = self.generated = 0  # `generated` is as last read
         self._started_s, self._fed_s, self.gate_is_open = 0.0, 0.0, False
-        self._calls_s = {
-            call: deque[float](maxlen=_TIMED_CALLS) for call in ("write", "gate", "position", "interlock", "watchdog")
-        }
+        calls = ("write", "gate", "position", "interlock", "watchdog")
+        self._calls_s = {call: deque[float](maxlen=_TIMED_CALLS) for call in calls}
         self._may_release_watchdog = True
         claim(f"The card {settings.device}")  # by name alone, since one server has many addresses
         with self._errors(), contextlib.ExitStack() as self._tasks:
@@ -46,17 +45,17 @@ class Card:
                 channel = self._tasks.enter_context(library("grpc", "nidaq").insecure_channel(settings.grpc))
                 self._options = self._daq.GrpcSessionOptions(channel, "")
             self._check_channels()
-            self._open_gate()
+            self._create_gate_task()
             self._open_outputs()
             self._interlock = None
             if settings.interlock:
                 task = self._task("interlock")
-                task.di_channels.add_di_chan(self._full(settings.interlock))
+                task.di_channels.add_di_chan(self._channel_name(settings.interlock))
                 task.start()
                 self._interlock = library("nidaqmx.stream_readers", "nidaq").DigitalSingleChannelReader(task.in_stream)
             self._opened = self._tasks.pop_all()
 
-    def _full(self, channel: str) -> str:
+    def _channel_name(self, channel: str) -> str:
         return f"{self._settings.device}/{channel}"
 
     def _check_channels(self) -> None:
@@ -86,32 +85,29 @@ class Card:
 
         def release() -> None:
             if self._may_release_watchdog or not watchdog:
-                self._quietly(task.close)
+                self._ignoring_errors(task.close)
 
         self._tasks.callback(release)
         return task
 
-    def _open_gate(self) -> None:
+    def _create_gate_task(self) -> None:
         """Create the gate task, and set the gate low before removing a dead process's watchdog."""
-        watchdog, line, task = (
-            library("nidaqmx.system.watchdog", "nidaq"),
-            self._full(self._settings.gate),
-            self._task("gate"),
-        )
+        watchdog = library("nidaqmx.system.watchdog", "nidaq")
+        line, task = self._channel_name(self._settings.gate), self._task("gate")
         task.do_channels.add_do_chan(line)
         with contextlib.suppress(FellBehindError), self._errors():
             task.start()
         self._gate = library("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
-        self._quietly(lambda: self._gate.write_one_sample_one_line(False))  # an expired watchdog may refuse it
+        self._ignoring_errors(lambda: self._gate.write_one_sample_one_line(False))  # an expired watchdog may refuse it
         self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
         self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
-        self._shut_gate()
+        self._close_gate()
         task.stop()
         task.start()  # an expired watchdog may have refused the first start
 
-    def _shut_gate(self) -> None:
+    def _close_gate(self) -> None:
         """Set the gate low before clearing the watchdog, in case that fails, and again once the line responds."""
-        self._quietly(lambda: self._gate.write_one_sample_one_line(False))
+        self._ignoring_errors(lambda: self._gate.write_one_sample_one_line(False))
         self._watchdog.clear_expiration()
         with self._timed("gate"):
             self._gate.write_one_sample_one_line(False)
@@ -121,7 +117,7 @@ class Card:
         settings, self._outputs = self._settings, self._task("outputs")
         outputs, timing = self._outputs, self._outputs.timing
         for channel in filter(None, (settings.x, settings.y, settings.amplitude)):
-            outputs.ao_channels.add_ao_voltage_chan(self._full(channel), "", *settings.range_v)
+            outputs.ao_channels.add_ao_voltage_chan(self._channel_name(channel), "", *settings.range_v)
         continuous = self._constants.AcquisitionType.CONTINUOUS
         timing.cfg_samp_clk_timing(1000.0, sample_mode=continuous)  # the fastest rate depends on the channels
         timing.cfg_samp_clk_timing(wanted_rate(settings, timing.samp_clk_max_rate), sample_mode=continuous)
@@ -135,7 +131,7 @@ class Card:
     def start(self, first: Array) -> None:
         """Start or restart with these samples. Slow calls are made before the sample clock starts."""
         with self._errors():
-            self._shut_gate()
+            self._close_gate()
             self._watchdog.stop()
             self._load_outputs(first)
             self._fed_s = time.perf_counter()
@@ -143,7 +139,7 @@ class Card:
             self._start_outputs()
 
     def _load_outputs(self, first: Array) -> None:
-        self._quietly(self._outputs.stop)  # it reports an underflow once more
+        self._ignoring_errors(self._outputs.stop)  # it reports an underflow once more
         self._outputs.control(self._constants.TaskMode.TASK_UNRESERVE)  # discards queued samples
         self._outputs.control(self._constants.TaskMode.TASK_COMMIT)  # slow, so not while the watchdog runs
         self.written = self.generated = 0
@@ -197,8 +193,8 @@ class Card:
 
         Between two writes there is at most one other call, and the closing of the gate.
         """
-        usual_s = {call: statistics.median(times.copy() or [0.0]) for call, times in self._calls_s.items()}
-        return 2 * usual_s.pop("write") + usual_s.pop("gate") + max(usual_s.values())
+        median_s = {call: statistics.median(times.copy() or [0.0]) for call, times in self._calls_s.items()}
+        return 2 * median_s.pop("write") + median_s.pop("gate") + max(median_s.values())
 
     def close(self, dark: Array | None) -> None:
         """Outputs hold their last value, so the amplitude is driven to 0 V before they are released.
@@ -208,7 +204,7 @@ class Card:
         with self._opened:
             self._may_release_watchdog = False
             with contextlib.suppress(InputError), self._errors():
-                self._shut_gate()
+                self._close_gate()
                 self._may_release_watchdog = True
             if dark is not None:
                 with contextlib.suppress(InputError), self._errors():
@@ -220,11 +216,9 @@ class Card:
                 time.sleep(2 * DEAD_MAN_S)
 
     def _expiry(self) -> FellBehindError:
-        return FellBehindError(
-            f"The watchdog of {self._settings.device} expired, because the host stalled or the card is slow."
-        )
+        return FellBehindError(f"{self._settings.device}: the watchdog expired. The host stalled or the card is slow.")
 
-    def _quietly(self, call: Any) -> None:
+    def _ignoring_errors(self, call: Any) -> None:
         with contextlib.suppress(self._daq.errors.Error):
             call()
 

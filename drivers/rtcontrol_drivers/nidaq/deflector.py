@@ -2,10 +2,9 @@
 
 import sys
 import threading
-from typing import ClassVar
 
 from rtcontrol.interfaces.messages import ScanTable
-from rtcontrol.interfaces.protocols import Addresses, Strict
+from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol_drivers.nidaq.feeder import DARK, Feeder
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
@@ -13,13 +12,13 @@ _SWITCH_S = 0.001
 
 
 class NiDaqDeflector:
-    Settings: ClassVar[type[Strict]] = NiDaqSettings
+    Settings = NiDaqSettings
 
     def __init__(self, settings: NiDaqSettings, addresses: Addresses) -> None:
         # By default, a busy policy holds the GIL for 5 ms at a time.
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_S))
         self._error: Exception | None = None
-        self._running, self._news = True, threading.Event()
+        self._running, self._new_table = True, threading.Event()
         self._thread = threading.Thread(target=self._feed, daemon=True)
         self._feeder = Feeder(settings)
         self._thread.start()
@@ -42,7 +41,7 @@ class NiDaqDeflector:
             raise self._error
         before, self._feeder.table = self._feeder.table, table
         if table.volts is not before.volts:
-            self._news.set()
+            self._new_table.set()
 
     def interlock_opened(self) -> bool:
         feeder = self._feeder
@@ -52,14 +51,14 @@ class NiDaqDeflector:
 
     def close(self) -> None:
         self._running = False
-        self._news.set()
+        self._new_table.set()
         self._thread.join()
 
     def _feed(self) -> None:
         try:
             while self._running:
-                self._news.clear()
-                self._news.wait(self._feeder.serve())
+                self._new_table.clear()
+                self._new_table.wait(self._feeder.serve())
         except Exception as error:
             self._error = error
         finally:

@@ -13,10 +13,10 @@ from rtcontrol_drivers.nidaq.card import Card, FellBehindError
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
 DARK = ScanTable.dark(0)
-_LONGEST_SLEEP_S = 0.005
+_MAX_SLEEP_S = 0.005
 _SLEEP_SHARE, _SLACK_SHARE = 0.2, 0.1  # fractions of the lead that may drain between rounds, and before a write
-_STEADY_ROUNDS, _MOST_FAILED_STARTS = 25, 10  # a start fails if the card falls behind within the steady rounds
-_LONGEST_FAILING_S = 2.0  # so that a brief host stall with the beam off is not a fault
+_STEADY_ROUNDS, _MAX_FAILED_STARTS = 25, 10  # a start fails if the card falls behind within the steady rounds
+_MAX_FAILING_S = 2.0  # so that a brief host stall with the beam off is not a fault
 
 
 class Feeder:
@@ -47,7 +47,7 @@ class Feeder:
                 raise
             self._count_restart(error)  # the gate was closed
             self._start()
-        return min(max(0.0, self.card.queued_s - (1 - _SLEEP_SHARE) * self._wanted_lead_s), _LONGEST_SLEEP_S)
+        return min(max(0.0, self.card.queued_s - (1 - _SLEEP_SHARE) * self._wanted_lead_s), _MAX_SLEEP_S)
 
     def close(self) -> None:
         self.card.close(self._repeated(self._dark, 0.01))
@@ -66,7 +66,7 @@ class Feeder:
         self._failed_starts = self._failed_starts + 1 if self._rounds < _STEADY_ROUNDS else 0
         if not self._failed_starts:
             self._steady_s = time.perf_counter()
-        if self._failed_starts >= _MOST_FAILED_STARTS and time.perf_counter() > self._steady_s + _LONGEST_FAILING_S:
+        if self._failed_starts >= _MAX_FAILED_STARTS and time.perf_counter() > self._steady_s + _MAX_FAILING_S:
             raise InputError(
                 f"{self._settings.device} cannot keep a lead of {self._settings.lead_ms:g} ms: it fell behind right "
                 f"after each of {self._failed_starts} starts, and its calls take {1000 * self.card.refill_s:.1f} ms "

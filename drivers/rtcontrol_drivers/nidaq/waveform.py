@@ -10,7 +10,7 @@ from rtcontrol.interfaces.messages import Scanning, ScanTable
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
 
 _TRANSIT_S_PER_MM = 1.5e-6  # slow shear waves in TeO₂
-_FINEST_S, _COARSEST_S = 1e-6, 2.5e-6  # shorter only loads the host; longer rounds a 10 µs dwell too much
+_MIN_SAMPLE_S, _MAX_SAMPLE_S = 1e-6, 2.5e-6  # shorter only loads the host; longer rounds a 10 µs dwell too much
 _UNDEFLECTED_RATE = 20_000.0
 _STEADY_CYCLE_S = 0.0005
 
@@ -20,7 +20,7 @@ def wanted_rate(settings: NiDaqSettings, fastest: float) -> float:
     if settings.beam_diameter_mm is None:
         return min(_UNDEFLECTED_RATE, fastest)
     transit_s = _TRANSIT_S_PER_MM * settings.beam_diameter_mm
-    return min(fastest, 1 / max(_FINEST_S, transit_s / math.ceil(transit_s / _COARSEST_S)))
+    return min(fastest, 1 / max(_MIN_SAMPLE_S, transit_s / math.ceil(transit_s / _MAX_SAMPLE_S)))
 
 
 def scanning(settings: NiDaqSettings, rate: float) -> Scanning:

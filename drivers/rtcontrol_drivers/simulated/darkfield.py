@@ -26,19 +26,18 @@ class Darkfield:
         self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
         self._unlit = _counts(self._noise).astype(np.uint16)
         radii_um = np.where(sample.kinds == p.SPOT, 2 * _TRACER_SIGMA_UM, sample.radii_um)
-        self._shapes = p.round_shapes(
-            sample.positions_um, radii_um / settings.pixel_size_um, _RIM_UM / settings.pixel_size_um
-        )
+        pixel_um = settings.pixel_size_um
+        self._shapes = p.round_shapes(sample.positions_um, radii_um / pixel_um, _RIM_UM / pixel_um)
 
-    def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
-        """Average the images of `glimpses`, each (positions in µm, angles). Valid until the next call.
+    def render(self, subframes: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
+        """Average the images of `subframes`, each (positions in µm, angles). Valid until the next call.
 
         `brightness` is 1 at the rig file's exposure.
         """
         settings = self._settings
-        peaks = np.full(len(self._kinds), brightness * settings.snr / len(glimpses), np.float32)
+        peaks = np.full(len(self._kinds), brightness * settings.snr / len(subframes), np.float32)
         drawn = []
-        for positions_um, angles in glimpses:
+        for positions_um, angles in subframes:
             self._shapes[:, :2], self._shapes[:, p.ANGLE] = positions_um / settings.pixel_size_um, angles
             drawn.append((self._kinds, self._shapes.copy(), peaks))
         if settings.leak_snr_per_mw and len(foci):

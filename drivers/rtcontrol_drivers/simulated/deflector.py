@@ -1,7 +1,6 @@
 """The simulated deflector. It sends the simulation the voltages that a real one would get."""
 
 import time
-from typing import ClassVar
 
 import zmq
 
@@ -11,8 +10,8 @@ from rtcontrol.transport.links import Sender
 
 
 class SimulatedDeflector:
-    Settings: ClassVar[type[Strict]] = Strict
-    simulated: ClassVar[bool] = True
+    Settings = Strict
+    simulated = True
 
     def __init__(self, settings: Strict, addresses: Addresses) -> None:
         self._link = Sender(zmq.PUB, addresses["light"])

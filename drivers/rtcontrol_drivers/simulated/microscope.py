@@ -16,8 +16,8 @@ from rtcontrol_drivers.simulated.settings import SWIMMER_RADIUS_UM, MicroscopeSe
 OFFSET_COUNTS, COUNTS_PER_PHOTON, READ_NOISE_PHOTONS = 100.0, 2.2, 1.6  # an sCMOS camera
 FOCUS_UM = SWIMMER_RADIUS_UM + 0.15  # above the glass: the mean height of a swimmer's centre
 _STOP_EDGE_UM = 0.2  # the blur of the field stop's edge
-_FAINTEST = 0.02  # of a particle's in-focus peak; fainter pixels are not drawn
-_BLURRED = 0.25  # of that peak; a particle dimmed more by defocus is out of view
+_CUT_OFF = 0.02  # of a particle's in-focus peak; fainter pixels are not drawn
+_MIN_SHARP_PEAK = 0.25  # of that peak; a particle dimmed more by defocus is out of view
 _HARMONICS = np.arange(1, 4)  # of the brightness along a ring
 _SPARE_NOISE = 1 << 22
 
@@ -31,7 +31,8 @@ class Microscope:
         self._middle_um = (np.array(size_px[::-1]) - 1) * settings.pixel_size_um / 2
         self._noise_photons = math.sqrt(optics.background_photons + READ_NOISE_PHOTONS**2)
         self._images, self._image_of = _images(sample.radii_um, sample.kinds != SPOT, optics.numerical_aperture)
-        self._sharp_to_um = DEFOCUS_STEP_UM * ((self._images.max(axis=2) > _BLURRED).sum(axis=1) - 0.5)[self._image_of]
+        sharp_planes = (self._images.max(axis=2) > _MIN_SHARP_PEAK).sum(axis=1)
+        self._sharp_to_um = DEFOCUS_STEP_UM * (sharp_planes - 0.5)[self._image_of]
         self._peaks = settings.snr * self._noise_photons * rng.lognormal(0, optics.brightness_spread, count)
         # An uneven coating that rotates with the particle. A Janus cap gives 1 + cos φ, so its peak is halved.
         amplitude = optics.unevenness / math.sqrt(len(_HARMONICS))
@@ -40,20 +41,20 @@ class Microscope:
         self._patches[sample.kinds == JANUS, 0] = 1
         self._peaks[sample.kinds == JANUS] /= 2
         self._beam_image = _cropped(np.exp(-0.5 * (DISTANCES_UM / BEAM_WIDTH_UM) ** 2))[None, None]
-        self._illumination = self._lamp(size_px)
+        self._illumination = self._illumination_profile(size_px)
         self._background = np.full(size_px, optics.background_photons, np.float32)
         self._add_dirt()
         self._light, self._pixels = self._background.copy(), np.zeros(size_px, np.uint16)
         # New random numbers would cost as much as detection, so each frame takes a random slice of a pool.
         self._noise = rng.standard_normal(_SPARE_NOISE + self._light.size, np.float32)
 
-    def render(self, glimpses: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
+    def render(self, subframes: Sequence[tuple[Array, Array]], foci: Array, brightness: float) -> Array:
         """See `Darkfield.render`."""
         sample = self._sample
-        for positions_um, angles in glimpses:
+        for positions_um, angles in subframes:
             places = np.column_stack([positions_um, self._defocus_um(positions_um, sample.heights_um)])
             patches = self._patches * np.exp(-1j * angles[:, None] * _HARMONICS)
-            self._add(self._light, self._images, self._image_of, places, self._peaks / len(glimpses), patches)
+            self._add(self._light, self._images, self._image_of, places, self._peaks / len(subframes), patches)
         if self._settings.leak_snr_per_mw and len(foci):
             peaks = self._settings.leak_snr_per_mw * self._noise_photons * foci[:, 2]
             self._add(self._light, self._beam_image, np.zeros(len(foci), int), foci * (1, 1, 0), peaks)
@@ -62,7 +63,7 @@ class Microscope:
         _read_out(np.float32(brightness), noise, *flat)
         return self._pixels
 
-    def shows(self) -> Array:
+    def in_view(self) -> Array:
         """Whether each particle lies wholly within the field stop, and near enough to the focus."""
         sample = self._sample
         reach_um = np.hypot(*(sample.positions_um - self._middle_um).T) + sample.radii_um
@@ -73,7 +74,7 @@ class Microscope:
         tilted_um = (positions_um[:, 0] - self._middle_um[0]) * math.tan(math.radians(self._optics.tilt_deg))
         return np.asarray(tilted_um + (heights_um - FOCUS_UM if self._settings.film_um else 0))
 
-    def _lamp(self, size_px: tuple[int, int]) -> Array:
+    def _illumination_profile(self, size_px: tuple[int, int]) -> Array:
         """The illumination at each pixel, relative to the centre."""
         y_um, x_um = np.indices(size_px) * self._settings.pixel_size_um - self._middle_um[::-1, None, None]
         distance_um = np.hypot(x_um, y_um)
@@ -110,7 +111,7 @@ def _images(radii_um: Array, coated: Array, aperture: float) -> tuple[Array, Arr
 
 def _cropped(image: Array) -> Array:
     """Subtract the cut-off level, so that the image ends without a step."""
-    return np.asarray(np.maximum(image / image.max() - _FAINTEST, 0) / (1 - _FAINTEST), np.float32)
+    return np.asarray(np.maximum(image / image.max() - _CUT_OFF, 0) / (1 - _CUT_OFF), np.float32)
 
 
 @compiled

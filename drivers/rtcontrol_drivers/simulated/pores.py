@@ -22,27 +22,17 @@ class Pores:
     def __init__(self, settings: PoreSettings, rng: np.random.Generator) -> None:
         self._settings, self._rng = settings, rng
         field = settings.pixel_size_um * np.array([settings.width_px, settings.height_px])
-        cells = np.stack(
-            np.meshgrid(*(np.arange(_SPACING_UM, side - _SPACING_UM, _SPACING_UM) for side in field)), axis=-1
-        ).reshape(-1, 2)
+        axes = (np.arange(_SPACING_UM, side - _SPACING_UM, _SPACING_UM) for side in field)
+        cells = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
         chosen = cells[rng.random(len(cells)) < settings.pores_per_um2 * _SPACING_UM**2]
         chosen = chosen + rng.uniform(-0.06, 0.06, chosen.shape)
         u, v = (2 * chosen / field - 1).T
         self.centres_um = np.column_stack([chosen, _ENVELOPE_UM * (0.6 * u + u * u + v * v - 0.7)])
         corner, copy, layer = np.indices((_CORNERS, 2, 2)).reshape(3, -1)
-        angles = (
-            rng.uniform(0, 2 * np.pi, (len(chosen), 1))
-            + 2 * np.pi * corner / _CORNERS
-            + (copy + layer) * 2 * _PAIR_APART_UM / DIAMETER_UM
-        )
-        offsets = np.stack(
-            [
-                DIAMETER_UM / 2 * np.cos(angles),
-                DIAMETER_UM / 2 * np.sin(angles),
-                0 * angles + (layer - 0.5) * LAYERS_APART_UM,
-            ],
-            axis=-1,
-        )
+        angles = rng.uniform(0, 2 * np.pi, (len(chosen), 1)) + 2 * np.pi * corner / _CORNERS
+        angles += (copy + layer) * 2 * _PAIR_APART_UM / DIAMETER_UM
+        heights_um = np.broadcast_to((layer - 0.5) * LAYERS_APART_UM, angles.shape)
+        offsets = np.stack([DIAMETER_UM / 2 * np.cos(angles), DIAMETER_UM / 2 * np.sin(angles), heights_um], axis=-1)
         sites = (self.centres_um[:, None] + offsets).reshape(-1, 3)
         self.dyes_um = sites[rng.random(len(sites)) < settings.labelling]
         self._ready_s = np.zeros(len(self.dyes_um))  # earliest activation time; infinite once bleached
@@ -53,18 +43,15 @@ class Pores:
         """Activate dyes by Poisson thinning: draw at an upper bound of the rate, then reject to the local rate."""
         settings, rng = self._settings, self._rng
         highest = settings.spontaneous_per_s + 2 * _RATE_PER_MW_UM2 * _intensity(foci, foci).max(initial=0)
-        dyes = np.unique(
-            rng.integers(len(self.dyes_um) or 1, size=rng.poisson(len(self.dyes_um) * min(highest * seconds, 1)))
-        )
+        count = rng.poisson(len(self.dyes_um) * min(highest * seconds, 1))
+        dyes = np.unique(rng.integers(len(self.dyes_um) or 1, size=count))
         rates = settings.spontaneous_per_s + _RATE_PER_MW_UM2 * _intensity(self.dyes_um[dyes], foci)
         dyes = dyes[(highest * rng.random(len(dyes)) < rates) & (self._ready_s[dyes] <= self._time_s)]
         on_s = self._time_s + rng.uniform(0, seconds, len(dyes))
         off_s = on_s + rng.exponential(settings.on_ms / 1000, len(dyes))
         self._ready_s[dyes] = np.where(rng.random(len(dyes)) < 1 / settings.blinks, np.inf, off_s)
-        self._blinks, self._time_s = (
-            np.concatenate([self._blinks, np.column_stack([dyes, on_s, off_s])]),
-            self._time_s + seconds,
-        )
+        self._blinks = np.concatenate([self._blinks, np.column_stack([dyes, on_s, off_s])])
+        self._time_s += seconds
 
     def shining(self, exposure_s: float) -> Array:
         """Rows of x, y and z in µm and photons, for the exposure that ends now."""

@@ -18,13 +18,15 @@ from rtcontrol_drivers.simulated.settings import (
 )
 
 # At full power (40 µm/s) a swimmer moves 10 nm per step, 1/30 of the beam width.
-_LONGEST_STEP_S = 0.25e-3
+_MAX_STEP_S = 0.25e-3
 _RANGE_UM, _RANGE_POINTS = 3.0, 601  # the table of speed against offset
 _NEAR_UM = 1.5  # the neighbour list's skin; rebuilt when a particle has moved a third of it
 _JANUS_SPEED = 0.5  # with the focus on its centre, relative to a swimmer's top speed
 _MARGIN_UM = 3.0  # a sample without walls extends this far beyond the field: more than a particle's image
 _EXCESS_KG_M3 = (510.0, 2500.0, 50.0)  # over water's density: melamine, gold-capped polystyrene, polystyrene
 _THERMAL_J = 4.1e-21
+_Arrays = tuple[Array, ...]
+_Chamber = tuple[Array, bool, float, float, tuple[float, float]]
 
 
 class Sample:
@@ -38,7 +40,7 @@ class Sample:
         self.radii_um *= np.exp(settings.size_spread * extra.normal(size=sum(counts)).clip(-SIZE_LIMIT, SIZE_LIMIT))
         self._field_um = (np.array([settings.width_px, settings.height_px]) - 1) * settings.pixel_size_um
         margin_um = 0.0 if settings.walls else _MARGIN_UM
-        self.positions_um = _scatter(rng, self.radii_um, self._field_um + 2 * margin_um) - margin_um
+        self.positions_um = _random_positions(rng, self.radii_um, self._field_um + 2 * margin_um) - margin_um
         # In equilibrium, the gap below a particle is distributed as exp(−gap × weight / kT).
         weights_n = np.repeat(_EXCESS_KG_M3, counts) * 9.81 * 4 / 3 * np.pi * (1e-6 * self.radii_um) ** 3
         self._scale_heights_um = 1e6 * _THERMAL_J / weights_n
@@ -66,31 +68,17 @@ class Sample:
 
     def advance(self, duration_s: float, foci: Array) -> None:
         """Advance under constant light. `foci` has rows of x and y in µm and power in mW."""
-        steps = max(1, math.ceil(duration_s / _LONGEST_STEP_S))
-        _move(
-            self.positions_um,
-            self.heights_um,
-            self.angles,
-            self.kinds,
-            self.radii_um,
-            self.speeds,
-            self._mobility,
-            self._scale_heights_um,
-            self._rng.standard_normal((steps, len(self.kinds), 4 if self._settings.film_um else 3)),
-            duration_s / steps,
-            self._settings.diffusion_um2_s,
-            self._settings.drift_um_s,
-            foci,
-            self._response,
-            self._field_um,
-            self._settings.walls,
-            self._settings.film_um or 0.0,
-        )
+        steps, settings, count = max(1, math.ceil(duration_s / _MAX_STEP_S)), self._settings, len(self.kinds)
+        noises = self._rng.standard_normal((steps, count, 4 if settings.film_um else 3))
+        state = self.positions_um, self.heights_um, self.angles
+        properties = self.kinds, self.radii_um, self.speeds, self._mobility, self._scale_heights_um, self._response
+        chamber = self._field_um, settings.walls, settings.film_um or 0.0, settings.diffusion_um2_s, settings.drift_um_s
+        _move(state, properties, chamber, noises, duration_s / steps, foci)
         if not self._settings.walls:
             self.positions_um[:] = (self.positions_um + _MARGIN_UM) % (self._field_um + 2 * _MARGIN_UM) - _MARGIN_UM
 
 
-def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
+def _random_positions(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
     positions = np.zeros((len(radii), 2))
     for n, radius in enumerate(radii):
         positions[n] = rng.uniform(radius, walls - radius)
@@ -100,27 +88,12 @@ def _scatter(rng: np.random.Generator, radii: Array, walls: Array) -> Array:
 
 
 @compiled
-def _move(
-    positions: Array,
-    heights: Array,
-    angles: Array,
-    kinds: Array,
-    radii: Array,
-    speeds: Array,
-    mobility: Array,
-    scale_heights: Array,
-    kicks: Array,
-    step_s: float,
-    diffusion: float,
-    drift: tuple[float, float],
-    foci: Array,
-    response: Array,
-    field: Array,
-    walls: bool,
-    film: float,
-) -> None:
+def _move(state: _Arrays, properties: _Arrays, chamber: _Chamber, noises: Array, step_s: float, foci: Array) -> None:
+    positions, heights, angles = state
+    kinds, radii, speeds, mobility, scale_heights, response = properties
+    field, walls, film, diffusion, drift = chamber
     pairs, listed_at = _near_pairs(positions, radii), positions.copy()
-    for kick in kicks:
+    for noise in noises:
         moved_um2 = 0.0
         for n in range(len(positions)):
             vx, vy = drift
@@ -132,31 +105,26 @@ def _move(
                     offset = math.sqrt(dx * dx + dy * dy) + 1e-9
                     if kinds[n] == profiles.JANUS:
                         # Wherever the light falls, only the cap gets hot, so it swims with its cap behind.
-                        speed = (
-                            speeds[n] * focus[2] * math.exp(-(offset**2) / (2 * BEAM_WIDTH_UM**2 + radii[n] ** 2 / 2))
-                        )
+                        heating = math.exp(-(offset**2) / (2 * BEAM_WIDTH_UM**2 + radii[n] ** 2 / 2))
+                        speed = speeds[n] * focus[2] * heating
                         vx, vy = vx - speed * math.cos(angles[n]), vy - speed * math.sin(angles[n])
                     else:
                         # The response scales with the radius, of which the mobility is the inverse.
                         at = min(offset * mobility[n] * (_RANGE_POINTS - 1) / _RANGE_UM, _RANGE_POINTS - 2)
                         below = int(at)
-                        speed = (
-                            speeds[n]
-                            * focus[2]
-                            * (response[below] + (at - below) * (response[below + 1] - response[below]))
-                        )
+                        relative = response[below] + (at - below) * (response[below + 1] - response[below])
+                        speed = speeds[n] * focus[2] * relative
                         vx, vy = vx + speed * dx / offset, vy + speed * dy / offset
             spread = math.sqrt(2 * diffusion * mobility[n] * step_s)
-            positions[n, 0] += vx * step_s + spread * kick[n, 0]
-            positions[n, 1] += vy * step_s + spread * kick[n, 1]
-            angles[n] += spread * math.sqrt(0.75) / radii[n] * kick[n, 2]  # D_rot = 3D / 4R²
+            positions[n, 0] += vx * step_s + spread * noise[n, 0]
+            positions[n, 1] += vy * step_s + spread * noise[n, 1]
+            angles[n] += spread * math.sqrt(0.75) / radii[n] * noise[n, 2]  # D_rot = 3D / 4R²
             if film:
-                risen = heights[n] + spread * kick[n, 3] - diffusion * mobility[n] / scale_heights[n] * step_s
+                risen = heights[n] + spread * noise[n, 3] - diffusion * mobility[n] / scale_heights[n] * step_s
                 floor, ceiling = radii[n], film - radii[n]
                 heights[n] = ceiling - abs(ceiling - floor - abs(risen - floor))  # both surfaces reflect
-            moved_um2 = max(
-                moved_um2, (positions[n, 0] - listed_at[n, 0]) ** 2 + (positions[n, 1] - listed_at[n, 1]) ** 2
-            )
+            dx, dy = positions[n, 0] - listed_at[n, 0], positions[n, 1] - listed_at[n, 1]
+            moved_um2 = max(moved_um2, dx * dx + dy * dy)
         if moved_um2 > (_NEAR_UM / 3) ** 2:
             pairs, listed_at = _near_pairs(positions, radii), positions.copy()
         _collide(positions, heights, radii, mobility, pairs)

@@ -18,10 +18,10 @@ from rtcontrol_drivers.simulated.sample import Sample
 from rtcontrol_drivers.simulated.settings import RigSettings, SimulatedSettings
 
 _DARK = np.zeros((0, 3))
-_SHARP_S = 2e-3  # an exposure up to this long shows no motion blur
-_MOST_GLIMPSES = 8
-_LONGEST_GAP_S = 2.0
-_SHORTEST_EXPOSURE_MS = 0.01
+_MAX_SUBFRAME_S = 2e-3  # an exposure up to this long shows no motion blur
+_MAX_SUBFRAMES = 8
+_MAX_GAP_S = 2.0
+_MIN_EXPOSURE_MS = 0.01
 
 
 class Specimen(Protocol):
@@ -32,10 +32,8 @@ class Specimen(Protocol):
 
 
 def sensor_for(settings: RigSettings) -> Sensor:
-    exposure_s = min(settings.exposure_ms / 1000, 1 / settings.fps)
-    return Sensor(
-        SIMULATED, settings.width_px, settings.height_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s
-    )
+    exposure_s, size_px = min(settings.exposure_ms / 1000, 1 / settings.fps), (settings.width_px, settings.height_px)
+    return Sensor(SIMULATED, *size_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s)
 
 
 class LitWorld(ABC):
@@ -47,32 +45,32 @@ class LitWorld(ABC):
         self.optics = Optics(settings.beam, self.sensor.field_um)
         self._delay_s = settings.beam.delay_ms / 1000
         self.time_s = self._start_s = time_s
-        self._coming: deque[tuple[float, Array]] = deque()
+        self._pending: deque[tuple[float, Array]] = deque()
         self.foci = _DARK  # the light on the sample now: rows of x and y in µm and power in mW
         self._dark_at_s = self._last_lit_s = -math.inf
 
     @property
     def controls(self) -> dict[str, Control]:
-        return {"exposure_ms": Control(1000 * self.exposure_s, _SHORTEST_EXPOSURE_MS, 1000 / self.sensor.fps)}
+        return {"exposure_ms": Control(1000 * self.exposure_s, _MIN_EXPOSURE_MS, 1000 / self.sensor.fps)}
 
     def set_exposure(self, exposure_ms: float) -> None:
         self.exposure_s = exposure_ms / 1000
 
     def receive(self, table: ScanTable) -> None:
-        self._coming.append((table.written_ns / 1e9 + self._delay_s, self.optics.foci(table.volts)))
+        self._pending.append((table.written_ns / 1e9 + self._delay_s, self.optics.foci(table.volts)))
 
     def advance(self, until_s: float) -> list[Array]:
         """Run the physics up to `until_s`. Returns the foci of that interval, with energy in place of power."""
         doses = []
-        self.time_s = max(self.time_s, until_s - _LONGEST_GAP_S)  # skips a long gap, as after host sleep
+        self.time_s = max(self.time_s, until_s - _MAX_GAP_S)  # skips a long gap, as after host sleep
         while self.time_s < until_s:
-            while self._coming and self._coming[0][0] <= self.time_s:
-                since_s, self.foci = self._coming.popleft()
+            while self._pending and self._pending[0][0] <= self.time_s:
+                since_s, self.foci = self._pending.popleft()
                 # The dead-man timer starts when the table was written, so an old table cannot reset it.
                 self._dark_at_s = since_s + DEAD_MAN_S
             if self.time_s >= self._dark_at_s:
                 self.foci = _DARK
-            end_s = min(until_s, self._coming[0][0] if self._coming else math.inf)
+            end_s = min(until_s, self._pending[0][0] if self._pending else math.inf)
             if len(self.foci):
                 end_s = self._last_lit_s = min(end_s, self._dark_at_s)
                 doses.append(self.foci * (1, 1, end_s - self.time_s))
@@ -112,19 +110,18 @@ class World(LitWorld):
     def expose(self, until_s: float) -> Array:
         exposure_s = self.exposure_s
         self.advance(until_s - exposure_s)
-        count = min(_MOST_GLIMPSES, math.ceil(exposure_s / _SHARP_S))
-        glimpses, doses = [], [_DARK]
+        count = min(_MAX_SUBFRAMES, math.ceil(exposure_s / _MAX_SUBFRAME_S))
+        subframes, doses = [], [_DARK]
         for n in range(count):
             doses += self.advance(until_s - exposure_s * (1 - (n + 0.5) / count))
-            glimpses.append((self.sample.positions_um.copy(), self.sample.angles.copy()))
+            subframes.append((self.sample.positions_um.copy(), self.sample.angles.copy()))
         doses += self.advance(until_s)
         self._count_visits()
-        return self._camera.render(
-            glimpses, np.concatenate(doses) / (1, 1, exposure_s), exposure_s / self.sensor.exposure_s
-        )
+        foci = np.concatenate(doses) / (1, 1, exposure_s)
+        return self._camera.render(subframes, foci, exposure_s / self.sensor.exposure_s)
 
     def in_view(self) -> Array:
-        return self.sample.in_frame() & (self._microscope.shows() if self._microscope else True)
+        return self.sample.in_frame() & (self._microscope.in_view() if self._microscope else True)
 
     def particles(self) -> list[dict[str, Any]]:
         self._count_visits()

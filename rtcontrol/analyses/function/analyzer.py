@@ -19,7 +19,7 @@ _OVERDUE_MS = 200.0
 
 class FunctionSettings(Strict):
     stale_after_ms: float | None = Field(
-        None, gt=0, le=5000, description="The beam turns off on an older result. Default: one frame time plus 200 ms"
+        None, gt=0, le=5000, description="The beam turns off if the result is older. Default: frame time + 200 ms"
     )
 
 
@@ -45,9 +45,8 @@ class FunctionAnalyzer:
         self.measures = self.measures or tuple(values)
         for key, value in values.items():
             if not isinstance(key, str) or key in ("", "frame") or key not in self.measures:
-                raise InputError(
-                    f"{where} returned the key {key!r}. Keys are names, not 'frame', and none may be added later"
-                )
+                rule = "Keys must be names other than 'frame', and all must be in the first result"
+                raise InputError(f"{where} returned the key {key!r}. {rule}")
             if not isinstance(value, Real | np.bool_ | None):
                 raise InputError(f"{where} returned {value!r:.60} for {key!r}, which is not a number")
         stale_ms = self._stale_after_ms or 1000 * next_frame_within_s(self._sensor, frame.stamps, live) + _OVERDUE_MS

@@ -1,24 +1,24 @@
-// Drawing a rectangle on the image. Only one tool waits for a drag at a time, so that none can be left on unseen.
+// Drawing a rectangle on the image. Only one drawing tool is active at a time.
 
-let chosen = null, box = null;
-const putDown = () => (chosen = box = null);
-addEventListener("keydown", (event) => event.key === "Escape" && putDown(), { capture: true });
-// Whoever turns to another control no longer means to draw.
-addEventListener("pointerdown", ({ target }) => target.id !== "image" && target !== chosen && putDown(), { capture: true });
+let activeButton = null, box = null;
+const cancel = () => (activeButton = box = null);
+addEventListener("keydown", (event) => event.key === "Escape" && cancel(), { capture: true });
+// A click on another control cancels the drawing.
+addEventListener("pointerdown", ({ target }) => target.id !== "image" && target !== activeButton && cancel(), { capture: true });
 
 // After a click on the button, the next drag on the image draws a rectangle, whose corners go to `done`.
 export function boxDrawer(button, done) {
-  button.onclick = () => ([chosen, box] = [chosen === button ? null : button, null]);
+  button.onclick = () => ([activeButton, box] = [activeButton === button ? null : button, null]);
   function onPointer(event, point) {
-    if (chosen !== button) return undefined;
+    if (activeButton !== button) return undefined;
     if (event.type === "pointerdown") box = event.button === 0 ? [point, point] : null;
-    else if (event.type === "pointercancel") putDown();
+    else if (event.type === "pointercancel") cancel();
     else if (box && event.type === "pointermove") box[1] = point;
     else if (box && event.type === "pointerup") {
       if (box[0].every((um, axis) => um !== box[1][axis])) done(box);
-      putDown();
+      cancel();
     }
     return "crosshair";
   }
-  return { onPointer, active: () => chosen === button, pending: () => (chosen === button && box ? [{ corners_um: box }] : []) };
+  return { onPointer, active: () => activeButton === button, pending: () => (activeButton === button && box ? [{ corners_um: box }] : []) };
 }

@@ -1,4 +1,4 @@
-// The way to the service: requests, and a stream that reconnects by itself.
+// The connection to the service: requests, and a stream that reconnects automatically.
 
 import { byId, toast } from "./dom.js";
 
@@ -24,19 +24,19 @@ export function send(method, path, body) {
   });
 }
 
-// The answer, or undefined after the refusal has been shown.
-export async function call(method, path, body, silence = "The service did not answer.") {
+// Returns the answer. If the request fails, shows the error and returns undefined.
+export async function call(method, path, body, timeoutMessage = "The service did not answer.") {
   try {
     const answer = await send(method, path, body);
     const content = await answer.json();
     if (answer.ok) return content;
     toast(content.detail);
   } catch {
-    toast(silence);
+    toast(timeoutMessage);
   }
 }
 
-// For what changes faster than it can be sent: one request at a time, and the newest wish wins.
+// For values that change faster than they can be sent: sends one request at a time, and skips to the newest value.
 export function newestOnly(method, path, answered = () => {}) {
   let busy = false, next;
   return async (body) => {
@@ -52,7 +52,7 @@ export function newestOnly(method, path, answered = () => {}) {
 }
 
 export function watch({ onOverview, onPicture, onLost }) {
-  let socket, heard = performance.now(), decoding = false;
+  let socket, lastMessageAt = performance.now(), decoding = false;
 
   async function picture(data) {
     if (decoding || document.hidden) return;
@@ -73,16 +73,16 @@ export function watch({ onOverview, onPicture, onLost }) {
     const token = sessionStorage.token;
     socket = new WebSocket(`${location.origin.replace("http", "ws")}/stream?display=true`, token ? ["bearer", token] : []);
     socket.binaryType = "arraybuffer";
-    heard = performance.now();
+    lastMessageAt = performance.now();
     socket.onclose = drop;
     socket.onmessage = ({ data }) => {
       if (typeof data !== "string") return picture(data);
-      heard = performance.now();
+      lastMessageAt = performance.now();
       onOverview(JSON.parse(data));
     };
   }
 
-  // A dead link may never report its closing, so it is abandoned rather than waited for.
+  // A broken connection may never report that it has closed, so do not wait for that.
   function drop() {
     socket.onclose = socket.onmessage = null;
     socket.close();
@@ -91,6 +91,6 @@ export function watch({ onOverview, onPicture, onLost }) {
     setTimeout(open, RETRY_MS);
   }
 
-  setInterval(() => socket && performance.now() - heard > SILENT_MS && drop(), 250);
+  setInterval(() => socket && performance.now() - lastMessageAt > SILENT_MS && drop(), 250);
   open();
 }

@@ -1,4 +1,4 @@
-// Building the page. Whatever comes from the service becomes a text node, never markup.
+// DOM helpers. Text from the service is always inserted as a text node, never as markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -18,7 +18,7 @@ export function swatch(colour, text) {
   return made;
 }
 
-// A labelled input. It has a slider too if `range` is given. `show` leaves alone what is being edited, unless forced.
+// A labelled input. It has a slider too if `range` is given. `show` does not overwrite an input that is being edited, unless forced.
 export function field(label, { unit = "", range, type = "number", onchange, ...properties } = {}) {
   const input = element("input", { type, step: "any", ariaLabel: label, ...properties });
   const name = element("span", {}, label), suffix = element("small", {}, unit);

@@ -5,12 +5,12 @@ import { byId, write } from "./dom.js";
 
 const disarm = () => call("POST", "/laser/disarm", undefined, "Disarm did not reach the service. At the rig, run: rtcontrol disarm");
 byId("disarm").onclick = disarm;
-// With the time of the status that the user saw, a disarm wins even if the browser or the network holds the arm up.
+// The arm request carries the time of the last status, so that a later disarm wins even if the request is delayed.
 let seenS;
 byId("arm").onclick = (event) => (event.target.blur(), call("POST", "/laser/arm", { unless_disarmed_since_s: seenS }));
 byId("reset").onclick = () => call("POST", "/laser/reset");
 
-// The browser's own menus and dialogs keep the key's press to themselves, and only its release reaches the page.
+// The browser's menus and dialogs consume the keydown event, so that only keyup reaches the page.
 let pressed = false;
 function onKey({ key, type, repeat }) {
   if (key !== "Escape") return;
@@ -20,7 +20,7 @@ function onKey({ key, type, repeat }) {
 for (const type of ["keydown", "keyup"]) addEventListener(type, onKey, { capture: true });
 addEventListener("blur", () => (pressed = false));
 
-// A null status says that the connection is lost.
+// A null status means that the connection is lost.
 export function showLaser(status) {
   const state = status?.laser ?? "unknown";
   const title = { unknown: "Laser state unknown", fault: "Laser fault", disarmed: "Laser off", armed: "Laser armed" }[state];

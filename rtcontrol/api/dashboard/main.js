@@ -1,4 +1,4 @@
-// Joins the stream to the parts of the page.
+// Connects the stream to the parts of the page.
 //
 // Each analysis names its view, a folder with an index.js. Its default export takes the first status and returns any of:
 //   settings                          further rows for the settings panel
@@ -20,9 +20,10 @@ import { showPicture, showStage } from "./stage.js";
 let parts, service;
 
 async function build(status) {
-  const name = status.stages.inference.view;
-  const module = /^\w+$/.test(name ?? "") ? await import(`./views/${name}/index.js`).catch(() => null) : null;
-  const view = await (module?.default ?? defaultView)(status), forms = (await call("GET", "/forms")) ?? {};
+  const name = status.stages.inference.view, forms = (await call("GET", "/forms")) ?? {};
+  const load = async (path) => (await import(path).catch(() => null))?.default(status);
+  const own = /^\w+$/.test(name ?? "") && (await load(`./views/${name}/index.js`));
+  const view = own || defaultView((forms.policy_view && (await load(`./${forms.policy_view}`))) || {});
   if (forms.goal) goalForm(forms.goal);
   parts = { view, showLoop: loopPlots(), showSettings: settingsPanel(status, { ...fieldsOf(forms.settings), ...view.settings }) };
 }
@@ -34,7 +35,7 @@ function onOverview(overview) {
     service = status.processes.supervisor;
     build(status);
   } else if (service !== undefined && service !== status.processes.supervisor) {
-    location.reload(); // it may be another rig
+    location.reload(); // the service has restarted, perhaps with another rig
   }
   const [width, height] = status.field_um.map((side) => Math.round(side / status.pixel_size_um));
   write(byId("fact-camera"), camera.name ? `${camera.name} · ${width} × ${height}` : "Reconnecting");

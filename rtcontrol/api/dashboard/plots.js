@@ -13,7 +13,7 @@ export function plot(title, series, { unit, stacked = 0, log = false } = {}) {
   key.append(...labels);
   let samples = [];
 
-  // Null is for what is not known.
+  // A null value means unknown.
   return function add(values, headline, texts = []) {
     const now = performance.now() / 1000;
     let sum = 0;
@@ -65,7 +65,7 @@ function ticksFor(values, log) {
   return Array.from({ length: Math.ceil((1.03 * top) / step) + 1 - first }, (_, n) => (first + n) * step);
 }
 
-// The stretches without a gap, so that no line is drawn through a time when nothing was known.
+// Splits the samples at gaps, so that no line is drawn across missing data.
 function runs(samples, n) {
   const found = [];
   samples.forEach((sample, at) => {

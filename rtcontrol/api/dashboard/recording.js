@@ -19,7 +19,7 @@ byId("mark").onsubmit = async (event) => {
 };
 
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
-const rough = (seconds) => (seconds > 172800 ? `${Math.round(seconds / 86400)} days` : seconds > 7200 ? `${Math.round(seconds / 3600)} h` : seconds > 120 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds)} s`);
+const roundedDuration = (seconds) => (seconds > 172800 ? `${Math.round(seconds / 86400)} days` : seconds > 7200 ? `${Math.round(seconds / 3600)} h` : seconds > 120 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds)} s`);
 
 export function showRecording(status) {
   recording = status.recording;
@@ -30,7 +30,7 @@ export function showRecording(status) {
   write(byId("recording-state"), folder.split(/[\\/]/).at(-1));
   byId("recording-state").title = folder;
   const size = gigabytes < 1 ? `${Math.round(1000 * gigabytes)} MB` : `${gigabytes.toFixed(1)} GB`;
-  const parts = [frames && `${state === "finished" ? "Saved " : ""}${frames} frames, ${size}`, missing && `${missing} missing`, left !== null && `${rough(left)} left`, trouble];
+  const parts = [frames && `${state === "finished" ? "Saved " : ""}${frames} frames, ${size}`, missing && `${missing} missing`, left !== null && `${roundedDuration(left)} left`, trouble];
   write(byId("recording-detail"), parts.filter(Boolean).join(" · ") || (state === "idle" ? "Frames, results and laser commands" : ""));
   byId("recording-detail").classList.toggle("troubled", Boolean(trouble));
   write(byId("record"), running ? "Stop" : "Record");

@@ -4,12 +4,12 @@ import { call, newestOnly } from "./connection.js";
 import { byId, write } from "./dom.js";
 
 const seek = newestOnly("PATCH", "/replay");
-let paused = false, sought = -Infinity;
+let paused = false, lastSeekAt = -Infinity;
 
 byId("play").onclick = () => call("PATCH", "/replay", { paused: !paused });
 byId("seek").oninput = ({ target }) => {
-  sought = performance.now();
-  // A replay that reaches its end stops the service, which a slip of the hand should not do.
+  lastSeekAt = performance.now();
+  // Pause as well: the service stops at the end of a replay, and dragging too far must not cause that.
   seek({ frame: +target.value, paused: true });
 };
 
@@ -20,5 +20,5 @@ export function showReplay({ replay }) {
   write(byId("play"), paused ? "Play" : "Pause");
   write(byId("place"), `${replay.frame} / ${replay.frames === null ? "?" : replay.frames - 1}`);
   Object.assign(byId("seek"), { max: (replay.frames ?? 1) - 1, disabled: replay.frames === null });
-  if (performance.now() - sought > 700) byId("seek").value = replay.frame;
+  if (performance.now() - lastSeekAt > 700) byId("seek").value = replay.frame;
 }

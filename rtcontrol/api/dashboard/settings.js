@@ -15,20 +15,20 @@ const INPUTS = { number: "number", integer: "number", boolean: "checkbox", strin
 
 // The inputs for the properties of a JSON schema. Lists and objects get none.
 export function fieldsOf(properties = {}) {
-  const all = Object.entries(properties).map(([name, each]) => [name, { label: each.title ?? name, type: INPUTS[(each.anyOf?.[0] ?? each).type], usual: each.default }]);
+  const all = Object.entries(properties).map(([name, each]) => [name, { label: each.title ?? name, type: INPUTS[(each.anyOf?.[0] ?? each).type], initial: each.default }]);
   return Object.fromEntries(all.filter(([, { type }]) => type));
 }
 
 export function goalForm(properties) {
-  const fields = Object.entries(fieldsOf(properties)).map(([name, { label, type, usual }]) => ({ name, usual, ...field(label, { type }) }));
-  fields.forEach(({ show, usual }) => show(usual ?? null));
+  const fields = Object.entries(fieldsOf(properties)).map(([name, { label, type, initial }]) => ({ name, initial, ...field(label, { type }) }));
+  fields.forEach(({ show, initial }) => show(initial ?? null));
   const body = () => Object.fromEntries(fields.map(({ name, read }) => [name, read() ?? undefined]));
   const buttons = [element("button", { onclick: () => call("PUT", "/goal", body()) }, "Set the goal"), element("button", { onclick: () => call("DELETE", "/goal") }, "Clear")];
   const rows = element("div", { className: "fields" }, ...fields.map(({ row }) => row));
   byId("view-panel").append(element("section", {}, element("h2", {}, "Goal"), rows, element("div", { className: "row" }, ...buttons)));
 }
 
-// `own` are the further settings of the analysis.
+// `own` holds the extra settings of the analysis.
 export function settingsPanel(status, own = {}) {
   const offered = Object.entries({ ...COMMON, ...own }).filter(
     ([name, { laser, camera }]) => !(laser && status.deflector === "none") && !(camera && !(name in status.limits)),

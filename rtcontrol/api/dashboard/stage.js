@@ -1,11 +1,11 @@
-// The live image, with its scale bar and whatever every analysis shows: keep-out regions and laser spots.
+// The live image, with its scale bar, keep-out regions and laser spots.
 
 import { byId, roundDown, sharp, write } from "./dom.js";
 
 export const LASER = "#ff4d5e";
 const canvas = byId("image"), holder = byId("stage");
 let status, view, scene, bitmap, pointer, shownAt = performance.now(), pending = false;
-let zoom = 1, hiddenUm = [0, 0], grip = null; // what lies left of and above the view, and the place that is being dragged
+let zoom = 1, offsetUm = [0, 0], dragPoint = null; // the view's offset in the field, and the point being dragged
 
 export function showStage(newStatus, newView) {
   [status, view] = [newStatus, newView];
@@ -40,7 +40,7 @@ new ResizeObserver(() => (fit(), redraw())).observe(holder);
 
 // The sample's origin is the centre of the first pixel, not its corner.
 const perUm = () => (zoom * canvas.clientWidth) / status.field_um[0];
-const cornerUm = () => hiddenUm.map((um) => um - status.pixel_size_um / 2);
+const cornerUm = () => offsetUm.map((um) => um - status.pixel_size_um / 2);
 const toScreen = (point) => point.map((um, axis) => (um - cornerUm()[axis]) * perUm());
 const toSample = (event) => [event.offsetX, event.offsetY].map((px, axis) => px / perUm() + cornerUm()[axis]);
 const unit = () => (status.replay && status.pixel_size_um === 1 ? "px" : "µm");
@@ -51,16 +51,16 @@ function draw() {
   const surface = { ...sharp(canvas), toScreen, perUm: perUm(), cornerUm: cornerUm() };
   const { context, width, height, rem } = surface;
   context.imageSmoothingEnabled = zoom * width < 3 * bitmap.width;
-  context.drawImage(bitmap, ...hiddenUm.map((um) => -um * perUm()), zoom * width, zoom * height);
+  context.drawImage(bitmap, ...offsetUm.map((um) => -um * perUm()), zoom * width, zoom * height);
   view?.draw?.(surface, scene);
   status.keep_out.forEach((region) => outline(surface, region, "#ffb224", "#ffb22424"));
-  const strongest = status.limits.particle_power_mw[1];
+  const maxPowerMw = status.limits.particle_power_mw[1];
   context.fillStyle = LASER;
   context.strokeStyle = "#300";
   context.lineWidth = 1;
   (view?.hidesSpots?.() ? [] : scene.spots_um).forEach((spot, n) => {
     context.beginPath();
-    context.arc(...toScreen(spot), rem * (0.16 + 0.3 * Math.sqrt(scene.power_mw[n] / strongest)), 0, 7);
+    context.arc(...toScreen(spot), rem * (0.16 + 0.3 * Math.sqrt(scene.power_mw[n] / maxPowerMw)), 0, 7);
     context.fill();
     context.stroke();
   });
@@ -92,9 +92,9 @@ function drawScaleBar({ context, height, rem, perUm }) {
 }
 
 // Moves the view so that this place in the sample lies under the pointer.
-function keepUnder(event, place) {
+function panTo(event, place) {
   const now = toSample(event);
-  hiddenUm = hiddenUm.map((um, axis) => Math.min(Math.max(um + place[axis] - now[axis], 0), status.field_um[axis] * (1 - 1 / zoom)));
+  offsetUm = offsetUm.map((um, axis) => Math.min(Math.max(um + place[axis] - now[axis], 0), status.field_um[axis] * (1 - 1 / zoom)));
 }
 
 canvas.onwheel = (event) => {
@@ -102,24 +102,24 @@ canvas.onwheel = (event) => {
   event.preventDefault();
   const place = toSample(event);
   zoom = Math.min(Math.max(zoom * Math.exp(-event.deltaY / 400), 1), status.field_um[0] / 0.5);
-  keepUnder(event, place);
+  panTo(event, place);
   redraw();
 };
 
-function relay(event) {
+function handlePointer(event) {
   if (!status) return;
   const inside = (um, side) => Math.min(Math.max(um, 0), side - status.pixel_size_um);
   pointer = toSample(event).map((um, axis) => inside(um, status.field_um[axis]));
   if (event.type === "pointerdown") canvas.setPointerCapture(event.pointerId);
   const reachUm = parseFloat(getComputedStyle(canvas).fontSize) / perUm();
   const cursor = view?.onPointer?.(event, pointer, reachUm);
-  if (cursor === undefined && view?.zooms && event.type === "pointerdown") grip = toSample(event);
-  else if (grip && event.type === "pointermove") keepUnder(event, grip);
-  else grip = null;
+  if (cursor === undefined && view?.zooms && event.type === "pointerdown") dragPoint = toSample(event);
+  else if (dragPoint && event.type === "pointermove") panTo(event, dragPoint);
+  else dragPoint = null;
   canvas.style.cursor = cursor ?? (view?.zooms && zoom > 1 ? "move" : "");
   if (event.type === "pointerleave") pointer = null;
   redraw();
 }
-for (const kind of ["down", "move", "up", "cancel", "leave"]) canvas.addEventListener(`pointer${kind}`, relay);
-canvas.addEventListener("dblclick", relay);
+for (const kind of ["down", "move", "up", "cancel", "leave"]) canvas.addEventListener(`pointer${kind}`, handlePointer);
+canvas.addEventListener("dblclick", handlePointer);
 canvas.oncontextmenu = (event) => event.preventDefault();

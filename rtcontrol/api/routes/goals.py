@@ -8,19 +8,16 @@ from fastapi import APIRouter, Request
 
 from rtcontrol.api import responses
 from rtcontrol.api.service import Service
-from rtcontrol.geometry.pattern_request import PatternRequest
-from rtcontrol.interfaces.discovery import built_in_policies
-from rtcontrol.interfaces.goals import GoalRequest, route_of
+from rtcontrol.geometry.pattern import PatternRequest
+from rtcontrol.interfaces.goals import GoalRequest, public_name
 from rtcontrol.interfaces.protocols import PolicyMembers, optional
 from rtcontrol.interfaces.validation import as_given, validated
 from rtcontrol.runtime.pairing import goal_models
 from rtcontrol.storage.pattern_files import parse_pattern
 
-_OBEYED_WITHIN_S, _POLL_S = 0.5, 0.005
-_FILE = {
-    "required": True,
-    "content": {"text/csv": {"schema": {"type": "string"}, "example": "x_um,y_um\n8,8\n13,13\n"}},
-}
+_APPLIED_WITHIN_S, _POLL_S = 0.5, 0.005
+_CSV = {"text/csv": {"schema": {"type": "string"}, "example": "x_um,y_um\n8,8\n13,13\n"}}
+_FILE = {"required": True, "content": _CSV}
 _AS_SET: dict[str, Any] = {"response_model_exclude_unset": True}
 
 
@@ -29,32 +26,27 @@ class OwnGoal(GoalRequest, extra="allow"):
 
 
 def router(service: Service) -> APIRouter:
-    """Every rig has the built-in policies' routes, so that it can explain a refusal."""
     routes, policy = APIRouter(tags=["goals"]), service.rig.policy
-    models: dict[str, type[GoalRequest]] = {OwnGoal.slot: OwnGoal}
-    queries: dict[str, Callable[[Any], Any]] = {}
-    for kind in (*built_in_policies().values(), policy.kind):
-        models |= goal_models(kind)
-        queries |= optional(PolicyMembers, kind).queries
 
     def add_goal(slot: str, model: Any) -> None:
         def put(body: model) -> Any:
-            return service.ask(f"set_{slot}", as_given(body))
+            return service.ask("goals", {slot: as_given(body)})[slot]
 
         for method, verb, endpoint, text in (
             ("PUT", "set", put, model.__doc__),
-            ("GET", "get", lambda: service.ask(slot) or model.unset, "As it was set."),
-            ("DELETE", "clear", lambda: service.ask(f"set_{slot}") or model.unset, None),
+            ("GET", "get", lambda: service.ask("goals").get(slot) or model.unset, "The goal as it was set."),
+            ("DELETE", "clear", lambda: service.ask("goals", {slot: None}).get(slot) or model.unset, None),
         ):
-            described = {"name": f"{verb} {route_of(slot)[1:]}", "description": text, "response_model": model | None}
-            routes.add_api_route(route_of(slot), endpoint, methods=[method], **described, **_AS_SET)
+            described = {"name": f"{verb} {public_name(slot)}", "description": text, "response_model": model | None}
+            routes.add_api_route(f"/{public_name(slot)}", endpoint, methods=[method], **described, **_AS_SET)
 
     def add_query(name: str, query: Callable[[Any], Any]) -> None:
         @routes.get(f"/{name}", name=name, description=query.__doc__)
         def answer() -> Any:
             return query(policy.settings) if name in optional(PolicyMembers, policy.kind).queries else {}
 
-    for slot, model in models.items():
+    queries = {name: each for kind in service.policies for name, each in optional(PolicyMembers, kind).queries.items()}
+    for slot, model in ({OwnGoal.slot: OwnGoal} | goal_models(*service.policies)).items():
         add_goal(slot, model)
     for name, query in queries.items():
         add_query(name, query)
@@ -63,12 +55,12 @@ def router(service: Service) -> APIRouter:
     async def load_pattern(request: Request) -> Any:
         """As `PUT /pattern`, from the contents of a CSV or JSON file."""
         body = validated(PatternRequest, parse_pattern(await request.body()))
-        return await service.ask_soon("set_pattern", as_given(body))
+        return (await service.ask_async("goals", {body.slot: as_given(body)}))[body.slot]
 
     @routes.post("/sample", response_model=responses.Sample)
     def new_sample() -> Any:
-        """Says that the sample, or the place on it, is new. The dose, the baselines and `reached` are forgotten."""
-        answer, until_s = service.ask("new_sample"), time.perf_counter() + _OBEYED_WITHIN_S
+        """Declares a new sample, or a new place on it. This resets the dose, the baselines and `reached`."""
+        answer, until_s = service.ask("new_sample"), time.perf_counter() + _APPLIED_WITHIN_S
         # Wait for the controller, so that the next status is of the new sample.
         while service.ask("beam") is None and time.perf_counter() < until_s:
             time.sleep(_POLL_S)

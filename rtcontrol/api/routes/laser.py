@@ -10,12 +10,11 @@ from rtcontrol.api import responses
 from rtcontrol.api.listener import SENT_AFTER_S, Listener
 from rtcontrol.api.service import Service
 from rtcontrol.interfaces.errors import StateError
-from rtcontrol.interfaces.protocols import Strict
-from rtcontrol.interfaces.validation import as_given
-from rtcontrol.laser.requests import AlignmentRequest, ArmRequest, RenewRequest
+from rtcontrol.interfaces.validation import Strict, as_given
+from rtcontrol.laser.arming import AlignmentRequest, ArmRequest, RenewRequest
 from rtcontrol.runtime.live import messages
 
-_NOTICE_S = 0.005
+_DISCONNECT_CHECK_S = 0.005
 
 
 def router(service: Service, listener: Listener) -> APIRouter:
@@ -23,9 +22,9 @@ def router(service: Service, listener: Listener) -> APIRouter:
 
     async def allow_light(action: str, request: Request, body: Strict | None) -> Any:
         """Refuse if the client has disconnected: its request may have timed out in the socket's queue."""
-        await asyncio.sleep(_NOTICE_S)
+        await asyncio.sleep(_DISCONNECT_CHECK_S)
         if await request.is_disconnected():
-            raise StateError("The client has gone.")
+            raise StateError("The client has disconnected.")
         given = as_given(body) if body else {}
         return await run_in_threadpool(messages.request, service.instance, action, given, request.scope[SENT_AFTER_S])
 
@@ -47,7 +46,7 @@ def router(service: Service, listener: Listener) -> APIRouter:
 
     @routes.post("/disarm", response_model=responses.Laser)
     async def disarm() -> Any:
-        """Turns the light off, and voids every arm and align that was sent before. Never refused; a fault stays."""
+        """Turns the light off, and cancels every arm and align that was sent before. Never refused; a fault stays."""
         return await end_light("disarm")
 
     @routes.post("/reset", response_model=responses.Laser)
@@ -57,7 +56,7 @@ def router(service: Service, listener: Listener) -> APIRouter:
 
     @routes.post("/align", response_model=responses.Laser)
     async def align(request: Request, body: AlignmentRequest | None = None) -> Any:
-        """First light: the uncalibrated beam at capped power, for a limited time."""
+        """Turns on the uncalibrated beam at limited power, for a limited time."""
         return await allow_light("align", request, body)
 
     return routes

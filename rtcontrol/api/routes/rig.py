@@ -17,10 +17,16 @@ from rtcontrol.interfaces.errors import StateError
 from rtcontrol.interfaces.messages import Result, Window
 from rtcontrol.interfaces.status import Replay, Status
 from rtcontrol.interfaces.validation import as_given
-from rtcontrol.runtime.live.playback import ReplayRequest
+from rtcontrol.runtime.live.request_handler import ReplayRequest
+from rtcontrol.storage.units import resolution_tags
 from rtcontrol.transport.links import ask
 
 _FRAME_TYPES = {"npy": "application/octet-stream", "tiff": "image/tiff"}
+_NOT_FOUND: dict[int | str, Any] = {404: {"model": responses.Problem}}
+
+
+def _binary(*media_types: str) -> dict[str, Any]:
+    return {"response_class": Response, "responses": {200: {"content": {kind: {} for kind in media_types}}}}
 
 
 def _when(result: Result) -> dict[str, Any]:
@@ -46,31 +52,26 @@ def router(service: Service) -> APIRouter:
             raise StateError("This rig's analyzer tracks no particles. Its results are in /stream.")
         table = result.tables[particle_table.NAME]
         names = table.dtype.names or ()
-        rows = [
-            dict(zip(names, row, strict=True)) for row in zip(*(table[name].tolist() for name in names), strict=True)
-        ]
+        rows = [dict(zip(names, row, strict=True)) for row in table.tolist()]
         for row in rows:
-            row["x_um"], row["y_um"] = row.pop("position_um")
+            row["x_um"], row["y_um"] = row.pop("position_um").tolist()
             row["angle_rad"] = None if math.isnan(row["angle_rad"]) else row["angle_rad"]
         return _when(result) | {"particles": rows}
 
     @routes.post("/measure", response_model=responses.Measured)
     async def measure(body: MeasureRequest) -> Any:
         """A value of the newest result in each region, as `regulate` would measure it. Null where there is none."""
-        body.check_value(await service.ask_soon("measures"))
+        body.check_value(await service.ask_async("measures"))
         regions = await run_in_threadpool(patches, body, service.sensor)
         if (result := service.newest_result()) is None:
             raise StateError("The analyzer has given no result yet.")
         values = [region.measure(result, body.value, body.contrast) for region in regions]
         return _when(result) | {"values": [value if math.isfinite(value) else None for value in values]}
 
-    @routes.get(
-        "/frame", response_class=Response, responses={200: {"content": {kind: {} for kind in _FRAME_TYPES.values()}}}
-    )
+    @routes.get("/frame", **_binary(*_FRAME_TYPES.values()))
     def frame(format: Literal["npy", "tiff"] = "npy") -> Response:
         """The newest frame, without loss. The header `X-Frame` has its number."""
-        number, pixels = service.newest_frame()
-        if pixels is None:
+        if (number := service.ring.newest) < 0 or (pixels := service.ring.read(number)) is None:
             raise HTTPException(503, "The camera has sent no frame yet.")
         file = io.BytesIO()
         if format == "npy":
@@ -78,12 +79,10 @@ def router(service: Service) -> APIRouter:
         else:
             import tifffile
 
-            tifffile.imwrite(
-                file, pixels, resolution=(1e4 / service.sensor.pixel_size_um,) * 2, resolutionunit="CENTIMETER"
-            )
+            tifffile.imwrite(file, pixels, **resolution_tags(service.sensor.pixel_size_um))
         return Response(file.getvalue(), headers={"X-Frame": str(number)}, media_type=_FRAME_TYPES[format])
 
-    @routes.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
+    @routes.get("/picture", **_binary("image/jpeg"))
     def picture(
         x_um: Annotated[float, Query(ge=-1e6, le=1e6)] = 0,
         y_um: Annotated[float, Query(ge=-1e6, le=1e6)] = 0,
@@ -91,13 +90,12 @@ def router(service: Service) -> APIRouter:
         width_px: Annotated[int, Query(ge=1, le=2048)] = 1024,
         height_px: Annotated[int | None, Query(ge=1, le=2048)] = None,
     ) -> Response:
-        """What the analyzer has built up, such as a reconstruction. By default, of the whole field."""
+        """The analyzer's accumulated image, such as a reconstruction. By default it shows the whole field."""
         if not service.ask("status")["stages"]["inference"].get("has_picture"):
             raise StateError("This rig's analyzer has no picture, or is being started again.")
         width, height = service.sensor.field_um
-        window = Window(
-            x_um, y_um, width_um or width, width_px, height_px or int(np.clip(width_px * height / width, 1, 2048))
-        )
+        height_px = height_px or int(np.clip(width_px * height / width, 1, 2048))
+        window = Window(x_um, y_um, width_um or width, width_px, height_px)
         return Response(ask(service.instance.addresses["pictures"], window, bytes, 10.0), media_type="image/jpeg")
 
     @routes.delete("/picture")
@@ -105,16 +103,11 @@ def router(service: Service) -> APIRouter:
         """Clear the picture."""
         service.ask("clear_picture")
 
-    @routes.get(
-        "/sim/truth",
-        response_model=responses.Truth,
-        response_model_exclude_unset=True,
-        responses={404: {"model": responses.Problem}},
-    )
+    @routes.get("/sim/truth", response_model=responses.Truth, response_model_exclude_unset=True, responses=_NOT_FOUND)
     def truth() -> Any:
-        """Where the simulated particles really are. For scoring: the controller never sees it."""
-        if not service.simulated:
-            raise HTTPException(404, "Only a simulated rig knows the truth.")
+        """The true positions of the simulated particles. For scoring: the controller never sees it."""
+        if not service.rig.is_simulated:
+            raise HTTPException(404, "Only a simulated rig has ground truth.")
         return ask(service.instance.addresses["truth"], "truth", dict, 2.0)
 
     @routes.get("/settings", response_model=model)
@@ -124,7 +117,7 @@ def router(service: Service) -> APIRouter:
     @routes.patch("/settings", response_model=model)
     def change_settings(body: model) -> Any:  # type: ignore[valid-type]
         """Changes only the fields that are given."""
-        return service.ask("change_settings", as_given(body))
+        return service.ask("settings", as_given(body))
 
     @routes.patch("/replay", response_model=Replay)
     def play(body: ReplayRequest) -> Any:

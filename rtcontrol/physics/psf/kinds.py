@@ -17,7 +17,7 @@ _PLANES = 25  # over the range of z, with some more beyond each end
 _SPARE_PLANES = 3
 _NODES = 9  # along each side of the sensor
 _MARGIN_PX = 3  # extra samples around a window, against edge effects of the spline prefilter
-_USUAL_WINDOW_NM = 2000
+_DEFAULT_WINDOW_NM = 2000
 _CORE_VARIANCE = 0.458  # of the part of a unit Gaussian above a fifth of its peak
 ORDINARY_WIDTHS_PX = (0.6, 3.0)
 
@@ -59,22 +59,17 @@ class Psf:
         )
         nodes = [[self.spline_at(*self.place(x, y), window) for x in xs] for y in ys]
         planes = np.array([[node.planes[0, 0] for node in row] for row in nodes])
-        return nodes[0][0]._replace(
-            planes=planes, first_x=xs[0] - corner_px[0], first_y=ys[0] - corner_px[1], node_step=step
-        )
+        first_x, first_y = xs[0] - corner_px[0], ys[0] - corner_px[1]
+        return nodes[0][0]._replace(planes=planes, first_x=first_x, first_y=first_y, node_step=step)
 
     def spline_at(self, u: float, v: float, window: int | None = None, errors_nm: Array | float = 0.0) -> Spline:
         """The spline at one field position. `errors_nm` are added to the Zernike coefficients."""
         window = window or self.window_px
         offsets = np.arange(-(reach := window // 2 + 1 + _MARGIN_PX), reach + 1)
         if self.stack is not None and self.step_nm is not None:
-            z, middle = (
-                self.step_nm * (np.arange(len(self.stack)) - len(self.stack) // 2),
-                self.stack.shape[1] // 2 + reach,
-            )
-            samples = np.pad(self.stack, ((0, 0), (reach, reach), (reach, reach)))[:, middle + offsets][
-                :, :, middle + offsets
-            ]
+            z = self.step_nm * (np.arange(len(self.stack)) - len(self.stack) // 2)
+            indices = self.stack.shape[1] // 2 + reach + offsets
+            samples = np.pad(self.stack, ((0, 0), (reach, reach), (reach, reach)))[:, indices][:, :, indices]
         else:
             low, high = self.z_range
             z = low + (high - low) / (_PLANES - 1) * np.arange(-_SPARE_PLANES, _PLANES + _SPARE_PLANES)
@@ -86,9 +81,8 @@ class Psf:
     def images(self, u: float, v: float, z: Array, x_px: Array, y_px: Array, errors_nm: Array | float = 0.0) -> Array:
         """PSF images (z, y, x), computed directly without a spline. Not for a measured PSF."""
         if self.microscope and (pixel := self.pixel_size_nm):
-            return self.microscope.images(
-                self.microscope.coefficients(u, v) + errors_nm, z, x_px * pixel, y_px * pixel, pixel
-            )
+            coefficients = self.microscope.coefficients(u, v) + errors_nm
+            return self.microscope.images(coefficients, z, x_px * pixel, y_px * pixel, pixel)
         width = math.sqrt(2) * np.exp(z)[:, None]
         across, down = ((erf((each + 0.5) / width) - erf((each - 0.5) / width)) / 2 for each in (x_px, y_px))
         return np.asarray(down[:, :, None] * across[:, None], np.float32)
@@ -98,38 +92,31 @@ class Psf:
         spline, depths = self.spline_at(0, 0), np.linspace(*self.z_range, 21)
         widths, offsets = [], np.arange(self.window_px) + 1 - self.window_px // 2
         for depth in depths:
-            draw(
-                image := np.zeros((self.window_px,) * 2, np.float32),
-                spline,
-                np.array([[-offsets[0], -offsets[0], depth, 1.0]]),
-            )
+            image = np.zeros((self.window_px,) * 2, np.float32)
+            draw(image, spline, np.array([[-offsets[0], -offsets[0], depth, 1.0]]))
             core = np.maximum(image - image.max() / 5, 0)
-            widths.append(
-                [np.sqrt(np.cov(offsets, aweights=core.sum(axis=axis), ddof=0) / _CORE_VARIANCE) for axis in (0, 1)]
-            )
+            variances = np.array([np.cov(offsets, aweights=core.sum(axis=axis), ddof=0) for axis in (0, 1)])
+            widths.append(np.sqrt(variances / _CORE_VARIANCE))
         return np.column_stack([np.interp(z, depths, column) for column in np.transpose(widths)])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values. A stack is its side, and its little-endian float32 samples in base64."""
-        stack = (
-            None
-            if self.stack is None
-            else {"side": self.stack.shape[1], "base64": base64.b64encode(self.stack.astype("<f4").tobytes()).decode()}
-        )
-        return asdict(self) | {"stack": stack}
+        if self.stack is None:
+            return asdict(self)
+        samples = base64.b64encode(self.stack.astype("<f4").tobytes()).decode()
+        return asdict(self) | {"stack": {"side": self.stack.shape[1], "base64": samples}}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Psf":
         microscope, stack = fields["microscope"], fields["stack"]
-        samples = stack and np.frombuffer(base64.b64decode(stack["base64"]), "<f4").reshape(
-            -1, stack["side"], stack["side"]
-        )
-        parsed: dict[str, Any] = {"microscope": microscope and Microscope(**microscope), "stack": samples}
+        if stack:
+            stack = np.frombuffer(base64.b64decode(stack["base64"]), "<f4").reshape(-1, stack["side"], stack["side"])
+        parsed: dict[str, Any] = {"microscope": microscope and Microscope(**microscope), "stack": stack}
         parsed["z_range"] = tuple(fields["z_range"])
         return cls(**fields | parsed)
 
 
-def usual_window_px(pixel_size_nm: float, width_nm: float = _USUAL_WINDOW_NM) -> int:
+def usual_window_px(pixel_size_nm: float, width_nm: float = _DEFAULT_WINDOW_NM) -> int:
     return min(48, max(12, 2 * round(width_nm / pixel_size_nm / 2)))
 
 

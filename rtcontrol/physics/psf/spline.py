@@ -57,13 +57,8 @@ def evaluate(spline: Spline, x: float, y: float, z: float, slopes: bool, out: Ar
     for row in range(int(down), min(int(down) + 2, planes.shape[0])):
         for column in range(int(across), min(int(across) + 2, planes.shape[1])):
             share, node = f32((1 - abs(down - row)) * (1 - abs(across - column))), planes[row, column]
-            a, b, c, d, per_z = (
-                node[plane - 1],
-                node[plane],
-                node[plane + 1],
-                node[plane + 2],
-                f32(share / spline.step_z),
-            )
+            a, b, c, d = node[plane - 1], node[plane], node[plane + 1], node[plane + 2]
+            per_z = f32(share / spline.step_z)
             for i in range(len(flat)):
                 flat[i] += share * (wz[0] * a[i] + wz[1] * b[i] + wz[2] * c[i] + wz[3] * d[i])
                 flat_z[i] += per_z * (dz[0] * a[i] + dz[1] * b[i] + dz[2] * c[i] + dz[3] * d[i])

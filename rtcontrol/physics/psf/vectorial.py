@@ -58,12 +58,9 @@ class Microscope:
         k, fields, kz, defocus, modes = self._pupil
         wave = defocus + 2 * np.pi / self.wavelength_nm * np.tensordot(coefficients, modes, 1)
         pupils = fields * np.exp(1j * (wave + np.reshape(z_nm, (-1, 1, 1, 1)) * kz)).astype(np.complex64)
-        across, down = (
-            np.exp(1j * np.outer(np.add.outer(each, pixel_nm * _GAUSS_POINT * np.array([-1, 1])), k)).astype(
-                np.complex64
-            )
-            for each in (x_nm, y_nm)
-        )
+        within_pixel = pixel_nm * _GAUSS_POINT * np.array([-1, 1])
+        phases = (np.outer(np.add.outer(each, within_pixel), k) for each in (x_nm, y_nm))
+        across, down = (np.exp(1j * phase).astype(np.complex64) for phase in phases)
         # Two large products. `@` would make hundreds of small ones, and wake a pool of threads for each.
         amplitudes = np.tensordot(np.tensordot(pupils, down, (2, 1)), across, (2, 1))
         light = (amplitudes.real**2 + amplitudes.imag**2).sum(axis=1).reshape(len(pupils), len(y_nm), 2, len(x_nm), 2)

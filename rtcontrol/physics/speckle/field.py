@@ -13,7 +13,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.speckle.model import blur
 
-_ROOM_PX = 384  # a pool is this much larger than a frame, so that two draws hardly ever coincide
+_POOL_MARGIN_PX = 384  # a pool is this much larger than a frame, so that two draws hardly ever coincide
 _LOG_X = np.linspace(np.log(1e-3), np.log(1e6), 2048)
 
 
@@ -22,7 +22,7 @@ class Grains:
 
     def __init__(self, shape: tuple[int, int], size_px: float, rng: np.random.Generator) -> None:
         self.shape = shape
-        rows, columns = (fft.next_fast_len(side + _ROOM_PX) for side in shape)
+        rows, columns = (fft.next_fast_len(side + _POOL_MARGIN_PX) for side in shape)
         pupil = np.hypot(fft.fftfreq(rows)[:, None], fft.fftfreq(columns)) <= 0.5 / size_px
         field = fft.ifft2(pupil * rng.standard_normal((rows, columns, 2), np.float32).view(np.complex64)[..., 0])
         # The spectrum of an intensity is the pupil's autocorrelation.
@@ -47,7 +47,7 @@ class Speckle:
 
     def __init__(self, grains: Grains, rates: Array, dynamic: Array, beta: float, rng: np.random.Generator) -> None:
         self._grains, self._rng, self._coherent = grains, rng, np.float32(np.sqrt(beta))
-        self._moving, self._still = grains.field(rng), grains.field(rng)
+        self._moving, self._static = grains.field(rng), grains.field(rng)
         self._shares = np.sqrt([dynamic, 1 - dynamic]).astype(np.float32)
         self._rates = np.array(rates, np.float32)
         self._exposure_ms = self._pause_ms = 0.0
@@ -64,7 +64,8 @@ class Speckle:
         if exposure_ms != self._exposure_ms:
             self._exposure_ms, self._terms = exposure_ms, _terms(self._rates * exposure_ms)
         light, corners = np.empty(self._grains.shape, np.float32), self._grains.corners(3, self._rng)
-        _expose(light, self._moving, self._still, self._shares, self._terms, self._grains.pool, corners, self._coherent)
+        pool = self._grains.pool
+        _expose(light, self._moving, self._static, self._shares, self._terms, pool, corners, self._coherent)
         return light
 
     def pause(self, pause_ms: float) -> None:
@@ -76,7 +77,7 @@ class Speckle:
 
     def disturb(self, share: float) -> None:
         """Decorrelate this fraction of the static field, as a slight movement of the whole sample does."""
-        self._still = (1 - share) ** 0.5 * self._still + share**0.5 * self._grains.field(self._rng)
+        self._static = (1 - share) ** 0.5 * self._static + share**0.5 * self._grains.field(self._rng)
 
 
 def _table() -> Array:
@@ -111,7 +112,7 @@ def _terms(x: Array) -> Array:
 def _expose(
     light: Array,
     moving: Array,
-    still: Array,
+    static: Array,
     shares: Array,
     terms: Array,
     pool: Array,
@@ -125,21 +126,19 @@ def _expose(
     for r in range(rows):
         kept, renewed, cosh_mean, wander = terms[0, r], terms[1, r], terms[2, r], terms[3, r]
         cosh_variance, sinh_variance, rest, spread = terms[4, r], terms[5, r], terms[6, r], terms[7, r]
-        of_moving, of_still, ripple = shares[0, r], shares[1, r], pool[2, corners[2, 0] + r, corners[2, 1] :]
+        of_moving, of_static, ripple = shares[0, r], shares[1, r], pool[2, corners[2, 0] + r, corners[2, 1] :]
         for c in range(columns):
             root = max(one - spread[c] * spread[c] + spread[c] * ripple[c], zero)  # Wilson and Hilferty's gamma
             total[c] = of_moving[c] * of_moving[c] * rest[c] * root * root * root
         for part in range(2):
-            start, fixed = moving[part, r], still[part, r]
-            step, between = (
-                pool[part, corners[0, 0] + r, corners[0, 1] :],
-                pool[part, corners[1, 0] + r, corners[1, 1] :],
-            )
+            start, fixed = moving[part, r], static[part, r]
+            step = pool[part, corners[0, 0] + r, corners[0, 1] :]
+            between = pool[part, corners[1, 0] + r, corners[1, 1] :]
             for c in range(columns):
                 end[c] = kept[c] * start[c] + renewed[c] * step[c]
             for c in range(columns):
                 even, odd = half * (end[c] + start[c]), half * (end[c] - start[c])
-                mean = of_moving[c] * (cosh_mean[c] * even + wander[c] * between[c]) + of_still[c] * fixed[c]
+                mean = of_moving[c] * (cosh_mean[c] * even + wander[c] * between[c]) + of_static[c] * fixed[c]
                 about = cosh_variance[c] * even * even + sinh_variance[c] * odd * odd
                 total[c] += mean * mean + of_moving[c] * of_moving[c] * about
             for c in range(columns):

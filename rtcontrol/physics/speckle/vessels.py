@@ -7,7 +7,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 
 PIXEL_UM, DEPTH_UM = 1.56, 75.0  # of the paper's rig and chip
-_THINNEST_PX = 3.0  # radius
+_MIN_RADIUS_PX = 3.0  # radius
 
 
 def mean_speed_mm_s(flow_ul_min: float, width_um: float, depth_um: float = DEPTH_UM) -> float:
@@ -42,7 +42,7 @@ def tree(start_px: tuple[float, float], angle: float, radius_px: float, rng: np.
         vessels.append(Vessel(path, radius, parent, share))
         split, side = rng.uniform(0.12, 0.45), rng.choice([-1, 1])
         for part, turn in ((split, side * (1.3 - 1.3 * split)), (1 - split, -side * split)):
-            if radius * part ** (1 / 3) >= max(_THINNEST_PX, radius_px / 4):
+            if radius * part ** (1 / 3) >= max(_MIN_RADIUS_PX, radius_px / 4):
                 waiting.append((path[-1], headings[-1] + turn, share * part, len(vessels) - 1))
     return vessels
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -16,25 +17,16 @@ from rtcontrol.laser.dose import DoseLimits
 from rtcontrol.laser.history import SampleHistory
 from rtcontrol.policies.regulate.request import RegulationRequest
 
-_MOST_SPOTS = 400
-_FAINTEST = 1e-3  # fraction of a region's power limit; below it the laser is off
-_STEEPEST = 3.0  # e-foldings of the power in a response time
-_GENTLEST = 0.15  # the lowest fraction of a region's power limit, on the approach in `reach` mode
+_MAX_SPOTS = 400
+_MIN_POWER_FRACTION = 1e-3  # fraction of a region's power limit; below it the laser is off
+_HIGH_GAIN = 3.0  # e-foldings of the power in a response time
+_MIN_REACH_FRACTION = 0.15  # the lowest fraction of a region's power limit, on the approach in `reach` mode
 _NO_OWNER = -1
-_AIM = ("set_point", "relative", "mode", "light")
-# The per-region state arrays, and their initial values.
-_STATE = {
-    "_power_mw": 0.0,
-    "_limit_mw": 0.0,
-    "_smoothed": math.nan,
-    "_baseline": 0.0,
-    "_watched_s": 0.0,
-    "_reached": False,
-}
+_TARGET_FIELDS = ("set_point", "relative", "mode", "light")
 
 
 class RegulatorSettings(Strict):
-    spacing_um: float = Field(2.5, gt=0, description="Between the spots that cover a region; up to twice the beam's σ")
+    spacing_um: float = Field(2.5, gt=0, description="Distance between the spots in a region; up to twice the beam's σ")
 
 
 class Regulator:
@@ -46,8 +38,8 @@ class Regulator:
     `reach` is a proportional controller, because the sample itself integrates the light.
     """
 
-    Settings: ClassVar[type[Strict]] = RegulatorSettings
-    goals, is_default = (RegulationRequest,), True
+    Settings = RegulatorSettings
+    goals, is_default, view = (RegulationRequest,), True, Path(__file__).parent / "view" / "regulation.js"
     remembers = StoredState(
         1,
         {"dose_mj": "_earlier_doses_mj"},
@@ -55,22 +47,17 @@ class Regulator:
         limit_mw="_limit_mw",
         smoothed="_smoothed",
         baseline="_baseline",
-        watched_s="_watched_s",
+        watched_s="_dark_time_s",
         reached="_reached",
         last_s="_last_s",
         dose_limits="dose_limits",
     )
 
-    _power_mw: Array
-    _limit_mw: Array
-    _smoothed: Array
-    _baseline: Array
-    _watched_s: Array  # how long the baseline has been measured
-    _reached: Array
-
     def __init__(self, settings: RegulatorSettings, sensor: Sensor) -> None:
         self._spacing_um, self._sensor = settings.spacing_um, sensor
         self.dose_limits: DoseLimits | None = None
+        empty: Array = np.zeros(0)  # these have one value for each region
+        self._power_mw = self._limit_mw = self._smoothed = self._baseline = self._dark_time_s = self._reached = empty
 
     def _assume_doses(self, doses_mj: Array) -> None:
         """A recording of release 0.2 has a dose for each region, and no dose map."""
@@ -96,29 +83,31 @@ class Regulator:
             return not before or any(getattr(before, name) != getattr(request, name) for name in names)
 
         if differs("regions", "value"):
-            self._lay_out(request, None if differs("value") else before)
+            self._place_spots(request, None if differs("value") else before)
         if differs("regions", "max_dose_mj"):
             self._limit_dose(request, before)
-        if differs(*_AIM):
+        if differs(*_TARGET_FIELDS):
             self._reached[:] = False
-        self._reached |= self._mostly(self._history.is_finished(self._spots_um))
+        self._reached |= self._majority_in(self._history.is_finished(self._spots_um))
 
-    def _lay_out(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
+    def _place_spots(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
         self._patches = patches(request, self._sensor)
-        spacing_um = max(self._spacing_um, math.sqrt(sum(patch.area_um2 for patch in self._patches) / _MOST_SPOTS))
+        spacing_um = max(self._spacing_um, math.sqrt(sum(patch.area_um2 for patch in self._patches) / _MAX_SPOTS))
         grids = [patch.spots_um(spacing_um) for patch in self._patches]
         self._spots_um, self._counts = np.concatenate(grids), np.array(list(map(len, grids)))
         self._regions = np.repeat(np.arange(len(grids)), self._counts)
         old = before.regions if before else []
-        for name, start in _STATE.items():
-            values = np.full(len(grids), start)
-            for number, region in enumerate(request.regions):
-                if region in old:
-                    values[number] = getattr(self, name)[old.index(region)]
-            setattr(self, name, values)
+
+        def kept(values: Array, initial: float) -> Array:
+            found = [values[old.index(each)] if each in old else initial for each in request.regions]
+            return np.array(found or [initial])  # no regions means the whole field
+
+        self._power_mw, self._limit_mw = kept(self._power_mw, 0.0), kept(self._limit_mw, 0.0)
+        self._baseline, self._dark_time_s = kept(self._baseline, 0.0), kept(self._dark_time_s, 0.0)
+        self._smoothed, self._reached = kept(self._smoothed, math.nan), kept(self._reached, False)
         for number, patch in enumerate(self._patches):
             if (baseline := self._history.baseline(patch.key(request.value))) is not None:
-                self._baseline[number], self._watched_s[number] = baseline, math.inf
+                self._baseline[number], self._dark_time_s[number] = baseline, math.inf
         self._last_s = -math.inf
 
     def _limit_dose(self, request: RegulationRequest, before: RegulationRequest | None) -> None:
@@ -140,23 +129,23 @@ class Regulator:
         passed_s = now_s - self._last_s if self._last_s > -math.inf else 0.0
         steps = min(passed_s / request.response_s, 0.25)
         self._last_s, known = now_s, ~np.isnan(measured)
-        self._smoothed = np.where(
-            np.isnan(self._smoothed), measured, self._smoothed + min(1.0, 2 * steps) * (measured - self._smoothed)
-        )
+        smoothed = self._smoothed + min(1.0, 2 * steps) * (measured - self._smoothed)
+        self._smoothed = np.where(np.isnan(self._smoothed), measured, smoothed)
         self._limit_mw = np.minimum(live.power_mw * self._counts / self._counts.sum(), request.max_power_mw or np.inf)
         self._limit_mw = np.minimum(self._limit_mw, live.particle_power_mw * self._counts)
-        wanted = self._wanted(request, measured, min(passed_s, result.stale_after_s))
+        wanted = self._set_points(request, measured, min(passed_s, result.stale_after_s))
         sign = 1 if request.light == "raises" else -1
         distance = sign * (1 - self._smoothed / wanted)
         if request.mode == "reach":
             self._finish(np.flatnonzero(~self._reached & (distance <= 0)))
-            self._power_mw = np.where(self._reached, 0, self._limit_mw * np.nan_to_num(distance.clip(_GENTLEST, 1)))
+            fraction = np.nan_to_num(distance.clip(_MIN_REACH_FRACTION, 1))
+            self._power_mw = np.where(self._reached, 0, self._limit_mw * fraction)
         else:
             # The gain depends on the smoothed value, not on one frame's, so that noise does not bias the mean.
-            gain = np.where(np.abs(distance) > 0.5, _STEEPEST, 1.0)
+            gain = np.where(np.abs(distance) > 0.5, _HIGH_GAIN, 1.0)
             growth = np.exp(np.clip(np.nan_to_num(sign * (1 - measured / wanted) * gain) * steps, -1, 1))
-            self._power_mw = np.clip(self._power_mw * growth, _FAINTEST * self._limit_mw, self._limit_mw)
-        lit = known & ~np.isnan(wanted) & (self._power_mw > _FAINTEST * self._limit_mw)
+            self._power_mw = np.clip(self._power_mw * growth, _MIN_POWER_FRACTION * self._limit_mw, self._limit_mw)
+        lit = known & ~np.isnan(wanted) & (self._power_mw > _MIN_POWER_FRACTION * self._limit_mw)
         power = np.where(lit, self._power_mw / self._counts, 0)[self._regions]
         if request.mode == "reach":
             power[self._history.is_finished(self._spots_um)] = 0
@@ -168,26 +157,26 @@ class Regulator:
             self._reached[numbers] = True
             for number in numbers[self.dose_limits.doses_mj()[numbers] > 0]:
                 self._history.finish(self._patches[number].samples_um)
-            self._reached |= self._mostly(self._history.is_finished(self._spots_um))
+            self._reached |= self._majority_in(self._history.is_finished(self._spots_um))
 
-    def _mostly(self, spots: Array) -> Array:
+    def _majority_in(self, spots: Array) -> Array:
         """The regions that have more than half of their spots in this mask."""
         return np.asarray(np.bincount(self._regions, spots) > self._counts / 2)
 
-    def _wanted(self, request: RegulationRequest, measured: Array, passed_s: float) -> Array:
+    def _set_points(self, request: RegulationRequest, measured: Array, passed_s: float) -> Array:
         """Each region's set point. A relative one is NaN, which keeps the laser off, until there is a baseline."""
         if not request.relative:
             return np.full(len(measured), request.set_point)
-        watching = (self._watched_s < request.baseline_s) & ~np.isnan(measured) & (passed_s > 0)
-        self._watched_s = self._watched_s + passed_s * watching
-        share = passed_s / np.where(watching, self._watched_s, 1)
-        self._baseline = np.where(watching, self._baseline + share * (measured - self._baseline), self._baseline)
+        in_baseline = (self._dark_time_s < request.baseline_s) & ~np.isnan(measured) & (passed_s > 0)
+        self._dark_time_s = self._dark_time_s + passed_s * in_baseline
+        share = passed_s / np.where(in_baseline, self._dark_time_s, 1)
+        self._baseline = np.where(in_baseline, self._baseline + share * (measured - self._baseline), self._baseline)
         # Freeze the baseline, so that a longer `baseline_s` cannot include values that the laser has changed.
-        for number in np.flatnonzero((request.baseline_s <= self._watched_s) & (self._watched_s < math.inf)):
-            self._watched_s[number] = math.inf
+        for number in np.flatnonzero((request.baseline_s <= self._dark_time_s) & (self._dark_time_s < math.inf)):
+            self._dark_time_s[number] = math.inf
             if self._baseline[number] > 0:  # otherwise nothing was lit, and a later request may measure again
                 self._history.keep_baseline(self._patches[number].key(request.value), self._baseline[number])
-        return np.where(np.isinf(self._watched_s) & (self._baseline > 0), request.set_point * self._baseline, np.nan)
+        return np.where(np.isinf(self._dark_time_s) & (self._baseline > 0), request.set_point * self._baseline, np.nan)
 
     def status(self) -> dict[str, Any]:
         return {}
@@ -197,31 +186,22 @@ class Regulator:
             return []
         # A region inside another is also dark once the outer region reaches its dose limit.
         spent = np.bincount(self._regions, self.dose_limits.forbids(self._spots_um)) == self._counts
-        return [
-            light | self._report(number, self._request, light["power_mw"], spent[number], dark_because)
-            for number, light in enumerate(self.dose_limits.status())
-        ]
-
-    def _report(
-        self, number: int, request: RegulationRequest, sent_mw: float, spent: bool, dark_because: str | None
-    ) -> dict[str, Any]:
-        measured, power_mw, limit_mw, baseline = (
-            float(each[number]) for each in (self._smoothed, self._power_mw, self._limit_mw, self._baseline)
-        )
-        watching = request.relative and self._watched_s[number] < math.inf
-        states = {
-            "reached": request.mode == "reach" and self._reached[number],
-            "dose spent": spent,
-            dark_because or "": dark_because,
-            "no measurement": math.isnan(measured),
-            "measuring the baseline": watching,
-            "no baseline": request.relative and not baseline > 0,
-            "needs no light": power_mw <= _FAINTEST * limit_mw,
-            "kept out": not sent_mw,
-            "at its power limit": power_mw >= 0.98 * limit_mw,
-        }
-        return {
-            "measured": None if math.isnan(measured) else measured,
-            "baseline": baseline if request.relative and not watching else None,
-            "state": next((state for state, holds in states.items() if holds), "regulating"),
-        }
+        request, regions = self._request, self.dose_limits.status()
+        for n, region in enumerate(regions):
+            measured, baseline = float(self._smoothed[n]), float(self._baseline[n])
+            in_baseline = request.relative and self._dark_time_s[n] < math.inf
+            states = {
+                "reached": request.mode == "reach" and self._reached[n],
+                "dose spent": spent[n],
+                dark_because or "": dark_because,
+                "no measurement": math.isnan(measured),
+                "measuring the baseline": in_baseline,
+                "no baseline": request.relative and not baseline > 0,
+                "needs no light": self._power_mw[n] <= _MIN_POWER_FRACTION * self._limit_mw[n],
+                "kept out": not region["power_mw"],
+                "at its power limit": self._power_mw[n] >= 0.98 * self._limit_mw[n],
+            }
+            region["measured"] = None if math.isnan(measured) else measured
+            region["baseline"] = baseline if request.relative and not in_baseline else None
+            region["state"] = next((state for state, holds in states.items() if holds), "regulating")
+        return regions

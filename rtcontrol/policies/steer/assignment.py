@@ -18,8 +18,8 @@ def optimal(positions_um: Array, targets_um: Array, before: Array) -> Array:
     from scipy.spatial.distance import cdist
 
     cost = cdist(positions_um, targets_um, "sqeuclidean")
-    standing = np.flatnonzero(before >= 0)
-    cost[standing, before[standing]] = _HYSTERESIS * cost[standing, before[standing]] - _HYSTERESIS_UM2
+    has_target = np.flatnonzero(before >= 0)
+    cost[has_target, before[has_target]] = _HYSTERESIS * cost[has_target, before[has_target]] - _HYSTERESIS_UM2
     particles, targets = linear_sum_assignment(cost)
     assigned = np.full(len(positions_um), -1)
     assigned[particles] = targets

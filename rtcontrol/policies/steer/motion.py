@@ -119,19 +119,14 @@ def _filter(
             gain = row[_SPEED_VARIANCE] / (spread + noise + row[_SPEED_VARIANCE] * push2)
             row[_SPEED] += gain * (px * dx + py * dy)
             row[_SPEED_VARIANCE] *= 1 - gain * push2
-            if row[_SPEED] + 2 * math.sqrt(row[_SPEED_VARIANCE]) < _STUCK_BELOW * min(typical, expected) and math.isnan(
-                row[_RETRY_AT]
-            ):
+            fastest = row[_SPEED] + 2 * math.sqrt(row[_SPEED_VARIANCE])
+            if fastest < _STUCK_BELOW * min(typical, expected) and math.isnan(row[_RETRY_AT]):
                 row[_RETRY_AT] = time_s + _RETRY_AFTER_S
         sample = (min(residual2, 25 * (spread + noise)) / 2 - noise - row[_VARIANCE]) / (2 * step_s)
         row[_DIFFUSION] = max(row[_DIFFUSION] + 0.02 * (sample - row[_DIFFUSION]), 0.01)
         noise_share = noise / (spread + noise)
-        row[_X], row[_Y], row[_VARIANCE], row[_TIME] = (
-            x - noise_share * dx,
-            y - noise_share * dy,
-            noise_share * spread,
-            time_s,
-        )
+        row[_X], row[_Y] = x - noise_share * dx, y - noise_share * dy
+        row[_VARIANCE], row[_TIME] = noise_share * spread, time_s
         if row[_SPEED] > 4 * math.sqrt(row[_SPEED_VARIANCE]):
             total, known = total + row[_SPEED], known + 1
     return total / known if known else typical
@@ -151,11 +146,7 @@ def _is_free(seen: Array, n: int, field: tuple[float, float]) -> bool:
     if min(x, y, field[0] - x, field[1] - y) < reach:
         return False
     for m in range(len(seen)):
-        # Much smaller particles are pushed aside without slowing it.
-        if (
-            (seen[m, 0] - x) ** 2 + (seen[m, 1] - y) ** 2 < (reach + seen[m, 3]) ** 2
-            and m != n
-            and seen[m, 3] > reach / 2
-        ):
+        touches = (seen[m, 0] - x) ** 2 + (seen[m, 1] - y) ** 2 < (reach + seen[m, 3]) ** 2
+        if touches and m != n and seen[m, 3] > reach / 2:  # much smaller particles are pushed aside and do not slow it
             return False
     return True

@@ -1,7 +1,7 @@
 """The paper's rule, as a baseline: drive each particle at its nearest target, at a fixed power."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rtcontrol.policies.steer.progress import PatternProgress, confirmed_particl
 
 
 class NearestTarget:
-    Settings: ClassVar[type[Strict]] = Strict
+    Settings = Strict
     needs = (particle_table.NAME,)
 
     def __init__(self, settings: Strict, sensor: Sensor) -> None:
@@ -28,7 +28,7 @@ class NearestTarget:
             return pattern.spots
         particles = confirmed_particles(result)
         particles = particles[pattern.request.selects(particles)]
-        targets = self._progress.targets(now_s)
+        targets = pattern.targets(now_s)
         assigned = nearest_first(particles["position_um"], targets)
         particles, assigned = particles[assigned >= 0], assigned[assigned >= 0]
         positions, ids = particles["position_um"], particles["id"].copy()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rtcontrol.geometry.pattern_request import pattern_of
+from rtcontrol.geometry.pattern import pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -13,7 +13,7 @@ from rtcontrol.interfaces.messages import Goal, LiveSettings, Result, Sensor
 
 # Between the 0.5 that the paper measured and the 0.85 of its beam model, so that it works for both.
 _OFFSET_IN_RADII = 0.7
-_LEAST_AGE = 3  # frames; a brief false detection must not be illuminated
+_MIN_AGE = 3  # frames; a brief false detection must not be illuminated
 _ERROR_MEMORY_S = 0.25
 _SETTLED_AFTER_S = 0.5
 
@@ -23,7 +23,7 @@ def confirmed_particles(result: Result) -> Array:
     if (table := result.tables.get(particle_table.NAME)) is None:
         raise InputError("the analyzer gives no table of particles, so there is nothing to steer")
     order = table["id"].argsort()
-    return table.take(order[table["age"][order] >= _LEAST_AGE])
+    return table.take(order[table["age"][order] >= _MIN_AGE])
 
 
 def focus_offsets_um(radii_um: Array, live: LiveSettings) -> Array:
@@ -34,20 +34,16 @@ class PatternProgress:
     """A goal's pattern, and the progress towards it."""
 
     def __init__(self, goal: Goal, sensor: Sensor) -> None:
-        self.pattern = pattern_of(goal.pattern, sensor)
-        self._since_s = goal.since_s
+        self.pattern = pattern_of(goal, sensor)
         self._owners = np.full(len(self.pattern), -1)
         self._squares = self._mean_squares = np.full(len(self.pattern), np.nan)
         self._time_s = self._unsettled_at_s = -math.inf
-
-    def targets(self, time_s: float) -> Array:
-        return self.pattern.targets(max(0.0, time_s - self._since_s))
 
     def observe(self, time_s: float, targets: Array, ids: Array, positions_um: Array) -> None:
         """Record the errors. The particles with these ids and positions are assigned to these target indices."""
         self._owners, self._squares = np.full(len(self.pattern), -1), np.full(len(self.pattern), np.nan)
         self._owners[targets] = ids
-        self._squares[targets] = np.square(positions_um - self.targets(time_s)[targets]).sum(axis=1)
+        self._squares[targets] = np.square(positions_um - self.pattern.targets(time_s)[targets]).sum(axis=1)
         tolerance2 = self.pattern.request.tolerance_um**2
         # Cap the error of an empty or distant target at three tolerances, so that the running mean recovers quickly.
         bounded = np.fmin(self._squares, 9 * tolerance2)
@@ -60,18 +56,12 @@ class PatternProgress:
     def status(self) -> dict[str, Any]:
         if not len(self.pattern):
             return {}
-        filled = self._owners >= 0
-        rows = zip(
-            self.targets(self._time_s).tolist(), self._owners.tolist(), np.sqrt(self._squares).tolist(), strict=True
-        )
+        filled, errors_um = self._owners >= 0, np.sqrt(self._squares).tolist()
+        rows = zip(self.pattern.targets(self._time_s).tolist(), self._owners.tolist(), errors_um, strict=True)
         targets = [
             {"x_um": x, "y_um": y, "particle": owner if owner >= 0 else None, "error_um": error if owner >= 0 else None}
             for (x, y), owner, error in rows
         ]
-        return {
-            "pattern": {
-                "settled": self._time_s - self._unsettled_at_s >= _SETTLED_AFTER_S,
-                "rms_error_um": math.sqrt(self._squares[filled].mean()) if filled.any() else None,
-                "targets": targets,
-            }
-        }
+        settled = self._time_s - self._unsettled_at_s >= _SETTLED_AFTER_S
+        rms_um = math.sqrt(self._squares[filled].mean()) if filled.any() else None
+        return {"pattern": {"settled": settled, "rms_error_um": rms_um, "targets": targets}}

@@ -8,14 +8,14 @@ from pydantic import Field
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.policies.steer.swarm import HISTORY_S, Swarm, unit_vectors
 
-Amount = Annotated[float, Field(ge=0, le=1e6)]
+NonNegative = Annotated[float, Field(ge=0, le=1e6)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 
 
 def vicsek(
     swarm: Swarm,
-    speed_um_s: Amount = 2.0,
-    radius_um: Amount = 8.0,
+    speed_um_s: NonNegative = 2.0,
+    radius_um: NonNegative = 8.0,
     noise: Annotated[float, Field(ge=0, le=1)] = 0.1,
     interval_s: Positive = 0.2,
 ) -> Array:
@@ -33,14 +33,14 @@ def vicsek(
 
 def visual_perception(
     swarm: Swarm,
-    speed_um_s: Amount = 2.0,
+    speed_um_s: NonNegative = 2.0,
     half_angle_deg: Annotated[float, Field(gt=0, le=180)] = 45.0,
-    threshold_per_um: Amount = 0.05,
-    turning_rad2_s: Amount = 0.5,
+    threshold_per_um: NonNegative = 0.05,
+    turning_rad2_s: NonNegative = 0.5,
 ) -> Array:
     """Swim only while Σ 1/2πr, over the particles in a cone ahead, passes the threshold (Lavergne 2019)."""
-    facing, offsets = _wander(swarm, turning_rad2_s), swarm.offsets_um()
-    distances = _to_others(offsets)
+    facing, offsets = _diffuse_headings(swarm, turning_rad2_s), swarm.offsets_um()
+    distances = _pair_distances(offsets)
     in_sight = np.einsum("ijk,ik->ij", offsets, facing) / distances >= np.cos(np.radians(half_angle_deg))
     perception = (in_sight / (2 * np.pi * distances)).sum(axis=1)
     return np.asarray(speed_um_s * facing * (perception > threshold_per_um)[:, None])
@@ -48,22 +48,22 @@ def visual_perception(
 
 def quorum_sensing(
     swarm: Swarm,
-    speed_um_s: Amount = 2.0,
+    speed_um_s: NonNegative = 2.0,
     range_um: Positive = 10.0,
-    threshold: Amount = 1.0,
-    turning_rad2_s: Amount = 0.5,
+    threshold: NonNegative = 1.0,
+    turning_rad2_s: NonNegative = 0.5,
 ) -> Array:
     """Stop while the others' signal, Σ (diameter / r) exp(−r / range), is above the threshold (Bäuerle 2018)."""
-    distances = _to_others(swarm.offsets_um())
+    distances = _pair_distances(swarm.offsets_um())
     signal = (2 * swarm.radii_um / distances * np.exp(-distances / range_um)).sum(axis=1)
-    return np.asarray(speed_um_s * _wander(swarm, turning_rad2_s) * (signal <= threshold)[:, None])
+    return np.asarray(speed_um_s * _diffuse_headings(swarm, turning_rad2_s) * (signal <= threshold)[:, None])
 
 
 def delayed_attraction(
     swarm: Swarm,
-    speed_um_s: Amount = 2.0,
+    speed_um_s: NonNegative = 2.0,
     delay_s: Annotated[float, Field(ge=0, le=HISTORY_S)] = 1.5,
-    core_um: Amount = 2.2,
+    core_um: NonNegative = 2.2,
     center_um: tuple[float, float] | None = None,
 ) -> Array:
     """Aim at the centre from where the particle was a delay ago. It orbits once speed × delay > core (Wang 2023)."""
@@ -76,14 +76,14 @@ def delayed_attraction(
     return np.asarray(velocities + outward * np.maximum(slowest - (velocities * outward).sum(axis=1), 0)[:, None])
 
 
-def _wander(swarm: Swarm, turning_rad2_s: float) -> Array:
+def _diffuse_headings(swarm: Swarm, turning_rad2_s: float) -> Array:
     """Rotational diffusion of the virtual headings."""
     headings = swarm.headings_rad
     headings += swarm.rng.normal(0, np.sqrt(2 * turning_rad2_s * swarm.step_s), len(swarm))
     return unit_vectors(headings)
 
 
-def _to_others(offsets: Array) -> Array:
+def _pair_distances(offsets: Array) -> Array:
     """Distances (n, n), with each particle infinitely far from itself."""
     distances: Array = np.maximum(np.linalg.norm(offsets, axis=2), 1e-6)
     np.fill_diagonal(distances, np.inf)

@@ -46,12 +46,12 @@ class Swarm:
         self._tracks = TrackState(_MEMORY_S)
         self._history: deque[tuple[float, Array, Array]] = deque()
         self._started_s: float | None = None
-        self._deepest_s = 0.0
+        self._max_delay_s = 0.0
 
     @property
     def _past(self) -> list[tuple[float, Array, Array]]:
         """The part of the history that the rule has used. Recording all of it would be slow."""
-        return [entry for entry in self._history if entry[0] >= self.time_s - self._deepest_s - _MEMORY_S]
+        return [entry for entry in self._history if entry[0] >= self.time_s - self._max_delay_s - _MEMORY_S]
 
     @_past.setter
     def _past(self, entries: list[tuple[float, Array, Array]]) -> None:
@@ -74,7 +74,7 @@ class Swarm:
 
     def past_positions_um(self, delay_s: float) -> Array:
         """Each particle's position `delay_s` ago, or its current position if it was not seen then."""
-        self._deepest_s = max(self._deepest_s, delay_s)
+        self._max_delay_s = max(self._max_delay_s, delay_s)
         entry = bisect_left(self._history, self.time_s - delay_s, hi=len(self._history) - 1, key=itemgetter(0))
         _, ids, positions = self._history[entry]
         past = self.positions_um.copy()

@@ -5,7 +5,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from rtcontrol.laser.calibration import Calibration, read_calibration
-from rtcontrol.runtime.calibration.benches import SimulatedBench, without_filter
+from rtcontrol.runtime.calibration.alignment_rigs import WITHOUT_FILTER, SimulatedAlignmentRig
 from rtcontrol.runtime.calibration.procedure import calibrate
 from rtcontrol.runtime.rig import Rig
 from rtcontrol_drivers.simulated.optics import WHOLE_BEAM_MW
@@ -28,7 +28,7 @@ def calibration_for(rig: Rig) -> Calibration | None:
     optics = {name: getattr(rig.camera.settings, name) for name in _OPTICS}
     # The optics scale with the field, so large pixels are reduced until the focus is resolved.
     pixel_um, optics["pixel_size_um"] = optics["pixel_size_um"], min(optics["pixel_size_um"], _CALIBRATED_PIXEL_UM)
-    empty_chamber = SimulatedSettings(**optics, **without_filter(), swimmers=0, tracers=0, seed=0)
+    empty_chamber = SimulatedSettings(**optics, **WITHOUT_FILTER, swimmers=0, tracers=0, seed=0)
     found = _self_calibration(empty_chamber, rig.laser.max_deflection_v, rig.laser.objective)
     (left, top, right, bottom), (x, y) = found.region_px, getattr(rig.camera.settings, "corner_px", (0, 0))
     return replace(found, chip_pixel_um=pixel_um, region_px=(left + x, top + y, right + x, bottom + y))
@@ -41,4 +41,4 @@ def stored_calibration(rig: Rig) -> Calibration | None:
 
 @cache
 def _self_calibration(settings: SimulatedSettings, limit_v: float, objective: str) -> Calibration:
-    return calibrate(SimulatedBench(settings, WHOLE_BEAM_MW / 10), limit_v, objective)
+    return calibrate(SimulatedAlignmentRig(settings, WHOLE_BEAM_MW / 10), limit_v, objective)

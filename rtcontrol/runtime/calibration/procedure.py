@@ -14,16 +14,16 @@ from rtcontrol.laser.calibration import BeamMap, Calibration
 from rtcontrol.laser.calibration_fit import fit_calibration
 from rtcontrol.runtime.calibration.spot import Spot, find_spot
 
-_SLOWEST_TRIP_S = 0.3
-_TRIP_TRIALS = 12
-_CHECKED = np.array([[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]])  # fractions of the field
+_MAX_DELAY_S = 0.3
+_DELAY_TRIALS = 12
+_CHECK_POINTS = np.array([[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]])  # fractions of the field
 TOLERANCE_PX, TOLERANCE_BY_HAND_PX = 1.0, 3.0
 
 Found = TypeVar("Found")
 Locate = Callable[[Array], Array | None]  # from volts to the spot's position in pixels
 
 
-class Bench(Protocol):
+class AlignmentRig(Protocol):
     """A rig in alignment mode."""
 
     sensor: Sensor
@@ -37,25 +37,21 @@ class Bench(Protocol):
     def pause(self, seconds: float) -> None: ...
 
 
-def calibrate(bench: Bench, limit_v: float, objective: str) -> Calibration:
+def calibrate(rig: AlignmentRig, limit_v: float, objective: str) -> Calibration:
     """Calibrate from camera images of the spot. Raises `InputError` if it is not seen, or the fit is bad."""
-    start_v, first = _search(lambda volts: _observe(bench, volts, _SLOWEST_TRIP_S), limit_v)
-    trip_s = _round_trip(bench, start_v, first)
+    start_v, first = _search(lambda volts: _observe(rig, volts, _MAX_DELAY_S), limit_v)
+    trip_s = _round_trip(rig, start_v, first)
     seen: list[tuple[Array, Spot]] = []
 
     def locate(volts: Array) -> Array | None:
-        spot = _observe(bench, volts, 1.5 * trip_s)
-        if spot is None:
-            return None
-        seen.append((volts, spot))
-        return spot.position_px
+        if spot := _observe(rig, volts, 1.5 * trip_s):
+            seen.append((volts, spot))
+        return spot.position_px if spot else None
 
-    for volts in _survey(locate, bench.sensor, start_v, first.position_px, limit_v, 7):
-        locate(volts)
+    _scan_grid(locate, rig.sensor, start_v, first.position_px, limit_v, 7)
     positions, brightness, _ = map(np.array, zip(*(spot for _, spot in seen), strict=True))
-    fitted = fit_calibration(
-        np.array([volts for volts, _ in seen]), positions, brightness, bench.sensor, objective, TOLERANCE_PX
-    )
+    volts = np.array([volts for volts, _ in seen])
+    fitted = fit_calibration(volts, positions, brightness, rig.sensor, objective, TOLERANCE_PX)
     return msgspec.structs.replace(fitted, round_trip_ms=round(1000 * trip_s, 3))
 
 
@@ -63,41 +59,35 @@ def calibrate_by_hand(locate: Locate, sensor: Sensor, limit_v: float, objective:
     """Calibrate from positions that the user gives, when a filter hides the spot from the camera."""
     seen: list[tuple[Array, Array]] = []
 
-    def noting(volts: Array) -> Array | None:
-        position = locate(volts)
-        if position is not None:
+    def locate_and_keep(volts: Array) -> Array | None:
+        if (position := locate(volts)) is not None:
             seen.append((volts, position))
         return position
 
-    start_v, first_px = _search(noting, limit_v)
-    for volts in _survey(noting, sensor, start_v, first_px, limit_v, 3):
-        noting(volts)
+    _scan_grid(locate_and_keep, sensor, *_search(locate_and_keep, limit_v), limit_v, 3)
     volts, positions = map(np.array, zip(*seen, strict=True))
     return fit_calibration(volts, positions, None, sensor, objective, TOLERANCE_BY_HAND_PX)
 
 
 def check(locate: Locate, sensor: Sensor, calibration: Calibration) -> Array:
     """How far three spots land from where the calibration aims them, in pixels."""
-    wanted_px = _CHECKED * (sensor.width_px, sensor.height_px)
-    errors = []
-    for (x, y), deflection in zip(
-        wanted_px, BeamMap(calibration, sensor)(wanted_px * sensor.pixel_size_um), strict=True
-    ):
-        position = locate(deflection[:2])
-        if position is None:
+    wanted_px = _CHECK_POINTS * (sensor.width_px, sensor.height_px)
+    errors, deflections = [], BeamMap(calibration, sensor)(wanted_px * sensor.pixel_size_um)
+    for (x, y), deflection in zip(wanted_px, deflections, strict=True):
+        if (position := locate(deflection[:2])) is None:
             raise InputError(f"No spot was seen when the beam was aimed at pixel ({x:.0f}, {y:.0f}).")
         errors.append(np.hypot(*(position - (x, y))))
     return np.array(errors)
 
 
-def by_camera(bench: Bench) -> Locate:
-    return lambda volts: spot.position_px if (spot := _observe(bench, volts, _SLOWEST_TRIP_S)) else None
+def by_camera(rig: AlignmentRig) -> Locate:
+    return lambda volts: spot.position_px if (spot := _observe(rig, volts, _MAX_DELAY_S)) else None
 
 
-def _observe(bench: Bench, volts: Array, trip_s: float) -> Spot | None:
+def _observe(rig: AlignmentRig, volts: Array, trip_s: float) -> Spot | None:
     """Find the spot in dark, lit and dark frames, each exposed entirely after the light changed."""
-    wait_s = trip_s + bench.sensor.exposure_s + 0.5 / bench.sensor.fps
-    return find_spot(*(bench.frame(bench.light(each) + wait_s).pixels for each in (None, volts, None)))
+    wait_s = trip_s + rig.sensor.exposure_s + 0.5 / rig.sensor.fps
+    return find_spot(*(rig.frame(rig.light(each) + wait_s).pixels for each in (None, volts, None)))
 
 
 def _search(look: Callable[[Array], Found | None], limit_v: float) -> tuple[Array, Found]:
@@ -111,33 +101,32 @@ def _search(look: Callable[[Array], Found | None], limit_v: float) -> tuple[Arra
     )
 
 
-def _round_trip(bench: Bench, volts: Array, spot: Spot) -> float:
+def _round_trip(rig: AlignmentRig, volts: Array, spot: Spot) -> float:
     """The delay from a write to the stamp of a frame with half the light, bracketed at many frame clock phases."""
     x, y = spot.position_px.round().astype(int)
     window = np.s_[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3]
-    too_soon = [0.0]
-    soon_enough: list[float] = []
-    for trial in range(_TRIP_TRIALS):
-        dark = bench.frame(
-            bench.light(None) + 1.5 * min(soon_enough, default=_SLOWEST_TRIP_S) + bench.sensor.exposure_s
-        )
-        bench.pause((trial + 0.5) / _TRIP_TRIALS / bench.sensor.fps)
-        stamp_s = written_s = bench.light(volts)
-        while stamp_s - written_s < _SLOWEST_TRIP_S + 1 / bench.sensor.fps:
-            frame = bench.frame(stamp_s)
+    dark_after_s = [0.0]
+    lit_after_s: list[float] = []
+    for trial in range(_DELAY_TRIALS):
+        settling_s = 1.5 * min(lit_after_s, default=_MAX_DELAY_S)
+        dark = rig.frame(rig.light(None) + settling_s + rig.sensor.exposure_s)
+        rig.pause((trial + 0.5) / _DELAY_TRIALS / rig.sensor.fps)
+        stamp_s = written_s = rig.light(volts)
+        while stamp_s - written_s < _MAX_DELAY_S + 1 / rig.sensor.fps:
+            frame = rig.frame(stamp_s)
             stamp_s = frame.stamps.exposed_ns / 1e9
             if frame.pixels[window].mean() - dark.pixels[window].mean() > spot.peak / 2:
-                soon_enough.append(stamp_s - written_s)
+                lit_after_s.append(stamp_s - written_s)
                 break
-            too_soon.append(stamp_s - written_s)
-    if not soon_enough:
+            dark_after_s.append(stamp_s - written_s)
+    if not lit_after_s:
         raise InputError("The spot was seen once and never again. Check the laser and the deflector's amplitude line.")
     # A stall can make a frame late but never early, so the shortest time is the one to trust.
-    return (min(soon_enough) + max(age for age in too_soon if age <= min(soon_enough))) / 2
+    return (min(lit_after_s) + max(age for age in dark_after_s if age <= min(lit_after_s))) / 2
 
 
-def _survey(locate: Locate, sensor: Sensor, start_v: Array, start_px: Array, limit_v: float, side: int) -> Array:
-    """Voltages for a grid that fills the field, from one test step along each axis."""
+def _scan_grid(locate: Locate, sensor: Sensor, start_v: Array, start_px: Array, limit_v: float, side: int) -> None:
+    """Make one test step along each axis, and then locate the spot on a grid that fills the field."""
     slopes = []
     for axis in np.eye(2):
         steps = (sign * limit_v / 3**power for power in (1, 2, 3, 4) for sign in (1, -1))
@@ -148,4 +137,5 @@ def _survey(locate: Locate, sensor: Sensor, start_v: Array, start_px: Array, lim
     if len(slopes) < 2 or np.linalg.svd(slopes, compute_uv=False)[-1] * limit_v < 5:
         raise InputError("The spot does not move along both axes. Check that both axes of the deflector are driven.")
     wanted_px = (0.5 + shapes.grid(side**2) * 0.88 / (side - 1)) * (sensor.width_px, sensor.height_px)
-    return np.asarray(np.clip(start_v + (wanted_px - start_px) @ np.linalg.inv(slopes), -limit_v, limit_v))
+    for volts in np.clip(start_v + (wanted_px - start_px) @ np.linalg.inv(slopes), -limit_v, limit_v):
+        locate(volts)

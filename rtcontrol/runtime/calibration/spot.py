@@ -8,7 +8,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
-_ABOVE_THE_REST = 2.5
+_MIN_PEAK_TO_NOISE = 2.5
 _SATURATED_PIXELS = 8
 
 
@@ -24,8 +24,8 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
     light = lit.astype(np.float32) - (before + after) / 2
     smooth = cv2.blur(light, (5, 5))
     _, peak, _, (x, y) = cv2.minMaxLoc(smooth)
-    rest = float(np.abs(cv2.blur(after - before, (5, 5))).max())
-    if not peak > _ABOVE_THE_REST * rest:
+    noise = float(np.abs(cv2.blur(after - before, (5, 5))).max())
+    if not peak > _MIN_PEAK_TO_NOISE * noise:
         return None
     # A Gaussian's area above half maximum is 2π ln 2 σ².
     radius = 2 * np.sqrt(np.count_nonzero(smooth > peak / 2) / (2 * np.pi * np.log(2)))
@@ -40,9 +40,8 @@ def find_spot(before: Array, lit: Array, after: Array) -> Spot | None:
 def _fit_gaussian(light: Array, x: int, y: int, sigma: float, peak: float) -> Spot | None:
     """Least-squares fit by the Gauss–Newton method. None if it diverges."""
     reach = round(3 * sigma) + 2
-    window = np.s_[
-        max(0, y - reach) : min(len(light), y + reach + 1), max(0, x - reach) : min(light.shape[1], x + reach + 1)
-    ]
+    height, width = light.shape
+    window = np.s_[max(0, y - reach) : min(height, y + reach + 1), max(0, x - reach) : min(width, x + reach + 1)]
     (rows, columns), values = np.mgrid[window].reshape(2, -1), light[window].ravel()
     fit = np.array([x, y, sigma, peak])
     for _ in range(8):

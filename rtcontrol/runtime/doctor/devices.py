@@ -1,7 +1,7 @@
 """The doctor's checks of the camera, deflector and calibration. The beam stays off."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 
 import numpy as np
@@ -9,19 +9,10 @@ from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, Scanning, ScanTable, Sensor
-from rtcontrol.interfaces.protocols import (
-    Addresses,
-    Buffered,
-    Camera,
-    Clocked,
-    Deflector,
-    DriverMembers,
-    Interlocked,
-    optional,
-)
+from rtcontrol.interfaces.protocols import Addresses, Camera, Clocked, Deflector, DriverMembers, Interlocked, optional
 from rtcontrol.laser.calibration import BeamMap
 from rtcontrol.runtime.calibration.for_rig import calibration_for
-from rtcontrol.runtime.doctor.finding import Finding
+from rtcontrol.runtime.doctor.host import Finding
 from rtcontrol.runtime.rig import Rig
 
 _WATCH_S, _FIRST_FRAME_WITHIN_S = 1.0, 5.0
@@ -44,31 +35,24 @@ def camera(rig: Rig, addresses: Addresses) -> Generator[Finding, None, tuple[Sen
                 times_s.append(frame.stamps.exposed_ns / 1e9)
     field = "{:.3g}×{:.3g} µm".format(*sensor.field_um)
     text = f"{sensor.name}, {sensor.width_px}×{sensor.height_px} {sensor.dtype}, a field of {field}"
-    yield from (Finding("note", "Camera", remark) for remark in optional(DriverMembers, device).remarks)
+    yield from (("note", remark) for remark in optional(DriverMembers, device).remarks)
     if last is None:
-        yield Finding(
-            "FIX", "Camera", f"{text}, sent no frame. Check its {'trigger' if sensor.triggered else 'cable'}."
-        )
+        yield "FIX", f"{text}, sent no frame. Check its {'trigger' if sensor.triggered else 'cable'}."
         return sensor, None
-    yield Finding("ok", "Camera", f"{text}, at {(len(times_s) - 1) / max(times_s[-1] - times_s[0], 1e-9):.1f} fps")
+    yield "ok", f"{text}, at {(len(times_s) - 1) / max(times_s[-1] - times_s[0], 1e-9):.1f} fps"
     if lost := last.stamps.frame + 1 - len(times_s):
-        yield Finding(
-            "FIX", "Camera", f"it lost {lost} of {last.stamps.frame + 1} frames. Lower the rate, or check the link."
-        )
+        yield "FIX", f"it lost {lost} of {last.stamps.frame + 1} frames. Lower the rate, or check the link."
     brightest = int(last.pixels.max()) if last.pixels.dtype.kind == "u" else 0
-    if (
-        brightest >= 255
-        and not brightest & (brightest + 1)
-        and (share := np.mean(last.pixels == brightest)) > _SATURATED_SHARE
-    ):
-        yield Finding("note", "Camera", f"{share:.1%} of the pixels are saturated. Lower the exposure or the gain.")
+    is_full_scale = brightest >= 255 and not brightest & (brightest + 1)
+    if is_full_scale and (share := np.mean(last.pixels == brightest)) > _SATURATED_SHARE:
+        yield "note", f"{share:.1%} of the pixels are saturated. Lower the exposure or the gain."
     return sensor, last
 
 
 def deflector(rig: Rig, addresses: Addresses, seconds: float) -> Generator[Finding, None, tuple[Scanning, float]]:
     """Run the deflector with the beam off. Returns its timing, and its call time per buffer refill, if any."""
     device: Deflector = rig.deflector.build(addresses)
-    buffered, failure = device if isinstance(device, Buffered) else None, None
+    buffered, failure = optional(DriverMembers, device).refill_s is not None, None
     with closing(device):
         until_s = time.perf_counter() + (max(seconds, _WATCH_S) if buffered else _WATCH_S / 10)
         try:
@@ -79,37 +63,29 @@ def deflector(rig: Rig, addresses: Addresses, seconds: float) -> Generator[Findi
             failure = str(error)
         scanning, dwell_s = device.scanning if isinstance(device, Clocked) else Scanning(), rig.live.dwell_us / 1e6
         is_open = isinstance(device, Interlocked) and device.interlock_opened()
-        refill_s, restarts = (buffered.refill_s, buffered.restarts) if buffered else (0.0, 0)
+        members = optional(DriverMembers, device)
     scanning.check(dwell_s)
-    clock = (
-        f", at {1e-3 / scanning.sample_s:.0f} kS/s, with {scanning.duty(dwell_s):.0%} of each dwell lit"
-        if scanning.sample_s
-        else ""
-    )
-    text = rig.deflector.type + clock + ("" if scanning.deflects else ", for the power alone")
+    text, refill_s = rig.deflector.type, members.refill_s or 0.0
+    if scanning.sample_s:
+        text += f", at {1e-3 / scanning.sample_s:.0f} kS/s, with {scanning.duty(dwell_s):.0%} of each dwell lit"
+    text += "" if scanning.deflects else ", for the power alone"
     text += f". Its calls take {1000 * refill_s:.1f} ms for each refill" if buffered else ""
-    if failure:
-        yield Finding("FIX", "Deflector", failure)
-    elif restarts:
-        times = "once" if restarts == 1 else f"{restarts} times"
-        cause = f"it fell behind {times}, which under light is a fault. Raise deflector.lead_ms, and calibrate."
-        yield Finding("FIX", "Deflector", f"{text}, and {cause}")
-    else:
-        yield Finding("ok", "Deflector", text)
+    if members.restarts and not failure:
+        times = "once" if members.restarts == 1 else f"{members.restarts} times"
+        cause = f"it fell behind {times}, which is a fault while the laser is on"
+        failure = f"{text}, and {cause}. Raise deflector.lead_ms, and calibrate."
+    yield ("FIX", failure) if failure else ("ok", text)
     if is_open:
-        yield Finding("FIX", "Deflector", "the interlock is open, so the laser will not arm.")
+        yield "FIX", "the interlock is open, so the laser will not arm."
     return scanning, refill_s
 
 
-def calibration(rig: Rig, sensor: Sensor) -> Iterator[Finding]:
-    found = calibration_for(rig)
-    if found is None:
+def calibration(rig: Rig, sensor: Sensor) -> Generator[Finding, None, None]:
+    if (found := calibration_for(rig)) is None:
         name = "" if rig.laser.calibration else "Name a file as laser.calibration. "
         raise InputError(f"there is none, so the laser will not arm. {name}Run `rtcontrol calibrate`.")
     found.check_fits(sensor, rig.laser.objective)
-    yield Finding("ok", "Calibration", f"of {found.date}, with a residual of {found.residual_px:.2f} px")
+    yield "ok", f"of {found.date}, with a residual of {found.residual_px:.2f} px"
     grid = np.stack(np.meshgrid(*(np.linspace(0, side, 21) for side in sensor.field_um)), axis=-1).reshape(-1, 2)
     if (share := BeamMap(found, sensor).reaches(grid, rig.laser.max_deflection_v).mean()) < 1:
-        yield Finding(
-            "note", "Calibration", f"within laser.max_deflection_v the beam reaches {share:.0%} of the field."
-        )
+        yield "note", f"within laser.max_deflection_v the beam reaches {share:.0%} of the field."

@@ -10,14 +10,13 @@ from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import PeriodMeter
-from rtcontrol.interfaces.messages import Frame, Playback, Sensor, Stamps
+from rtcontrol.interfaces.messages import Frame, Playback, Stamps
 from rtcontrol.interfaces.protocols import Adjustable, Camera, DriverMembers, Playable, optional
 from rtcontrol.recording.journal import Exposed, Journal
 from rtcontrol.runtime.live.messages import Heartbeat, Refusal
 from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.runtime.rig import Rig
 from rtcontrol.transport.links import Sender
-from rtcontrol.transport.ring import Ring
 
 _READ_TIMEOUT_S = 0.02
 _STALLED_AFTER_S, _STALLED_AFTER_FRAMES, _FIRST_FRAME_WITHIN_S = 1.0, 3, 10.0
@@ -33,17 +32,18 @@ def work(stage: Stage, rig: Rig) -> None:
         for remark in (remarks := list(optional(DriverMembers, camera).remarks)):
             print(f"Camera: {remark}", file=sys.stderr, flush=True)
         # An XPUB socket becomes readable when a reader has subscribed.
-        heartbeat = stage.wait_for(
-            lambda heartbeat: heartbeat.acquire and notices.socket.poll(0),
+        layout = stage.wait_for(
+            lambda heartbeat: heartbeat.layout if heartbeat.acquire and notices.socket.poll(0) else None,
             ready=lambda: stage.report(sensor=camera.sensor, controls=controls.controls),
         )
-        assert heartbeat.layout is not None
-        _require_the_same(heartbeat.layout.sensor, camera.sensor)
-        with closing(Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)) as ring:
+        # The frame rate and the exposure may be measured, and so vary a little.
+        if replace(camera.sensor, fps=layout.sensor.fps, exposure_s=layout.sensor.exposure_s) != layout.sensor:
+            raise InputError("The camera, its region or its pixel type has changed. Restart the service.")
+        with closing(layout.open()) as ring:
             first, finished = ring.newest + 1, False  # a restarted camera carries on with the numbering
             newest: Stamps | None = None
             number, lost, waits = first - 1, 0, rig.drops_no_frame
-            controls.follow(heartbeat)
+            controls.apply(stage.heartbeat)
             camera.start()
             due_s = time.perf_counter() + _FIRST_FRAME_WITHIN_S + controls.timeout_s
             while stage.running:
@@ -56,10 +56,8 @@ def work(stage: Stage, rig: Rig) -> None:
                     except EOFError:
                         finished = True
                 if frame is not None:
-                    period_s = periods.add(frame.stamps)
-                    newest = replace(
-                        frame.stamps, frame=first + frame.stamps.frame, recording=heartbeat.recording, period_s=period_s
-                    )
+                    newest = replace(frame.stamps, frame=first + frame.stamps.frame, period_s=periods.add(frame.stamps))
+                    newest = replace(newest, recording=stage.heartbeat.recording)
                     ring.write(newest.frame, frame.pixels)
                     notices.send(newest)
                     journal.add(newest.recording, Exposed(newest))
@@ -68,7 +66,7 @@ def work(stage: Stage, rig: Rig) -> None:
                 elif time.perf_counter() > due_s and not finished and not controls.may_be_silent:
                     raise InputError("the camera has stopped sending frames")
                 journal.tick()
-                if (newer := stage.heartbeat.receive()) and controls.follow(heartbeat := newer):
+                if stage.receive_heartbeat() and controls.apply(stage.heartbeat):
                     due_s = max(due_s, time.perf_counter()) + controls.timeout_s
                     periods.restart()
                 if stage.report_is_due:
@@ -93,7 +91,7 @@ class _CameraControls:
         frame_s = max(1 / self._sensor.fps, self._asked.get("exposure_ms", 0) / 1000)
         return _STALLED_AFTER_S + _STALLED_AFTER_FRAMES * frame_s
 
-    def follow(self, heartbeat: Heartbeat) -> bool:
+    def apply(self, heartbeat: Heartbeat) -> bool:
         """Returns whether a control was changed."""
         if self._playable and heartbeat.playback != self._playback:
             self._playback = heartbeat.playback
@@ -114,11 +112,3 @@ class _CameraControls:
     def detail(self) -> dict[str, Any]:
         values = {name: control.value for name, control in self.controls.items()}
         return values | ({"replay": self._playable.progress()} if self._playable else {})
-
-
-def _require_the_same(before: Sensor, now: Sensor) -> None:
-    """Ignores the frame rate and the exposure, which may be measured and so vary a little."""
-    if replace(now, fps=before.fps, exposure_s=before.exposure_s) != before:
-        raise InputError(
-            "Another camera came back, or the same with another region or pixel type. Restart the service."
-        )

@@ -14,12 +14,10 @@ from rtcontrol.interfaces.protocols import Clocked, Deflector, Interlocked
 from rtcontrol.interfaces.state import capture
 from rtcontrol.laser.calibration import Calibration
 from rtcontrol.laser.controller import TICK_S, Controller
-from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.recording.journal import Journal, State, Step
-from rtcontrol.runtime.live.messages import Timing, View
+from rtcontrol.runtime.live.messages import Timing, View, decode_desired
 from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.runtime.rig import Rig
-from rtcontrol.transport.codec import Decoder
 from rtcontrol.transport.links import Broadcaster, Receiver
 
 _INTERLOCK = "the interlock is open"
@@ -30,28 +28,23 @@ def work(stage: Stage, rig: Rig, calibration: Calibration | None, history: Any) 
     """`history` is the supervisor's shared memory for the sample's history."""
     results = Receiver(Result, zmq.SUB, stage.addresses["results"], newest=not rig.takes_every_frame)
     kind, settings = rig.policy.kind, rig.policy.settings
-    layout = stage.wait_for(lambda heartbeat: heartbeat.layout).layout
-    assert layout is not None
-    policy = kind(settings, layout.sensor)
+    sensor = stage.wait_for_camera().sensor
+    policy = kind(settings, sensor)
     deflector: Deflector = rig.deflector.build(stage.addresses)
     with closing(Journal(stage.addresses)) as journal, closing(deflector):
         scanning = deflector.scanning if isinstance(deflector, Clocked) else Scanning()
-        controller = Controller(policy, layout.sensor, rig.laser, calibration, scanning, np.frombuffer(history))
+        controller = Controller(policy, sensor, rig.laser, calibration, scanning, np.frombuffer(history))
         gc.freeze()
-        _Loop(stage, controller, deflector, scanning, journal).run(results)
+        _Loop(stage, controller, deflector, journal).run(results)
 
 
 class _Loop:
-    def __init__(
-        self, stage: Stage, controller: Controller, deflector: Deflector, scanning: Scanning, journal: Journal
-    ) -> None:
-        self._stage, self._controller, self._deflector = stage, controller, deflector
-        self._scanning, self._journal = scanning, journal
+    def __init__(self, stage: Stage, controller: Controller, deflector: Deflector, journal: Journal) -> None:
+        self._stage, self._controller, self._deflector, self._journal = stage, controller, deflector, journal
         self._clocked = deflector if isinstance(deflector, Clocked) else None
         self._interlocked = deflector if isinstance(deflector, Interlocked) else None
         self._views = Broadcaster(stage.addresses["views"])
         self._pushes = Broadcaster(stage.addresses["pushes"])
-        self._decode_desired = Decoder(DesiredState)
         self._revision, self._recording = -1, 0
         self._written_s = self._shown_s = 0.0
         self._blocked_by: str | None = None
@@ -61,12 +54,12 @@ class _Loop:
     def run(self, results: Receiver[Result]) -> None:
         stage, controller, poller = self._stage, self._controller, zmq.Poller()
         poller.register(results.socket, zmq.POLLIN)
-        poller.register(stage.heartbeat.socket, zmq.POLLIN)
+        poller.register(stage.heartbeats.socket, zmq.POLLIN)
         while stage.running:
             due_s = min(self._written_s + TICK_S, controller.lit_until_s)
             waiting = dict(poller.poll(max(1, round(1000 * (due_s - time.perf_counter())))))
             # Heartbeats come first, so that a result cannot turn the light on after a disarm that has already arrived.
-            changed = stage.heartbeat.socket in waiting and self._take_heartbeat()
+            changed = stage.heartbeats.socket in waiting and self._take_heartbeat()
             if self._revision < 0:
                 continue
             changed |= self._watch_interlock()
@@ -78,7 +71,7 @@ class _Loop:
                 stage.report(
                     control=controller.status(),
                     revision=self._revision,
-                    scanning=self._scanning,
+                    scanning=controller.scanning,
                     timings=self._timings,
                     fault=controller.fault,
                     blocked_by=self._blocked_by,
@@ -87,12 +80,12 @@ class _Loop:
 
     def _take_heartbeat(self) -> bool:
         """Returns whether the desired state has changed."""
-        if (heartbeat := self._stage.heartbeat.receive()) is None:
+        if (heartbeat := self._stage.heartbeats.receive()) is None:
             return False
         self._controller.lease_until_s = heartbeat.lease_until_s
         if changed := heartbeat.revision != self._revision:
             self._revision = heartbeat.revision
-            self._controller.apply(self._decode_desired(heartbeat.desired))
+            self._controller.apply(decode_desired(heartbeat.desired))
         return changed
 
     def _watch_interlock(self) -> bool:
@@ -113,11 +106,8 @@ class _Loop:
         before, self._written_s = controller.sent[-1], time.perf_counter()
         self._deflector.write(controller.table(self._written_s))
         # The table has been written. The rest is bookkeeping.
-        done_ns, lead_s, sent = (
-            time.perf_counter_ns(),
-            self._clocked.lead_s if self._clocked else 0.0,
-            controller.sent[-1],
-        )
+        done_ns, sent = time.perf_counter_ns(), controller.sent[-1]
+        lead_s = self._clocked.lead_s if self._clocked else 0.0
         if sent is not before and self._pushes.has_readers:
             self._pushes.send(sent.spots.pushes)
         if result is not None:

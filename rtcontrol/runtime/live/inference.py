@@ -11,11 +11,10 @@ from rtcontrol.interfaces.messages import Frame, Pushes, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, AnalyzerMembers, Hurrying, Picturing, optional
 from rtcontrol.interfaces.state import capture
 from rtcontrol.recording.journal import Analysed, Journal, State
-from rtcontrol.runtime.live.image_server import ImageServer
+from rtcontrol.runtime.live.image_server import image_server
 from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.runtime.rig import Rig
 from rtcontrol.transport.links import Receiver, Sender
-from rtcontrol.transport.ring import Ring
 from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 
@@ -23,9 +22,8 @@ def work(stage: Stage, rig: Rig) -> None:
     keep_opencv_to_one_thread()
     results = Sender(zmq.PUB, stage.addresses["results"], bind=True)
     kind, settings = rig.analyzer.kind, rig.analyzer.settings
-    heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
-    assert heartbeat.layout is not None
-    analyzer: Analyzer = kind(settings, heartbeat.layout.sensor)
+    layout = stage.wait_for_camera()
+    analyzer: Analyzer = kind(settings, layout.sensor)
     every_frame = analyzer.takes_every_frame or rig.drops_no_frame
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
@@ -33,12 +31,12 @@ def work(stage: Stage, rig: Rig) -> None:
     outputs = [each._asdict() for each in optional(AnalyzerMembers, kind).outputs or ()]
     detail |= {"view": "own"} if rig.view else {}
     gc.freeze()  # garbage collection then skips the imported objects
-    ring = Ring(stage.instance.ring_name, heartbeat.layout.sensor, heartbeat.layout.slots)
+    ring, heartbeat = layout.open(), stage.heartbeat
     picturing, picture_resets = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.picture_resets
-    image_server = closing(ImageServer(picturing, stage.addresses)) if picturing else nullcontext()
-    hurrying = analyzer if isinstance(analyzer, Hurrying) else None
-    fetch, unanswered = ring.lend if hurrying else ring.read, 0
-    with closing(ring), closing(Journal(stage.addresses)) as journal, image_server:
+    pictures = image_server(picturing, stage.addresses["pictures"]) if picturing else nullcontext()
+    deferring = analyzer if isinstance(analyzer, Hurrying) else None
+    fetch, no_result_count = ring.view if deferring else ring.read, 0
+    with closing(ring), closing(Journal(stage.addresses)) as journal, pictures:
         while stage.running:
             stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
@@ -50,19 +48,20 @@ def work(stage: Stage, rig: Rig) -> None:
                 pushes = (light.receive() or pushes) if heartbeat.armed else None
                 frame = Frame(pixels, stamps, heartbeat.armed, pushes)
                 result = analyzer.analyse(frame, heartbeat.live)
-                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=unanswered + 1)
-                unanswered = stamps.covers if result is None else 0
-                if hurrying and not ring.holds(stamps.frame):
+                covers = no_result_count + 1
+                stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=covers)
+                no_result_count = stamps.covers if result is None else 0
+                if deferring and not ring.holds(stamps.frame):
                     result = None
                 if result is not None:
                     results.send(result := replace(result, stamps=stamps))
-                if hurrying:
-                    hurrying.afterwards(frame)
+                if deferring:
+                    deferring.afterwards(frame)
                 del pixels, frame  # shared memory cannot be closed while a view of it exists
                 ring.analysed = stamps.frame
                 journal.add(stamps.recording, Analysed(stamps, heartbeat.revision, result, pushes))
             journal.tick()
-            heartbeat = stage.heartbeat.receive() or heartbeat
+            heartbeat = stage.heartbeats.receive() or heartbeat
             if picturing and heartbeat.picture_resets != picture_resets:
                 picture_resets = heartbeat.picture_resets
                 picturing.clear()

@@ -9,9 +9,12 @@ import msgspec
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.messages import Control, LiveSettings, Playback, Result, Scanning, Sensor, Spots
 from rtcontrol.interfaces.status import ControllerStatus, RecordingStatus
+from rtcontrol.laser.desired_state import DesiredState
 from rtcontrol.recording.session import RecordingJob
+from rtcontrol.transport.codec import decoder
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import ask
+from rtcontrol.transport.ring import Ring
 
 HEARTBEAT_EVERY_S = 0.02
 PULSE_EVERY_S = 0.01
@@ -21,29 +24,34 @@ _ANSWER_WITHIN_S = 3.0
 
 # A result's frame, how many it covers, and the ms spent waiting, in analysis, in control and in the deflector.
 Timing = tuple[int, int, float, float, float, float]
+decode_desired = decoder(DesiredState)
 
 
 class RingLayout(msgspec.Struct, frozen=True):
+    name: str
     sensor: Sensor
     slots: int
 
+    def open(self, *, create: bool = False) -> Ring:
+        return Ring(self.name, self.sensor, self.slots, create=create)
 
-class Heartbeat(msgspec.Struct, frozen=True):
+
+class Heartbeat(msgspec.Struct):
     """Holds the complete state, so that a restarted stage needs only the newest heartbeat."""
 
-    lease_until_s: float
-    layout: RingLayout | None  # known once the camera is open
-    acquire: bool  # every reader is ready
-    serve: bool  # the control loop runs, so the API may start serving
-    revision: int
-    desired: bytes  # an encoded `DesiredState`, which a stage decodes only when the revision is new
-    live: LiveSettings  # the part of it that the camera and the analyzer need
-    playback: Playback
-    picture_resets: int  # how often the analyzer's picture has been cleared
-    job: RecordingJob | None  # the recording that should be open
-    recording: int  # the open recording's id, which the camera stamps on frames; otherwise 0
-    port_empty_s: float  # as last reported by the API, for a restarted API
-    armed: bool = False  # from the desired state
+    live: LiveSettings  # the part of the desired state that the camera and the analyzer need
+    armed: bool = False  # likewise
+    desired: bytes = b""  # an encoded `DesiredState`, which a stage decodes only when the revision is new
+    revision: int = 0
+    lease_until_s: float = -math.inf
+    layout: RingLayout | None = None  # known once the camera is open
+    acquire: bool = False  # every reader is ready
+    serve: bool = False  # the control loop runs, so the API may start serving
+    playback: Playback = Playback()
+    picture_resets: int = 0  # how often the analyzer's picture has been cleared
+    job: RecordingJob | None = None  # the recording that should be open
+    recording: int = 0  # the open recording's id, which the camera stamps on frames; otherwise 0
+    port_empty_s: float = -math.inf  # as last reported by the API, for a restarted API
 
 
 class Refusal(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
 """The stages' processes: which are ready, which have failed, and their last reports."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from rtcontrol.interfaces.errors import StateError
@@ -21,19 +20,13 @@ class ProcessGroup(dict[str, Child]):
     @property
     def alive_s(self) -> float:
         """The last time that the camera and inference stages were both alive."""
-        return min(self["camera"].pulse_s, self["inference"].pulse_s)
-
-    def failures(self, now_s: float) -> Iterator[tuple[str, str]]:
-        """The stages that have just failed, and why. Each is started again after a pause."""
-        for name, child in self.items():
-            if cause := child.check(now_s):
-                yield name, cause
+        return float(min(self["camera"].alive_s.value, self["inference"].alive_s.value))
 
     def require_ready(self) -> None:
         for name in LOOP:
             report = self[name].report
             if report is None or not self[name].is_ready:
-                raise StateError(f"The {name} stage is being started again, after this: {self[name].trouble}.")
+                raise StateError(f"The {name} stage is being started again. It failed with: {self[name].last_failure}.")
             if cause := report.blocked_by or report.fault:
                 raise StateError(f"The laser must stay off, because {cause}.")
 
@@ -46,8 +39,8 @@ class ProcessGroup(dict[str, Child]):
 
     def status(self) -> dict[str, dict[str, Any]]:
         return {
-            name: {"ready": child.is_ready, "restarts": child.restarts, "trouble": child.trouble} | self.detail(name)
-            for name, child in self.items()
+            name: {"ready": each.is_ready, "restarts": each.restarts, "trouble": each.last_failure} | self.detail(name)
+            for name, each in self.items()
         }
 
     def stop(self) -> None:

@@ -12,7 +12,6 @@ from rtcontrol.recording.recorder import Recorder
 from rtcontrol.runtime.live.process_group import RECORDER_STOPS_WITHIN_S
 from rtcontrol.runtime.live.stage import Stage
 from rtcontrol.transport.links import Receiver
-from rtcontrol.transport.ring import Ring
 
 _POLL_S = 0.02
 _LAST_RESULTS_S = 0.3  # the last frames are still being analysed when the camera stops marking them
@@ -21,19 +20,17 @@ _LAST_RESULTS_S = 0.3  # the last frames are still being analysed when the camer
 def work(stage: Stage, provenance: Provenance) -> None:
     stage.grace_s = RECORDER_STOPS_WITHIN_S
     journal = Receiver(Page, zmq.PULL, stage.addresses["journal"], bind=True)
-    heartbeat = stage.wait_for(lambda heartbeat: heartbeat.layout)
-    assert heartbeat.layout is not None
-    sensor, recorder, wanted_s = heartbeat.layout.sensor, None, 0.0
+    layout, recorder, wanted_s = stage.wait_for_camera(), None, 0.0
     if hasattr(os, "nice"):
         os.nice(3)  # lower priority than the control loop, higher than the API
-    with closing(Ring(stage.instance.ring_name, sensor, heartbeat.layout.slots)) as ring:
+    with closing(layout.open()) as ring:
         while stage.running or (recorder and recorder.is_open):
             time.sleep(_POLL_S)
-            heartbeat = stage.heartbeat.receive() or heartbeat
-            if stage.running and heartbeat.job:
+            stage.receive_heartbeat()
+            if stage.running and (job := stage.heartbeat.job):
                 wanted_s = time.perf_counter()
-                if recorder is None or recorder.job.id != heartbeat.job.id:
-                    recorder = Recorder(heartbeat.job, sensor, provenance, ring.read)
+                if recorder is None or recorder.job.id != job.id:
+                    recorder = Recorder(job, layout.sensor, provenance, ring.read)
             while page := journal.receive():
                 if recorder and page.recording == recorder.job.id:
                     recorder.accept(page.entries)

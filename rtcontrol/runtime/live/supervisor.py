@@ -14,7 +14,6 @@ import zmq
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.messages import Playback
 from rtcontrol.interfaces.status import Status
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.calibration import Calibration
@@ -26,20 +25,19 @@ from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.live.child import FROZEN_AFTER_S, Child
 from rtcontrol.runtime.live.frame_stats import FrameStats
 from rtcontrol.runtime.live.messages import HEARTBEAT_EVERY_S, LEASE_S, Heartbeat, Report, Request, RingLayout
-from rtcontrol.runtime.live.playback import ReplayRequest, changed_playback
 from rtcontrol.runtime.live.process_group import LOOP, ProcessGroup
-from rtcontrol.runtime.live.request_handler import Action, RequestHandler
+from rtcontrol.runtime.live.request_handler import Action, ReplayRequest, RequestHandler, changed_playback
 from rtcontrol.runtime.live.status import rig_status
 from rtcontrol.runtime.rig import Rig
-from rtcontrol.storage.token_file import kept_token
+from rtcontrol.runtime.termination import STOP_SIGNALS
+from rtcontrol.storage.token_file import persistent_token
 from rtcontrol.transport.codec import encode
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver, Sender
-from rtcontrol.transport.priority import put_first
 from rtcontrol.transport.ring import Ring, slots_for
-from rtcontrol.transport.tuning import limit_thread_pools
+from rtcontrol.transport.tuning import limit_thread_pools, raise_priority
 
-_SERVE_AT_THE_LATEST_S = 2.0
+_MAX_FIRST_RESULT_WAIT_S = 2.0
 _OWN_STALL_S = 0.5
 
 
@@ -60,14 +58,13 @@ class Supervisor:
     ) -> None:
         self._rig, self._calibration, self._api, self._record = rig, calibration, api, record
         self.control, self._stats, self._processes = ControlState(rig, calibration), FrameStats(), ProcessGroup()
-        self._prepare, self._playback, self._picture_resets = prepare, Playback(), 0
-        self.layout: RingLayout | None = None
+        self.shared = Heartbeat(rig.live)  # the state that the stages get
+        self._prepare, self._stopping, self._sent_s = prepare, False, 0.0
         self._ring: Ring | None = None
-        self._acquiring_since_s, self._serving, self._stopping = math.inf, False, False
-        self._revision, self._desired, self._goal_revision, self._sent_s = 0, b"", 0, 0.0
+        self._acquiring_since_s = self._checked_s = math.inf
         self._goal_key: object = None
-        self._dose_trouble: str | None = None
-        self._listened_s, self._port_empty_s = math.inf, -math.inf
+        self._goal_revision = 0
+        self._dose_message: str | None = None
 
     def stop(self, *_: object) -> None:
         """Callable from any thread, or as a signal handler."""
@@ -76,13 +73,13 @@ class Supervisor:
     def run(
         self,
         on_ready: Callable[[], None],
-        on_trouble: Callable[[str], None],
+        on_problem: Callable[[str], None],
         seconds: float | None = None,
         on_disarm: Callable[[], None] = lambda: None,
     ) -> Status | None:
         """Run until stopped, for `seconds`, or to a replay's end. Returns the last status, or None if never ready."""
         limit_thread_pools()
-        self._on_trouble = on_trouble
+        self._on_problem = on_problem
         with ExitStack() as self._cleanup:
             handler = self._open()
             poller = zmq.Poller()
@@ -90,9 +87,9 @@ class Supervisor:
             poller.register(self._requests.socket, zmq.POLLIN)
             while not self._stopping and time.perf_counter() - self._acquiring_since_s < (seconds or math.inf):
                 poller.poll(max(1, round(1000 * (self._sent_s + HEARTBEAT_EVERY_S - time.perf_counter()))))
-                self._listen()
-                self._watch()
-                self._proceed(on_ready)
+                self._read_reports()
+                self._check_processes()
+                self._advance_phase(on_ready)
                 request = self._requests.receive()
                 answer = request and handler.answer(request, time.perf_counter())
                 self._send_heartbeat()
@@ -100,23 +97,21 @@ class Supervisor:
                     self._requests.socket.send(encode(answer))
                     if request.action == "disarm":
                         on_disarm()
-            status = self.status() if self._serving else None
+            status = self.status() if self.shared.serve else None
         return status | {"recording": self._session.status} if status else None
 
     def _open(self) -> RequestHandler:
         enter, rig = self._cleanup.enter_context, self._rig
-        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-            if (number := getattr(signal, name, None)) and (
-                name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
-            ):
+        for number in (signal.SIGINT, *STOP_SIGNALS):
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
                 self._cleanup.callback(signal.signal, number, signal.signal(number, self.stop))
-        self.instance = instance = Instance.create(kept_token(rig.api.token_file) if rig.api.token_file else None)
-        self._cleanup.callback(instance.remove)
+        token = persistent_token(rig.api.token_file) if rig.api.token_file else None
+        self.instance = instance = enter(Instance.create(token))
         self._heartbeat = enter(closing(Sender(zmq.PUB, instance.addresses["heartbeat"], bind=True)))
         self._reports = enter(closing(Receiver(Report, zmq.PULL, instance.addresses["reports"], bind=True)))
         self._requests = enter(closing(Receiver(Request, zmq.REP, instance.addresses["requests"], bind=True)))
         journal = enter(closing(Journal(instance.addresses)))
-        self._session = RecordingSession(rig.recording, journal, self.control, self._newest_frame, self._on_trouble)
+        self._session = RecordingSession(rig.recording, journal, self.control, self._newest_frame, self._on_problem)
         self._cleanup.callback(self._shut_down)
         stages: dict[str, tuple[object, ...]] = {
             "camera": (rig,),
@@ -126,18 +121,18 @@ class Supervisor:
         if self._api or self._record:
             stages["recorder"] = (provenance_of(rig, self._calibration),)
         # A simulation or a replay may fill the cores, and would then starve the API and the desktop.
-        if urgent := not (rig.is_simulated or rig.is_replay):
-            put_first(os.getpid())
+        if is_real := not (rig.is_simulated or rig.is_replay):
+            raise_priority(os.getpid())
         for name, arguments in stages.items():
-            work = f"rtcontrol.runtime.live.{name}:work"
-            self._processes[name] = Child(name, work, instance, *arguments, urgent=urgent and name in LOOP)
+            work, high_priority = f"rtcontrol.runtime.live.{name}:work", is_real and name in LOOP
+            self._processes[name] = Child(name, work, instance, *arguments, high_priority=high_priority)
         if self._api:
             self._processes["api"] = Child("api", self._api[0], instance, *self._api[1:])
         actions: dict[str, Action] = {
             "status": lambda _: self.status(),
             "overview": self._overview,
-            "beam": lambda _: (status := self._processes.control(self._revision)) and status["beam"],
-            "api_has_caught_up": lambda _: self._port_empty_s >= self.control.arming.disarmed_s,
+            "beam": lambda _: (status := self._processes.control(self.shared.revision)) and status["beam"],
+            "api_has_caught_up": lambda _: self.shared.port_empty_s >= self.control.arming.disarmed_s,
             "play": self._play,
             "clear_picture": self._clear_picture,
             "recording": lambda _: self._session.status,
@@ -155,11 +150,11 @@ class Supervisor:
         while "recorder" in self._processes and (report := self._reports.receive()):
             if report.recording:
                 self._session.update(report.recording)
-        self._session.lose("the recorder did not finish")
+        self._session.mark_failed("the recorder did not finish")
         if self._ring:
             self._ring.close()
 
-    def _listen(self) -> None:
+    def _read_reports(self) -> None:
         while report := self._reports.receive():
             if not self._processes[report.stage].update(report):
                 continue
@@ -168,123 +163,110 @@ class Supervisor:
                 self._stats.add_mark(*report.newest, report.pid)
             if report.names:
                 self.control.classes, self.control.measures = report.names
-                self._session.follow_scales(report.detail.get("scales"))
+                self._session.log_scales(report.detail.get("scales"))
             if report.control:
-                before, self._dose_trouble = self._dose_trouble, report.control["trouble"]
-                if self._dose_trouble and self._dose_trouble != before:
-                    self._trouble(self._dose_trouble)
+                before, self._dose_message = self._dose_message, report.control["trouble"]
+                if self._dose_message and self._dose_message != before:
+                    self._report_problem(self._dose_message)
             if report.recording:
                 self._session.update(report.recording)
             if (refusal := report.refusal) and getattr(self.control.settings.live, refusal.name) == refusal.wanted:
                 self.control.settings.live = replace(self.control.settings.live, **{refusal.name: refusal.kept})
-                self._trouble(refusal.cause)
-            self._port_empty_s = max(self._port_empty_s, report.port_empty_s)
+                self._report_problem(refusal.cause)
+            self.shared.port_empty_s = max(self.shared.port_empty_s, report.port_empty_s)
             if report.scanning:
                 self.control.settings.scanning, self.control.arming.deflects = report.scanning, report.scanning.deflects
             if report.fault and self.control.arming.laser.state != "fault":
                 self.control.arming.trip(report.fault, time.perf_counter())
-                self._trouble(report.fault)
-            if report.sensor and self.layout is None:
+                self._report_problem(report.fault)
+            if report.sensor and self._ring is None:
                 self._rig.check_sensor(report.sensor)
                 if self._calibration:
                     self._calibration.check_fits(report.sensor, self._rig.laser.objective)
                 self.control.set_camera(report.sensor, report.controls)
-                self.layout = RingLayout(report.sensor, slots_for(report.sensor))
-                self._ring = Ring(self.instance.ring_name, report.sensor, self.layout.slots, create=True)
+                self.shared.layout = RingLayout(self.instance.ring_name, report.sensor, slots_for(report.sensor))
+                self._ring = self.shared.layout.open(create=True)
 
-    def _watch(self) -> None:
+    def _check_processes(self) -> None:
         now_s = time.perf_counter()
-        stall_s, self._listened_s = now_s - self._listened_s, now_s
-        self.instance.keep_fresh()
+        stall_s, self._checked_s = now_s - self._checked_s, now_s
+        self.instance.touch_files()
         if stall_s > _OWN_STALL_S:  # all processes were suspended together, so no stage has frozen
             for child in self._processes.values():
                 child.reported_s = now_s
         if stall_s > FROZEN_AFTER_S and self.control.arming.laser.state == "armed":
-            self.control.arming.trip(cause := f"the supervisor froze for {stall_s:.0f} s", now_s)
-            self._trouble(cause)
-        elif stall_s > FROZEN_AFTER_S and self._serving:
-            self.control.arming.disarm(
-                now_s
-            )  # a disarm may have timed out meanwhile, while an earlier arm is still queued
-        for name, cause in () if self._stopping else self._processes.failures(now_s):
+            self.control.arming.trip(fault := f"the supervisor froze for {stall_s:.0f} s", now_s)
+            self._report_problem(fault)
+        elif stall_s > FROZEN_AFTER_S and self.shared.serve:
+            # A disarm may have timed out meanwhile, while an earlier arm is still queued.
+            self.control.arming.disarm(now_s)
+        for name, child in self._processes.items():
+            if self._stopping or not (cause := child.check(now_s)):
+                continue
             # A restarted replay would give its first frames again, under later numbers.
-            if not self._serving or (name == "camera" and self._rig.is_replay):
+            if not self.shared.serve or (name == "camera" and self._rig.is_replay):
                 raise InputError(cause)
             if name == "controller" and self.control.goal.rule:
                 cause += f" while running the rule {self.control.goal.rule['name']}"
             if name in LOOP:
                 self.control.arming.trip(cause, now_s)
-            self._trouble(cause)
+            self._report_problem(cause)
             if name == "recorder":
-                self._session.lose(cause)
+                self._session.mark_failed(cause)
 
-    def _trouble(self, cause: str) -> None:
+    def _report_problem(self, cause: str) -> None:
         self._session.note("trouble", {"cause": cause})
-        self._on_trouble(cause)
+        self._on_problem(cause)
 
-    def _proceed(self, on_ready: Callable[[], None]) -> None:
+    def _advance_phase(self, on_ready: Callable[[], None]) -> None:
         """Advance from start-up to acquisition to serving, and stop at the end of a replay."""
         now_s = time.perf_counter()
-        if self._acquiring_since_s == math.inf:
+        if not self.shared.acquire:
             if self._processes.is_ready and (self._record is None or self._session.is_recording_in(self._record)):
                 self._prepare()
-                self._acquiring_since_s = now_s
-        elif not self._serving:
-            if self._stats.processed or now_s - self._acquiring_since_s > _SERVE_AT_THE_LATEST_S:
-                self._serving = True
+                self.shared.acquire, self._acquiring_since_s = True, now_s
+        elif not self.shared.serve:
+            if self._stats.processed or now_s - self._acquiring_since_s > _MAX_FIRST_RESULT_WAIT_S:
+                self.shared.serve = True
                 on_ready()
         elif self._processes.detail("camera").get("finished") and self._stats.newest_processed == self._newest_frame():
             self.stop()
 
     def _send_heartbeat(self) -> None:
-        now_s, control, session = time.perf_counter(), self.control, self._session
-        desired = encode(wanted := control.desired(now_s))
-        if changed := desired != self._desired:
-            self._revision, self._desired = self._revision + 1, desired
-            if (key := (control.goal.pattern, control.goal.since_s)) != self._goal_key:
-                self._goal_key, self._goal_revision = key, self._revision
-        session.follow(self._revision, wanted)
+        now_s, shared, goal = time.perf_counter(), self.shared, self.control.goal
+        encoded = encode(desired := self.control.desired(now_s))
+        if changed := encoded != shared.desired:
+            shared.revision, shared.desired = shared.revision + 1, encoded
+            shared.live, shared.armed = desired.live, desired.laser == "armed"
+            if (key := (goal.pattern, goal.times_s.get("pattern"))) != self._goal_key:
+                self._goal_key, self._goal_revision = key, shared.revision
+        self._session.log_changes(shared.revision, desired)
         if changed or now_s - self._sent_s >= 0.9 * HEARTBEAT_EVERY_S:
-            # A suspended stage sends no pulse, so the lease expires even if a result is still fresh.
-            lease_until_s = min(now_s, self._processes.alive_s) + LEASE_S
-            phase = self.layout, self._acquiring_since_s < math.inf, self._serving
-            self._heartbeat.send(
-                Heartbeat(
-                    lease_until_s,
-                    *phase,
-                    self._revision,
-                    desired,
-                    wanted.live,
-                    self._playback,
-                    self._picture_resets,
-                    session.job,
-                    session.recording,
-                    self._port_empty_s,
-                    wanted.laser == "armed",
-                )
-            )
+            # A suspended stage stops updating `alive_s`, so the lease expires even if a result is still fresh.
+            shared.lease_until_s = min(now_s, self._processes.alive_s) + LEASE_S
+            shared.job, shared.recording = self._session.job, self._session.recording
+            self._heartbeat.send(shared)
             self._sent_s = now_s
 
     def _newest_frame(self) -> int:
         return self._ring.newest if self._ring else -1
 
     def _clear_picture(self, _: object) -> None:
-        self._picture_resets += 1
+        self.shared.picture_resets += 1
 
     def _play(self, body: dict[str, Any]) -> Any:
         request, progress = validated(ReplayRequest, body), self._processes.detail("camera").get("replay")
-        self._playback = changed_playback(self._playback, request, progress)
+        self.shared.playback = changed_playback(self.shared.playback, request, progress)
         self._session.note("replay", {"value": body})
         return {**(self.status()["replay"] or {}), **request.model_dump(exclude_none=True)}
 
     def _overview(self, _: object) -> dict[str, Any]:
-        return {"status": self.status(), "settings": self.control.settings.live.to_dict(), "goal": self.control.goal}
+        goal, settings = self.control.goal, self.control.settings.live.to_dict()
+        goals = goal.requests | {"since_s": goal.since_s, "sample": goal.sample}
+        return {"status": self.status(), "settings": settings, "goal": goals}
 
     def status(self) -> Status:
-        frames = self._stats.status(self._newest_frame() + 1, time.perf_counter())
-        replay = (progress := self._processes.detail("camera").get("replay")) and progress | {
-            "paused": self._playback.paused
-        }
-        return rig_status(
-            self._rig, self.control, self._processes, self._goal_revision, frames, self._session.status, replay
-        )
+        frames, session = self._stats.status(self._newest_frame() + 1, time.perf_counter()), self._session
+        progress = self._processes.detail("camera").get("replay")
+        replay = progress and progress | {"paused": self.shared.playback.paused}
+        return rig_status(self._rig, self.control, self._processes, self._goal_revision, frames, session.status, replay)

@@ -24,10 +24,8 @@ class RecordingFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = path = Path(path)
         if not (path / layout.MANIFEST).is_file():
-            raise InputError(
-                f"{path} is not a recording: "
-                + (f"it has no {layout.MANIFEST}." if path.exists() else "it does not exist.")
-            )
+            cause = f"it has no {layout.MANIFEST}" if path.exists() else "it does not exist"
+            raise InputError(f"{path} is not a recording: {cause}.")
         with named_errors(path / layout.MANIFEST, KeyError):
             self.manifest: dict[str, Any] = msgspec.json.decode((path / layout.MANIFEST).read_bytes(), type=dict)
             check_format(path, "recording", self.manifest["format_version"], layout.FORMAT_VERSION)
@@ -48,7 +46,7 @@ class RecordingFolder:
         lost = [number for number in numbers if not (path / layout.pixel_file(number)).exists()]
         self.lost_files = list(map(layout.pixel_file, lost))
         if lost:
-            layout.unlist_pixels(frames := self.frames.copy(), lost)
+            layout.mark_as_missing(frames := self.frames.copy(), lost)
             self.frames = frames
         self.first = int(self.frames["frame"][0]) if len(self.frames) else 0
         self.origin_s = float(self.frames["exposed_ns"][0] / 1e9) if len(self.frames) else 0.0
@@ -93,9 +91,8 @@ class RecordingFolder:
         found = self.frames[row]
         period_s = float(found["period_s"]) if "period_s" in (found.dtype.names or ()) else self._period_s(row)
         camera_ns = int(found["camera_ns"]) if found["camera_ns"] >= 0 else None
-        return Stamps(
-            int(found["frame"]), int(found["exposed_ns"]), camera_ns, period_s=period_s if period_s > 0 else None
-        )
+        frame, exposed_ns = int(found["frame"]), int(found["exposed_ns"])
+        return Stamps(frame, exposed_ns, camera_ns, period_s=period_s if period_s > 0 else None)
 
     def _period_s(self, row: int) -> float:
         """Release 0.2 stored no period. It measured one over the consecutive frames of the last half second."""

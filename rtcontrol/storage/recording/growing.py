@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rtcontrol.interfaces.arrays import Array
-
 
 class GrowingArray:
     """Rows are written before the header's count is updated. NumPy pads the header, so the count can grow."""
@@ -17,9 +15,13 @@ class GrowingArray:
         self._file, self._pending = path.open("xb", buffering=0), list[bytes]()
         self.size = self._file.write(self._header())
 
-    def append(self, rows: Array) -> None:
-        self._pending.append(rows.astype(self.dtype, copy=False).tobytes())
-        self.count += len(rows)
+    def append(self, count: int, *columns: Any) -> None:
+        """Append `count` rows. Each column is an array, or one value for all rows."""
+        rows = np.empty(count, self.dtype)
+        for name, column in zip(self.dtype.names or (), columns, strict=True):
+            rows[name] = column
+        self._pending.append(rows.tobytes())
+        self.count += count
 
     def flush(self) -> int:
         """Returns the bytes written. After an error it may be tried again."""

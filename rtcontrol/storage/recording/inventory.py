@@ -11,23 +11,23 @@ class Inventory:
     """The files of a folder, each with its minimum size."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._sizes, self._turns = folder, dict[str, int](), deque[str]()
+        self._folder, self._sizes, self._check_order = folder, dict[str, int](), deque[str]()
 
     def expect(self, name: str, size: int) -> None:
         if name not in self._sizes:
-            self._turns.append(name)
+            self._check_order.append(name)
         self._sizes[name] = size
 
     def spot_check(self) -> bool:
         """Check the next few files in turn. Returns whether they are intact."""
-        self._turns.rotate(-_CHECKED_AT_ONCE)
-        return all(map(self._is_whole, itertools.islice(self._turns, _CHECKED_AT_ONCE)))
+        self._check_order.rotate(-_CHECKED_AT_ONCE)
+        return all(map(self._is_whole, itertools.islice(self._check_order, _CHECKED_AT_ONCE)))
 
     def remove_lost(self) -> list[str]:
         """Checks every file. Returns those that were lost since the last call."""
-        lost = [name for name in self._turns if not self._is_whole(name)]
+        lost = [name for name in self._check_order if not self._is_whole(name)]
         for name in lost:
-            self._turns.remove(name)  # it stays in `_sizes`, so that `expect` does not bring it back
+            self._check_order.remove(name)  # it stays in `_sizes`, so that `expect` does not bring it back
         return lost
 
     def _is_whole(self, name: str) -> bool:

@@ -16,28 +16,25 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Command, Pushes, Result, Sensor, Stamps
-from rtcontrol.storage.outputs import cause_of
+from rtcontrol.storage.outputs import cause_of, free_bytes, write_errors
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.recording.growing import GrowingArray
 from rtcontrol.storage.recording.inventory import Inventory
 from rtcontrol.storage.recording.pixels import PixelWriter
 
-_BALLAST, _BALLAST_BYTES = ".room-to-finish", 1 << 20
+_SPARE_FILE, _SPARE_BYTES = ".room-to-finish", 1 << 20
 
 
 def require_unused(folder: Path) -> None:
-    try:
-        used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {cause_of(error)}") from None
-    if used:
-        raise InputError(f"{folder} already exists, and a recording is never overwritten. Choose another name.")
+    with write_errors(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} already exists, and a recording is never overwritten. Choose another name.")
 
 
 class RecordingWriter:
-    """Stops storing pixels at the disk's reserve, and everything else at half of it. `trouble` then says why.
+    """Stops storing pixels at the disk's reserve, and everything else at half of it. `problem` then says why.
 
-    `trouble` also reports deleted or truncated pixel files, and `lost` counts their frames. `damage` names any other
+    `problem` also reports deleted or truncated pixel files, and `lost` counts their frames. `damage` names any other
     such file. In both cases the recording continues, to save later frames.
     """
 
@@ -52,29 +49,26 @@ class RecordingWriter:
     ) -> None:
         self._reserve_bytes, self._wants_pixels = reserve_bytes, bool(facts["every"])
         self.bytes = self.stored = self.lost = self._pending_frames = self._events_size = 0
-        self.trouble: str | None = None
+        self.problem: str | None = None
         self.damage: str | None = None
         self._events: list[bytes] = []
-        try:
+        with write_errors(folder):
             names = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in itertools.count(1))
             self.folder = next(each for each in names if not each.exists()) if numbered else folder
             require_unused(self.folder)
-            free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
-            if free <= reserve_bytes:
+            if (free := free_bytes(folder)) <= reserve_bytes:
                 raise InputError(
                     f"The disk of {folder} has {free / 1e9:.1f} GB free, and recording.reserve_gb keeps "
                     f"{reserve_bytes / 1e9:g}. Free some space, or record elsewhere."
                 )
-            self.room_bytes = free - reserve_bytes
+            self.usable_bytes = free - reserve_bytes
             self._create(sensor, facts, files)
-        except OSError as error:
-            raise InputError(f"{folder} cannot be written: {cause_of(error)}") from None
 
     def _create(self, sensor: Sensor, facts: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         for name in (layout.PIXELS, layout.RESULTS, layout.STATES):
             (self.folder / name).mkdir(parents=True)  # fails if another service chose the same folder
         self._inventory = Inventory(self.folder)
-        for name, content in {**files, _BALLAST: bytes(_BALLAST_BYTES), layout.EVENTS: b""}.items():
+        for name, content in {**files, _SPARE_FILE: bytes(_SPARE_BYTES), layout.EVENTS: b""}.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_bytes(content)
         self._tables = {name: GrowingArray(self.folder / f"{name}.npy", dtype) for name, dtype in layout.TABLES.items()}
@@ -90,27 +84,26 @@ class RecordingWriter:
         """Returns whether pixels were stored."""
         place = -1, -1
         if pixels is not None and self._wants_pixels:
-            if self.room_bytes < pixels.nbytes:
-                self.trouble = "the disk is down to its reserve, so frames are missing"
+            if self.usable_bytes < pixels.nbytes:
+                self.problem = "the disk is down to its reserve, so frames are missing"
             else:
                 try:
                     place = self._pixels.write(pixels)
-                    self.bytes, self.room_bytes = self.bytes + pixels.nbytes, self.room_bytes - pixels.nbytes
+                    self.bytes, self.usable_bytes = self.bytes + pixels.nbytes, self.usable_bytes - pixels.nbytes
                 except OSError as error:
                     self._wants_pixels = False
-                    self.trouble = f"frames cannot be written ({cause_of(error)}), so the rest are missing"
+                    self.problem = f"frames cannot be written ({cause_of(error)}), so the rest are missing"
         camera_ns = -1 if stamps.camera_ns is None else stamps.camera_ns % 2**63
-        self._add("frames", (stamps.frame, stamps.exposed_ns, camera_ns, *place, stamps.period_s or math.nan))
+        period_s = stamps.period_s or math.nan
+        self._tables["frames"].append(1, stamps.frame, stamps.exposed_ns, camera_ns, *place, period_s)
         self._pending_frames += place[0] >= 0
         return place[0] >= 0
 
     def add_result(self, stamps: Stamps, revision: int, result: Result | None, pushes: Pushes | None = None) -> None:
         if pushes is not None:
-            lit = np.empty(len(pushes.ids), layout.TABLES["pushes"])
-            lit["frame"], lit["id"], lit["aimed_mw"] = stamps.frame, pushes.ids, pushes.aimed_mw
-            self._tables["pushes"].append(lit)
+            self._tables["pushes"].append(len(pushes.ids), stamps.frame, pushes.ids, pushes.aimed_mw)
         stale_s = result.stale_after_s if result else math.nan
-        self._add("analyses", (stamps.frame, revision, stamps.taken_ns, stamps.analysed_ns, stale_s))
+        self._tables["analyses"].append(1, stamps.frame, revision, stamps.taken_ns, stamps.analysed_ns, stale_s)
         if result is None:
             return
         images = {
@@ -121,23 +114,14 @@ class RecordingWriter:
                 columns = [(column, table.dtype[column]) for column in table.dtype.names or () if column != "frame"]
                 path = self.folder / layout.RESULTS / f"{name}.npy"
                 self._results[name] = GrowingArray(path, np.dtype([("frame", "<i8"), *columns]))
-            rows = np.empty(len(table), self._results[name].dtype)
-            for column in rows.dtype.names or ():
-                rows[column] = stamps.frame if column == "frame" else table[column]
-            self._results[name].append(rows)
+            stored = self._results[name]
+            stored.append(len(table), stamps.frame, *(table[column] for column in (stored.dtype.names or ())[1:]))
 
     def add_step(self, fields: Mapping[str, Any], command: Command | None) -> None:
-        if command is not None:
-            spots = np.empty(len(command.spots.power_mw), layout.TABLES["spots"])
-            spots["step"], spots["position_um"] = self._tables["steps"].count, command.spots.positions_um
-            spots["power_mw"], spots["owner"], spots["aim"] = (
-                command.spots.power_mw,
-                command.spots.owners,
-                command.spots.aims,
-            )
-            self._tables["spots"].append(spots)
-        values = {**fields, "shines_s": command.time_s if command else math.nan}
-        self._add("steps", tuple(values[name] for name in layout.TABLES["steps"].names or ()))
+        steps, values = self._tables["steps"], {**fields, "shines_s": command.time_s if command else math.nan}
+        if spots := command and command.spots:
+            self._tables["spots"].append(len(spots.power_mw), steps.count, *msgspec.structs.astuple(spots))
+        steps.append(1, *(values[name] for name in steps.dtype.names or ()))
 
     def add_state(self, stage: str, frame: int, kept: list[Any]) -> None:
         name = f"{layout.STATES}/{stage}-{frame}.msgpack"
@@ -151,17 +135,17 @@ class RecordingWriter:
         self._flush()
         if not self._inventory.spot_check():
             self.check_files()
-        self.room_bytes = shutil.disk_usage(self.folder).free - self._reserve_bytes
-        if self.room_bytes < -self._reserve_bytes / 2:
+        self.usable_bytes = shutil.disk_usage(self.folder).free - self._reserve_bytes
+        if self.usable_bytes < -self._reserve_bytes / 2:
             raise OSError(errno.ENOSPC, "the disk is down to half of its reserve")
 
     def check_files(self) -> None:
         lost = self._inventory.remove_lost()
-        if pages := self._pixels.give_up(lost):
+        if pages := self._pixels.drop_files(lost):
             self.lost += sum(pages.values())
-            self.trouble = f"files in {layout.PIXELS}/ were deleted, moved or cut, so their frames are missing"
+            self.problem = f"files in {layout.PIXELS}/ were deleted, moved or cut, so their frames are missing"
             with contextlib.suppress(OSError, ValueError, EOFError):  # the table may be lost too
-                layout.unlist_pixels(np.load(self.folder / "frames.npy", mmap_mode="r+"), list(pages))
+                layout.mark_as_missing(np.load(self.folder / "frames.npy", mmap_mode="r+"), list(pages))
         if others := sorted(set(lost) - set(map(layout.pixel_file, pages))):
             more = f" and {len(others) - 1} more of its files were" if others[1:] else " was"
             self.damage = f"{others[0]}{more} deleted, moved or cut"
@@ -169,7 +153,7 @@ class RecordingWriter:
     def close(self, end: Mapping[str, Any]) -> None:
         self._pixels.close()
         with contextlib.suppress(OSError):
-            (self.folder / _BALLAST).unlink()
+            (self.folder / _SPARE_FILE).unlink()
         with contextlib.suppress(OSError):
             self._write_json(layout.END, end)
             self._flush()
@@ -186,18 +170,13 @@ class RecordingWriter:
             self.bytes, self._events_size = self.bytes + len(events), self._events_size + len(events)
         self.bytes += self._tables["frames"].flush()
         self.stored, self._pending_frames = self.stored + self._pending_frames, 0
-        for table in (
-            *self._results.values(),
-            *(self._tables[name] for name in ("pushes", "analyses", "spots", "steps")),
-        ):
+        later = [self._tables[name] for name in ("pushes", "analyses", "spots", "steps")]
+        for table in (*self._results.values(), *later):
             self.bytes += table.flush()
         self._inventory.expect(layout.EVENTS, self._events_size)
         for folder, tables in (("", self._tables), (f"{layout.RESULTS}/", self._results)):
             for name, table in tables.items():
                 self._inventory.expect(f"{folder}{name}.npy", table.size)
-
-    def _add(self, table: str, row: tuple[Any, ...]) -> None:
-        self._tables[table].append(np.array([row], layout.TABLES[table]))
 
     def _write_json(self, name: str, value: object) -> None:
         (self.folder / name).write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")

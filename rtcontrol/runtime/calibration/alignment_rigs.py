@@ -1,4 +1,4 @@
-"""Calibration benches: a running rig, and a simulated rig on a virtual clock."""
+"""Rigs in alignment mode, for calibration: a running rig, and a simulated rig on a virtual clock."""
 
 import time
 from typing import Any
@@ -14,20 +14,17 @@ from rtcontrol.laser.multiplexer import Multiplexer
 from rtcontrol.runtime.live.messages import RingLayout, request
 from rtcontrol.transport.instance import Instance
 from rtcontrol.transport.links import Receiver
-from rtcontrol.transport.ring import Ring
 from rtcontrol_drivers.simulated.optics import power_meter_table
 from rtcontrol_drivers.simulated.settings import SimulatedSettings
 from rtcontrol_drivers.simulated.world import World
 
-_PATIENCE_S = 5.0
+_TIMEOUT_S = 5.0
 
 
-def without_filter() -> dict[str, Any]:
-    """The simulated camera's setting that removes the laser-blocking filter."""
-    return {"leak_snr_per_mw": 2000.0}
+WITHOUT_FILTER: dict[str, Any] = {"leak_snr_per_mw": 2000.0}  # makes the simulated camera see the laser
 
 
-class SimulatedBench:
+class SimulatedAlignmentRig:
     def __init__(self, settings: SimulatedSettings, power_mw: float) -> None:
         self.world = World(settings)
         self.sensor = self.world.sensor
@@ -52,7 +49,7 @@ class SimulatedBench:
         self._now_s += seconds
 
 
-class LiveBench:
+class LiveAlignmentRig:
     """Requests light like any client, so the lease, the safety gate and the time limit all apply.
 
     Its requests are dated before the supervisor's start, so all are refused after the first disarm.
@@ -62,14 +59,14 @@ class LiveBench:
         self.sensor = layout.sensor
         self._instance = instance
         self._light: dict[str, Any] = {"power_mw": power_mw, "seconds": seconds}
-        self._ring = Ring(instance.ring_name, layout.sensor, layout.slots)
+        self._ring = layout.open()
         self._notices = Receiver(Stamps, zmq.SUB, instance.addresses["frames"])
 
     def light(self, volts: Array | None) -> float:
         asked_s = time.perf_counter()
         wanted = {"power_mw": 0.0} if volts is None else {"volts": volts.tolist()}
         request(self._instance, "align", self._light | wanted)
-        while time.perf_counter() < asked_s + _PATIENCE_S:
+        while time.perf_counter() < asked_s + _TIMEOUT_S:
             beam = request(self._instance, "beam")
             if beam is not None and beam["spots"] == (volts is not None):
                 return float(max(asked_s, beam["changed_s"] or 0))
@@ -77,7 +74,7 @@ class LiveBench:
         raise InputError("The controller did not move the beam. Is --power-mw above zero?")
 
     def frame(self, after_s: float) -> Frame:
-        while self._notices.socket.poll(round(1000 * (_PATIENCE_S + 1 / self.sensor.fps))):
+        while self._notices.socket.poll(round(1000 * (_TIMEOUT_S + 1 / self.sensor.fps))):
             stamps = self._notices.receive()
             if stamps and stamps.exposed_ns / 1e9 > after_s and (pixels := self._ring.read(stamps.frame)) is not None:
                 return Frame(pixels, stamps)

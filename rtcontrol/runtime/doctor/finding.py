@@ -1,9 +1,0 @@
-"""One line of the doctor's report."""
-
-from typing import Literal, NamedTuple
-
-
-class Finding(NamedTuple):
-    verdict: Literal["ok", "note", "FIX"]
-    subject: str
-    text: str
