@@ -27,6 +27,8 @@ class ReplaySettings(Strict):
     position: StrictInt | str | None = Field(None, examples=[0])
     plane: StrictInt | str | None = Field(None, examples=[0])
     dataset: StrictInt | str | None = Field(None, examples=["images"])
+    frames: str | None = Field(None, description="Play only the frames START:STOP", examples=["0:100"])
+    crop: str | None = Field(None, description="Play only the pixels X,Y,WIDTH,HEIGHT", examples=["0,0,256,256"])
 
 
 def sensor_of(video: Video, frame: Array, pixel_size_um: float | None, fps: float | None) -> Sensor:
@@ -44,7 +46,7 @@ class ReplayCamera:
     def __init__(self, settings: ReplaySettings, addresses: Addresses) -> None:
         from rtcontrol.storage.videos.opening import open_video  # only the camera's process needs the decoders
 
-        choice = settings.model_dump(include={"channel", "position", "plane", "dataset"})
+        choice = settings.model_dump(include={"channel", "position", "plane", "dataset", "frames", "crop"})
         self._settings, self._video = settings, open_video(settings.path, **choice)
         self._frames = self._video.frames()
         first = next(self._frames)
