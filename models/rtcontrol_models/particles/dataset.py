@@ -12,6 +12,8 @@ from rtcontrol_models.particles import verification
 from rtcontrol_models.particles.network import ParticleNetwork
 from rtcontrol_models.particles.scenes import Scenes, Style
 
+_LATE_STYLES: tuple[Style, ...] = ("overlapping", "chains", "overlapping", "usual", "lobed", "unequal")
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -24,8 +26,8 @@ class Targets:
 
 
 class ParticleDataset:
-    def __init__(self, network: ParticleNetwork, scenes: Scenes, steps: int) -> None:
-        self._network, self._scenes, self._steps = network, scenes, steps
+    def __init__(self, network: ParticleNetwork, scenes: Scenes, curriculum_steps: int) -> None:
+        self._network, self._scenes, self._steps = network, scenes, curriculum_steps
 
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Targets]:
         network = self._network
@@ -34,7 +36,8 @@ class ParticleDataset:
         styles: list[Style] = ["usual"] * 5
         styles[2] = "faint" if step >= self._steps / 4 else "usual"
         styles[4] = "touching" if step >= self._steps / 2 else "usual"
-        styles[1] = "chains" if step >= self._steps * 5 / 6 and step % 2 else "usual"
+        if step >= self._steps * 5 / 6:
+            styles[1] = _LATE_STYLES[step % len(_LATE_STYLES)]
         scenes = [self._scenes.draw(rng, side, styles[n % 5]) for n in range(count)]
         levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
         grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))

@@ -27,6 +27,7 @@ class Recipe:
     width: float = Field(default=1.0, ge=0.05, le=4)
     start_from: Text | None = None  # "scratch", or a model; by default the shipped one if it fits
     steps: Steps = 10_000
+    wide_steps: Steps | None = None  # first train a wider network for this long, and prune it
     learning_rate: LearningRate | None = None
     seed: Seed = 0
     snr: Annotated[list[float], span(0.5, 1000)] | None = None

@@ -13,7 +13,16 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
 _MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
-_STYLES: tuple[Style, ...] = (*("dirty", "faint") * 4, "dirty", "usual", "touching", "chains", "lobed", "unequal")
+_STYLES: tuple[Style, ...] = (
+    *("dirty", "faint") * 4,
+    "dirty",
+    "usual",
+    "touching",
+    "chains",
+    "lobed",
+    "unequal",
+    "overlapping",
+)
 _FAINT_CROWD = 4.0  # the weight of such a scene, whose particles look like dirt but for their number
 # How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
 _PHANTOM, _PHANTOM_ON_DIRT, _PHANTOM_ALONE = 2.0, 4.0, 60.0

@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's peak, relative to its spec
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so dirty scenes are only for a network that sees context.
-Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "dirty"]
+Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "overlapping", "dirty"]
 
 
 class Scene(NamedTuple):
@@ -49,6 +49,7 @@ class _Population(NamedTuple):
     members: Array  # each particle's index in `species`
     labels: Array
     particles: Particles
+    hosts: Array | None = None  # for each particle, the row of the ring that it overlaps, or its own
 
 
 class DrawnScenes:
@@ -75,15 +76,7 @@ class DrawnScenes:
         low, high = self._snr
         if style in ("faint", "unequal") and low < 2:
             return self._in_plain_noise(rng, side, style == "faint")
-        spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
-        if style == "touching" and len(spots) and self._crowding >= 1:
-            species, members, labels, particles = self._touching(rng, side, int(spots[0]))
-        elif style == "lobed" and len(spots) and self._optics:
-            species, members, labels, particles = self._lobed(rng, side, int(spots[0]))
-        elif style == "chains" and self._crowding >= 1:
-            species, members, labels, particles = self._chains(rng, side)
-        else:
-            species, members, labels, particles = self._population(rng, side)
+        species, members, labels, particles, hosts = self._population(rng, side, style)
         # Favour faint scenes, which are hard to learn.
         faint = rng.random() < 0.22
         contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
@@ -96,6 +89,9 @@ class DrawnScenes:
         faintest = np.maximum(_FAINTEST / np.sqrt(particles.energies + 1e-3), _LOWEST_PEAK) * crowding**1.5
         faintest = np.minimum(np.maximum(faintest, _ABOVE_TEXTURE * mottling), 10 * contrast)
         peaks, haze = self._peaks(rng, members, particles, contrast, faintest)
+        unclear = np.zeros(len(peaks), bool)
+        if hosts is not None:
+            peaks, haze, unclear = _over_rings(rng, shapes, peaks, haze, hosts, faintest)
         light = np.zeros((side, side), np.float32)
         for n in np.unique(members):
             species[n].draw(rng, light, Particles(*(each[members == n] for each in particles)), peaks[members == n])
@@ -118,7 +114,7 @@ class DrawnScenes:
             obscured |= _at(cv2.dilate(ink, np.ones((9, 9), np.uint8)), shapes) > 0
         sign = -1 if self._both_contrasts and rng.random() < 0.5 else 1
         shown = ~haze & ~hidden
-        optional |= obscured
+        optional |= obscured | unclear
         return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
 
     def _in_plain_noise(self, rng: np.random.Generator, side: int, faint: bool) -> Scene:
@@ -161,7 +157,18 @@ class DrawnScenes:
             return PointSources(rng)
         return Imaged(rng, kind, radius_px, self._both_contrasts and not packed and rng.random() < 0.5)
 
-    def _population(self, rng: np.random.Generator, side: int) -> _Population:
+    def _population(self, rng: np.random.Generator, side: int, style: Style) -> _Population:
+        spots = np.flatnonzero((self._kinds == p.SPOT) & (self._radii[:, 1] > 6))
+        rings = np.flatnonzero((self._kinds == p.RING) & (self._radii[:, 1] > 7))
+        if style == "touching" and len(spots) and self._crowding >= 1:
+            return self._touching(rng, side, int(spots[0]))
+        if style == "lobed" and len(spots) and self._optics:
+            return self._lobed(rng, side, int(spots[0]))
+        if style == "overlapping" and len(spots) and len(rings):
+            return self._overlapping(rng, side, int(rings[0]), int(spots[0]))
+        return self._chains(rng, side) if style == "chains" and self._crowding >= 1 else self._usual(rng, side)
+
+    def _usual(self, rng: np.random.Generator, side: int) -> _Population:
         """A mixture of classes, one or two randomly placed species, or a monolayer."""
         style, area = rng.random(), self._crowding * (side / 128) ** 2
         mixed, packed = style < 0.2, style > 1 - 0.2 * min(self._crowding, 1) ** 3
@@ -217,18 +224,14 @@ class DrawnScenes:
             species, spacing, sites = Profiles(p.SPOT, rng.random() < 0.7), rng.uniform(0.65, 1.1), None
             count = 2 + rng.poisson(side**2 / (40 * size**2 + 400) * rng.uniform(0.3, 1))
         particles = species.particles(rng, size * np.exp(rng.normal(0, rng.choice((0, 0.04, 0.12)), count)))
-        placed = _arrange(rng, particles, side, sites, spacing, 0.5)
-        zeros = np.zeros(len(placed), int)
-        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+        return _one_species(species, label, particles, _arrange(rng, particles, side, sites, spacing, 0.5))
 
     def _lobed(self, rng: np.random.Generator, side: int, label: int) -> _Population:
         """Point sources whose identical side lobes could be mistaken for particles."""
         species = max((PointSources(rng) for _ in range(4)), key=lambda each: each.lobes)
         size = np.clip(log_uniform(rng, 2.5, 9), *self._radii[label])
         particles = species.particles(rng, np.full(2 + rng.poisson(float(log_uniform(rng, 4, 60))), size))
-        placed = _arrange(rng, particles, side, None, 1.5, 0.0)
-        zeros = np.zeros(len(placed), int)
-        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+        return _one_species(species, label, particles, _arrange(rng, particles, side, None, 1.5, 0.0))
 
     def _chains(self, rng: np.random.Generator, side: int) -> _Population:
         """Chains of identical particles. Without them, a row of rings is mistaken for a caption's zeros."""
@@ -250,9 +253,26 @@ class DrawnScenes:
             chains.append(path - path.mean(axis=0) + rng.uniform(0.15, 0.85, 2) * side)
         sites = np.concatenate(chains)
         particles = species.particles(rng, np.full(len(sites), size))
-        placed = _arrange(rng, particles, side, sites, 1.0, 0.0)
-        zeros = np.zeros(len(placed), int)
-        return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+        return _one_species(species, label, particles, _arrange(rng, particles, side, sites, 1.0, 0.0))
+
+    def _overlapping(self, rng: np.random.Generator, side: int, ring: int, spot: int) -> _Population:
+        """Rings that pass over specks of dirt, and under tracers at another depth."""
+        size = float(np.clip(log_uniform(rng, 7, 20), *self._radii[ring]))
+        large = self._species(rng, ring, size, True)
+        rings = large.particles(rng, size * np.exp(rng.normal(0, 0.08, 1 + rng.poisson(side**2 / size**2 / 22))))
+        rings = _one_species(large, ring, rings, _arrange(rng, rings, side, None, 1.2, 0.0)).particles
+        count = len(rings.shapes)
+        hosts = np.repeat(np.arange(count), rng.choice((0, 1, 1, 1, 1, 2, 3), count))
+        small = Profiles(p.SPOT, rng.random() < 0.7)
+        radii = log_uniform(rng, min(2.2, 0.25 * size), 0.62 * size, len(hosts))
+        spots = small.particles(rng, np.clip(radii, *self._radii[spot]))
+        turns, distances = rng.uniform(0, 2 * np.pi, len(hosts)), rng.uniform(0.05, 1.45, len(hosts))
+        offsets = (distances * rings.shapes[hosts, p.RADIUS])[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+        spots.shapes[:, :2] = rings.shapes[hosts, :2] + offsets
+        members = np.repeat((0, 1), (count, len(hosts)))
+        particles = Particles(*map(np.concatenate, zip(rings, spots, strict=True)))
+        labels = np.array([ring, spot])[members]
+        return _Population([large, small], members, labels, particles, np.append(np.arange(count), hosts))
 
     def _peaks(
         self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, least: Array
@@ -277,6 +297,27 @@ class DrawnScenes:
         fits &= radii < 1.15 * self._radii[:, 1]
         own = fits[np.arange(len(labels)), labels] | (particles.kinds < 0)
         return np.where(own, labels, fits.argmax(axis=1)), ~own & ~fits.any(axis=1)
+
+
+def _one_species(species: Species, label: int, particles: Particles, placed: Array) -> _Population:
+    zeros = np.zeros(len(placed), int)
+    return _Population([species], zeros, zeros + label, Particles(*(each[placed] for each in particles)))
+
+
+def _over_rings(
+    rng: np.random.Generator, shapes: Array, peaks: Array, haze: Array, hosts: Array, faintest: Array
+) -> tuple[Array, Array, Array]:
+    """Give each spot about its ring's brightness. Returns the peaks, and which particles are unlabelled and optional.
+
+    A spot near the centre has no label, because one place holds one particle.
+    """
+    spots, gains = hosts != np.arange(len(hosts)), log_uniform(rng, 0.4, 4, len(hosts))
+    peaks = np.where(spots, np.sign(peaks[hosts]) * np.maximum(gains * np.abs(peaks[hosts]), faintest), peaks)
+    offsets = np.hypot(*(shapes[:, :2] - shapes[hosts, :2]).T) / shapes[hosts, p.RADIUS]
+    distances = np.hypot(*(shapes[:, None, :2] - shapes[spots, :2]).T).T
+    merged = (distances < 0.8 * (shapes[:, None, p.RADIUS] + shapes[spots, p.RADIUS])).sum(axis=1) > 1
+    unclear = spots & ((offsets < 0.6) | merged | (np.abs(peaks) < 0.6 * np.abs(peaks[hosts])))
+    return peaks.astype(np.float32), np.where(spots, offsets < 0.5, haze), unclear
 
 
 def _arrange(

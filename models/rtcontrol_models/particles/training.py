@@ -31,6 +31,7 @@ from rtcontrol_models.tasks import Report
 
 _NETWORKS = {"finegrid": FineGrid, "tinyyolov2": TinyYolo}
 _RATE_FROM_SCRATCH, _RATE_FROM_A_MODEL = 5e-3, 1e-3
+_WIDER, _RATE_AFTER_PRUNING = 1.3, 0.6
 _REVIEW_STREAM = 0x72657669  # keeps the reviewer's training scenes distinct from those of small seeds
 
 
@@ -97,22 +98,38 @@ class Training:
         write_png(path, overlay.with_legend(sheet, [each.name for each in self.scenes.classes]))
 
     def run(self, output: Path, report: Report) -> float:
-        recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
-        trainer.fit(
-            self.network,
-            ParticleDataset(self.network, self.scenes, recipe.steps),
-            steps=recipe.steps,
-            rate=self._rate,
-            seed=recipe.seed,
-            checkpoint=checkpoint,
-            identity=json.dumps([asdict(recipe), *map(asdict, self.scenes.classes)]),
-            report=report,
+        recipe, checkpoints = (
+            self.recipe,
+            [output.with_suffix(suffix) for suffix in (".checkpoint", ".wide.checkpoint")],
         )
+        if recipe.wide_steps:
+            wide = _NETWORKS[recipe.network](self.scenes.classes, _WIDER * recipe.width)
+            wide.spec = self.network.spec
+            self._fit(wide, recipe.wide_steps, recipe.wide_steps, checkpoints[1], report)
+            # Each layer keeps its first channels.
+            weights, shapes = wide.state_dict(), {name: each.shape for name, each in self.network.state_dict().items()}
+            self.network.load_state_dict({name: weights[name][tuple(map(slice, shapes[name]))] for name in shapes})
+        self._fit(self.network, recipe.steps, 0 if recipe.wide_steps else recipe.steps, checkpoints[0], report)
         if self.network.spec.verified:
             self.train_reviewer()
         difference = self.export(output)
-        checkpoint.unlink()
+        for checkpoint in checkpoints:
+            checkpoint.unlink(missing_ok=True)
         return difference
+
+    def _fit(
+        self, network: ParticleNetwork, steps: int, curriculum_steps: int, checkpoint: Path, report: Report
+    ) -> None:
+        trainer.fit(
+            network,
+            ParticleDataset(network, self.scenes, curriculum_steps),
+            steps=steps,
+            rate=self._rate if curriculum_steps else _RATE_AFTER_PRUNING * self._rate,
+            seed=self.recipe.seed + (not curriculum_steps),
+            checkpoint=checkpoint,
+            identity=json.dumps([asdict(self.recipe), *map(asdict, self.scenes.classes)]),
+            report=report,
+        )
 
     def train_reviewer(self) -> None:
         """Train on the other two networks' outputs, with one scene per four training steps."""
