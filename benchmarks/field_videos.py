@@ -50,7 +50,7 @@ def matched(table, truth):
     return pd.concat(parts)
 
 
-def described(video):
+def format_scales(video):
     table, summary = tracked(video)
     frames, lengths, moves = table.frame.max() + 1, table.groupby("particle").size(), steps(table)
     said = [f"{len(table) / frames:.1f} a frame ({(table.contrast == 'dark').mean():.0%} dark)"]
@@ -124,7 +124,9 @@ def real_videos(data):
 
 def main(data):
     videos = sorted(path for path in (data / "field/particles").iterdir() if path.suffix != ".csv")
-    print(markdown(["Video", "Gives"], [[video.name, described(video)] for video in [*videos, data / "brightfield"]]))
+    print(
+        markdown(["Video", "Gives"], [[video.name, format_scales(video)] for video in [*videos, data / "brightfield"]])
+    )
     rows = []
     for video in real_videos(data):
         frames = [frame for frame, _ in zip(open_video(video), range(40), strict=False)]

@@ -82,8 +82,8 @@ def compare(name, motion):
     row = [name, f"{share(lambda frames, _: link(frames, SIDE_PX), motion, SEEDS):.2%}"]
     for linker, stages in peers.items():
         options = tuned(linker, motion, stages)
-        described = ", ".join(f"{key} {value}" for key, value in options.items())
-        row += [f"{share(linker, motion, SEEDS, **options):.2%}", described]
+        format_scales = ", ".join(f"{key} {value}" for key, value in options.items())
+        row += [f"{share(linker, motion, SEEDS, **options):.2%}", format_scales]
     return row
 
 

@@ -16,10 +16,10 @@ def evaluate(exam: Evaluation) -> str:
         if detector.classes != tuple(each.name for each in (own.classes if own else classes)):
             other = "recipe" if own else "first model"
             raise InputError(f"{name} has other classes than the {other}: {', '.join(detector.classes)}")
-    trials = cases.recipe_cases(own) if own else cases.standard_cases(classes)
-    exam.progress(total=len(trials) * len(detectors))
+    chosen = cases.recipe_cases(own) if own else cases.standard_cases(classes)
+    exam.progress(total=len(chosen) * len(detectors))
     scores = {
-        name: cases.evaluate(detector, trials, classes, exam.scenes, exam.seed, lambda: exam.progress(advance=1))
+        name: cases.evaluate(detector, chosen, classes, exam.scenes, exam.seed, lambda: exam.progress(advance=1))
         for name, detector in detectors.items()
     }
     report.plot(scores, classes, exam.picture)

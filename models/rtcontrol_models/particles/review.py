@@ -12,7 +12,7 @@ from rtcontrol_models.particles import verification
 from rtcontrol_models.particles.scenes import Scenes, Style
 
 _SIDE_PX = 352
-_MOST_IN_A_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
+_MAX_PER_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
 _STYLES: tuple[Style, ...] = (
     *("dirty", "faint") * 4,
     "dirty",
@@ -25,7 +25,7 @@ _STYLES: tuple[Style, ...] = (
 )
 _FAINT_CROWD = 4.0  # the weight of such a scene, whose particles look like dirt but for their number
 # How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
-_PHANTOM, _PHANTOM_ON_DIRT, _PHANTOM_ALONE = 2.0, 4.0, 60.0
+_FALSE_COST, _FALSE_COST_ON_DIRT, _FALSE_COST_ALONE = 2.0, 4.0, 60.0
 
 
 class Reviewer(nn.Module):
@@ -56,12 +56,14 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
     parts = []
     for n in range(count):
         scene = scenes.draw(rng, _SIDE_PX, style := _STYLES[n % len(_STYLES)])
-        levels, mottling, found = search.candidates(scene.frame)
-        features = search.features(levels, mottling, found, len(found))
-        real, judged = verification.one_for_each(rows.shapes_of(found), found[:, rows.LOGIT], scene)
-        chosen = rng.permutation(np.flatnonzero(judged))[:_MOST_IN_A_SCENE]
-        phantom = _PHANTOM_ALONE if len(scene.labels) < 3 else _PHANTOM_ON_DIRT if style == "dirty" else _PHANTOM
-        costs = np.where(real[chosen], 1, phantom).astype(np.float32)
+        levels, textures, found = search.candidates(scene.frame)
+        features = search.features(levels, textures, found, len(found))
+        real, labelled = verification.best_candidates(rows.shapes_of(found), found[:, rows.LOGIT], scene)
+        chosen = rng.permutation(np.flatnonzero(labelled))[:_MAX_PER_SCENE]
+        false_cost = (
+            _FALSE_COST_ALONE if len(scene.labels) < 3 else _FALSE_COST_ON_DIRT if style == "dirty" else _FALSE_COST
+        )
+        costs = np.where(real[chosen], 1, false_cost).astype(np.float32)
         costs *= _FAINT_CROWD if style == "faint" and len(scene.labels) > 10 else 1
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen], costs))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]

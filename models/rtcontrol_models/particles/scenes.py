@@ -80,14 +80,14 @@ class DrawnScenes:
         # Favour faint scenes, which are hard to learn.
         faint = rng.random() < 0.22
         contrast = float(log_uniform(rng, *((low, min(high, 5 * low)) if faint else (min(3 * low, high), high))))
-        mottling = 0.0
+        texture = 0.0
         if rng.random() < (0.5 if contrast > 4 else 0.1):
-            mottling = float(log_uniform(rng, 0.08, max(0.3, contrast / 10)))
+            texture = float(log_uniform(rng, 0.08, max(0.3, contrast / 10)))
         shapes = particles.shapes
         # Neighbours hide each other as noise does.
         crowding = 1 + min(float((shapes[:, p.RADIUS] * shapes[:, p.MINOR]).sum()) * 4 / side**2, 1)
         faintest = np.maximum(_FAINTEST / np.sqrt(particles.energies + 1e-3), _LOWEST_PEAK) * crowding**1.5
-        faintest = np.minimum(np.maximum(faintest, _ABOVE_TEXTURE * mottling), 10 * contrast)
+        faintest = np.minimum(np.maximum(faintest, _ABOVE_TEXTURE * texture), 10 * contrast)
         peaks, haze = self._peaks(rng, members, particles, contrast, faintest)
         unclear = np.zeros(len(peaks), bool)
         if hosts is not None:
@@ -99,7 +99,7 @@ class DrawnScenes:
         light = _distort(rng, light, shapes, float(np.abs(peaks[~haze]).min(initial=contrast)))
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
-        light += backdrop + imperfections.texture(rng, side, mottling) if mottling else backdrop
+        light += backdrop + imperfections.texture(rng, side, texture) if texture else backdrop
         if style == "dirty" and contrast > 8:
             light += obstacles.dirt(rng, side, min(float(np.median(np.abs(peaks))) if len(peaks) else 30, contrast))
         heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
@@ -275,19 +275,19 @@ class DrawnScenes:
         return _Population([large, small], members, labels, particles, np.append(np.arange(count), hosts))
 
     def _peaks(
-        self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, least: Array
+        self, rng: np.random.Generator, members: Array, particles: Particles, contrast: float, min_peaks: Array
     ) -> tuple[Array, Array]:
         """Signed heights, and which are only out-of-focus haze."""
         count, strengths, kinds = len(members), np.abs(particles.strengths), members.max(initial=0) + 1
         peaks = contrast * log_uniform(rng, rng.choice((0.08, 0.3, 0.7, 0.95)), 1.0, count)
         if rng.random() < 0.4:
             peaks *= np.append(1, log_uniform(rng, 0.1, 1, kinds - 1))[members]
-        peaks = np.maximum(peaks, least * log_uniform(rng, 1, 1.6, count)) * strengths
+        peaks = np.maximum(peaks, min_peaks * log_uniform(rng, 1, 1.6, count)) * strengths
         signs = np.where(particles.kinds < 0, np.sign(particles.strengths), 1)
         if self._both_contrasts:
             signs = np.sign(particles.strengths) * rng.choice((1, -1), kinds)[members]
             signs *= rng.choice((1, -1), count) if rng.random() < 0.1 else 1
-        haze = (strengths < _HAZE) | (peaks < 0.5 * least)
+        haze = (strengths < _HAZE) | (peaks < 0.5 * min_peaks)
         return (signs * peaks).astype(np.float32), haze
 
     def _relabelled(self, labels: Array, particles: Particles) -> tuple[Array, Array]:

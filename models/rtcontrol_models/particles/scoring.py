@@ -15,7 +15,7 @@ from rtcontrol_models.particles.scenes import Scene
 
 Finder = Callable[[Array], Detections]
 
-_LEAST_TOLERANCE_PX = 3.0
+_MIN_TOLERANCE_PX = 3.0
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def score(find: Finder, scenes: Iterable[Scene], classes: Sequence[ParticleClass
         labels, shapes, found = scene.labels, scene.shapes, find(scene.frame)
         offsets = found.centres[None] - shapes[:, None, :2]
         distance = np.hypot(offsets[..., 0], offsets[..., 1])
-        close = distance <= np.maximum(shapes[:, p.RADIUS, None] / 2, _LEAST_TOLERANCE_PX)
+        close = distance <= np.maximum(shapes[:, p.RADIUS, None] / 2, _MIN_TOLERANCE_PX)
         true, match = linear_sum_assignment(np.where(close, distance, 1e6))
         true, match = true[close[true, match]], match[close[true, match]]
         false += len(found.labels) - len(match)

@@ -15,7 +15,7 @@ from rtcontrol_models.particles import optics
 from rtcontrol_models.particles.crops import Crop, paste
 from rtcontrol_models.particles.shapes import random_shapes
 
-_FEWEST_PX_A_UNIT = 3.2  # pixels per λ/NA; fewer would undersample the image
+_MIN_PX_PER_UNIT = 3.2  # pixels per λ/NA; fewer would undersample the image
 
 
 class Particles(NamedTuple):
@@ -26,7 +26,7 @@ class Particles(NamedTuple):
     bodies: Array  # its exclusion zone, as a multiple of its radii
     strengths: Array  # its peak relative to its species, negative for the opposite contrast
     energies: Array  # the sum of its squared pixels, at a height of 1
-    looks: Array  # its index into the species' images
+    images: Array  # its index into the species' images
 
 
 class Species(Protocol):
@@ -89,14 +89,14 @@ class Crops:
         self._crops = crops
 
     def particles(self, rng: np.random.Generator, radii_px: Array) -> Particles:
-        looks = rng.integers(len(self._crops), size=len(radii_px))
+        images = rng.integers(len(self._crops), size=len(radii_px))
         signs = np.array([np.sign(each.stamp.max() + each.stamp.min()) or 1.0 for each in self._crops])
         shapes = random_shapes(rng, np.full(len(radii_px), p.SPOT), radii_px)
-        return _plain(-1, shapes, 0.35 * radii_px**2)._replace(strengths=signs[looks], looks=looks)
+        return _plain(-1, shapes, 0.35 * radii_px**2)._replace(strengths=signs[images], images=images)
 
     def draw(self, rng: np.random.Generator, light: Array, particles: Particles, peaks: Array) -> None:
-        for look, shape, peak in zip(particles.looks, particles.shapes, peaks, strict=True):
-            paste(rng, light, self._crops[look], shape, abs(peak))
+        for image, shape, peak in zip(particles.images, particles.shapes, peaks, strict=True):
+            paste(rng, light, self._crops[image], shape, abs(peak))
 
 
 class PointSources:
@@ -155,7 +155,7 @@ class Imaged:
             wanted &= np.abs(library.bodies / library.radii - 0.95) < 0.15
         if filled:  # a plain disc with an edge
             wanted &= library.filled
-        largest = max(radius_px * self._aspect / _FEWEST_PX_A_UNIT, 1.3 * library.radii[wanted].min())
+        largest = max(radius_px * self._aspect / _MIN_PX_PER_UNIT, 1.3 * library.radii[wanted].min())
         if crisp:
             wanted &= library.radii >= 0.5 * library.radii[wanted & (library.radii <= largest)].max()
             wanted &= library.bodies / library.radii >= np.median(
@@ -191,7 +191,7 @@ class Imaged:
     def draw(self, rng: np.random.Generator, light: Array, particles: Particles, peaks: Array) -> None:
         library, count, shapes = optics.library(), len(peaks), particles.shapes.copy()
         form = np.zeros((count, 5), np.float32)
-        form[:, _STEP_PX] = optics.STEP * shapes[:, p.MINOR] / library.radii[particles.looks]
+        form[:, _STEP_PX] = optics.STEP * shapes[:, p.MINOR] / library.radii[particles.images]
         form[:, _ROD] = self._kind == p.ROD
         if self._aspect < 1:
             form[:, _BEND] = rng.normal(0, rng.choice((0, 0.08, 0.2)), count)
@@ -206,7 +206,7 @@ class Imaged:
         # In dense scenes the outer fringes wash out, and are slow to draw.
         reach = np.maximum(3 * shapes[:, p.MINOR], 3 * len(light) / count**0.5) if count > 16 else np.full(count, 1e4)
         peaks = peaks / (1 + form[:, _TILT]) if self._kind == p.JANUS else peaks
-        _draw_radial(light, library.profiles, particles.looks, shapes, form, peaks, reach.astype(np.float32))
+        _draw_radial(light, library.profiles, particles.images, shapes, form, peaks, reach.astype(np.float32))
 
 
 _STEP_PX, _ROD, _BEND, _TILT, _LOBES = range(5)
@@ -214,14 +214,14 @@ _STEP_PX, _ROD, _BEND, _TILT, _LOBES = range(5)
 
 @compiled
 def _draw_radial(
-    light: Array, profiles: Array, looks: Array, shapes: Array, form: Array, peaks: Array, furthest: Array
+    light: Array, profiles: Array, images: Array, shapes: Array, form: Array, peaks: Array, furthest: Array
 ) -> None:
     """Each pixel takes the profile's value at its distance from the particle's centre, or from a rod's axis."""
     height, width = light.shape
     table, places, gains = np.empty(profiles.shape[1] + 1, f32), np.empty(width, f32), np.empty(width, f32)
     for n in range(len(shapes)):
         x0, y0, radius, minor = shapes[n, p.X], shapes[n, p.Y], shapes[n, p.RADIUS], shapes[n, p.MINOR]
-        step, profile, last = form[n, _STEP_PX], profiles[looks[n]], 1
+        step, profile, last = form[n, _STEP_PX], profiles[images[n]], 1
         for i in range(len(profile)):
             table[i] = peaks[n] * profile[i] * min(max(2.5 - 2.5 * i * step / furthest[n], 0.0), 1.0)
             last = i + 1 if abs(table[i]) > 0.12 else last

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from rtcontrol.analyses.particles import rays, spec
 from rtcontrol.analyses.particles.decode import decode
-from rtcontrol.analyses.particles.normalise import NOISE, Levels, surroundings
+from rtcontrol.analyses.particles.normalise import NOISE, Levels, local_levels
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
@@ -20,8 +20,8 @@ from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.verifier import Verifier
 
 _FIRST_PASS, _SECOND_PASS = 256, 160  # candidates per batch
-_WEAKEST = -3.5  # a little below the lowest logit that the detector verifies
-_FALSE, _UNJUDGED, _NEAR, _TRUE = range(4)
+_MIN_LOGIT = -3.5  # a little below the lowest logit that the detector verifies
+_FALSE, _IGNORED, _NEAR, _TRUE = range(4)
 
 
 class Example(NamedTuple):
@@ -41,8 +41,8 @@ def losses(
     return {name: (first[name] + second[name]) / _FIRST_PASS for name in first}
 
 
-def _choose(rng: np.random.Generator, weights: Array, most: int) -> Array:
-    return np.sort(np.argsort(rng.exponential(size=len(weights)) / weights)[:most])
+def _choose(rng: np.random.Generator, weights: Array, count: int) -> Array:
+    return np.sort(np.argsort(rng.exponential(size=len(weights)) / weights)[:count])
 
 
 def _candidates(
@@ -51,14 +51,14 @@ def _candidates(
     """Candidate shapes and their scene indices. Favours uncertain proposals, and adds jittered true particles."""
     parts, weights = [], []
     for (scene, _), grid in zip(examples, predictions, strict=True):
-        proposed, outputs = decode(grid, layout, _WEAKEST)
+        proposed, outputs = decode(grid, layout, _MIN_LOGIT)
         near = scene.shapes[rng.permutation(len(scene.shapes))[:3]]
         near[:, :2] += rng.normal(size=(len(near), 2)) * rays.unit_px(near[:, p.RADIUS])[:, None] * rng.uniform(0, 0.4)
         near[:, p.RADIUS] *= np.exp(rng.normal(0, 0.2, len(near)))
         anywhere = p.round_shapes(rng.uniform(0, len(scene.frame), (1, 2)), math.exp(rng.uniform(0.4, 3.3)))
         parts.append(np.concatenate([proposed, near, anywhere]))
-        doubt = np.append(np.where(outputs[:, spec.SCORE] < 1.5, 2.5, 1.0), np.ones(len(near) + 1))
-        weights.append(doubt / (8 + len(doubt)) ** 0.75)
+        uncertainty = np.append(np.where(outputs[:, spec.SCORE] < 1.5, 2.5, 1.0), np.ones(len(near) + 1))
+        weights.append(uncertainty / (8 + len(uncertainty)) ** 0.75)
     chosen = _choose(rng, np.concatenate(weights), _FIRST_PASS)
     return np.concatenate(parts)[chosen], np.repeat(np.arange(len(parts)), list(map(len, parts)))[chosen]
 
@@ -67,15 +67,15 @@ def _pass(
     verifier: Verifier, layout: spec.DetectorSpec, examples: Sequence[Example], shapes: Array, owners: Array
 ) -> tuple[dict[str, Tensor], Array]:
     """Return the summed losses and the verifier's outputs."""
-    inputs, verdicts, labels, truths, bright = [], [], [], [], []
+    inputs, statuses, labels, truths, bright = [], [], [], [], []
     for n, (scene, levels) in enumerate(examples):
         own = shapes[owners == n]
-        noise = surroundings(levels.noise, levels.background, own)[:, NOISE].copy()
+        noise = local_levels(levels.noise, levels.background, own)[:, NOISE].copy()
         samples, signs = rays.sample(levels.image, own, noise, layout.both_contrasts)
-        verdict, match = _match(own, scene.shapes, scene.optional_rows)
-        match, signs = match[verdict >= _NEAR], signs[verdict >= _NEAR]
+        status, match = _match(own, scene.shapes, scene.optional_rows)
+        match, signs = match[status >= _NEAR], signs[status >= _NEAR]
         inputs.append(samples)
-        verdicts.append(verdict)
+        statuses.append(status)
         labels.append(scene.labels[match])
         truths.append(scene.shapes[match])
         bright.append(signs * (1 if scene.contrasts is None else scene.contrasts[match]) > 0)
@@ -84,10 +84,10 @@ def _pass(
         return torch.from_numpy(values.astype(np.float32)).to(verifier.waves.device)
 
     outputs = verifier(tensor(np.concatenate(inputs, axis=1)))
-    verdict, truth = np.concatenate(verdicts), np.concatenate(truths)
-    judged, matched = np.isin(verdict, (_FALSE, _TRUE)), np.flatnonzero(verdict >= _NEAR)
+    status, truth = np.concatenate(statuses), np.concatenate(truths)
+    labelled, matched = np.isin(status, (_FALSE, _TRUE)), np.flatnonzero(status >= _NEAR)
     score = functional.binary_cross_entropy_with_logits(
-        outputs[:, spec.SCORE], tensor(verdict == _TRUE), weight=tensor(judged), reduction="sum"
+        outputs[:, spec.SCORE], tensor(status == _TRUE), weight=tensor(labelled), reduction="sum"
     )
     unit = rays.unit_px(shapes[matched, p.RADIUS])
     rows = particle_rows(layout.classes, np.concatenate(labels), truth)
@@ -114,20 +114,20 @@ def _pass(
     return terms, outputs.detach().cpu().numpy()
 
 
-def one_for_each(shapes: Array, logits: Array, scene: Scene) -> tuple[Array, Array]:
+def best_candidates(shapes: Array, logits: Array, scene: Scene) -> tuple[Array, Array]:
     """Masks of the best candidate for each particle, and of the candidates that have a definite label."""
-    verdicts, matches = _match(shapes, scene.shapes, scene.optional_rows)
-    order = np.lexsort((-logits, -verdicts))
-    order = order[verdicts[order] != _FALSE]
+    statuses, matches = _match(shapes, scene.shapes, scene.optional_rows)
+    order = np.lexsort((-logits, -statuses))
+    order = order[statuses[order] != _FALSE]
     best = np.zeros(len(shapes), bool)
     best[order[np.unique(matches[order], return_index=True)[1]]] = True
-    return best, ~best | (verdicts == _TRUE)
+    return best, ~best | (statuses == _TRUE)
 
 
 @compiled
 def _match(candidates: Array, truth: Array, optional: Array) -> tuple[Array, Array]:
     """For each candidate: whether it is on a particle, and on which."""
-    verdicts, matches = np.full(len(candidates), _FALSE), np.zeros(len(candidates), np.int64)
+    statuses, matches = np.full(len(candidates), _FALSE), np.zeros(len(candidates), np.int64)
     for n in range(len(candidates)):
         least, nearest, second, radius = np.inf, np.inf, np.inf, candidates[n, p.RADIUS]
         for m in range(len(truth)):
@@ -139,5 +139,5 @@ def _match(candidates: Array, truth: Array, optional: Array) -> tuple[Array, Arr
                 least, matches[n] = ratio, m
         # A candidate midway between two particles matches neither.
         if least < 1.6 and nearest < 0.75 * second:
-            verdicts[n] = _UNJUDGED if optional[matches[n]] else _TRUE if least < 1 else _NEAR
-    return verdicts, matches
+            statuses[n] = _IGNORED if optional[matches[n]] else _TRUE if least < 1 else _NEAR
+    return statuses, matches

@@ -24,7 +24,7 @@ from rtcontrol.physics import profiles
 
 _MEMORY_S = 0.1
 _OVERDUE_MS = 50.0
-_SURVEY_S_PER_PX = 4e-6  # interval between searches of an empty field at all scales: one second at 512²
+_SCALE_SEARCH_S_PER_PX = 4e-6  # interval between searches of an empty field at all scales: one second at 512²
 
 
 class ParticleSettings(NetworkSettings):
@@ -61,7 +61,7 @@ class ParticleAnalyzer:
         linker="_linker",
         response="_response",
         last_frame="_last_frame",
-        survey_due="_survey_due",
+        survey_due="_scale_search_due",
         follower="_follower",
     )
 
@@ -74,7 +74,7 @@ class ParticleAnalyzer:
         self._sensor, self._stale_after_ms = sensor, settings.stale_after_ms
         self._shape = shape = (sensor.height_px, sensor.width_px)
         self._linker = Linker(len(self._classes), shape, settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps)))
-        self._response, self._last_frame, self._survey_due = PushResponse(), -1, 0.0
+        self._response, self._last_frame, self._scale_search_due = PushResponse(), -1, 0.0
         self._follower = follower_for(detector, shape, sensor.fps) if settings.follow else None
         self._warm_up()
 
@@ -119,10 +119,10 @@ class ParticleAnalyzer:
         detector, number = self._detector, frame.stamps.frame
         if detector.scales is None and frame.armed and self._last_frame >= 0:
             detector.fix_scales()
-        if detector.scales is None and (self._follower is None or number >= self._survey_due):
+        if detector.scales is None and (self._follower is None or number >= self._scale_search_due):
             found = detector.settle(frame.pixels)
-            wait_s = 0 if detector.is_voting else _SURVEY_S_PER_PX * frame.pixels.size
-            self._survey_due = number + wait_s * self._sensor.fps
+            wait_s = 0 if detector.is_voting else _SCALE_SEARCH_S_PER_PX * frame.pixels.size
+            self._scale_search_due = number + wait_s * self._sensor.fps
             return found
         if self._follower and detector.scales in (None, (1.0,)):
             return self._follower(frame.pixels, number)

@@ -21,19 +21,27 @@ PRESENCE = 0  # the channel that has a neighbour's weight, and the candidate's o
 _REACH_PX = 192.0
 
 
-def mottling(quartered: Array) -> Array:
+def measure_texture(quartered: Array) -> Array:
     """(3, cell rows, cell columns): texture at bins of 4, 8 and 16 px within about 64 px, as noise per pixel."""
-    maps, image, size = [], quartered, (quartered.shape[1] // 4, quartered.shape[0] // 4)
-    for side in (4, 8, 16):
-        image = halved(image) if side > 4 else image
-        roots = cv2.sqrt(np.abs(cv2.Sobel(image, -1, 2, 2, ksize=3)))
-        cells = cv2.blur(cv2.resize(roots, size, interpolation=cv2.INTER_AREA), (3, 3) if side > 4 else (1, 1))
-        maps.append(side / 4 * cv2.blur(cv2.medianBlur(cells, 5), (3, 3)) ** 2)
-    return np.array(maps)
+    cells = np.zeros((len(quartered) // 4, quartered.shape[1] // 4, 3), np.float32)
+    for level, image in enumerate((quartered, eighths := halved(quartered), halved(eighths))):
+        _add_roots(cv2.Sobel(image, -1, 2, 2, ksize=3), level, cells)
+    cells[..., 1:] = cv2.blur(cells, (3, 3))[..., 1:]
+    return np.square(cv2.blur(cv2.medianBlur(cells, 5), (3, 3)).transpose(2, 0, 1), order="C")
 
 
 @compiled
-def features(found: Array, wanted: int, around: Array, mottled: Array, height: int, width: int) -> Array:
+def _add_roots(differences: Array, level: int, cells: Array) -> None:
+    """Fill a channel of `cells` with the mean of √|difference|, scaled so that its square is noise per pixel."""
+    shift = 2 - level
+    weight = np.float32(2 ** (level / 2) / 4**shift)
+    for y in range(len(differences)):
+        for x in range(differences.shape[1]):
+            cells[y >> shift, x >> shift, level] += weight * np.sqrt(abs(differences[y, x]))
+
+
+@compiled
+def features(found: Array, wanted: int, around: Array, texture: Array, height: int, width: int) -> Array:
     """(CHANNELS, wanted, 1 + NEIGHBOURS): features of the first `wanted` rows, and of each of their neighbours."""
     out = np.zeros((CHANNELS, len(found), 1 + NEIGHBOURS), np.float32)
     for n, row in enumerate(found):
@@ -43,18 +51,18 @@ def features(found: Array, wanted: int, around: Array, mottled: Array, height: i
         own[3], own[4] = math.log(row[rows.ERROR] / radius) / 2 + 1.5, min(abs(row[rows.CONTRAST]), 6.0) / 3 - 1
         own[5], own[6], own[7] = math.asinh(row[rows.INTENSITY] / noise) - 2, kind == p.SPOT, kind == p.BEAD
         own[8] = kind == p.RING or kind == p.JANUS
-        if fit[refine.PEAK] > 0 and math.isfinite(fit[refine.MISFIT]):
+        if fit[refine.PEAK] > 0 and math.isfinite(fit[refine.CHI2]):
             own[9], own[10] = 1, min(fit[refine.SIGNIFICANCE], 14.0) / 2 - 4
             own[11] = min(math.log(fit[refine.SIGNIFICANCE] + 1), 7.0) - 2.5
-            own[12] = min(math.log(fit[refine.MISFIT] + 0.1), 4.0)
+            own[12] = min(math.log(fit[refine.CHI2] + 0.1), 4.0)
         x, y = (row[p.X] + 0.5) / CELL_PX - 0.5, (row[p.Y] + 0.5) / CELL_PX - 0.5
         for scale in range(3):
-            own[13 + scale] = min(math.log(interpolate(mottled[scale], x, y) / noise + 0.3), 6.0)
+            own[13 + scale] = min(math.log(interpolate(texture[scale], x, y) / noise + 0.3), 6.0)
         own[16] = min(min(row[p.X], row[p.Y], width - 1 - row[p.X], height - 1 - row[p.Y]) / radius, 1.5) - 1
         # The significance relative to the background texture at the candidate's own size.
         at = min(max(math.log2(row[p.MINOR] / 3), 0.0), 1.999)
-        mottle = own[13 + int(at)] + (at - int(at)) * (own[14 + int(at)] - own[13 + int(at)])
-        own[17] = min(max(2 * (own[11] - mottle + 0.8), -3.0), 3.0) * own[9]
+        own_texture = own[13 + int(at)] + (at - int(at)) * (own[14 + int(at)] - own[13 + int(at)])
+        own[17] = min(max(2 * (own[11] - own_texture + 0.8), -3.0), 3.0) * own[9]
     cells, near = cell_list(found), np.empty(len(found), np.int64)
     for n, row in enumerate(found[:wanted]):
         count, slot = nearest(found, cells, row[p.X], row[p.Y], NEIGHBOURS + 1, near), 1

@@ -14,17 +14,17 @@ _SCORE, _OFFSET, _LOG_SIZES = spec.SCORE, spec.OFFSET.start, spec.LOG_SIZES.star
 _CLOSEST_PX = 2.5
 
 
-def decode(predictions: Array, layout: spec.DetectorSpec, least_logit: float) -> tuple[Array, Array]:
+def decode(predictions: Array, layout: spec.DetectorSpec, min_logit: float) -> tuple[Array, Array]:
     """Shapes (n, SHAPE_COLUMNS), the most confident first, and their cells' channels (n, channels).
 
     `predictions` is (anchors, channels, cell rows, cell columns).
     """
-    shapes, outputs = _read(predictions, least_logit, float(layout.cell_px))
-    keep = distinct(shapes, outputs[:, spec.SCORE], layout.overlap)
+    shapes, outputs = _read(predictions, min_logit, float(layout.cell_px))
+    keep = non_max_suppression(shapes, outputs[:, spec.SCORE], layout.overlap)
     return shapes[keep], outputs[keep]
 
 
-def distinct(shapes: Array, logits: Array, overlap: float) -> Array:
+def non_max_suppression(shapes: Array, logits: Array, overlap: float) -> Array:
     """Non-maximum suppression: the indices of the rows to keep, the most confident first."""
     order = np.argsort(-logits, kind="stable")
     keep: Array = order[_unsuppressed(shapes[order], overlap)]
@@ -32,14 +32,14 @@ def distinct(shapes: Array, logits: Array, overlap: float) -> Array:
 
 
 @compiled
-def _read(predictions: Array, least_logit: float, cell_px: float) -> tuple[Array, Array]:
+def _read(predictions: Array, min_logit: float, cell_px: float) -> tuple[Array, Array]:
     anchors, channels, rows, columns = predictions.shape
     cells = []
     for anchor in range(anchors):
         for row in range(rows):
             scores = predictions[anchor, _SCORE, row]
             for column in range(columns):
-                if scores[column] > least_logit:
+                if scores[column] > min_logit:
                     cells.append((anchor, row, column))
     shapes, outputs = np.zeros((len(cells), p.SHAPE_COLUMNS), np.float32), np.empty((len(cells), channels), np.float32)
     for n, (anchor, row, column) in enumerate(cells):

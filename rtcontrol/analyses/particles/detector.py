@@ -7,9 +7,9 @@ import numpy as np
 
 from rtcontrol.analyses.particles import rows, spec
 from rtcontrol.analyses.particles.scale import (
+    CONFIDENT_LOGIT,
     LARGEST_SIDE_PX,
     SMALLEST_SIDE_PX,
-    SURE,
     Scales,
     choose,
     population,
@@ -23,9 +23,9 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.physics import profiles as p
 
-_ALIKE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
+_MAX_POPULATION_CHANGE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
 _NOTHING_CHOSEN: tuple[tuple[int, ...], Scales, Array] = (), (), np.zeros(2)
-_EITHER = 1.0  # within this logit, a particle passes for bright and for dark
+_UNCLEAR_CONTRAST_LOGIT = 1.0  # within this logit, a particle counts as both bright and dark
 
 
 class Detections(NamedTuple):
@@ -44,8 +44,8 @@ class Detections(NamedTuple):
 class Detector:
     """`invert` is short for `contrast="dark"`. `scale` resizes frames for the network.
 
-    Without a `scale`, they are chosen from a frame, and again whenever its size or its particles are unlike that
-    one's. `settle` fixes them for a video.
+    Without a `scale`, the scales are chosen from the first frame, and again when the frame size or the particles
+    change much. `settle` fixes them for a video.
     """
 
     remembers = StoredState(1, scales="scales", votes="_votes")
@@ -83,7 +83,7 @@ class Detector:
         return self.scales is None and bool(self._votes)
 
     @property
-    def least_logit(self) -> float:
+    def min_logit(self) -> float:
         threshold = self.threshold or self.spec.threshold
         return math.log(threshold / (1 - threshold))
 
@@ -92,7 +92,7 @@ class Detector:
         shape, scales, typical = self._chosen
         if self.scales is None and shape == frame.shape:
             found = self._find(frame, scales)[1]
-            if (np.abs(population(found) - typical) < _ALIKE).all():
+            if (np.abs(population(found) - typical) < _MAX_POPULATION_CHANGE).all():
                 return self.describe(found, frame.shape)
         scales, found = self._find(frame, self.scales_for(frame.shape))
         if self.scales is None and np.isfinite(typical := population(found)).all():
@@ -102,9 +102,9 @@ class Detector:
         return self.describe(found, frame.shape)
 
     def settle(self, frame: Array) -> Detections:
-        """As a call, but the first three frames that hold particles vote on the `scales` of all later ones."""
+        """Detect particles. The first three frames that hold any vote on the `scales` of all later frames."""
         scales, found = self._find(frame, self.scales_for(frame.shape))
-        if self.scales is None and (found[:, rows.LOGIT] > SURE).any():
+        if self.scales is None and (found[:, rows.LOGIT] > CONFIDENT_LOGIT).any():
             self._votes.append(scales)
             if self._votes.count(scales) > 1 or len(self._votes) > 2:
                 self.fix_scales()
@@ -115,13 +115,15 @@ class Detector:
         self.scales = self.scales or max(self._votes, key=self._votes.count, default=(1.0,))
 
     def describe(self, found: Array, size: tuple[int, ...]) -> Detections:
-        """Those of the wanted contrast that lie in a frame of this many rows and columns."""
+        """Keep the rows that have the wanted contrast and lie inside a frame of shape `size`."""
         half = np.array(size[::-1]) / 2
         kept = (np.abs(found[:, :2] + 0.5 - half) <= half).all(axis=1)
         contrasts = np.where(found[:, rows.CONTRAST] < 0, -1, 1)
         if self.contrast != "both":
             contrasts[:] = 1 if self.contrast == "bright" else -1
-            kept &= ~np.bool_(self.spec.both_contrasts) | (contrasts * found[:, rows.CONTRAST] > -_EITHER)
+            kept &= ~np.bool_(self.spec.both_contrasts) | (
+                contrasts * found[:, rows.CONTRAST] > -_UNCLEAR_CONTRAST_LOGIT
+            )
         found, contrasts = found[kept], contrasts[kept]
         labels, confidence = found[:, rows.LABEL].astype(int), 1 / (1 + np.exp(-found[:, rows.LOGIT]))
         period = self._periods[labels]
@@ -146,8 +148,8 @@ class Detector:
             )
         frame = -frame.astype(np.float32) if self.negates else frame
         if scales is None:
-            return choose(self.search, frame, self.least_logit)
-        return scales, search_at(self.search, frame, scales, self.least_logit)
+            return choose(self.search, frame, self.min_logit)
+        return scales, search_at(self.search, frame, scales, self.min_logit)
 
 
 def _contrast_for(layout: spec.DetectorSpec, model: str, contrast: Contrast | None, invert: bool) -> Contrast:

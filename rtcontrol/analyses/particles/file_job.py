@@ -16,8 +16,8 @@ from rtcontrol.analyses.particles import track_table as t
 from rtcontrol.analyses.particles.analyzer import ParticleSettings
 from rtcontrol.analyses.particles.detector import Detections, Detector
 from rtcontrol.analyses.particles.linking import Linker, Links
-from rtcontrol.analyses.particles.scale import described
-from rtcontrol.analyses.particles.trust import Trust
+from rtcontrol.analyses.particles.quality import QualityCheck
+from rtcontrol.analyses.particles.scale import format_scales
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.runtime.file_runner import FileRun
 from rtcontrol.runtime.threads import in_order
@@ -44,20 +44,20 @@ class Tracking:
 
     def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
         video = run.video
-        detector, first, trust = self.settings.detector(self.threshold), video.first(), Trust()
+        detector, first, quality = self.settings.detector(self.threshold), video.first(), QualityCheck()
         linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
         step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
         stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
-        frames, least = 0, detector.least_logit
-        detector.threshold = float(expit(least - t.WEAKER * detector.spec.verified))
+        frames, min_logit = 0, detector.min_logit
+        detector.threshold = float(expit(min_logit - t.LINKING_MARGIN * detector.spec.verified))
         with ExitStack() as stack:
             text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
             spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
             prunes = self.threshold is None and detector.spec.verified
-            table = t.TrackTable([as_text(name) for name in detector.classes], least, prunes, spool)
+            table = t.TrackTable([as_text(name) for name in detector.classes], min_logit, prunes, spool)
             append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
             for tracked in run.counted(track(video, detector, linker, run.cores, video.numbers)):
-                trust.add(tracked.frame, tracked.links, table.add(tracked.number, tracked.found, tracked.links))
+                quality.add(tracked.frame, tracked.links, table.add(tracked.number, tracked.found, tracked.links))
                 frames += 1
             text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
             dark = sum(int((rows[:, t.CONTRAST] < 0).sum()) for rows in table.chunks())
@@ -73,17 +73,17 @@ class Tracking:
             lines.append(
                 f"Left out {table.left_out} faint detections that form no reliable track. --threshold 0.5 keeps them."
             )
-        said = [
+        stated = [
             f"{video.pixel_size_um:.5g} µm a pixel" if video.pixel_size_um else "",
             f"{stated_fps:.5g} fps" if stated_fps else "",
         ]
-        if any(said):
-            lines.append(f"The file states {' and '.join(filter(None, said))}.")
+        if any(stated):
+            lines.append(f"The file states {' and '.join(filter(None, stated))}.")
         detector.fix_scales()
-        lines += [f"Scale: {described(detector.scales_for(first.shape))}", f"Provider: {detector.model.provider}"]
+        lines += [f"Scale: {format_scales(detector.scales_for(first.shape))}", f"Provider: {detector.model.provider}"]
         if not len(lengths) and detector.contrast == "bright":
             lines.append("If the particles are darker than their background, add --invert.")
-        return "\n".join(lines + [f"Warning: {each}" for each in trust.warnings(lengths)])
+        return "\n".join(lines + [f"Warning: {each}" for each in quality.warnings(lengths)])
 
 
 def track(

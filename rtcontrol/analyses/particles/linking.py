@@ -16,10 +16,10 @@ from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.physics.compiled import compiled
 
 _AMBIGUOUS = math.log(5)  # a link is ambiguous if another choice is a fifth as likely
-_FEWEST_TO_VOTE, _ROUNDS = 6, 4
+_MIN_VOTERS, _ROUNDS = 6, 4
 _COLLAPSE = 0.7  # fraction of a link's usual gain; below it the sample may have jumped
 _SMALL_SHIFT = 0.25  # fraction of the particle spacing; a smaller shift cannot match the wrong particles
-_SURE_GAIN = 3.5
+_CONFIDENT_GAIN = 3.5
 _REPEAT_PX = 1e-6
 
 
@@ -35,7 +35,7 @@ class Links(NamedTuple):
 
 class _Matching(NamedTuple):
     partners: Array  # for each track, its detection or −1
-    proven: Array
+    keeps_id: Array
     ambiguous: Array
     gains: Array  # the log-odds of each link
     shifts: Array
@@ -88,8 +88,7 @@ class Linker:
     def push(self, ids: Array, displacements_px: Array) -> None:
         """Expect these tracks to be moved, as by the laser, before the next frame."""
         if len(ids):
-            order = np.argsort(ids)
-            at = order[np.minimum(np.searchsorted(ids, self._states[:, m.ID], sorter=order), len(ids) - 1)]
+            at = rows_of(self._states[:, m.ID], ids)
             self._states[:, m.PUSH : m.PUSH + 2] += displacements_px[at] * (ids[at] == self._states[:, m.ID])[:, None]
 
     def link(self, detections: Detections, frames_passed: int = 1) -> Links:
@@ -105,65 +104,65 @@ class Linker:
         ids, labels, ages = seen[:, [m.ID, m.LABEL, m.AGE]].astype(int).T
         return Links(ids, labels, np.where(seen[:, m.CONTRAST] < 0, -1, 1), ages, ambiguous)
 
-    def _match(self, found: Array, passed: int) -> _Matching:
+    def _match(self, found: Array, elapsed: int) -> _Matching:
         tracks, sample = self._states, state.normalised(self._beliefs)
-        best = self._assign(found, sample, passed, np.zeros((len(tracks), 2)))
+        best = self._assign(found, sample, elapsed, np.zeros((len(tracks), 2)))
         seen = np.flatnonzero(tracks[:, m.MISSED] == 0)
-        if min(len(seen), len(found)) < _FEWEST_TO_VOTE:
+        if min(len(seen), len(found)) < _MIN_VOTERS:
             return best
         pairs, unknown = min(len(seen), len(found)), np.count_nonzero(tracks[seen, m.STEPS] < 2) > len(seen) / 2
         if best.gain < _COLLAPSE * self._usual_gain * pairs or (unknown and self._rates[state.BIRTHS + 1] < 4):
-            places = m.likeliest(tracks, passed)
+            places = m.best_predictions(tracks, elapsed)
             shifts = np.zeros_like(places)
             shifts[seen] = voted_flow(places[seen], found)
-            plain, voted = (self._refined(found, passed, places, each) for each in (best.shifts, shifts))
+            plain, voted = (self._refined(found, elapsed, places, each) for each in (best.shifts, shifts))
             # The voted flow is fitted to the steps that it predicts, so it must be clearly better, locally and overall.
             leads = np.column_stack([tracks[seen, :2], np.tile((voted.gains - plain.gains)[seen, None], 2)])
             wanted = flow_at(tracks[:, :2].copy(), leads, np.full(len(tracks), -1))[:, :1] > 0
             near = np.hypot(*voted.shifts.T)[:, None] < _SMALL_SHIFT * math.sqrt(self._area / pairs)
-            voted = self._assign(found, voted.sample, passed, voted.shifts * (wanted | near))
+            voted = self._assign(found, voted.sample, elapsed, voted.shifts * (wanted | near))
             best = max(best, plain if plain.gain + 0.3 * pairs + 3 > voted.gain else voted, key=lambda each: each.gain)
         self._usual_gain += 0.3 * (best.gain / pairs - self._usual_gain)
         return best
 
-    def _refined(self, found: Array, passed: int, places: Array, shifts: Array) -> _Matching:
+    def _refined(self, found: Array, elapsed: int, places: Array, shifts: Array) -> _Matching:
         """Expectation–maximisation: alternate the links with the step sizes and, if `shifts` is not zero, the flow."""
         tracks, sample = self._states, state.normalised(self._beliefs)
         for _ in range(_ROUNDS):
-            partners = self._assign(found, sample, passed, shifts).partners
-            beliefs = m.posteriors(tracks, found, partners, sample, passed, shifts)
+            partners = self._assign(found, sample, elapsed, shifts).partners
+            beliefs = m.posteriors(tracks, found, partners, sample, elapsed, shifts)
             sample = state.normalised(state.pooled(self._beliefs, tracks, beliefs))
             if shifts.any():
-                steps, own = state.flow_steps(tracks, found, partners, passed)
+                steps, own = state.flow_steps(tracks, found, partners, elapsed)
                 flows = flow_at((tracks[:, :2] + places + shifts) / 2, steps, own)
-                shifts = tracks[:, :2] + flows * (tracks[:, m.MISSED, None] + passed) - places
-        return self._assign(found, sample, passed, shifts)
+                shifts = tracks[:, :2] + flows * (tracks[:, m.MISSED, None] + elapsed) - places
+        return self._assign(found, sample, elapsed, shifts)
 
-    def _assign(self, found: Array, sample: Array, passed: int, shifts: Array) -> _Matching:
-        links = _best_links(self._states, found, sample, self._rates, self._area, passed, shifts, self._limit)
+    def _assign(self, found: Array, sample: Array, elapsed: int, shifts: Array) -> _Matching:
+        links = _best_links(self._states, found, sample, self._rates, self._area, elapsed, shifts, self._limit)
         return _Matching(*links, shifts, sample)
 
-    def _advance(self, found: Array, matching: _Matching, passed: int) -> None:
-        partners, proven, _, gains, shifts, _ = matching
-        beliefs = _learn(self._states, found, partners, gains, self._beliefs, self._rates, self._area, passed, shifts)
+    def _advance(self, found: Array, matching: _Matching, elapsed: int) -> None:
+        partners, keeps_id, _, gains, shifts, _ = matching
+        beliefs = _learn(self._states, found, partners, gains, self._beliefs, self._rates, self._area, elapsed, shifts)
         self._states, self._next_id = state.advance(
-            self._states, found, partners, proven, beliefs, passed, self._memory, self._next_id
+            self._states, found, partners, keeps_id, beliefs, elapsed, self._memory, self._next_id
         )
 
 
 @compiled
 def _best_links(
-    tracks: Array, found: Array, sample: Array, rates: Array, area: float, passed: int, shifts: Array, limit: float
+    tracks: Array, found: Array, sample: Array, rates: Array, area: float, elapsed: int, shifts: Array, limit: float
 ) -> tuple[Array, Array, Array, Array]:
     """The first four fields of a `_Matching`."""
-    looks, bars = rates[state.LOOKS : -1] / rates[-1], state.link_bars(tracks, rates, area)
-    columns, gains, proven = m.candidates(tracks, found, sample, looks, bars, passed, shifts, limit)
+    appearance, thresholds = rates[state.APPEARANCE : -1] / rates[-1], state.link_thresholds(tracks, rates, area)
+    columns, gains, keeps_id = m.candidates(tracks, found, sample, appearance, thresholds, elapsed, shifts, limit)
     choice = best_matching(columns, gains, len(found))
-    partners, keeps, won = np.full(len(tracks), -1), np.zeros(len(tracks), np.bool_), np.zeros(len(tracks))
+    partners, keeps, link_gains = np.full(len(tracks), -1), np.zeros(len(tracks), np.bool_), np.zeros(len(tracks))
     for t, k in enumerate(choice):
         if k >= 0:
-            partners[t], keeps[t], won[t] = columns[t, k], proven[t, k], gains[t, k]
-    return partners, keeps, margins(columns, gains, choice, len(found)) < _AMBIGUOUS, won
+            partners[t], keeps[t], link_gains[t] = columns[t, k], keeps_id[t, k], gains[t, k]
+    return partners, keeps, margins(columns, gains, choice, len(found)) < _AMBIGUOUS, link_gains
 
 
 @compiled
@@ -175,21 +174,27 @@ def _learn(
     sums: Array,
     rates: Array,
     area: float,
-    passed: int,
+    elapsed: int,
     shifts: Array,
 ) -> Array:
     """Update the sample's `sums` and `rates`, and return the tracks' new beliefs."""
     sample = state.normalised(sums)
-    beliefs = m.posteriors(tracks, found, partners, sample, passed, shifts)
+    beliefs = m.posteriors(tracks, found, partners, sample, elapsed, shifts)
     for t, belief in enumerate(beliefs):
         # An uncertain link may join different particles, so it gets less weight in learning the step sizes.
-        for n in range(len(belief) if partners[t] >= 0 and gains[t] < _SURE_GAIN else 0):
-            belief[n] += (sample[n] - belief[n]) * (1 - math.exp(gains[t] - _SURE_GAIN))
+        for n in range(len(belief) if partners[t] >= 0 and gains[t] < _CONFIDENT_GAIN else 0):
+            belief[n] += (sample[n] - belief[n]) * (1 - math.exp(gains[t] - _CONFIDENT_GAIN))
     if len(tracks):
         for n, total in enumerate(state.pooled(sums, tracks, beliefs)):
             sums[n] = total
         state.learn_rates(rates, tracks, found, partners, gains, area)
     return beliefs
+
+
+def rows_of(wanted: Array, ids: Array) -> Array:
+    """The index in `ids` of each wanted id, or any index if it is missing."""
+    order = np.argsort(ids)
+    return np.asarray(order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)])
 
 
 def _rows(found: Detections) -> Array:

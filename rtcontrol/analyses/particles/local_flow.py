@@ -8,9 +8,9 @@ from rtcontrol.analyses.particles.neighbours import Cells, cell_list, nearest, w
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_NEIGHBOURS, _FEWEST = 10, 3
+_NEIGHBOURS, _MIN_STEPS = 10, 3
 _NEAR_STEPS, _FAR_STEPS, _FAR_VOTERS = 12, 100, 8  # how many nearest detections are tried as a track's next position
-_MOST_VOTERS = 300  # with more tracks, only every third votes
+_MAX_VOTERS = 300  # with more tracks, only every third votes
 
 
 @compiled
@@ -21,7 +21,7 @@ def flow_at(places: Array, steps: Array, own: Array) -> Array:
     """
     out, cells = np.zeros((len(places), 2)), cell_list(steps)
     near, work = np.empty(len(steps), np.int64), np.empty((5, _NEIGHBOURS + 1))
-    for n in range(len(places) if len(steps) > _FEWEST else 0):
+    for n in range(len(places) if len(steps) > _MIN_STEPS else 0):
         count = 0
         for m in near[: nearest(steps, cells, places[n, 0], places[n, 1], _NEIGHBOURS + 1, near)]:
             if m != own[n]:
@@ -76,7 +76,7 @@ def _plane(work: Array, count: int) -> tuple[float, float]:
 def voted_flow(before: Array, after: Array) -> Array:
     """(n, 2): for each point of `before`, the displacement that best maps its neighbours onto points of `after`."""
     own, cells, room = cell_list(before), cell_list(after), np.empty(max(len(before), len(after)), np.int64)
-    stride = 1 if len(before) <= _MOST_VOTERS else 3
+    stride = 1 if len(before) <= _MAX_VOTERS else 3
     votes, far = np.empty((len(before[::stride]), 4)), np.zeros((_FAR_VOTERS, 2))
     for n in range(_FAR_VOTERS):  # a stage jump is the same everywhere, so a few voters are enough
         voter = n * len(before) // _FAR_VOTERS

@@ -11,13 +11,13 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 from rtcontrol.physics.compiled import compiled
 
-_EXPLAINED = 1.15  # the largest misfit of a correct profile, apart from statistical scatter
-_NEARLY_EXPLAINED = 3.0
-_WORSE, _OFF_CENTRE_PX = 1.5, 1.5
-_WAVERING = 2.0  # a contrast logit nearer to zero than this is uncertain
-_PLAIN_RIM = 0.7
+_MAX_CHI2 = 1.15  # the largest reduced χ² of a correct profile, apart from statistical scatter
+_MAX_DISC_CHI2 = 3.0
+_MAX_RATIO, _OFF_CENTRE_PX = 1.5, 1.5
+_UNCLEAR_CONTRAST_LOGIT = 2.0  # a contrast logit nearer to zero than this is uncertain
+_DEFAULT_RIM = 0.7
 _LARGE_PX, _FINE_PX = 5.0, 0.05
-_UNVERIFIED_ERROR_PX, _SURELY_BRIGHT = 0.7, 10.0
+_UNVERIFIED_ERROR_PX, _BRIGHT_LOGIT = 0.7, 10.0
 _SIGNIFICANT = 6.0  # for a network without a verifier, which may take noise for a particle
 _FIRST_CLASS, _HEADING = spec.FIRST_CLASS, spec.HEADING.start
 _SPIRAL = np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(32))
@@ -33,8 +33,8 @@ def as_rows(shapes: Array, outputs: Array, symmetries: Array, kinds: Array) -> A
             row[column] = shapes[n, column]
         turns = max(symmetries[label], 1)
         cos, sin = outputs[n, _HEADING + 2 * turns - 2], outputs[n, _HEADING + 2 * turns - 1]
-        row[p.ANGLE], row[p.RIM], row[rows.LABEL] = math.atan2(sin, cos) / turns, _PLAIN_RIM, label
-        row[rows.KIND], row[rows.CONTRAST], row[rows.ERROR] = kinds[label], _SURELY_BRIGHT, _UNVERIFIED_ERROR_PX
+        row[p.ANGLE], row[p.RIM], row[rows.LABEL] = math.atan2(sin, cos) / turns, _DEFAULT_RIM, label
+        row[rows.KIND], row[rows.CONTRAST], row[rows.ERROR] = kinds[label], _BRIGHT_LOGIT, _UNVERIFIED_ERROR_PX
         row[rows.LOGIT] = row[rows.UNREVIEWED] = outputs[n, spec.SCORE]
         if symmetries[label] == 0:
             row[p.RADIUS] = row[p.MINOR] = math.sqrt(row[p.RADIUS] * row[p.MINOR])
@@ -49,16 +49,18 @@ def measure(image: Array, around: Array, found: Array, layout: spec.DetectorSpec
     fit.
     """
     if layout.refine:
-        _settle_rims(image, around, found, _label_of(layout, "ring"))
+        _classify_rims(image, around, found, _label_of(layout, "ring"))
         kinds, fitted = found[:, rows.KIND].astype(int), rows.shapes_of(found)
         # An uncertain candidate may be a false positive, so its light is not subtracted from its neighbours.
-        doubtful = found[:, rows.LOGIT] < 0
-        report = refine.refine(image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), doubtful)
+        uncertain = found[:, rows.LOGIT] < 0
+        report = refine.refine(
+            image, around, kinds, fitted, np.where(found[:, rows.CONTRAST] < 0, -1.0, 1.0), uncertain
+        )
         found[:, rows.REPORT :] = report
         discs = _packed(found) & layout.verified
         if discs.any():
             discs = _fit_discs(image, around, found, report, discs, layout)
-        _adopt(image, around, found, fitted, report, ~discs, layout.verified)
+        _accept_fits(image, around, found, fitted, report, ~discs, layout.verified)
     _add_intensities(image, around, found)
 
 
@@ -73,7 +75,7 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
     for n, row in enumerate(known):
         contrasts[n] = math.copysign(1.0, row[rows.CONTRAST])
         # One that is not chosen is fitted too, since its light matters to its neighbours.
-        fits = row[rows.REPORT + refine.PEAK] > 0 and row[rows.REPORT + refine.MISFIT] < _EXPLAINED * _WORSE
+        fits = row[rows.REPORT + refine.PEAK] > 0 and row[rows.REPORT + refine.CHI2] < _MAX_CHI2 * _MAX_RATIO
         if row[rows.LOGIT] > 0 and (fits or not verified):
             kinds[n] = int(row[rows.KIND])
     start = shapes.copy()
@@ -88,15 +90,17 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
             for column in range(p.SHAPE_COLUMNS):
                 row[column] = shapes[n, column]
             row[rows.ERROR] = fit[refine.ERROR]
-            good[n] = fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _WORSE * max(1.0, before[refine.MISFIT])
-            good[n] &= shapes[n, p.BLUR] < _WORSE * known[n, p.BLUR] and shapes[n, p.RADIUS] > 0.85 * known[n, p.RADIUS]
+            good[n] = fit[refine.PEAK] > 0 and fit[refine.CHI2] < _MAX_RATIO * max(1.0, before[refine.CHI2])
+            good[n] &= (
+                shapes[n, p.BLUR] < _MAX_RATIO * known[n, p.BLUR] and shapes[n, p.RADIUS] > 0.85 * known[n, p.RADIUS]
+            )
         elif _is_large_and_round(row):
             row[p.X], row[p.Y], error = _symmetry_centre(image, row, around[n, NOISE])
-            good[n] = error < _WORSE * row[rows.ERROR] + _FINE_PX
+            good[n] = error < _MAX_RATIO * row[rows.ERROR] + _FINE_PX
         good[n] &= math.hypot(row[p.X] - known[n, p.X], row[p.Y] - known[n, p.Y]) < 2 * _OFF_CENTRE_PX
         intensity = _intensity(image, row, around[n, LEVEL])
-        good[n] &= row[rows.INTENSITY] / _WORSE < intensity < row[rows.INTENSITY] * _WORSE
-        if good[n]:  # keep the intensity and misfit from when the networks confirmed the particle
+        good[n] &= row[rows.INTENSITY] / _MAX_RATIO < intensity < row[rows.INTENSITY] * _MAX_RATIO
+        if good[n]:  # keep the intensity and χ² from when the networks confirmed the particle
             for column in range(rows.INTENSITY):
                 known[n, column] = row[column]
     return good
@@ -109,18 +113,18 @@ def follow_rim(image: Array, around: Array, row: Array) -> bool:
     moved[p.BLUR] = min(row[p.BLUR], 0.12 * row[p.RADIUS])
     moved[p.X], moved[p.Y], error = _symmetry_centre(image, moved, around[NOISE])
     rim = _intensity(image, moved, around[LEVEL])
-    if not (error < _OFF_CENTRE_PX and row[rows.INTENSITY] / _WORSE < rim < row[rows.INTENSITY] * 2):
+    if not (error < _OFF_CENTRE_PX and row[rows.INTENSITY] / _MAX_RATIO < rim < row[rows.INTENSITY] * 2):
         return False
     row[p.X], row[p.Y] = moved[p.X], moved[p.Y]
     return True
 
 
 @compiled
-def verdicts(shapes: Array, outputs: Array, signs: Array, symmetries: Array, kinds: Array, both: bool) -> Array:
+def verifier_rows(shapes: Array, outputs: Array, signs: Array, symmetries: Array, kinds: Array, both: bool) -> Array:
     """The rows that the verifier's outputs give for these candidates, whose samples were multiplied by `signs`."""
     found = as_rows(rays.moved(shapes, outputs), outputs, symmetries, kinds)
     for n, row in enumerate(found):
-        row[rows.CONTRAST] = signs[n] * outputs[n, spec.CONTRAST] if both else _SURELY_BRIGHT
+        row[rows.CONTRAST] = signs[n] * outputs[n, spec.CONTRAST] if both else _BRIGHT_LOGIT
         row[rows.ERROR] = rays.unit_px(shapes[n, p.RADIUS]) * math.exp(outputs[n, spec.LOG_ERROR])
     return found
 
@@ -130,18 +134,22 @@ def _label_of(layout: spec.DetectorSpec, profile: str) -> int:
 
 
 @compiled
-def _settle_rims(image: Array, around: Array, found: Array, ring: int) -> None:
+def _classify_rims(image: Array, around: Array, found: Array, ring: int) -> None:
     """Tell a bright ring from a dark core with a halo by the background level, where the verifier is unsure."""
     for n, row in enumerate(found):
-        if ring >= 0 and int(row[rows.KIND]) in (p.RING, p.BEAD) and abs(row[rows.CONTRAST]) < _WAVERING:
+        if ring >= 0 and int(row[rows.KIND]) in (p.RING, p.BEAD) and abs(row[rows.CONTRAST]) < _UNCLEAR_CONTRAST_LOGIT:
             core, rim = _mean_on(image, row, False) - around[n, LEVEL], _mean_on(image, row, True) - around[n, LEVEL]
             if abs(core) < 0.25 * abs(rim):
-                row[rows.LABEL], row[rows.KIND], row[rows.CONTRAST] = ring, p.RING, math.copysign(_WAVERING, rim)
+                row[rows.LABEL], row[rows.KIND], row[rows.CONTRAST] = (
+                    ring,
+                    p.RING,
+                    math.copysign(_UNCLEAR_CONTRAST_LOGIT, rim),
+                )
 
 
 @compiled
-def _explains(fit: Array) -> bool:
-    return bool(fit[refine.PEAK] > 0 and fit[refine.MISFIT] < _EXPLAINED + 4 * math.sqrt(2 / fit[refine.PIXELS]))
+def _is_good_fit(fit: Array) -> bool:
+    return bool(fit[refine.PEAK] > 0 and fit[refine.CHI2] < _MAX_CHI2 + 4 * math.sqrt(2 / fit[refine.PIXELS]))
 
 
 @compiled
@@ -174,8 +182,8 @@ def _fit_discs(
     discs[:, p.RADIUS] *= 0.9
     discs[:, p.BLUR], discs[:, p.RIM] = np.maximum(0.1 * discs[:, p.RADIUS], 1.1), 0.25
     fits = refine.refine(image, around, np.where(packed, p.DISC, -1), discs, contrasts, ~packed)
-    own = np.where(report[:, refine.PEAK] > 0, report[:, refine.MISFIT], np.inf)
-    better = packed & (fits[:, refine.PEAK] > 0) & (fits[:, refine.MISFIT] < np.minimum(own, _NEARLY_EXPLAINED))
+    own = np.where(report[:, refine.PEAK] > 0, report[:, refine.CHI2], np.inf)
+    better = packed & (fits[:, refine.PEAK] > 0) & (fits[:, refine.CHI2] < np.minimum(own, _MAX_DISC_CHI2))
     found[better, :2], found[better, rows.ERROR] = discs[better, :2], fits[better, refine.ERROR]
     if (spot := _label_of(layout, "spot")) >= 0 and layout.both_contrasts:
         found[better, rows.LABEL], found[better, rows.KIND] = spot, p.SPOT
@@ -192,16 +200,16 @@ def _disc_contrasts(image: Array, found: Array) -> Array:
 
 
 @compiled
-def _adopt(
-    image: Array, around: Array, found: Array, fitted: Array, report: Array, unsettled: Array, verified: bool
+def _accept_fits(
+    image: Array, around: Array, found: Array, fitted: Array, report: Array, pending: Array, verified: bool
 ) -> None:
-    for n in np.flatnonzero(unsettled):
+    for n in np.flatnonzero(pending):
         row, fit = found[n], report[n]
         converged = fit[refine.PEAK] > 0
         # A clear particle's fit that ends far from the verifier's centre has found a false minimum.
         apart = math.hypot(fitted[n, p.X] - row[p.X], fitted[n, p.Y] - row[p.Y])
         strayed = fit[refine.SIGNIFICANCE] > 20 and apart > 1 + 3 * row[rows.ERROR]
-        if (_explains(fit) and not strayed) or (converged and not verified):
+        if (_is_good_fit(fit) and not strayed) or (converged and not verified):
             for column in range(p.SHAPE_COLUMNS):
                 row[column] = fitted[n, column]
             row[rows.ERROR] = fit[refine.ERROR]

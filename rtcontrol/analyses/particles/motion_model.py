@@ -15,7 +15,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.profiles import gauss
 
-STILL, WITH_FLOW, ONWARD = range(3)
+STILL, WITH_FLOW, OWN_VELOCITY = range(3)
 SIZES = 12
 _VARIANCES = (0.08 * 1.63 ** np.arange(SIZES)) ** 2  # of a step along one axis, in px² a frame
 
@@ -30,11 +30,11 @@ VOTES = BELIEF + BELIEFS  # one for each class
 CANDIDATES = 8
 _LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.3, 0.03
 _SIGMAS = 5.5
-_SURPRISE, _FURTHEST_SURPRISE_PX = 1e-3, 60.0  # an outlier step; its density falls as 1/r²
+_OUTLIER, _MAX_OUTLIER_PX = 1e-3, 60.0  # an outlier step; its density falls as 1/r²
 _OVERLAP = 1e-3  # probability that a particle moves to anywhere within its own radius
 _NUDGE, _LARGE_PX = 0.05, 8.0  # that a large one's centre slips by a part of its radius, as over a speck of dirt
-_UNPROVEN = 30.0  # the odds that an outlier step needs to keep the track's id
-_ODD_LOOK = 0.02  # probability that a particle looks like a different one in the next frame
+_MIN_OUTLIER_ODDS = 30.0  # the odds that an outlier step needs to keep the track's id
+_APPEARANCE_CHANGE = 0.02  # probability that a particle looks like a different one in the next frame
 
 
 def flat_belief() -> Array:
@@ -53,7 +53,7 @@ def predicted(track: Array, kind: int, frames: float, shift: Array) -> tuple[flo
 
 
 @compiled
-def likeliest(tracks: Array, frames_passed: int) -> Array:
+def best_predictions(tracks: Array, frames_passed: int) -> Array:
     """(n, 2): each track's best prediction."""
     out, no_shift = np.empty((len(tracks), 2)), np.zeros(2)
     for t, track in enumerate(tracks):
@@ -71,15 +71,15 @@ def _prepare(track: Array, sample: Array, frames: float, error: float, model: Ar
     leak, total = (_LEAK_OF_WEIGHTS if track[STEPS] > 1 else 1.0), 0.0
     for kind in range(3):
         weight = (1 - leak) * track[BELIEF + kind] + leak * (sample[kind] + 0.05)
-        weight *= kind != ONWARD or track[STEPS] > 0
-        own = 1 - _LEAK_OF_SIZES if track[STEPS] > (kind == ONWARD) else 0.0
-        doubt = (
+        weight *= kind != OWN_VELOCITY or track[STEPS] > 0
+        own = 1 - _LEAK_OF_SIZES if track[STEPS] > (kind == OWN_VELOCITY) else 0.0
+        extra_variance = (
             track[ERROR] ** 2 + error**2 + (0.25 * (track[PUSH] ** 2 + track[PUSH + 1] ** 2) if kind != STILL else 0.0)
         )
-        growth, at = frames * math.sqrt(frames) if kind == ONWARD else frames, 3 + kind * SIZES
+        growth, at = frames * math.sqrt(frames) if kind == OWN_VELOCITY else frames, 3 + kind * SIZES
         for size in range(SIZES):
             model[0, kind, size] = own * track[BELIEF + at + size] + (1 - own) * sample[at + size]
-            model[1, kind, size] = 1 / (_VARIANCES[size] * growth + doubt)
+            model[1, kind, size] = 1 / (_VARIANCES[size] * growth + extra_variance)
             model[2, kind, size] = weight * model[0, kind, size] * model[1, kind, size]
         total += weight
     for kind in range(3):
@@ -97,20 +97,20 @@ def _density(model: Array, kind: int, squared: float) -> float:
 
 
 @compiled
-def _likeness(track: Array, found: Array, looks: Array) -> float:
+def _appearance_ratio(track: Array, found: Array, appearance: Array) -> float:
     """The likelihood ratio of this appearance for the track's own particle against a different particle.
 
-    `looks` has the variances of log radius and log intensity within a track, and then between particles.
+    `appearance` has the variances of log radius and log intensity within a track, and then between particles.
     """
     ratio = 1.0
     for n in range(2):
-        squared, within = (found[LOG_RADIUS + n] - track[LOG_RADIUS + n]) ** 2, looks[n]
-        between = within + 2 * looks[2 + n]
+        squared, within = (found[LOG_RADIUS + n] - track[LOG_RADIUS + n]) ** 2, appearance[n]
+        between = within + 2 * appearance[2 + n]
         same = math.sqrt(between / within) * ((3 + squared / between) / (3 + squared / within)) ** 2  # Student's t
         ratio *= same
     ratio *= 1.0 if found[LABEL] == track[LABEL] else 0.5
     ratio *= 1.0 if found[CONTRAST] * track[CONTRAST] > 0 else 0.1
-    return _ODD_LOOK + ratio
+    return _APPEARANCE_CHANGE + ratio
 
 
 @compiled
@@ -118,19 +118,19 @@ def candidates(
     tracks: Array,
     found: Array,
     sample: Array,
-    looks: Array,
-    bars: Array,
+    appearance: Array,
+    thresholds: Array,
     frames_passed: int,
     shifts: Array,
     limit: float,
 ) -> tuple[Array, Array, Array]:
     """Three arrays (tracks, CANDIDATES): detections, the log-odds of linking each, and whether that keeps the id.
 
-    `bars` has for each track the density at which a link is as likely as a miss and a new particle. Within a finite
-    `limit` on the step every link is allowed, and beyond it none.
+    `thresholds` has for each track the density at which a link is as likely as a miss and a new particle. Within a
+    finite `limit` on the step every link is allowed, and beyond it none.
     """
     columns, gains = np.zeros((len(tracks), CANDIDATES), np.int64), np.zeros((len(tracks), CANDIDATES))
-    proven, cells, near = np.zeros(gains.shape, np.bool_), cell_list(found), np.empty(len(found), np.int64)
+    keeps_id, cells, near = np.zeros(gains.shape, np.bool_), cell_list(found), np.empty(len(found), np.int64)
     model, places, tried = np.empty((3, 3, SIZES), f32), np.empty((3, 2)), np.full(len(found), -1)
     for t, track in enumerate(tracks):
         frames, error = track[MISSED] + frames_passed, track[ERROR]
@@ -154,19 +154,23 @@ def candidates(
                     density, least = density + _density(model, kind, squared), min(least, squared)
                 density += _OVERLAP / body if least < body and not track[MISSED] else 0.0
                 density += _NUDGE / body if least < body / 6 and body > _LARGE_PX**2 else 0.0
-                surprise = _SURPRISE / (least + 4) if least < _FURTHEST_SURPRISE_PX**2 and not track[MISSED] else 0.0
-                odds = _likeness(track, found[d], looks) / bars[t] if density + surprise > 0 else 0.0
+                outlier_density = _OUTLIER / (least + 4) if least < _MAX_OUTLIER_PX**2 and not track[MISSED] else 0.0
+                odds = (
+                    _appearance_ratio(track, found[d], appearance) / thresholds[t]
+                    if density + outlier_density > 0
+                    else 0.0
+                )
                 gain, keeps = (
-                    math.log((density + surprise) * odds + 1e-300),
-                    (density + surprise / _UNPROVEN) * odds > 1,
+                    math.log((density + outlier_density) * odds + 1e-300),
+                    (density + outlier_density / _MIN_OUTLIER_ODDS) * odds > 1,
                 )
                 if limit < np.inf:
                     step = ((found[d, X] - track[X]) ** 2 + (found[d, Y] - track[Y]) ** 2) / (limit**2 * frames)
                     gain, keeps = max(gain, 0.0) + 2 - step if step <= 1 else 0.0, True
                 worst = np.argmin(gains[t])
                 if gain > gains[t, worst]:
-                    columns[t, worst], gains[t, worst], proven[t, worst] = d, gain, keeps
-    return columns, gains, proven
+                    columns[t, worst], gains[t, worst], keeps_id[t, worst] = d, gain, keeps
+    return columns, gains, keeps_id
 
 
 @compiled

@@ -15,7 +15,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 CELL_PX = 16  # of the maps of noise and background
-NOISE, LEVEL, SLOPE_X, SLOPE_Y = range(4)  # columns of `surroundings`
+NOISE, LEVEL, SLOPE_X, SLOPE_Y = range(4)  # columns of `local_levels`
 _DEFECT_SIGMAS = 4.5
 _MEAN_ROOT = 0.8222  # mean of √|z|, for a unit normal z
 _WINDOW = np.ones((5, 5), np.uint8)
@@ -45,10 +45,10 @@ def measure_levels(frame: Array, lag: int = 1) -> Levels:
     binned = halved(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT) if below or right else image)
     quartered = halved(binned)
     pedestal = cv2.medianBlur(halved(quartered), 5)
-    noise = _roughness(binned, lag)
-    roughest = cv2.dilate(noise, _WINDOW)
+    noise = _cell_noise(binned, lag)
+    max_noise = cv2.dilate(noise, _WINDOW)
     # Ignore flat cells, such as behind a mask. The noise floor keeps the contrast of a noise-free image finite.
-    noise = np.maximum(cv2.blur(cv2.medianBlur(np.where(noise > 0, noise, roughest), 5), (3, 3)), roughest / 100)
+    noise = np.maximum(cv2.blur(cv2.medianBlur(np.where(noise > 0, noise, max_noise), 5), (3, 3)), max_noise / 100)
     repair(image, np.repeat(noise, CELL_PX, axis=1))
     return Levels(image, noise, cv2.medianBlur(halved(pedestal), 5), pedestal, quartered)
 
@@ -58,7 +58,8 @@ def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
     binning = layout.binning
     levels = measure_levels(frame, binning)
     image = halved(levels.image) if binning == 2 else levels.image
-    tensor = np.zeros([-(-side // layout.multiple) * layout.multiple for side in image.shape], np.float32)
+    tensor = np.empty([-(-side // layout.multiple) * layout.multiple for side in image.shape], np.float32)
+    tensor[len(image) :], tensor[:, image.shape[1] :] = 0, 0
     gain = np.divide(binning, levels.noise, out=np.zeros_like(levels.noise), where=levels.noise > 1e-30)
     gain, background = (cv2.resize(each, levels.pedestal.shape[::-1]) for each in (gain, levels.background))
     # Detail and pedestal are compressed separately, so that a particle on a bright slope keeps its contrast.
@@ -71,7 +72,7 @@ def normalise(frame: Array, layout: DetectorSpec) -> tuple[Levels, Array]:
 
 
 @compiled
-def surroundings(noise: Array, background: Array, shapes: Array) -> Array:
+def local_levels(noise: Array, background: Array, shapes: Array) -> Array:
     """(n, 4): the noise, the background and its slope in counts a pixel, at each shape's x and y."""
     out = np.empty((len(shapes), 4), np.float64)
     for n in range(len(shapes)):
@@ -115,7 +116,7 @@ def halved(image: Array) -> Array:
 
 
 @compiled
-def _roughness(binned: Array, lag: int) -> Array:
+def _cell_noise(binned: Array, lag: int) -> Array:
     """Each cell's noise, from differences that cancel any slope. Their square roots give particles little weight."""
     side, (rows, columns) = CELL_PX // 2, binned.shape
     out = np.zeros((rows // side, columns // side), np.float32)
@@ -160,7 +161,7 @@ def repair(image: Array, noise: Array) -> None:
 
 @compiled
 def repair_around(image: Array, places: Array, reaches: Array, around: Array) -> None:
-    """Repair missing, hot and dead pixels within `reaches` of the places. `around` is from `surroundings`."""
+    """Repair missing, hot and dead pixels within `reaches` of the places. `around` is from `local_levels`."""
     for n in range(len(places)):
         x, y, reach = int(places[n, 0]), int(places[n, 1]), int(reaches[n])
         left, right = max(0, x - reach), min(image.shape[1], x + reach + 1)

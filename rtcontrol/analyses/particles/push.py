@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from rtcontrol.analyses.particles.linking import rows_of
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.messages import Pushes
 
-_FORGETS = 0.98  # forgetting factor, per frame with the laser on
+_FORGETTING = 0.98  # forgetting factor, per frame with the laser on
 
 
 class PushResponse:
@@ -24,13 +25,8 @@ class PushResponse:
     def learn(self, pushes: Pushes | None, frames: int, ids: Array, centres: Array) -> None:
         """Update the fit from the pushed tracks that are in both the previous frame and this one."""
         if pushes is not None and len(pushes.ids) and len(ids) and len(self._ids):
-            before, now = (_rows_of(pushes.ids, each) for each in (self._ids, ids))
+            before, now = (rows_of(pushes.ids, each) for each in (self._ids, ids))
             both = (self._ids[before] == pushes.ids) & (ids[now] == pushes.ids)
             push, step = frames * pushes.aimed_mw[both], centres[now[both]] - self._centres[before[both]]
-            self._sums = _FORGETS * self._sums + (np.vdot(push, step), np.vdot(push, push))
+            self._sums = _FORGETTING * self._sums + (np.vdot(push, step), np.vdot(push, push))
         self._ids, self._centres = ids, centres
-
-
-def _rows_of(wanted: Array, ids: Array) -> Array:
-    order = np.argsort(ids)
-    return np.asarray(order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)])

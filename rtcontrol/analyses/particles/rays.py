@@ -19,9 +19,9 @@ RAYS = 16
 _INNER, _RINGS = 12, 20  # the inner rings are even, out to 1.5 units; the others widen, and show the neighbourhood
 _INSIDE, _LOG_UNIT, _LOG_CONTRAST, _SIGN = range(_RINGS, _RINGS + 4)
 CHANNELS = _RINGS + 4
-_SPACING_PX, _MOST_ACROSS = 1.4, 4  # of the points that are averaged in one sample
+_SPACING_PX, _MAX_ACROSS = 1.4, 4  # of the points that are averaged in one sample
 _TURNS = np.array(
-    [(np.arange(RAYS) + (np.arange(_MOST_ACROSS)[:, None] + 0.5) / n - 0.5) for n in range(1, _MOST_ACROSS + 1)]
+    [(np.arange(RAYS) + (np.arange(_MAX_ACROSS)[:, None] + 0.5) / n - 0.5) for n in range(1, _MAX_ACROSS + 1)]
 )
 _COS, _SIN = (wave(2 * np.pi / RAYS * _TURNS).astype(np.float32) for wave in (np.cos, np.sin))
 _SMALLEST_PX, _LARGEST_PX = 0.6, 90.0
@@ -90,7 +90,7 @@ def _average(image: Array, x0: f32, y0: f32, unit: float, reach: float, values: 
         inner, outer = outer, outer + unit / 8 if ring < _INNER else outer * growth
         along = min(max(round((outer - inner) / _SPACING_PX), 1), 3 if ring < _INNER else 2)
         across = round(math.pi * (inner + outer) / RAYS / _SPACING_PX)
-        across = min(max(across, 1), _MOST_ACROSS if ring < _INNER else 3)
+        across = min(max(across, 1), _MAX_ACROSS if ring < _INNER else 3)
         width = (outer - inner) / along
         if min(x0, y0, right - 1 - x0, bottom - 1 - y0) > outer:
             _average_inside(image, x0, y0, inner, width, along, across, values[ring])

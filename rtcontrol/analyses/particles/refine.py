@@ -19,7 +19,7 @@ from rtcontrol.physics.compiled import compiled
 PEAK = 0  # height above the background, or depth below it; NaN if there is no profile or the fit diverged
 SIGNIFICANCE = 1  # the matched filter's signal-to-noise ratio
 ERROR = 2  # standard error of x and of y, in pixels
-MISFIT = 3  # mean squared residual, in units of the noise
+CHI2 = 3  # reduced χ²: the mean squared residual, in units of the noise
 PIXELS = 4  # the number of pixels in the fit window
 REPORT_COLUMNS = 5
 
@@ -37,21 +37,21 @@ _FREE = np.array(  # the columns fitted for each profile, ended by -1
 _TERMS = 8  # peak, background and up to six of the shape's columns
 _SIGMAS, _SIGMAS_OF_A_RIM = 2.6, 2.1  # how much of a profile's fall-off is fitted
 _SWEEPS = 10
-_ENOUGH_FOR_A_START = 250  # pixels
-_MOST_NEIGHBOURS = 16
-_SETTLED_PX, _FULLY_SETTLED_PX = 0.15, 0.04
-_OVERSHOT = 1.1  # a step has overshot if it raised the misfit by this factor
-_NUDGE = 0.01  # the step of the numerical derivatives
+_MIN_COARSE_PIXELS = 250  # pixels
+_MAX_NEIGHBOURS = 16
+_CONVERGED_PX, _FULLY_CONVERGED_PX = 0.15, 0.04
+_OVERSHOT = 1.1  # a step has overshot if it raised χ² by this factor
+_DERIVATIVE_STEP = 0.01  # the step of the numerical derivatives
 
 
 @compiled
-def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array) -> Array:
+def refine(image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, uncertain: Array) -> Array:
     """Improve `shapes` in place, skipping negative kinds, and return the report.
 
-    `around` is from `normalise.surroundings`, and `contrasts` is +1 or −1 for each particle.
-    The light of those that are `doubtful` is left in their neighbours' pixels.
+    `around` is from `normalise.local_levels`, and `contrasts` is +1 or −1 for each particle.
+    The light of `uncertain` particles is left in their neighbours' pixels.
     """
-    return _fit(image, around, kinds, shapes, contrasts, doubtful, windows(kinds, shapes))
+    return _fit(image, around, kinds, shapes, contrasts, uncertain, windows(kinds, shapes))
 
 
 @compiled
@@ -72,7 +72,7 @@ def windows(kinds: Array, shapes: Array) -> Array:
 
 @compiled
 def _fit(
-    image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, doubtful: Array, windows: Array
+    image: Array, around: Array, kinds: Array, shapes: Array, contrasts: Array, uncertain: Array, windows: Array
 ) -> Array:
     count = len(kinds)
     report = np.zeros((count, REPORT_COLUMNS), np.float64)
@@ -91,16 +91,16 @@ def _fit(
                 thirds[n] = bounds[n + 1]
         active[n] = bounds[n + 1] - bounds[n] > 2 * _TERMS
         report[n, PEAK], report[n, PIXELS] = 0.0 if active[n] else np.nan, bounds[n + 1] - bounds[n]
-    first, neighbours = _neighbours(windows, doubtful)
+    first, neighbours = _neighbours(windows, uncertain)
     work = np.empty((_TERMS + 1, largest), np.float32)
     for sweep in range(_SWEEPS + 1):
         for n in range(count):
-            company = first[n + 1] > first[n]
+            has_neighbours = first[n + 1] > first[n]
             # The first sweep only measures brightness, which is what neighbours need to know.
-            if not active[n] or (sweep == 0 and not company):
+            if not active[n] or (sweep == 0 and not has_neighbours):
                 continue
             # A third of a large particle's pixels is enough to come close.
-            rough = sweep <= 1 and thirds[n] - bounds[n] > _ENOUGH_FOR_A_START
+            rough = sweep <= 1 and thirds[n] - bounds[n] > _MIN_COARSE_PIXELS
             end = thirds[n] if rough else bounds[n + 1]
             xs, ys = points[0, bounds[n] : end], points[1, bounds[n] : end]
             values, data, light = points[2, bounds[n] :], work[_TERMS], work[0]
@@ -121,7 +121,11 @@ def _fit(
                 report[n, PEAK], active[n] = np.nan, False
             elif sweep > 0:
                 # An isolated particle's next step would be far smaller. With neighbours it may not be.
-                enough = min(max(_FULLY_SETTLED_PX, 1.5 * report[n, ERROR]), _SETTLED_PX) if company else _SETTLED_PX
+                enough = (
+                    min(max(_FULLY_CONVERGED_PX, 1.5 * report[n, ERROR]), _CONVERGED_PX)
+                    if has_neighbours
+                    else _CONVERGED_PX
+                )
                 active[n] = rough or moved > enough
                 if moved > 2 * enough:
                     for m in neighbours[first[n] : first[n + 1]]:
@@ -155,10 +159,10 @@ def _gather(image: Array, around: Array, contrast: float, window: Array, phase: 
 
 
 @compiled
-def _neighbours(windows: Array, doubtful: Array) -> tuple[Array, Array]:
+def _neighbours(windows: Array, uncertain: Array) -> tuple[Array, Array]:
     """Particle n overlaps the particles `neighbours[first[n]:first[n + 1]]`."""
     count, cells = len(windows), cell_list(windows)
-    first, neighbours = np.zeros(count + 1, np.int64), np.empty(_MOST_NEIGHBOURS * count, np.int64)
+    first, neighbours = np.zeros(count + 1, np.int64), np.empty(_MAX_NEIGHBOURS * count, np.int64)
     near, widest = np.empty(count, np.int64), 0.0
     for n in range(count):
         widest = max(widest, windows[n, 2])
@@ -166,7 +170,7 @@ def _neighbours(windows: Array, doubtful: Array) -> tuple[Array, Array]:
         x, y, reach, end = windows[n, 0], windows[n, 1], windows[n, 2], first[n]
         for m in near[: within(windows, cells, x, y, reach + widest, near) if reach > 0 else 0]:
             touching = math.hypot(x - windows[m, 0], y - windows[m, 1]) < reach + windows[m, 2]
-            if touching and m != n and windows[m, 2] > 0 and not doubtful[m] and end - first[n] < _MOST_NEIGHBOURS:
+            if touching and m != n and windows[m, 2] > 0 and not uncertain[m] and end - first[n] < _MAX_NEIGHBOURS:
                 neighbours[end] = m
                 end += 1
         first[n + 1] = end
@@ -195,7 +199,7 @@ def _step(
     energy = max(_dot(model, model, count) - count * mean_model**2, 1e-6)
     peak = (_dot(model, data, count) - count * mean_model * mean_data) / energy
     report[PEAK], report[SIGNIFICANCE] = peak, peak * math.sqrt(energy) / noise
-    last_misfit, report[MISFIT] = report[MISFIT], np.inf
+    last_chi2, report[CHI2] = report[CHI2], np.inf
     if not move or not peak > 0:
         return 0.0
     # From here on everything is in units of the peak.
@@ -203,13 +207,13 @@ def _step(
     for i in range(count):
         data[i] = data[i] * gain - model[i] - level
     mean_square = _dot(data, data, count) / count
-    report[MISFIT] = mean_square * (peak / noise) ** 2
+    report[CHI2] = mean_square * (peak / noise) ** 2
     variance = max(mean_square, (noise / peak) ** 2)
     free, terms = _FREE[kind], 2
     while free[terms - 2] >= 0:
         column, slope = free[terms - 2], work[terms]
         before = shape[column]
-        shape[column] += _NUDGE
+        shape[column] += _DERIVATIVE_STEP
         p.evaluate(kind, shape, xs, ys, slope)
         per_unit = f32(1) / (shape[column] - before)
         shape[column] = before
@@ -224,16 +228,16 @@ def _step(
     report[ERROR] = math.sqrt(2 * variance / (system[2, 2] + system[3, 3] + 1e-9))
     for a in range(2, terms):
         column = free[a - 2]
-        stiffness = variance / _doubt(column, start) ** 2
+        stiffness = variance / _prior_sigma(column, start) ** 2
         system[a, a] += stiffness
         system[a, terms] += stiffness * (start[column] - shape[column])
     solve(system)
     report[PEAK] = peak * (1 + min(max(system[0, terms], -0.5), 0.5))
     # From a poor start, full steps can oscillate around the solution.
-    moved, share = 0.0, 0.5 if 0 < _OVERSHOT * last_misfit < report[MISFIT] else 1.0
+    moved, share = 0.0, 0.5 if 0 < _OVERSHOT * last_chi2 < report[CHI2] else 1.0
     for a in range(2, terms):
         column = free[a - 2]
-        limit = _doubt(column, start)
+        limit = _prior_sigma(column, start)
         change = min(max(system[a, terms], -limit), limit)
         shape[column] += share * change
         if p.RADIUS <= column <= p.BLUR:
@@ -244,7 +248,7 @@ def _step(
 
 
 @compiled
-def _doubt(column: int, start: Array) -> float:
+def _prior_sigma(column: int, start: Array) -> float:
     """How far the network's estimate may be off, as a standard deviation."""
     if column <= p.Y:
         return 1.5

@@ -14,7 +14,7 @@ from rtcontrol.recording.plots import COLOURS, MOST_POINTS, legend, picture
 from rtcontrol.recording.reader import Recording
 from rtcontrol.storage.display import display_range
 
-_MOST_DRAWN_POINTS, _MOST_MARKS = 60_000, 200
+_MAX_DRAWN_POINTS, _MAX_MARKS = 60_000, 200
 
 
 def add_to(recording: Recording, facts: dict[str, str], plots: dict[str, Any]) -> None:
@@ -41,7 +41,7 @@ def _trajectories(
         axes.imshow(
             pixels, "gray_r", vmin=low, vmax=high, alpha=0.45, extent=(-half, width - half, height - half, -half)
         )
-    kept = tracks.groupby("particle").cumcount() % (1 + len(tracks) // _MOST_DRAWN_POINTS) == 0
+    kept = tracks.groupby("particle").cumcount() % (1 + len(tracks) // _MAX_DRAWN_POINTS) == 0
     thinned = tracks[kept].sort_values("particle", kind="stable")
     starts = np.flatnonzero(np.diff(thinned["particle"], prepend=-1))
     lines = np.split(thinned[["x_um", "y_um"]].to_numpy(), starts[1:])
@@ -73,7 +73,7 @@ def _errors(axes: Axes, errors: pd.DataFrame, events: pd.DataFrame) -> None:
     by_time = (1000 * errors["error_um"]).pow(2).groupby(errors["time_s"])
     axes.plot(by_time.max() ** 0.5, color="#bbbbbb", linewidth=0.6)
     axes.plot(by_time.mean() ** 0.5, color=COLOURS[0], linewidth=0.9)
-    for time_s in events[events["kind"] == "mark"]["time_s"].head(_MOST_MARKS):
+    for time_s in events[events["kind"] == "mark"]["time_s"].head(_MAX_MARKS):
         axes.axvline(time_s, color=COLOURS[1], linewidth=0.7, linestyle=":")
     axes.set(xlabel="time (s)", ylabel="distance from the target (nm)", yscale="log")
     axes.grid(alpha=0.25)

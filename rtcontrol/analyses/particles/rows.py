@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtcontrol.analyses.particles import refine
-from rtcontrol.analyses.particles.decode import distinct
+from rtcontrol.analyses.particles.decode import non_max_suppression
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
@@ -26,7 +26,7 @@ def rank(rows: Array) -> Array:
 def joined(*parts: Array) -> Array:
     """Concatenate rows and remove duplicates, the most confident first."""
     rows = np.concatenate(parts)
-    return np.asarray(rows[distinct(shapes_of(rows), rank(rows), 1.0)])
+    return np.asarray(rows[non_max_suppression(shapes_of(rows), rank(rows), 1.0)])
 
 
 def magnified(rows: Array, factor: float) -> Array:

@@ -9,7 +9,7 @@ from rtcontrol.analyses.particles.refine import solve
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_ROUNDS, _SETTLED_PX, _FURTHEST_PX = 4, 0.2, 3.0
+_ROUNDS, _CONVERGED_PX, _FURTHEST_PX = 4, 0.2, 3.0
 _BINS = 28  # the most radial bins across the window; each is at least a pixel wide
 
 
@@ -51,7 +51,7 @@ def centre(image: Array, x: float, y: float, inner: float, outer: float, noise: 
         dx, dy, variance = dx + system[0, 6], dy + system[1, 6], max(squares, 0.0) / (count - bins)
         # Residuals beyond the noise are correlated between pixels, so they raise the error more.
         error = math.sqrt(variance * max(1.0, variance / noise**2) * (system[0, 7] + system[1, 8]) / 2)
-        if math.hypot(system[0, 6], system[1, 6]) < _SETTLED_PX:
+        if math.hypot(system[0, 6], system[1, 6]) < _CONVERGED_PX:
             break
     return x + dx, y + dy, error if math.hypot(dx, dy) < _FURTHEST_PX and error > 0 else np.inf
 

@@ -10,15 +10,15 @@ from rtcontrol.analyses.particles.neighbours import cell_list, within
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_VOTE_MEMORY, _LOOK_GAIN, _VELOCITY_GAIN = 0.9, 0.3, 0.5
+_VOTE_MEMORY, _APPEARANCE_GAIN, _VELOCITY_GAIN = 0.9, 0.3, 0.5
 _HIDDEN = 0.125  # a frame counts only this much against a track's memory while another particle covers it
 _STUCK_PX = 0.3
-_LOWEST_BAR = 3e-7  # in 1/px²
+_MIN_THRESHOLD = 3e-7  # in 1/px²
 _CHANCE = 0.4  # fraction of the detection density; a less likely link may be a chance match
 
 # Columns of `rates`: running sums for the whole sample. Each group ends with its count.
 ESTABLISHED, NEW, WAITING, FLICKERED = 0, 2, 4, 6  # how often such tracks were found again
-BIRTHS, LOOKS = 8, 10  # new tracks per frame; the appearance variances for `motion_model`
+BIRTHS, APPEARANCE = 8, 10  # new tracks per frame; the appearance variances for `motion_model`
 RATES = 15
 
 
@@ -27,18 +27,18 @@ def first_rates() -> Array:
 
 
 @compiled
-def _standing(track: Array) -> int:
+def _track_group(track: Array) -> int:
     return (ESTABLISHED if track[m.STEPS] else NEW) + (WAITING if track[m.MISSED] else 0)
 
 
 @compiled
-def link_bars(tracks: Array, rates: Array, area: float) -> Array:
+def link_thresholds(tracks: Array, rates: Array, area: float) -> Array:
     """Each track's link threshold: the density of new particles, divided by its odds of being found again."""
-    bars, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
+    thresholds, births = np.empty(len(tracks)), (rates[BIRTHS] / rates[BIRTHS + 1] + 0.01) / area
     for t, track in enumerate(tracks):
-        again = min(max(rates[_standing(track)] / rates[_standing(track) + 1], 0.05), 0.995)
-        bars[t] = max(births * (1 - again) / again, _LOWEST_BAR)
-    return bars
+        again = min(max(rates[_track_group(track)] / rates[_track_group(track) + 1], 0.05), 0.995)
+        thresholds[t] = max(births * (1 - again) / again, _MIN_THRESHOLD)
+    return thresholds
 
 
 @compiled
@@ -47,24 +47,24 @@ def learn_rates(rates: Array, tracks: Array, found: Array, partners: Array, gain
 
     A link that chance could explain counts only in part. Otherwise wrong links would reinforce themselves.
     """
-    bars = link_bars(tracks, rates, area)
+    thresholds = link_thresholds(tracks, rates, area)
     fresh, means = np.zeros(RATES), np.zeros(2)
     fresh[BIRTHS], fresh[BIRTHS + 1] = len(found), 1
     for row in found:
         means[0], means[1] = means[0] + row[m.LOG_RADIUS] / len(found), means[1] + row[m.LOG_INTENSITY] / len(found)
     for t, track in enumerate(tracks):
-        fresh[_standing(track) + 1] += 1
+        fresh[_track_group(track) + 1] += 1
         if partners[t] >= 0:
-            real = min(math.exp(gains[t]) * bars[t] * area / (_CHANCE * len(found)), 1.0)
-            fresh[_standing(track)] += real
+            real = min(math.exp(gains[t]) * thresholds[t] * area / (_CHANCE * len(found)), 1.0)
+            fresh[_track_group(track)] += real
             fresh[BIRTHS], fresh[RATES - 1] = fresh[BIRTHS] - real, fresh[RATES - 1] + 1
             for n in range(2):
-                look = found[partners[t], m.LOG_RADIUS + n]
-                usual = rates[LOOKS + n] / rates[RATES - 1]
-                fresh[LOOKS + n] += min((look - track[m.LOG_RADIUS + n]) ** 2, 6 * usual) + 2e-4
-                fresh[LOOKS + 2 + n] += (look - means[n]) ** 2
-    for first in range(0, LOOKS + 1, 2):
-        last = RATES if first == LOOKS else first + 2
+                value = found[partners[t], m.LOG_RADIUS + n]
+                usual = rates[APPEARANCE + n] / rates[RATES - 1]
+                fresh[APPEARANCE + n] += min((value - track[m.LOG_RADIUS + n]) ** 2, 6 * usual) + 2e-4
+                fresh[APPEARANCE + 2 + n] += (value - means[n]) ** 2
+    for first in range(0, APPEARANCE + 1, 2):
+        last = RATES if first == APPEARANCE else first + 2
         keep = 0.9 if first == BIRTHS else max(0.9, 1 - fresh[last - 1] / 200)
         for n in range(first, last):
             rates[n] = keep * rates[n] + fresh[n]
@@ -115,12 +115,19 @@ def flow_steps(tracks: Array, found: Array, partners: Array, frames_passed: int)
 
 @compiled
 def advance(
-    tracks: Array, found: Array, partners: Array, proven: Array, beliefs: Array, passed: int, memory: int, next_id: int
+    tracks: Array,
+    found: Array,
+    partners: Array,
+    keeps_id: Array,
+    beliefs: Array,
+    elapsed: int,
+    memory: int,
+    next_id: int,
 ) -> tuple[Array, int]:
     """The updated tracks (one per detection, in order, then the unmatched ones still kept), and the next id."""
     out, count = np.zeros((len(found) + len(tracks), tracks.shape[1])), len(found)
     merged, cells, near = np.zeros(len(found), np.bool_), cell_list(found), np.empty(len(found), np.int64)
-    places, taken = m.likeliest(tracks, passed), np.zeros(len(found), np.bool_)
+    places, taken = m.best_predictions(tracks, elapsed), np.zeros(len(found), np.bool_)
     for t, track in enumerate(tracks):
         if partners[t] >= 0:
             continue
@@ -132,15 +139,15 @@ def advance(
                 2.0 if other > 1.6 * radius else 0.5
             ):
                 hidden = merged[d] = True
-        waited = track[m.WAITED] + passed * (_HIDDEN if hidden else 1.0)
+        waited = track[m.WAITED] + elapsed * (_HIDDEN if hidden else 1.0)
         if waited <= memory:
             for column in range(len(track)):
                 out[count, column] = track[column]
-            out[count, m.MISSED], out[count, m.WAITED], count = track[m.MISSED] + passed, waited, count + 1
+            out[count, m.MISSED], out[count, m.WAITED], count = track[m.MISSED] + elapsed, waited, count + 1
     for t, d in enumerate(partners):
         if d >= 0:
-            taken[d] = proven[t]
-            _continue(out[d], tracks[t], found[d], beliefs[t], passed, merged[d])
+            taken[d] = keeps_id[t]
+            _continue(out[d], tracks[t], found[d], beliefs[t], elapsed, merged[d])
     for d, row in enumerate(found):
         track = out[d]
         if not taken[d]:
@@ -155,25 +162,27 @@ def advance(
     for n, track in enumerate(out[:count]):
         for axis in range(2):
             ahead[n, axis] = track[axis] + track[m.VELOCITY + axis] * (track[m.MISSED] + 1) / 2
-    flows = flow_at(ahead, flow_steps(tracks, found, partners, passed)[0], np.full(count, -1))
+    flows = flow_at(ahead, flow_steps(tracks, found, partners, elapsed)[0], np.full(count, -1))
     for n, flow in enumerate(flows):
         out[n, m.FLOW], out[n, m.FLOW + 1] = flow[0], flow[1]
     return out[:count], next_id
 
 
 @compiled
-def _continue(track: Array, before: Array, found: Array, belief: Array, passed: int, merged: bool) -> None:
+def _continue(track: Array, before: Array, found: Array, belief: Array, elapsed: int, merged: bool) -> None:
     """Update a track from its detection. A `merged` detection holds two particles, so it gets less weight."""
     for column in range(len(track)):
         track[column] = before[column] * (_VOTE_MEMORY if column >= m.VOTES else 1.0)
-    frames, steps = before[m.MISSED] + passed, before[m.STEPS] + 1
+    frames, steps = before[m.MISSED] + elapsed, before[m.STEPS] + 1
     gain = max(_VELOCITY_GAIN, 1 / steps) * (0.2 if merged and steps > 3 else 1.0)
     for axis in range(2):
         velocity = (found[axis] - before[axis] - before[m.PUSH + axis]) / frames
         track[axis], track[m.PUSH + axis] = found[axis], 0.0
         track[m.VELOCITY + axis] += gain * (velocity - track[m.VELOCITY + axis])
     for column in (m.LOG_RADIUS, m.LOG_INTENSITY, m.CONTRAST):
-        gain = max(_LOOK_GAIN if column != m.CONTRAST else 1 - _VOTE_MEMORY, 1 / (steps + 1)) * (0.1 if merged else 1.0)
+        gain = max(_APPEARANCE_GAIN if column != m.CONTRAST else 1 - _VOTE_MEMORY, 1 / (steps + 1)) * (
+            0.1 if merged else 1.0
+        )
         track[column] += gain * (found[column] - track[column])
     for n in range(m.BELIEFS):
         track[m.BELIEF + n] = belief[n]

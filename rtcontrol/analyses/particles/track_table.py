@@ -18,41 +18,41 @@ from rtcontrol.interfaces.arrays import Array
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
 COLUMNS_ADDED = ("contrast", "intensity", "error", "track_class")
 FRAME, ID, X, Y, LABEL, RADIUS, ANGLE, CONFIDENCE, CONTRAST, INTENSITY, ERROR, _NUMBERS = range(12)
-WEAKER = 1.5  # logits below the threshold
+LINKING_MARGIN = 1.5  # logits below the threshold
 SHORT = 5  # frames
-_BORNE_OUT = 4.0  # to keep a track: logits above the threshold, summed over its best run of frames
+_MIN_TRACK_EVIDENCE = 4.0  # to keep a track: logits above the threshold, summed over its best run of frames
 _CHUNK = 2048  # rows
 
 
 class TrackTable:
     """Collects the rows. With `prunes`, faint tracks are dropped if over 80% of detections are in long tracks."""
 
-    def __init__(self, classes: Sequence[str], least_logit: float, prunes: bool, spool: IO[bytes]) -> None:
+    def __init__(self, classes: Sequence[str], min_logit: float, prunes: bool, spool: IO[bytes]) -> None:
         self._cells, self._spool = np.array([_cell(name) for name in classes], object), spool
-        self._least, self._prunes = least_logit, prunes
+        self._min_logit, self._prunes = min_logit, prunes
         self._votes: Array = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
         self._evidence: Array = np.zeros((0, 2), np.float32)  # summed logits of the current run and the best run
 
     def add(self, number: int, found: Detections, links: Links) -> Array:
         """Add a frame's detections. Returns which of them reach the threshold."""
-        ids, excess = links.ids, np.minimum(logit(found.confidence) - self._least, _BORNE_OUT)
+        ids, excess = links.ids, np.minimum(logit(found.confidence) - self._min_logit, _MIN_TRACK_EVIDENCE)
         if (last := int(ids.max(initial=-1))) >= len(self._votes):
             self._votes, self._evidence = (
                 np.pad(each, ((0, last + 1), (0, 0))) for each in (self._votes, self._evidence)
             )
-        stretch, sure = np.maximum(self._evidence[ids, 0] + excess, 0), excess > 0
+        stretch, confident = np.maximum(self._evidence[ids, 0] + excess, 0), excess > 0
         self._evidence[ids] = np.column_stack([stretch, np.maximum(stretch, self._evidence[ids, 1])])
-        self._votes[ids, found.labels] += sure
+        self._votes[ids, found.labels] += confident
         columns = (np.full(len(ids), number), ids, found.centres, found.labels, found.radii, found.angles)
         numbers = np.column_stack([*columns, found.confidence, links.contrasts, found.intensities, found.errors])
-        self._spool.write(numbers[sure].tobytes())
-        return np.asarray(sure)
+        self._spool.write(numbers[confident].tobytes())
+        return np.asarray(confident)
 
     @property
     def _kept(self) -> Array:
         lengths = self._votes.sum(axis=1)
         well_tracked = lengths[lengths >= SHORT].sum() > 0.8 * lengths.sum()
-        return np.asarray(self._evidence[:, 1] >= _BORNE_OUT if self._prunes and well_tracked else lengths > 0)
+        return np.asarray(self._evidence[:, 1] >= _MIN_TRACK_EVIDENCE if self._prunes and well_tracked else lengths > 0)
 
     @property
     def lengths(self) -> Array:

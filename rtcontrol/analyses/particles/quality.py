@@ -13,7 +13,7 @@ _SAMPLES = 64  # pixels along each side, by which frames are compared
 _NEARLY_THE_SAME = 0.2  # fraction of the usual frame difference; with compression, a repeated frame is not exact
 
 
-class Trust:
+class QualityCheck:
     def __init__(self) -> None:
         self._links = self._ambiguous = 0
         self._changes, self._before = array("f"), np.zeros(0, np.float32)
@@ -30,20 +30,20 @@ class Trust:
 
     def warnings(self, lengths: Array) -> list[str]:
         """The warnings for this video. `lengths` has the length of each track."""
-        said, changes = [], np.array(self._changes)
+        messages, changes = [], np.array(self._changes)
         if self._ambiguous > _AMBIGUOUS * self._links:
-            said.append(
+            messages.append(
                 f"{self._ambiguous / self._links:.0%} of the links are ambiguous, so tracks may swap particles. The "
                 "particles move too far for their spacing: film faster, or dilute the sample."
             )
         if len(changes) >= 2 * SHORT and (short := lengths[lengths < SHORT].sum()) > lengths.sum() / 2:
-            said.append(
+            messages.append(
                 f"Most tracks are short: {short / lengths.sum():.0%} of the detections are in tracks of under {SHORT} "
                 "frames. The particles may blink, move too far between frames, or be noise. Look at --overlay."
             )
         if len(changes) and (repeats := int((changes <= _NEARLY_THE_SAME * np.percentile(changes, 90)).sum())):
-            said.append(
+            messages.append(
                 f"{repeats} of {len(changes) + 1} frames repeat the frame before, as in a screen recording or a film "
                 "whose rate was converted. Their steps are zero, so speeds and diffusion will be wrong."
             )
-        return said
+        return messages
