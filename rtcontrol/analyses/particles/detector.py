@@ -1,11 +1,14 @@
 """Find the particles in one frame, of either contrast and at the scale that suits them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtcontrol.analyses.particles import rows, spec
+from rtcontrol.analyses.particles.external.function import FunctionModel
+from rtcontrol.analyses.particles.opening import ModelSource, open_search
 from rtcontrol.analyses.particles.scale import (
     CONFIDENT_LOGIT,
     LARGEST_SIDE_PX,
@@ -15,12 +18,12 @@ from rtcontrol.analyses.particles.scale import (
     population,
     search_at,
 )
-from rtcontrol.analyses.particles.search import Search
-from rtcontrol.inference.session import Model, Provider
+from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
+from rtcontrol.interfaces.validation import validated
 from rtcontrol.physics import profiles as p
 
 _MAX_POPULATION_CHANGE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
@@ -44,15 +47,18 @@ class Detections(NamedTuple):
 class Detector:
     """`invert` is short for `contrast="dark"`. `scale` resizes frames for the network.
 
+    `model` may also be a function or another tool's network. Then `arguments` are the function's keyword arguments,
+    and `refine` moves round particles to their centres of symmetry.
+
     Without a `scale`, the scales are chosen from the first frame, and again when the frame size or the particles
     change much. `settle` fixes them for a video.
     """
 
-    remembers = StoredState(1, scales="scales", votes="_votes")
+    remembers = StoredState(1, scales="scales", votes="_votes", function="function")
 
     def __init__(
         self,
-        model: str = "particles",
+        model: ModelSource = "particles",
         *,
         provider: Provider = "auto",
         threads: int = 1,
@@ -60,18 +66,25 @@ class Detector:
         invert: bool = False,
         scale: float | None = None,
         contrast: Contrast | None = None,
+        refine: bool = False,
+        arguments: Mapping[str, Any] = {},
     ) -> None:
-        self.model = Model(model, spec.TASK, provider, threads)
-        self.spec = layout = spec.DetectorSpec.of(self.model.card, model)
-        self.classes = tuple(each.name for each in layout.classes)
-        self.threshold, self.search = threshold, Search(self.model, layout)
-        self.contrast = _contrast_for(layout, model, contrast, invert)
+        self.search = open_search(model, provider, threads, refine)
+        self.model, self.spec, self.threshold = self.search.model, (layout := self.search.layout), threshold
+        self.function = self.model if isinstance(self.model, FunctionModel) else None
+        if self.function:
+            self.function.arguments = dict(validated(self.function.Arguments, arguments, self.function.name))
+        elif arguments:
+            raise InputError(f"{self.search.name} is not a function, so it has no parameter {next(iter(arguments))}.")
+        self.contrast = _contrast_for(layout, self.search.name, contrast, invert)
         self.scales: Scales | None = (scale,) if scale else None if layout.any_scale else (1.0,)
         self._fits_a_square = layout.input_px is not None and not scale
         self._chosen = _NOTHING_CHOSEN
         self._votes: list[Scales] = []
-        symmetry = np.array([each.symmetry for each in layout.classes])
-        self._periods = 2 * np.pi / np.where(symmetry > 0, symmetry, np.nan)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.search.classes
 
     @property
     def negates(self) -> bool:
@@ -126,8 +139,7 @@ class Detector:
             )
         found, contrasts = found[kept], contrasts[kept]
         labels, confidence = found[:, rows.LABEL].astype(int), 1 / (1 + np.exp(-found[:, rows.LOGIT]))
-        period = self._periods[labels]
-        angles = (found[:, p.ANGLE] + period / 2) % period - period / 2
+        angles = self.search.angles(found)
         radii, errors, intensities = found[:, p.RADIUS], found[:, rows.ERROR], found[:, rows.INTENSITY]
         return Detections(found[:, :2], labels, radii, angles, confidence, errors, contrasts, intensities)
 

@@ -1,15 +1,17 @@
 """Search a frame at one or more scales, and choose them: 1 unless the evidence is clear."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from rtcontrol.analyses.particles import rows
 from rtcontrol.analyses.particles.normalise import finite, measure_levels
-from rtcontrol.analyses.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import profiles as p
 
+SearchFunction = Callable[[Array, float, float], Array]  # a `Search`
 Scales = tuple[float, ...]  # the finest first; each further scale is for larger particles
 
 SMALLEST_SIDE_PX, LARGEST_SIDE_PX = 16, 8192
@@ -23,7 +25,7 @@ _SMALLEST_PX = 2.0  # a radius that a network still finds reliably
 _OVERSAMPLED, _PROMINENT = 3.0, 0.25
 
 
-def search_at(search: Search, frame: Array, scales: Scales, min_logit: float) -> Array:
+def search_at(search: SearchFunction, frame: Array, scales: Scales, min_logit: float) -> Array:
     found = _search_one(search, frame, scales[0], min_logit)
     for scale in scales[1:]:
         coarse = _search_one(search, frame, scale, min_logit, _PROPOSED_PX)
@@ -31,7 +33,7 @@ def search_at(search: Search, frame: Array, scales: Scales, min_logit: float) ->
     return found
 
 
-def choose(search: Search, frame: Array, min_logit: float) -> tuple[Scales, Array]:
+def choose(search: SearchFunction, frame: Array, min_logit: float) -> tuple[Scales, Array]:
     """The scales that this frame needs, and the particles at those."""
     scales, scale, found = [1.0], 1.0, _search_one(search, frame, 1.0, min_logit)
     if _is_undersampled(search, frame, found):
@@ -76,7 +78,9 @@ def resized(frame: Array, scale: float) -> Array:
     )
 
 
-def _search_one(search: Search, frame: Array, scale: float, min_logit: float, smallest_px: float = 0.0) -> Array:
+def _search_one(
+    search: SearchFunction, frame: Array, scale: float, min_logit: float, smallest_px: float = 0.0
+) -> Array:
     return rows.magnified(search(resized(frame, scale), min_logit, smallest_px), 1 / scale)
 
 
@@ -113,7 +117,7 @@ def _merged(fine: Array, large: Array) -> Array:
     return np.concatenate([fine[whole], large])
 
 
-def _is_undersampled(search: Search, frame: Array, found: Array) -> bool:
+def _is_undersampled(search: SearchFunction, frame: Array, found: Array) -> bool:
     """Whether tiny particles lie closer than the search network's cells, which a trial on the frame's middle shows."""
     radii = found[found[:, rows.LOGIT] > CONFIDENT_LOGIT, p.RADIUS]
     crowded = len(radii) > frame.size / _CROWDED_PX2 and np.median(radii) < _TINY_PX

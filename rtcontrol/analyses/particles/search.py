@@ -29,12 +29,17 @@ class Search:
     """A pure function of the frame. Particles have the columns of `rows`, in the frame's pixels."""
 
     def __init__(self, model: Model, layout: spec.DetectorSpec) -> None:
-        self._model, self.layout = model, layout
+        self.model, self.layout = model, layout
         if layout.verified:
             self._verifier, self._reviewer = model.companion(spec.VERIFIER), model.companion(spec.REVIEWER)
         self._symmetry = np.array([each.symmetry for each in layout.classes])
         self._kinds = np.array([p.PROFILES.index(each.profile) if each.profile else -1 for each in layout.classes])
         self._has_janus = p.JANUS in self._kinds
+        self.name, self.classes = model.path.stem, tuple(each.name for each in layout.classes)
+        self.max_classes, self._periods = (
+            len(self.classes),
+            2 * np.pi / np.where(self._symmetry, self._symmetry, np.nan),
+        )
 
     def __call__(self, frame: Array, min_logit: float, smallest_px: float = 0.0) -> Array:
         """The particles above `min_logit`. Proposals with a radius below `smallest_px` are ignored."""
@@ -44,7 +49,7 @@ class Search:
         """The frame's levels, its texture maps, and the measured candidates, before the review."""
         levels, tensor = normalise(frame, self.layout)
         textures, verified = context.measure_texture(levels.quartered), self.layout.verified
-        predictions = self._model.run(tensor[None, None])[0]
+        predictions = self.model.run(tensor[None, None])[0]
         shapes, outputs = decode(predictions, self.layout, _MIN_WEAK_LOGIT if verified else _MIN_LOGIT)
         if not verified:
             return levels, textures, self.measured(levels, as_rows(shapes, outputs, self._symmetry, self._kinds))
@@ -93,6 +98,11 @@ class Search:
                 logits[batch] = self._reviewer(features[:, batch])[:, 0]
             logits += context.isolation(features)
         return np.asarray(found[found[:, rows.LOGIT] > min_logit])
+
+    def angles(self, found: Array) -> Array:
+        """The rows' angles, within ±π/2 for a symmetric class, and NaN for a round one."""
+        period = self._periods[found[:, rows.LABEL].astype(int)]
+        return np.asarray((found[:, p.ANGLE] + period / 2) % period - period / 2)
 
     def _verify_once(self, levels: Levels, shapes: Array) -> Array:
         noise = local_levels(levels.noise, levels.background, shapes)[:, NOISE].copy()
