@@ -1,16 +1,19 @@
 """The particle analyzer: each frame becomes a table of tracked particles in micrometres."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from rtcontrol.analyses.particles.detector import Detections, Detector
+from rtcontrol.analyses.particles.external.function import MAX_CLASS_NAME
+from rtcontrol.analyses.particles.external.search import ExternalSearch
 from rtcontrol.analyses.particles.follower import follower_for
 from rtcontrol.analyses.particles.linking import Linker, Links
 from rtcontrol.analyses.particles.push import PushResponse
 from rtcontrol.geometry.measurement import measures_of
+from rtcontrol.inference.session import Model
 from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
@@ -28,7 +31,8 @@ _SCALE_SEARCH_S_PER_PX = 4e-6  # interval between searches of an empty field at 
 
 
 class ParticleSettings(NetworkSettings):
-    model: NameOrPath = Field("particles", description="A shipped model's name, or an ONNX file")
+    model: NameOrPath = Field("particles", description="A shipped model's name, an ONNX file, or FILE.py:FUNCTION")
+    refine: bool = Field(False, description="Move the particles of your own detector to their centres of symmetry")
     invert: bool = Field(False, description="For dark particles: only they are found, unless `contrast` is both")
     contrast: Contrast | None = Field(None, description="Which particles are kept: both, bright or dark")
     scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames; by default chosen from the first")
@@ -38,7 +42,7 @@ class ParticleSettings(NetworkSettings):
         None, gt=0, le=5000, description="The beam turns off on an older result. Default: one frame time plus 50 ms"
     )
 
-    def detector(self, threshold: float | None = None) -> Detector:
+    def detector(self, threshold: float | None = None, arguments: Mapping[str, Any] = {}) -> Detector:
         return Detector(
             self.model,
             provider=self.provider,
@@ -47,6 +51,8 @@ class ParticleSettings(NetworkSettings):
             invert=self.invert,
             scale=self.scale,
             contrast=self.contrast,
+            refine=self.refine,
+            arguments=arguments,
         )
 
 
@@ -68,23 +74,30 @@ class ParticleAnalyzer:
     def __init__(self, settings: ParticleSettings, sensor: Sensor) -> None:
         self._detector = detector = settings.detector()
         self.provider = detector.model.provider
-        self.classes: Sequence[str] = detector.classes
-        self._classes, self._columns = np.array(detector.classes), particle_table.columns(detector.classes)
-        self._eligible = -1 if settings.invert or detector.contrast == "dark" else 1
+        self._columns = particle_table.columns(detector.classes or [" " * MAX_CLASS_NAME])
+        # A lab's own detector finds only what the lab wants, so both contrasts count.
+        is_external = isinstance(detector.search, ExternalSearch)
+        self._eligible = -1 if settings.invert or detector.contrast == "dark" else 0 if is_external else 1
         self._sensor, self._stale_after_ms = sensor, settings.stale_after_ms
         self._shape = shape = (sensor.height_px, sensor.width_px)
-        self._linker = Linker(len(self._classes), shape, settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps)))
+        self._linker = Linker(
+            detector.search.max_classes, shape, settings.max_step_px, max(3, round(_MEMORY_S * sensor.fps))
+        )
         self._response, self._last_frame, self._scale_search_due = PushResponse(), -1, 0.0
         self._follower = follower_for(detector, shape, sensor.fps) if settings.follow else None
         self._warm_up()
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self._detector.classes
 
     @property
     def about(self) -> dict[str, Any]:
         model, scales = self._detector.model, self._detector.scales_for(self._shape)
         return {
             "view": "particles",
-            "model": model.path.stem,
-            "cuda_graph": model.uses_cuda_graph,
+            "model": self._detector.search.name,
+            "cuda_graph": isinstance(model, Model) and model.uses_cuda_graph,
             "contrast": self._detector.contrast,
             "follows": self._follower is not None,
             "scales": scales and list(scales),
@@ -95,13 +108,14 @@ class ParticleAnalyzer:
         frame = np.random.default_rng(0).normal(20, 2, self._shape).astype(np.float32)
         spots = profiles.round_shapes(np.array([[8.0, 8.0], [20.0, 8.0]]), 4)
         profiles.draw(frame, np.full(2, profiles.SPOT), spots, np.full(2, 80, np.float32))
-        self._detector(frame.astype(self._sensor.dtype))
+        search = self._detector.search
+        (search.warm_up if isinstance(search, ExternalSearch) else self._detector)(frame.astype(self._sensor.dtype))
         Linker.warm_up()
         if self._follower:
             self._follower.warm_up(frame.astype(self._sensor.dtype))
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
-        self._detector.threshold = live.threshold
+        self._apply(live)
         found, passed = self._find(frame), max(1, frame.stamps.frame - self._last_frame)
         if frame.pushes is not None:
             self._linker.push(frame.pushes.ids, self._response.expected_px(frame.pushes, passed))
@@ -113,6 +127,14 @@ class ParticleAnalyzer:
     def afterwards(self, frame: Frame) -> None:
         if self._follower and self._detector.scales in (None, (1.0,)):
             self._follower.sweep(frame.pixels, frame.stamps.frame)
+
+    def _apply(self, live: LiveSettings) -> None:
+        """A function's parameters are live settings. One named `threshold` replaces the usual setting."""
+        self._detector.threshold = live.threshold
+        if function := self._detector.function:
+            values = live.to_dict()
+            function.arguments = {name: values[name] for name in function.arguments}
+            self._detector.threshold = None if "threshold" in function.arguments else live.threshold
 
     def _find(self, frame: Frame) -> Detections:
         """Detect particles. The scales are chosen before arming, or from the first frame if the start is armed."""
@@ -130,11 +152,11 @@ class ParticleAnalyzer:
 
     def _table(self, found: Detections, links: Links) -> Array:
         table = np.empty(len(links.ids), self._columns)
-        table["id"], table["age"], table["class"] = links.ids, links.ages, self._classes[links.labels]
+        table["id"], table["age"], table["class"] = links.ids, links.ages, np.array(self.classes, str)[links.labels]
         table["position_um"] = found.centres * self._sensor.pixel_size_um
         table["error_um"] = found.errors * self._sensor.pixel_size_um
         table["radius_um"] = found.radii * self._sensor.pixel_size_um
         table["angle_rad"], table["confidence"] = found.angles, found.confidence
         table["contrast"], table["intensity"] = np.where(links.contrasts > 0, "bright", "dark"), found.intensities
-        table["eligible"] = links.contrasts == self._eligible
+        table["eligible"] = links.contrasts * self._eligible >= 0
         return table

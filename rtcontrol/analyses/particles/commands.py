@@ -1,5 +1,6 @@
 """The command that tracks the particles in videos."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,8 +15,15 @@ def track(
     videos: options.Videos,
     output: Annotated[str, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")],
     model: Annotated[
-        str, typer.Option(help="particles, tinyyolov2, or an ONNX file from `rtcontrol train`.")
+        str, typer.Option(help="particles, tinyyolov2, an ONNX file, or your own function as FILE.py:NAME.")
     ] = "particles",
+    setting: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A parameter of your function. May be repeated."),
+    ] = None,
+    refine: Annotated[
+        bool, typer.Option("--refine", help="Move your detector's particles to their centres of symmetry.")
+    ] = False,
     invert: options.Invert = False,
     contrast: options.ContrastOption = None,
     overlay: Annotated[
@@ -34,7 +42,9 @@ def track(
 ) -> None:
     """Detect and link the particles in every frame of each video."""
     from rtcontrol.analyses.particles.analyzer import ParticleSettings
+    from rtcontrol.analyses.particles.external.function import is_function
     from rtcontrol.analyses.particles.file_job import Tracking
+    from rtcontrol.cli.analyse import analyzer_values
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.laser.settings import Settings
@@ -46,6 +56,7 @@ def track(
         given(
             model=model,
             invert=invert,
+            refine=refine,
             contrast=contrast and contrast.value,
             scale=scale,
             max_step_px=max_step_px,
@@ -53,8 +64,9 @@ def track(
         ),
     )
     options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
-    model_file = model_path(settings.model)
-    job = Tracking(settings, validated(Settings, given(threshold=threshold)).threshold, memory, pixel_size_um, fps)
+    model_file = Path(settings.model.rpartition(":")[0]) if is_function(model) else model_path(settings.model)
+    validated(Settings, given(threshold=threshold))
+    job = Tracking(settings, threshold, memory, pixel_size_um, fps, analyzer_values(setting, Provider.auto))
     tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
     check_outputs([(formats.TABLE, tables), (formats.OVERLAY, films)], [*videos, model_file], overwrite)
     run_files(job, videos, tables, films, choice=choice, scheduler=scheduler)

@@ -48,7 +48,7 @@ class Detector:
     """`invert` is short for `contrast="dark"`. `scale` resizes frames for the network.
 
     `model` may also be a function or another tool's network. Then `arguments` are the function's keyword arguments,
-    and `refine` moves round particles to their centres of symmetry.
+    and `refine` moves the particles to their centres of symmetry.
 
     Without a `scale`, the scales are chosen from the first frame, and again when the frame size or the particles
     change much. `settle` fixes them for a video.

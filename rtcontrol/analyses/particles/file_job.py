@@ -1,12 +1,12 @@
 """Track the particles in every frame of a video file, offline."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -24,7 +24,6 @@ from rtcontrol.runtime.threads import in_order
 from rtcontrol.storage.display import display_range, to_picture
 from rtcontrol.storage.movie_writer import movie_writer
 from rtcontrol.storage.outputs import replacing
-from rtcontrol.storage.spreadsheets import as_text
 
 
 class Tracked(NamedTuple):
@@ -41,12 +40,13 @@ class Tracking:
     memory: int
     pixel_size_um: float | None = None  # these two override the file's metadata
     fps: float | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # of a function
 
     def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
         video = run.video
-        detector, first, quality = self.settings.detector(self.threshold), video.first(), QualityCheck()
-        linker = Linker(len(detector.classes), first.shape, self.settings.max_step_px, self.memory)
-        step = 1 if video.numbers is None else max(1, np.gcd.reduce(video.numbers))
+        detector, first, quality = self.settings.detector(self.threshold, self.arguments), video.first(), QualityCheck()
+        linker = Linker(detector.search.max_classes, first.shape, self.settings.max_step_px, self.memory)
+        step = 1 if video.numbers is None else max(1, np.gcd.reduce(np.diff(video.numbers)))
         stated_fps = video.fps * step if video.fps else None  # the rate of the column `frame`
         frames, min_logit = 0, detector.min_logit
         detector.threshold = float(expit(min_logit - t.LINKING_MARGIN * detector.spec.verified))
@@ -54,12 +54,14 @@ class Tracking:
             text = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline=""))
             spool = stack.enter_context(TemporaryFile(dir=Path(text.name).parent))
             prunes = self.threshold is None and detector.spec.verified
-            table = t.TrackTable([as_text(name) for name in detector.classes], min_logit, prunes, spool)
+            table = t.TrackTable(detector.search.max_classes, min_logit, prunes, spool)
             append = stack.enter_context(movie_writer(film, min(video.fps or 25, 60))) if film else None
-            for tracked in run.counted(track(video, detector, linker, run.cores, video.numbers)):
+            for tracked in run.counted(track(video, detector, linker, run.cores, run.numbers())):
                 quality.add(tracked.frame, tracked.links, table.add(tracked.number, tracked.found, tracked.links))
                 frames += 1
-            text.writelines(table.lines(self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps))
+            text.writelines(
+                table.lines(detector.classes, video, self.pixel_size_um or video.pixel_size_um, self.fps or stated_fps)
+            )
             dark = sum(int((rows[:, t.CONTRAST] < 0).sum()) for rows in table.chunks())
             if append:
                 levels = display_range(first)
@@ -87,14 +89,13 @@ class Tracking:
 
 
 def track(
-    frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Array | None = None
+    frames: Iterable[Array], detector: Detector, linker: Linker, workers: int = 1, numbers: Iterable[int] | None = None
 ) -> Iterator[Tracked]:
     """Detect and link the frames in order. `numbers` gives the frame numbers if some frames were skipped."""
-    counted = itertools.count() if numbers is None else map(int, numbers)
-    detected = zip(_detect(iter(frames), detector, workers), counted, strict=False)
+    detected = zip(_detect(iter(frames), detector, workers), numbers or itertools.count(), strict=False)
     first = list(itertools.islice(detected, Linker.FIRST_FRAMES))
     linker.prepare([found for (_, found), _ in first], [number for _, number in first])
-    before = -1
+    before = first[0][1] - 1 if first else -1
     for (frame, found), number in itertools.chain(first, detected):
         yield Tracked(number, frame, found, linker.link(found, number - before))
         before = number
@@ -104,7 +105,8 @@ def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterat
     """Detect in each frame. Once the scale is chosen, frames run in parallel, as the detector releases the GIL."""
     while detector.scales is None and (frame := next(frames, None)) is not None:
         yield frame, detector.settle(frame)
-    yield from in_order(detector, frames, workers)
+    # A lab's function may keep state, so it gets the frames in order.
+    yield from in_order(detector, frames, 1 if detector.function else workers)
 
 
 def _picture(frame: Array, rows: Array, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:

@@ -14,6 +14,7 @@ from rtcontrol.analyses.particles.detector import Detections, Detector
 from rtcontrol.analyses.particles.measure import follow, follow_rim
 from rtcontrol.analyses.particles.neighbours import cell_list, count_within, within
 from rtcontrol.analyses.particles.normalise import CELL_PX, Levels, local_levels, repair_around
+from rtcontrol.analyses.particles.search import Search
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.physics import profiles as p
@@ -41,7 +42,9 @@ class _Region(NamedTuple):
 
 def follower_for(detector: Detector, shape: tuple[int, int], fps: float) -> "Follower | None":
     """None if the camera is slow, or if the model cannot verify a known particle."""
-    layout = detector.spec
+    layout, search = detector.spec, detector.search
+    if not isinstance(search, Search):
+        return None
     can_verify = layout.verified or (layout.refine and all(each.profile for each in layout.classes))
     if (
         not can_verify
@@ -49,7 +52,7 @@ def follower_for(detector: Detector, shape: tuple[int, int], fps: float) -> "Fol
         or int(_FOUND_WITHIN_S * fps) - 1 < _MIN_TILES
     ):
         return None
-    follower = Follower(detector, shape, fps)
+    follower = Follower(detector, search, shape, fps)
     return follower if fps >= _ALWAYS_FROM_FPS or len(follower.tiles) > 1 else None
 
 
@@ -60,8 +63,8 @@ class Follower:
         2, known="_known", missed="_missed", maps="_maps", next_tile="_next_tile", sweep_due="_sweep_due"
     )
 
-    def __init__(self, detector: Detector, shape: tuple[int, int], fps: float) -> None:
-        self._detector, self._search, self._size = detector, detector.search, np.array(shape[::-1])
+    def __init__(self, detector: Detector, search: Search, shape: tuple[int, int], fps: float) -> None:
+        self._detector, self._search, self._size = detector, search, np.array(shape[::-1])
         self._margin = _GRID_PX * math.ceil(1.4 * max(each.radius_px[1] for each in detector.spec.classes) / _GRID_PX)
         self._window = np.minimum(2 * self._margin + 2 * _GRID_PX, self._size)
         self._whole = _Region(np.zeros(2, int), self._size, np.full(2, -np.inf), np.full(2, np.inf))

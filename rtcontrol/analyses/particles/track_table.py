@@ -14,6 +14,8 @@ from scipy.special import logit
 from rtcontrol.analyses.particles.detector import Detections
 from rtcontrol.analyses.particles.linking import Links
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.storage.spreadsheets import as_text
+from rtcontrol.storage.videos.video import Video
 
 COLUMNS = ("frame", "particle", "x", "y", "class", "radius", "angle", "confidence")
 COLUMNS_ADDED = ("contrast", "intensity", "error", "track_class")
@@ -27,10 +29,9 @@ _CHUNK = 2048  # rows
 class TrackTable:
     """Collects the rows. With `prunes`, faint tracks are dropped if over 80% of detections are in long tracks."""
 
-    def __init__(self, classes: Sequence[str], min_logit: float, prunes: bool, spool: IO[bytes]) -> None:
-        self._cells, self._spool = np.array([_cell(name) for name in classes], object), spool
-        self._min_logit, self._prunes = min_logit, prunes
-        self._votes: Array = np.zeros((0, len(classes)), np.int32)  # for each track, its frames in each class
+    def __init__(self, max_classes: int, min_logit: float, prunes: bool, spool: IO[bytes]) -> None:
+        self._min_logit, self._prunes, self._spool = min_logit, prunes, spool
+        self._votes: Array = np.zeros((0, max_classes), np.int32)  # for each track, its frames in each class
         self._evidence: Array = np.zeros((0, 2), np.float32)  # summed logits of the current run and the best run
 
     def add(self, number: int, found: Detections, links: Links) -> Array:
@@ -83,20 +84,28 @@ class TrackTable:
             rows, waiting = np.split(waiting, [np.searchsorted(waiting[:, FRAME], number, "right")])
             yield rows
 
-    def lines(self, pixel_size_um: float | None, fps: float | None) -> Iterator[str]:
+    def lines(
+        self, classes: Sequence[str], video: Video, pixel_size_um: float | None, fps: float | None
+    ) -> Iterator[str]:
         """The CSV text, in pieces. `fps` is the rate of the column `frame`."""
+        cells = np.array([_cell(as_text(name)) for name in classes], object)
         units = (["x_um", "y_um"] if pixel_size_um else []) + (["time_s"] if fps else [])
         yield ",".join([*COLUMNS, *COLUMNS_ADDED, *units]) + "\r\n"
         line = "%d,%d,%.3f,%.3f,%s,%.2f,%s,%.3f,%s,%.5g,%.3g,%s" + ",%.9g" * len(units) + "\r\n"
         settled = self._votes.argmax(axis=1)[self._kept]
         for chunk in self.chunks():
+            chunk[:, X : Y + 1] += video.origin_px
             numbers = chunk.T
             columns: list[Any] = numbers.tolist()
-            columns[LABEL] = self._cells[numbers[LABEL].astype(int)]
+            columns[LABEL] = cells[numbers[LABEL].astype(int)]
             columns[ANGLE] = [f"{angle:.4f}" if angle == angle else "" for angle in columns[ANGLE]]
             columns[CONTRAST] = np.where(numbers[CONTRAST] > 0, "bright", "dark").tolist()
-            columns.append(self._cells[settled[numbers[ID].astype(int)]])
-            columns += (numbers[X : Y + 1].round(3) * pixel_size_um).tolist() if pixel_size_um else []
+            columns.append(cells[settled[numbers[ID].astype(int)]])
+            columns += (
+                (numbers[X : Y + 1].round(3) * pixel_size_um / [[1], [video.pixel_aspect]]).tolist()
+                if pixel_size_um
+                else []
+            )
             columns += [(numbers[FRAME] / fps).tolist()] if fps else []
             yield "".join(map(line.__mod__, zip(*columns, strict=True)))
 

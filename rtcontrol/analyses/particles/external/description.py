@@ -145,7 +145,11 @@ def _from_bioimageio(table: dict[str, Any]) -> dict[str, Any]:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"It must describe one input image and an output image ({error!r}).") from None
-    if "int" in (dtype or "") or len(names) == 1 or "background" in names:
+    shape, at = result.get("shape"), keys["output_axes"].find("c")
+    # Format 0.4 gives the channels as a shape, or as a multiple of the input's one channel.
+    count = len(names) or (1 if at < 0 else shape[at] if isinstance(shape, list) else 0)
+    count = count or (shape["scale"][at] + 2 * shape["offset"][at] if isinstance(shape, dict) else 0)
+    if "int" in (dtype or "") or count == 1 or "background" in names:
         keys["output"] = "labels" if "int" in (dtype or "") else "mask"
     return keys | ({"classes": names} if len(names) > 1 else {})
 

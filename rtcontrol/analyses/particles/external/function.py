@@ -1,5 +1,7 @@
 """A lab's Python function as the detector. It takes a frame, and returns points, a table or a label image."""
 
+import functools
+import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,7 +37,7 @@ class FunctionModel:
         self.classes: list[str] = []  # in the order of their first appearance
         self.arguments: Mapping[str, Any] = {}
         try:
-            self.Arguments: type[Strict] = parameters_of(self._function)
+            self.Arguments: type[Strict] = parameters_of(_with_plain_parameters(self._function))
         except Exception as error:
             raise InputError(f"{self.name} must take a frame, and then plain named parameters: {error}") from None
         if required := [name for name, field in self.Arguments.model_fields.items() if field.is_required()]:
@@ -85,7 +87,7 @@ class FunctionModel:
         position = ("centroid-1", "centroid-0") if "centroid-0" in names else ("x", "y")  # as scikit-image names them
         if not set(position) <= set(names):
             raise ValueError(f"a table with the columns {', '.join(map(str, names)):.100}, and must give x and y.")
-        centres = np.column_stack([_numbers(table, name) for name in position])
+        centres = np.column_stack([xs := _numbers(table, position[0]), _numbers(table, position[1], len(xs))])
         columns = {field: _numbers(table, name, len(centres)) for name, field in _OPTIONAL.items() if name in names}
         if not ((confidence := columns.get("confidence", np.ones(1))) >= 0).all() or (confidence > 1).any():
             raise ValueError("a confidence outside 0 to 1.")
@@ -104,10 +106,28 @@ class FunctionModel:
         return self.classes.index(name)
 
 
+def _with_plain_parameters(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A parameter whose default is an array or another object keeps that default, and is no setting."""
+    signature, view = inspect.signature(function), functools.wraps(function)(lambda: None)
+    frame, *others = signature.parameters.values()
+    plain = [
+        each
+        for each in others
+        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        and (each.default is each.empty or isinstance(each.default, int | float | str | None))
+    ]
+    vars(view)["__signature__"] = signature.replace(parameters=[frame, *plain])
+    return view
+
+
 def _numbers(table: Any, name: str, count: int | None = None) -> Array:
     try:
         values = np.asarray(table[name], float)
-        return np.atleast_1d(values) if count is None else np.broadcast_to(values, count)
+        return (
+            values.reshape(-1 if count is None else count)
+            if values.ndim
+            else np.full(1 if count is None else count, values)
+        )
     except (ValueError, TypeError):
         raise ValueError(f"a column {name} that does not hold one number for each row.") from None
 

@@ -14,6 +14,7 @@ ASSUMED_ERROR_PX = 0.5
 _RINGS, _REACH_PX = 32, 48.0
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(12) / 12)
 _CONTRAST_LOGIT = 10.0
+_ROUNDS, _CONVERGED_PX = 12, 0.03
 
 
 @compiled
@@ -27,14 +28,20 @@ def measure(image: Array, found: Array, refine: bool) -> None:
         if not has_size and edge < _RINGS / 4:  # again, with finer rings
             step = max(step * edge * 2.5, 6.0) / _RINGS
             peak, edge, height = _radial_profile(image, row, step, profile, samples)
+        is_hollow = abs(profile[0]) < abs(height) / 2
         if not has_size:
-            row[p.RADIUS] = max(step * (peak if abs(profile[0]) < abs(height) / 2 else edge), 1.0)
+            row[p.RADIUS] = max(step * (peak if is_hollow else edge), 1.0)
         row[p.MINOR] = row[p.MINOR] if row[p.MINOR] > 0 else row[p.RADIUS]
         row[rows.CONTRAST], row[rows.INTENSITY] = math.copysign(_CONTRAST_LOGIT, height), abs(height)
         row[rows.ERROR] = row[rows.ERROR] if row[rows.ERROR] > 0 else ASSUMED_ERROR_PX
-        # The rings of an elongated particle are not circles, so only a round one is refined.
-        if refine and row[p.MINOR] > 0.7 * row[p.RADIUS]:
-            _refine(image, row, max(step * edge, 3.0))
+        if refine:
+            outer = max(step * edge, row[p.RADIUS], 3.0)
+            if is_hollow and row[p.MINOR] > 0.8 * row[p.RADIUS]:  # this allows a ring to be brighter on one side
+                x, y, error = symmetry.centre(image, row[p.X], row[p.Y], 0.0, outer, np.inf)
+            else:
+                x, y, error = _point_symmetry_centre(image, row[p.X], row[p.Y], outer)
+            if error < ASSUMED_ERROR_PX and math.hypot(x - row[p.X], y - row[p.Y]) < outer / 2 + 1:
+                row[p.X], row[p.Y], row[rows.ERROR] = x, y, error
 
 
 @compiled
@@ -73,8 +80,27 @@ def _interquartile_mean(values: Array) -> float:
 
 
 @compiled
-def _refine(image: Array, row: Array, outer_px: float) -> None:
-    """Move the row to its centre of radial symmetry, unless that fit fails."""
-    x, y, error = symmetry.centre(image, row[p.X], row[p.Y], 0.0, outer_px, np.inf)
-    if error < ASSUMED_ERROR_PX:
-        row[p.X], row[p.Y], row[rows.ERROR] = x, y, error
+def _point_symmetry_centre(image: Array, x: float, y: float, outer: float) -> tuple[float, float, float]:
+    """The point about which a half turn changes the image least, and its standard error. By Gauss–Newton."""
+    reach, error = min(int(outer), int(_REACH_PX)), np.inf
+    patch = np.empty((2 * reach + 3, 2 * reach + 3), np.float32)
+    for _ in range(_ROUNDS):
+        for v in range(len(patch)):
+            for u in range(len(patch)):
+                patch[v, u] = interpolate(image, x + u - reach - 1, y + v - reach - 1)
+        turned, xx, xy, yy, along_x, along_y, squares, count = patch[::-1, ::-1], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0
+        for v in range(1, reach + 2):
+            for u in range(1, len(patch) - 1):
+                if (u - reach - 1) ** 2 + (v - reach - 1) ** 2 <= outer**2:
+                    residual = patch[v, u] - turned[v, u]
+                    dx = (patch[v, u + 1] - patch[v, u - 1] + turned[v, u + 1] - turned[v, u - 1]) / 2
+                    dy = (patch[v + 1, u] - patch[v - 1, u] + turned[v + 1, u] - turned[v - 1, u]) / 2
+                    xx, xy, yy, count = xx + dx * dx, xy + dx * dy, yy + dy * dy, count + 1
+                    along_x, along_y, squares = along_x + dx * residual, along_y + dy * residual, squares + residual**2
+        inverse = 1 / (xx * yy - xy * xy + 1e-30)
+        dx, dy = (xy * along_y - yy * along_x) * inverse, (xy * along_x - xx * along_y) * inverse
+        # Interpolation halves the variance of the noise, on average.
+        x, y, error = x + dx, y + dy, math.sqrt(squares / count * (xx + yy) * inverse) + 1e-3
+        if math.hypot(dx, dy) < _CONVERGED_PX:
+            return x, y, error if xx + yy > 0 else np.inf
+    return x, y, np.inf
