@@ -34,8 +34,10 @@ def export(folder):
     """Runs in Ultralytics' environment. Saves each export, and its predictions as rows of x, y and confidence."""
     import torch
     from ultralytics import YOLO
+    from ultralytics.data.augment import LetterBox
 
     image = cv2.imread(str(folder / "frame.png"))
+    letterboxed = LetterBox(SIZE_PX)(image=image)
     for name, options in EXPORTS.items():
         torch.manual_seed(0)
         model = YOLO(f"{name}.yaml")
@@ -44,9 +46,11 @@ def export(folder):
         for branch in model.model.model[-1].cv2:  # small boxes
             bins = branch[-1].bias.data.view(4, -1)
             bins -= 1.5 * torch.arange(bins.shape[1])
-        model.model.train()(torch.from_numpy(cv2.resize(image, (SIZE_PX,) * 2)).permute(2, 0, 1)[None] / 255)
+        model.model.train()(torch.from_numpy(letterboxed).permute(2, 0, 1)[None] / 255)
         path = model.export(format="onnx", simplify=False, imgsz=SIZE_PX, **options)
-        (found,) = YOLO(path).predict(image, conf=1e-5, max_det=COUNT, agnostic_nms=True, rect=False, verbose=False)
+        (found,) = YOLO(path).predict(
+            image, imgsz=SIZE_PX, conf=1e-5, max_det=COUNT, agnostic_nms=True, rect=False, verbose=False
+        )
         boxes = found.boxes if found.obb is None else found.obb
         centres = (boxes.xywh if found.obb is None else boxes.xywhr)[:, :2].numpy() - 0.5
         whole = ((boxes.xyxy > 0) & (boxes.xyxy < torch.tensor(image.shape[1::-1] * 2))).all(dim=1).numpy()
@@ -66,9 +70,11 @@ def main(python):
     from rtcontrol import Detector, Simulation
     from rtcontrol_models.tables import markdown
 
-    simulation, rows = Simulation(camera={"width_px": 640, "height_px": 448}), []
+    simulation, rows = Simulation(camera={"width_px": 320, "height_px": 224, "swimmers": 4}), []
     simulation.step()
     frame = cv2.normalize(simulation.frame, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+    # An untrained network amplifies rounding errors, so the frame is one that shrinks to its input exactly.
+    frame = frame.repeat(2, axis=0).repeat(2, axis=1)
     with tempfile.TemporaryDirectory() as folder:
         cv2.imwrite(f"{folder}/frame.png", frame)
         offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": folder}

@@ -83,8 +83,8 @@ def _mask_moments(boxes: Array, weights: Array, prototypes: Array, height: int, 
     """The moments of each object's mask: where its weighted sum of the prototypes is positive, inside its box."""
     sums, stride = np.zeros((len(boxes), 6)), width / prototypes.shape[2]
     for n, box in enumerate(boxes):
-        left, right = max(0, round(box[0] - box[2] / 2)), min(width, round(box[0] + box[2] / 2))
-        top, bottom = max(0, round(box[1] - box[3] / 2)), min(height, round(box[1] + box[3] / 2))
+        left, right = max(0, math.ceil(box[0] - box[2] / 2)), min(width, math.ceil(box[0] + box[2] / 2))
+        top, bottom = max(0, math.ceil(box[1] - box[3] / 2)), min(height, math.ceil(box[1] + box[3] / 2))
         if left >= right or top >= bottom:
             continue
         x0, x1 = max(0, int(left / stride) - 1), min(prototypes.shape[2], int(right / stride) + 2)
