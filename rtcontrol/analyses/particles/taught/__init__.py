@@ -1,0 +1,1 @@
+"""A detector that is taught by example, from a few marked particles."""
