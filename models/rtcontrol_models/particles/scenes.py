@@ -22,7 +22,7 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's peak, relative to its spec
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so dirty scenes are only for a network that sees context.
-Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "overlapping", "dirty"]
+Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "overlapping", "dirty", "sparse", "lone"]
 
 
 class Scene(NamedTuple):
@@ -74,8 +74,8 @@ class DrawnScenes:
 
     def draw(self, rng: np.random.Generator, side: int, style: Style = "usual") -> Scene:
         low, high = self._snr
-        if style in ("faint", "unequal") and low < 2:
-            return self._in_plain_noise(rng, side, style == "faint")
+        if style in ("faint", "unequal", "lone") and low < 2:
+            return self._in_plain_noise(rng, side, style)
         species, members, labels, particles, hosts = self._population(rng, side, style)
         # Favour faint scenes, which are hard to learn.
         faint = rng.random() < 0.22
@@ -100,7 +100,7 @@ class DrawnScenes:
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
         light += backdrop + imperfections.texture(rng, side, texture) if texture else backdrop
-        if style == "dirty" and contrast > 8:
+        if (style == "dirty" or (style == "sparse" and rng.random() < 0.5)) and contrast > 8:
             light += obstacles.dirt(rng, side, min(float(np.median(np.abs(peaks))) if len(peaks) else 30, contrast))
         heights, under = np.abs(peaks), np.maximum(_at(backdrop, shapes), 0)
         lit, hidden, obscured = _obstruct(rng, light, shapes, heights, contrast)
@@ -117,9 +117,11 @@ class DrawnScenes:
         optional |= obscured | unclear
         return Scene(sign * frame, labels[shown], shapes[shown], sign * np.sign(peaks[shown]), optional[shown])
 
-    def _in_plain_noise(self, rng: np.random.Generator, side: int, faint: bool) -> Scene:
+    def _in_plain_noise(self, rng: np.random.Generator, side: int, style: Style) -> Scene:
         """Particles at the limit of detection, or else close neighbours of very unequal brightness."""
-        light, count = imperfections.white_noise(rng, side), rng.integers(1, 4)
+        faint, count = style != "unequal", rng.integers(1, 4)
+        # The rarest peaks of the noise matter beside a lone particle, and a pool of noise would repeat them.
+        light = rng.standard_normal((side, side), np.float32) if style == "lone" else imperfections.white_noise(rng, side)
         labels = rng.choice(len(self._shares), count, p=self._shares / self._shares.sum())
         sizes = log_uniform(rng, *np.clip([2.5, 16], *self._radii[labels].T[:, :, None]).T)
         species = [
@@ -129,6 +131,7 @@ class DrawnScenes:
         crowd = 1 + rng.poisson(
             self._crowding * (side / 128) ** 2 * log_uniform(rng, (0.015 if faint else 1) if side > 256 else 2.5, 9)
         )
+        crowd = 1 if style == "lone" else crowd
         members = np.sort(rng.integers(count, size=crowd))
         radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
         parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
@@ -166,12 +169,14 @@ class DrawnScenes:
             return self._lobed(rng, side, int(spots[0]))
         if style == "overlapping" and len(spots) and len(rings):
             return self._overlapping(rng, side, int(rings[0]), int(spots[0]))
-        return self._chains(rng, side) if style == "chains" and self._crowding >= 1 else self._usual(rng, side)
+        if style == "chains" and self._crowding >= 1:
+            return self._chains(rng, side)
+        return self._usual(rng, side, int(rng.integers(4)) if style == "sparse" else None)
 
-    def _usual(self, rng: np.random.Generator, side: int) -> _Population:
+    def _usual(self, rng: np.random.Generator, side: int, fixed_count: int | None) -> _Population:
         """A mixture of classes, one or two randomly placed species, or a monolayer."""
         style, area = rng.random(), self._crowding * (side / 128) ** 2
-        mixed, packed = style < 0.2, style > 1 - 0.2 * min(self._crowding, 1) ** 3
+        mixed, packed = style < 0.2, fixed_count is None and style > 1 - 0.2 * min(self._crowding, 1) ** 3
         shares = np.sqrt(self._shares) if mixed else self._shares
         round_ = np.array([each.symmetry != 2 for each in self.classes])
         shares = shares**1.5 * round_ if packed and round_.any() else shares
@@ -192,6 +197,7 @@ class DrawnScenes:
         else:
             room = 18.0 if mixed else min(140, 4000 / (float(sizes.mean()) ** 2 + 20) + 4)
             count = rng.poisson(area * float(log_uniform(rng, 0.8, room))) * (rng.random() > 0.04)
+            count = count if fixed_count is None else fixed_count
         members = np.sort(rng.integers(len(species), size=count))
         radii = sizes[members] * np.exp(rng.normal(0, spread, count))
         if packed and rng.random() < 0.3:  # a few giants

@@ -150,7 +150,7 @@ def test_a_contrast_that_cannot_be_had_is_refused(keywords):
 
 
 def test_a_model_of_the_last_release_keeps_its_own_contrast_and_scale(scene):
-    path = str(Path(__file__).parents[1] / "stored/model-1.onnx")
+    path = str(Path(__file__).parents[2] / "stored/model-1.onnx")
     old = Detector(path, provider="cpu")
     result = score(old, [scene], old.spec.classes)
     assert (result.recall, result.false, result.rmse_px() < 0.1, old.scales) == (1, 0, True, (1.0,))

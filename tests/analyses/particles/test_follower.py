@@ -64,7 +64,7 @@ def test_a_particle_that_jumps_blinks_or_leaves_is_reported_as_it_is_in_each_fra
 
 
 @pytest.mark.parametrize("invert", [False, True])
-@pytest.mark.parametrize("model", ["particles", str(Path(__file__).parents[1] / "stored/model-1.onnx")])
+@pytest.mark.parametrize("model", ["particles", str(Path(__file__).parents[2] / "stored/model-1.onnx")])
 def test_hot_and_missing_pixels_do_not_move_a_followed_particle(model, invert):
     detector = Detector(model, provider="cpu", invert=invert)
     rng = np.random.default_rng(2)
