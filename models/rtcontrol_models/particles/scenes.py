@@ -120,18 +120,20 @@ class DrawnScenes:
     def _in_plain_noise(self, rng: np.random.Generator, side: int, style: Style) -> Scene:
         """Particles at the limit of detection, or else close neighbours of very unequal brightness."""
         faint, count = style != "unequal", rng.integers(1, 4)
-        # The rarest peaks of the noise matter beside a lone particle, and a pool of noise would repeat them.
-        light = rng.standard_normal((side, side), np.float32) if style == "lone" else imperfections.white_noise(rng, side)
+        # Beside a lone particle the rarest peaks of the noise matter, and a pool of noise lacks them.
+        light = (
+            rng.standard_normal((side, side), np.float32) if style == "lone" else imperfections.white_noise(rng, side)
+        )
         labels = rng.choice(len(self._shares), count, p=self._shares / self._shares.sum())
         sizes = log_uniform(rng, *np.clip([2.5, 16], *self._radii[labels].T[:, :, None]).T)
         species = [
             Crops(self._crops[label]) if self._crops[label] else Profiles(int(self._kinds[label]), rng.random() < 0.7)
             for label in labels
         ]
-        crowd = 1 + rng.poisson(
+        crowd: int = 1 + rng.poisson(
             self._crowding * (side / 128) ** 2 * log_uniform(rng, (0.015 if faint else 1) if side > 256 else 2.5, 9)
         )
-        crowd = 1 if style == "lone" else crowd
+        crowd = 1 if style == "lone" else int(crowd)
         members = np.sort(rng.integers(count, size=crowd))
         radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
         parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]

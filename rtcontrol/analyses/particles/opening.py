@@ -8,7 +8,6 @@ from rtcontrol.analyses.particles import spec
 from rtcontrol.analyses.particles.external.function import FunctionModel, is_function
 from rtcontrol.analyses.particles.external.search import ExternalSearch
 from rtcontrol.analyses.particles.search import Search
-from rtcontrol.analyses.particles.taught.templates import TemplateModel, Templates
 from rtcontrol.inference.network import Network
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.inference.shipped import model_path
@@ -21,6 +20,8 @@ def open_search(model: ModelSource, provider: Provider, threads: int, refine: bo
     if callable(model) or is_function(str(model)):
         return ExternalSearch(FunctionModel(model if callable(model) else str(model)), refine)
     if (path := model_path(str(model))).suffix.lower() == ".json":
+        from rtcontrol.analyses.particles.taught.templates import TemplateModel, Templates
+
         return ExternalSearch(TemplateModel(Templates.read(path), path.stem), refine)
     if path == Path(model):  # not a shipped model
         from rtcontrol.analyses.particles.external.description import onnx_file

@@ -145,7 +145,7 @@ def _from_bioimageio(table: dict[str, Any]) -> dict[str, Any]:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"It must describe one input image and an output image ({error!r}).") from None
-    shape, at = result.get("shape"), keys["output_axes"].find("c")
+    shape, at = result.get("shape"), _axes(result).find("c")
     # Format 0.4 gives the channels as a shape, or as a multiple of the input's one channel.
     count = len(names) or (1 if at < 0 else shape[at] if isinstance(shape, list) else 0)
     count = count or (shape["scale"][at] + 2 * shape["offset"][at] if isinstance(shape, dict) else 0)
@@ -177,7 +177,7 @@ def _name(step: dict[str, Any]) -> str:
 def _steps(step: dict[str, Any]) -> list[dict[str, Any]]:
     name, arguments = _name(step), step.get("kwargs") or {}
     if "mean" in arguments:  # fixed_zero_mean_unit_variance
-        mean, deviation = (each if isinstance(each, list) else [each] for each in map(arguments.get, ("mean", "std")))
+        mean, deviation = (each if isinstance(each, list) else [each] for each in (arguments["mean"], arguments["std"]))
         return [
             {"id": "scale_linear", "offset": [-each for each in mean]},
             {"id": "scale_linear", "gain": [1 / each for each in deviation]},

@@ -141,7 +141,7 @@ class TemplateModel:
 
     def _peaks(self, image: Array, min_height: float) -> Array:
         """The maxima of an upper bound on the first template's correlation at any angle."""
-        response = cv2.filter2D(image, -1, self._kernels[0].real)
+        response: Array = cv2.filter2D(image, -1, self._kernels[0].real)
         for kernel in self._kernels[1:]:
             response += cv2.magnitude(*(cv2.filter2D(image, -1, part) for part in (kernel.real, kernel.imag)))
         rows, columns = np.nonzero(
