@@ -130,10 +130,8 @@ class DrawnScenes:
             Crops(self._crops[label]) if self._crops[label] else Profiles(int(self._kinds[label]), rng.random() < 0.7)
             for label in labels
         ]
-        crowd: int = 1 + rng.poisson(
-            self._crowding * (side / 128) ** 2 * log_uniform(rng, (0.015 if faint else 1) if side > 256 else 2.5, 9)
-        )
-        crowd = 1 if style == "lone" else int(crowd)
+        density = log_uniform(rng, (0.015 if faint else 1) if side > 256 else 2.5, 9)
+        crowd = 1 if style == "lone" else 1 + int(rng.poisson(self._crowding * (side / 128) ** 2 * density))
         members = np.sort(rng.integers(count, size=crowd))
         radii = sizes[members] * np.exp(rng.normal(0, rng.choice((0, 0.2)), crowd))
         parts = [each.particles(rng, radii[members == n]) for n, each in enumerate(species)]
