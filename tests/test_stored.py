@@ -16,9 +16,10 @@ from rtcontrol.storage.psf_file import read_psf, write_psf
 
 
 # Release 0.2 stored no frame periods. They are estimated from the host's stamps, and so speckle differs a little.
+# Its fit also read a few percent higher in slow flow.
 @pytest.mark.parametrize(
     ("analysis", "frames", "result", "within"),
-    [("molecules", 10, "molecules", 1e-4), ("speckle", 23, "flow", 0.02), ("diffusion", 11, "diffusion_um2_s", 1e-3)],
+    [("molecules", 10, "molecules", 1e-4), ("speckle", 23, "flow", 0.04), ("diffusion", 11, "diffusion_um2_s", 1e-3)],
 )
 def test_a_recording_that_began_mid_run_opens_and_repeats(root, cli, tmp_path, analysis, frames, result, within):
     path = shutil.copytree(root / f"tests/stored/recording-1-{analysis}", tmp_path / "recording")

@@ -19,13 +19,16 @@ _MOST_PLAIN_BYTES = 4e9
 
 @contextmanager
 def map_writer(
-    path: Path, about: dict[str, Any], expected_bytes: int | None, pixel_size_um: float | None
+    path: Path, about: dict[str, Any], expected_bytes: int | None, pixel_size: tuple[float, float, bool]
 ) -> Iterator[Callable[[Array], None]]:
-    """`about` becomes the file's description, as JSON. A page may be a stack of images."""
+    """`about` becomes the file's description, as JSON. A page may be a stack of images.
+
+    `pixel_size` is a pixel's width and height, and whether they are in µm.
+    """
     metadata = json.loads(json.dumps({"format_version": FORMAT_VERSION} | about))
-    scale: dict[str, Any] = (
-        {"resolution": (1e4 / pixel_size_um,) * 2, "resolutionunit": "CENTIMETER"} if pixel_size_um else {}
-    )
+    width, height, is_um = pixel_size
+    per_unit, unit = (1e4, "CENTIMETER") if is_um else (1, "NONE")
+    scale: dict[str, Any] = {"resolution": (per_unit / width, per_unit / height), "resolutionunit": unit}
     big = expected_bytes is None or expected_bytes > _MOST_PLAIN_BYTES
     with replacing(path) as partial, tifffile.TiffWriter(partial, bigtiff=big) as writer:
 

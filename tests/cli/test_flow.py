@@ -80,7 +80,7 @@ def test_other_exposures_are_refused_by_a_network_and_taken_by_the_fit(cli, stac
 
 def test_several_stacks_go_into_a_folder_and_a_bad_one_spoils_no_other(cli, stacks, tmp_path):
     done = cli("flow", stacks / "four.tif", stacks / "seven.tif", "-o", tmp_path / "maps", *SEVEN)
-    assert (done.returncode, "four.tif: Its 24 frames are not whole sets of 7" in done.stderr) == (1, True)
+    assert (done.returncode, "four.tif: The frames' brightness" in done.stderr) == (1, True)
     assert [read(each)[0].shape for each in (tmp_path / "maps").iterdir()] == [(2, *SHAPE)]
 
 

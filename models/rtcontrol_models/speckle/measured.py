@@ -8,10 +8,10 @@ import numpy as np
 
 from rtcontrol.analyses.speckle.contrast import measure
 from rtcontrol.analyses.speckle.exposures import Schedule
+from rtcontrol.analyses.speckle.mapper import FlowMapper
 from rtcontrol.analyses.speckle.masks import unusable
 from rtcontrol.analyses.speckle.meter import FIT, FlowMeter, Method
 from rtcontrol.analyses.speckle.spec import FlowSpec
-from rtcontrol.analyses.speckle.stacks import sets_of
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.physics.speckle import vessels
@@ -42,8 +42,12 @@ def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: i
             meter.schedule = Schedule.summing(frame_ms, None, spec.exposures_ms)
         if not spec.was_trained_for(meter.schedule):
             raise InputError(f"Frames of {frame_ms:g} ms do not add up to the recipe's exposures_ms.")
+        mapper = FlowMapper(meter)
         with contextlib.closing(iter(video)) as frames:
-            sets = list(itertools.islice(sets_of(frames, video.numbers, meter.schedule), _MOST_SETS))
+            checked = (mapper.checked_set(number, np.array(pixels), None) for number, pixels in enumerate(frames))
+            sets = list(itertools.islice(filter(None, checked), _MOST_SETS))
+        if not sets:
+            raise InputError(mapper.problem or f"It has fewer than the {meter.schedule.frames} frames of one set.")
         calibration, found = meter.calibrate(sets), []
         for each in sets:
             with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from rtcontrol.analyses.speckle import colours
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Noise
 from rtcontrol.analyses.speckle.exposures import FrameSet, Gatherer
+from rtcontrol.analyses.speckle.mapper import FlowMapper
 from rtcontrol.analyses.speckle.meter import DEFAULT_MODEL, FlowMeter, Method
 from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces.arrays import Array
@@ -54,8 +55,8 @@ class SpeckleSettings(NetworkSettings):
         return Method(**self.model_dump(exclude={"exposures_ms", "frame_ms"}))
 
 
-class SpeckleAnalyzer:
-    """Maps the flow live. β and the noise are estimated only once, because a new estimate would shift baselines."""
+class SpeckleAnalyzer(FlowMapper):
+    """Maps the flow live, and follows changes of the camera's exposure and gain."""
 
     Settings: ClassVar[type[Strict]] = SpeckleSettings
     takes_every_frame = True
@@ -63,90 +64,83 @@ class SpeckleAnalyzer:
     outputs, measures = (Output(IMAGE, "image", "1/s"),), (IMAGE,)
     remembers = StoredState(
         1,
-        gatherer="_gatherer",
+        gatherer="gatherer",
         gathered_ms="_gathered_ms",
         estimate="_estimate",
         waiting="_waiting",
         camera_gain="_camera_gain",
+        checked="_checked",
+        cycle="_cycle",
+        repeat_factor="repeat_factor",
     )
 
     def __init__(self, settings: SpeckleSettings, sensor: Sensor) -> None:
         self._settings, self._sensor, self._shape = settings, sensor, (sensor.height_px, sensor.width_px)
         self._exposure_ms = self._gathered_ms = 1000 * sensor.exposure_s
-        self._meter = self._meter_for(self._exposure_ms)
+        frame_ms, self._replay_period_ms = settings.frame_ms or self._exposure_ms, 0.0
+        if sensor.is_replay:  # it may state no exposure, and may run at another rate than the camera
+            self._replay_period_ms = 1000 / (sensor.filmed_fps or (math.inf if frame_ms else sensor.fps))
+            frame_ms = frame_ms or self._replay_period_ms
+        timing = (frame_ms, max(frame_ms, self._replay_period_ms)) if settings.exposures_ms is None else (None, None)
+        super().__init__(FlowMeter(settings.method(), self._shape, settings.exposures_ms, *timing))
         if self._needs_period and not sensor.triggered:  # so that too much dead time is refused at the start
-            self._meter.set_period(1000 / sensor.fps)
-        self._gatherer = Gatherer(self._meter.schedule)
-        self.provider = self._meter.network.model.provider if self._meter.network else "CPUExecutionProvider"
-        self._estimate: tuple[Any, ...] = ()
-        self._waiting: list[tuple[Any, ...]] = []
+            self.meter.set_period(1000 / sensor.fps)
+        self.provider = self.meter.network.model.provider if self.meter.network else "CPUExecutionProvider"
         self._camera_gain: float | None = None
-        self._trouble: str | None = None
         self._refused, self._maps, self._masked = False, 0, 0.0
         self._flow, self._unit = np.full(self._shape, np.nan, np.float32), "1/s"
         self._range: tuple[float, float] | None = None
         self._warm_up()
 
-    def _meter_for(self, exposure_ms: float) -> FlowMeter:
-        settings, method = self._settings, self._settings.method()
-        if settings.exposures_ms is not None:
-            return FlowMeter(method, self._shape, settings.exposures_ms)
-        sensor = self._sensor
-        if sensor.is_replay:  # a replay has no exposure time, and may run at another rate than the camera
-            period_ms = 1000 / (sensor.filmed_fps or (math.inf if settings.frame_ms else sensor.fps))
-            frame_ms = settings.frame_ms or period_ms
-            return FlowMeter(method, self._shape, None, frame_ms, max(frame_ms, period_ms))
-        return FlowMeter(method, self._shape, None, settings.frame_ms or exposure_ms)
-
     @property
     def _needs_period(self) -> bool:
         """Whether the frame period is needed: dead time between summed frames would otherwise look like flow."""
-        return self._meter.schedule.frame_ms is not None and not self._sensor.is_replay
+        return self.meter.schedule.frame_ms is not None and not self._sensor.is_replay
 
     def _warm_up(self) -> None:
-        count = self._meter.schedule.frames
+        count = self.meter.schedule.frames
         frame = np.random.default_rng(0).integers(20, 120, self._shape).astype(self._sensor.dtype)
-        self._meter.map(
+        self.meter.map(
             FrameSet(0, [frame] * count, np.arange(count)), Calibration(Noise(), 0.5, self._settings.window_px)
         )
+        if (network := self.meter.loaded_network) and not self.meter.network:  # a shorter exposure will need it
+            network.warm_up(self._shape)
 
     @property
     def about(self) -> dict[str, Any]:
-        calibration = self._calibration
+        calibration = self.calibration
         return {
             "view": "speckle",
-            "summary": self._trouble or f"{self._maps} flow maps",
-            "model": self._meter.name,
+            "summary": self.problem or f"{self._maps} flow maps",
+            "model": self.meter.name,
             "maps": self._maps,
             "unit": self._unit,
             "colour_range": self._range,
             "masked": self._masked,
             "beta": calibration and calibration.beta,
             "beta_from": calibration and calibration.beta_from,
-            "trouble": self._trouble,
+            "trouble": self.problem,
         }
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
         self._follow(live)
-        period_s = frame.stamps.period_s
-        if self._needs_period and not period_s:
-            self._gatherer = Gatherer(self._meter.schedule)  # discard the earlier frames
-        frames = None if self._refused else self._gatherer.add(frame.stamps.frame, frame.pixels.copy())
-        if frames is None:
+        period_ms = 1000 * (frame.stamps.period_s or 0) if self._needs_period else self._replay_period_ms
+        if self._needs_period and not period_ms:
+            self.gatherer = Gatherer(self.meter.schedule)  # discard the earlier frames
+        if self._refused:
             return None
-        schedule, frame_s = self._meter.schedule, next_frame_within_s(self._sensor, frame.stamps, live)
-        set_s = max(schedule.frames * frame_s, 0 if schedule.frame_ms else sum(schedule.exposures_ms) / 1000)
+        schedule, frame_s = self.meter.schedule, next_frame_within_s(self._sensor, frame.stamps, live)
+        exposed_s = 0 if schedule.frame_ms else sum(schedule.exposures_ms) / 1000
+        set_s = max(self.repeat_factor * schedule.frames * frame_s, exposed_s)
         try:
-            if self._needs_period and period_s:
-                self._meter.set_period(1000 * period_s)
-            if (calibration := self._calibration or self._calibrate(frames, set_s)) is None:
-                return None
-            rates = self._meter.map(frames, calibration).rates
-        except InputError as error:  # without a result, the laser turns off
-            self._trouble = str(error)
+            sets = self.add(frame.stamps.frame, frame.pixels.copy(), period_ms, _MOST_WAIT_S / set_s)
+        except InputError as error:
+            self.problem, sets = str(error), []
+        if not sets or not (calibration := self.calibration):  # without a result, the laser turns off
             return None
-        self._unit, scale = self._meter.unit(calibration)
-        self._flow, self._maps, self._trouble = rates * np.float32(scale), self._maps + 1, None
+        rates = self.map(sets[-1]).rates
+        self._unit, scale = self.meter.unit(calibration)
+        self._flow, self._maps = rates * np.float32(scale), self._maps + 1
         self._masked, self._range = float(np.isnan(rates).mean()), self._range or colours.colour_range(self._flow)
         return Result(frame.stamps, set_s + _OVERDUE_S, images={IMAGE: self._flow})
 
@@ -163,30 +157,17 @@ class SpeckleAnalyzer:
     def _follow(self, live: LiveSettings) -> None:
         if live.gain != self._camera_gain:
             self._camera_gain, self._estimate, self._waiting = live.gain, (), []
-            self._gatherer = Gatherer(self._meter.schedule)
+            self.gatherer = Gatherer(self.meter.schedule)
         follows = not (self._settings.exposures_ms or self._settings.frame_ms)
         if follows and live.exposure_ms and not math.isclose(live.exposure_ms, self._exposure_ms, rel_tol=1e-3):
             self._exposure_ms = live.exposure_ms
             try:
-                self._meter, self._refused = self._meter_for(live.exposure_ms), False
+                self.meter.set_exposures(None, live.exposure_ms)
+                self._refused = False
             except InputError as error:
-                self._trouble, self._refused = str(error), True
-            before, self._gatherer = self._gatherer, Gatherer(self._meter.schedule)
+                self.problem, self._refused = str(error), True
+            before, self.gatherer = self.gatherer, Gatherer(self.meter.schedule)
             if self._gathered_ms == live.exposure_ms:  # a rerun continues from a recording's saved state
-                restore(capture(before), self._gatherer)
+                restore(capture(before), self.gatherer)
             else:
                 self._gathered_ms, self._waiting = live.exposure_ms, []
-
-    @property
-    def _calibration(self) -> Calibration | None:
-        return Calibration(Noise(*self._estimate[0]), *self._estimate[1]) if self._estimate else None
-
-    def _calibrate(self, frames: FrameSet, set_s: float) -> Calibration | None:
-        """Calibrate once there are enough sets. The result is stored as plain values, which a recording can hold."""
-        self._waiting.append((frames.index, frames.frames, frames.numbers))
-        if len(self._waiting) < min(self._meter.sets_needed, _MOST_WAIT_S / set_s):
-            return None
-        sets, self._waiting = [FrameSet(*each) for each in self._waiting], []
-        found = self._meter.calibrate(sets)
-        self._estimate = tuple(vars(found.noise).values()), tuple(vars(found).values())[1:]
-        return found

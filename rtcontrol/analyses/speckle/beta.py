@@ -1,5 +1,6 @@
 """Estimate the coherence factor β: the K² of static speckle in the window."""
 
+import cv2
 import numpy as np
 
 from rtcontrol.analyses.speckle.contrast import Contrast
@@ -11,6 +12,8 @@ _TILE_PX, _MOST_SKEW = 16, 2.0
 _SLOWEST, _NEAR = 98, 0.45  # a percentile of the tiles' K², and the fraction of it that a slow tile must reach
 _FAST_NODES = 60  # the table's last nodes, where the shortest exposure is over 100 correlation times
 _TOLERANCE, _CLEAR = 0.0025, 0.03  # of the misfit in ln K²
+_VESSEL = 0.22  # of the K² nearby
+_MAX_MASKED, _MIN_TILES = 0.25, 4
 _FLAT, _LEAST_BETA = 0.7, 0.02
 
 
@@ -20,17 +23,26 @@ def curves(contrast: Contrast, mask: Array) -> Array:
     K² is taken as the ratio of their averages. On static speckle the window mean fluctuates, so the average of each
     window's own K² would be too high.
     """
-    masked = tiles(mask, _TILE_PX)
+    masked = tiles(mask | _near_faster_flow(contrast, mask), _TILE_PX)
+    if np.count_nonzero(masked.mean(axis=(1, 2)) < _MAX_MASKED) < _MIN_TILES:
+        masked = tiles(mask, _TILE_PX)
     # Skip tiles with an edge, as of a glint or a shadow. Its contrast is static too, but only in a few windows.
     first = tiles(contrast.squared[0] + contrast.noise[0], _TILE_PX)[:, ::2, ::2]
     even = np.mean(first, axis=(1, 2)) < _MOST_SKEW * np.median(first, axis=(1, 2))
-    sound, moments = even & (masked.mean(axis=(1, 2)) < 0.1), []
+    sound, moments = even & (masked.mean(axis=(1, 2)) < _MAX_MASKED), []
     for squared, mean in zip(contrast.squared, contrast.mean, strict=True):
         variance, level = (
             tiles(each, _TILE_PX)[sound].mean((1, 2), float, where=~masked[sound]) for each in (squared * mean**2, mean)
         )
         moments.append((variance, level**2))
     return np.transpose(moments)
+
+
+def _near_faster_flow(contrast: Contrast, mask: Array) -> Array:
+    """The pixels in and beside vessels. Their lower contrast would be taken for a lower β."""
+    local = cv2.blur(np.where(mask, 0, contrast.squared[0] + contrast.noise[0]).clip(0, 4), (5, 5))
+    usual = cv2.blur(cv2.dilate(cv2.blur(local, (15, 15)), np.ones((15, 15), np.uint8)), (15, 15))
+    return cv2.dilate((local < _VESSEL * usual).view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
 
 
 def estimate_beta(tile_curves: Array, like: Contrast, power: float) -> float | None:
@@ -50,6 +62,8 @@ def estimate_beta(tile_curves: Array, like: Contrast, power: float) -> float | N
     logs = np.log(curve / (share**2 * moving + 2 * share * (1 - share) * mixed + (1 - share) ** 2))
     betas, misfit = np.exp(logs.mean(axis=2)), logs.std(axis=2)
     # Very fast flow under a static layer also gives a flat curve, so take the lowest β of the equally good fits.
-    beta = float(betas[misfit <= np.hypot(1.2 * misfit.min(), _TOLERANCE)].min())
+    # A falling curve from single frames is noisy, and there the lowest would be biased.
+    is_flat, good = curve[-1] > _FLAT * curve[0], betas[misfit <= np.hypot(1.2 * misfit.min(), _TOLERANCE)]
+    beta = float(good.min() if is_flat or like.schedule.frame_ms else np.percentile(good, 40))
     bends = misfit[:, -_FAST_NODES:].min() > max(_CLEAR, 2.5 * misfit.min())  # so the exposures reach down to τc
-    return beta if beta > _LEAST_BETA and (bends or curve[-1] > _FLAT * curve[0]) else None
+    return beta if beta > _LEAST_BETA and (bends or is_flat) else None

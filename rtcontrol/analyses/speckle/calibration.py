@@ -13,7 +13,7 @@ from rtcontrol.analyses.speckle import beta as betas
 from rtcontrol.analyses.speckle.contrast import Contrast, Noise, measure
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.analyses.speckle.masks import clipped, unusable
-from rtcontrol.analyses.speckle.noise import estimate_noise, is_white
+from rtcontrol.analyses.speckle.noise import estimate_noise
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, check_format
 
@@ -22,6 +22,8 @@ USUAL_BETA = 0.5
 _ENOUGH_PX, _MOST_SETS = 2_000_000, 40
 _LEAST_SPECKLE = 0.01  # a lower K² may be all noise
 _NO_SPECKLE = "There is no speckle to measure: the frames are dark, saturated or smooth."
+
+Crop = tuple[tuple[int, int], tuple[int, int]]  # the rows and columns of the whole frame; x and y of the part in use
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,18 @@ class Calibration:
         return json.dumps(fields, indent=1)
 
 
-def read_calibration(path: Path, shape: tuple[int, ...], window_px: int) -> Calibration:
+def read_calibration(path: Path, shape: tuple[int, ...], window_px: int, crop: Crop | None = None) -> Calibration:
     try:
         fields = json.loads(path.read_bytes())
         check_format(path, "calibration", fields["format_version"], FORMAT_VERSION)
-        if (size := tuple(fields["dark_shape"])) not in ((), shape):
+        if (size := tuple(fields["dark_shape"])) not in ((), shape, crop and crop[0]):
             raise InputError(f"{path} is for frames of {size[1]}×{size[0]} px, and these are {shape[1]}×{shape[0]}.")
         if fields["window_px"] != window_px:
             raise InputError(f"{path} has β for a window of {fields['window_px']} px, not of {window_px}.")
         packed, speed = fields["dark"], fields["mm_s_per_rate"]
         dark = np.frombuffer(zlib.decompress(base64.b64decode(packed)), "<f4").reshape(size) if size else float(packed)
+        if crop and size == crop[0] and isinstance(dark, np.ndarray):
+            dark = dark[crop[1][1] :, crop[1][0] :][: shape[0], : shape[1]]
         noise = Noise(dark, float(fields["counts_per_electron"]), float(fields["noise_floor"]))
         found = Calibration(noise, float(fields["beta"]), window_px, str(fields["beta_from"]), speed)
         if not (
@@ -80,12 +84,6 @@ def sets_needed(schedule: Schedule, shape: tuple[int, ...]) -> int:
 def estimate(sets: Sequence[FrameSet], schedule: Schedule, window_px: int, power: float, noise: Noise) -> Calibration:
     """Calibrate from the stack itself, with β from its slowest parts."""
     curves, like = _curves(sets, schedule, noise, window_px)
-    if (
-        not noise.counts_per_electron
-        and is_white(sets[0])
-        and np.percentile(curves[:, 0] / curves[:, 1], 90) < _LEAST_SPECKLE
-    ):
-        raise InputError(_NO_SPECKLE)
     if (beta := betas.estimate_beta(curves, like, power)) is None:
         return Calibration(
             noise, USUAL_BETA, window_px, "a guess, since nothing in the field is slow enough to show it"
@@ -111,7 +109,7 @@ def from_still(
     sets: Sequence[FrameSet], schedule: Schedule, window_px: int, noise: Noise, has_gain: bool
 ) -> Calibration:
     """Calibrate on a static target: its contrast gives β, and the difference of two frames gives the gain."""
-    if np.mean(clipped(sets[0])) > 0.002:
+    if np.mean(clipped(sets[0].frames)) > 0.002:
         raise InputError("The still target saturates the camera, which lowers its contrast. Use less light.")
     if not has_gain:
         noise = _gain(sets, schedule, noise)

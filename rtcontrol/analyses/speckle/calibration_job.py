@@ -10,8 +10,9 @@ import numpy as np
 from rtcontrol.analyses.speckle import calibration as calibrations
 from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
 from rtcontrol.analyses.speckle.calibration import Calibration
-from rtcontrol.analyses.speckle.file_job import Stack
 from rtcontrol.analyses.speckle.noise import estimate_noise
+from rtcontrol.analyses.speckle.stacks import Stack
+from rtcontrol.analyses.speckle.texture import lossy_error
 from rtcontrol.analyses.speckle.time_courses import Area, mean_flow
 from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.storage.videos.opening import open_video
@@ -31,12 +32,15 @@ def calibrate_flow(
     """`known` is a stack, a region of it, and the mean speed there in mm/s. It gives β if there is no still target."""
     if (source := still or (known and known[0])) is None:
         raise InputError("Give --still, or --known with its --speed-mm-s and --region, or both.")
-    stack = Stack(open_video(source, **choice), settings.model_copy(update={"model": "fit"}), fps)
+    timing = settings.exposures_ms, settings.frame_ms, fps
+    stack = Stack(open_video(source, **choice), replace(settings.method(), model="fit"), *timing)
     schedule, has_gain = stack.meter.schedule, settings.electrons_per_adu is not None
     with naming(stack.video.path):
-        sets = stack.first_sets(2)
+        sets = list(itertools.islice(stack.checked_sets(), max(2, stack.meter.sets_needed)))
     if dark:
         video = open_video(dark, **choice)
+        if video.lossy_codec:
+            raise InputError(f"{dark}: {lossy_error(video.lossy_codec)}")
         if (shape := video.first().shape) != stack.shape:
             raise InputError(f"{dark} has frames of {shape[1]}×{shape[0]} px, unlike {source}.")
         with naming(dark):
@@ -67,11 +71,11 @@ def _with_speed(
     choice: Mapping[str, str],
     shape: tuple[int, ...],
 ) -> Calibration:
-    stack = Stack(open_video(path, **choice), settings, fps)
+    stack = Stack(open_video(path, **choice), settings.method(), settings.exposures_ms, settings.frame_ms, fps)
     with naming(stack.video.path):
         if stack.shape != shape:
             raise InputError("Its frames have another size than the still target's.")
-        place, sets = area.pixels(shape), itertools.islice(stack.sets(), _MOST_SETS)
+        place, sets = area.pixels(shape, stack.video.origin_px), itertools.islice(stack.checked_sets(), _MOST_SETS)
         rate = mean_flow(np.array([stack.meter.map(frames, found).rates.take(place) for frames in sets]))
         if not rate > _SLOWEST_RATE:
             raise InputError("Nothing flows in the region, or most of it is masked.")

@@ -25,11 +25,13 @@ def coloured(flow: Array, low: float, high: float) -> Array:
     return np.asarray(picture)
 
 
-def with_scale(flow: Array, unit: str) -> Array:
+def with_scale(flow: Array, unit: str, pixel_aspect: float) -> Array:
     """The coloured map with a colour bar below it. A small map is enlarged."""
     low, high = colour_range(flow)
-    zoom = -(-_LEAST_WIDTH_PX // flow.shape[1])
-    picture = cv2.resize(coloured(flow, low, high), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
+    zoom = int(np.ceil(_LEAST_WIDTH_PX / flow.shape[1] / pixel_aspect))
+    picture = cv2.resize(
+        coloured(flow, low, high), None, fx=zoom * pixel_aspect, fy=zoom, interpolation=cv2.INTER_NEAREST
+    )
     enlarged = max(1, picture.shape[1] // _LEAST_WIDTH_PX - 1)
     width = picture.shape[1] // enlarged
     bar = np.zeros((_BAR_PX, width, 3), np.uint8)

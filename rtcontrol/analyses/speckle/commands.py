@@ -26,7 +26,9 @@ _REGION = "[NAME=]X,Y,RADIUS or [NAME=]LEFT,TOP,WIDTH,HEIGHT, in pixels"
 Exposures = Annotated[
     str | None, typer.Option(metavar="1,2,5,…", help="The exposures that the frames cycle through, in their order.")
 ]
-FrameMs = Annotated[float | None, typer.Option(help="The exposure of short frames, which are summed to longer ones.")]
+FrameMs = Annotated[
+    float | None, typer.Option(help="The exposure of short frames, which are summed; by default the file's.")
+]
 Fps = Annotated[float | None, typer.Option(help="The camera's rate, if there is dead time between frames.")]
 Model = Annotated[str, typer.Option(help="flow, res3d, an ONNX file, or fit, which takes any exposures.")]
 Offset = Annotated[float | None, typer.Option(metavar="ADU", help="The counts without light; by default estimated.")]
@@ -159,11 +161,8 @@ def _settings(
     from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
     from rtcontrol.interfaces.validation import validated
 
-    if (exposures_ms is None) == (frame_ms is None):
-        raise InputError(
-            "Give either --exposures-ms, the exposure of each frame of a set (one number for a single exposure), "
-            "or --frame-ms, that of short frames which are to be summed."
-        )
+    if exposures_ms is not None and frame_ms is not None:
+        raise InputError("Give either --exposures-ms or --frame-ms, not both.")
     _require_positive(frame_ms=frame_ms, gain=gain)
     try:
         exposures = None if exposures_ms is None else [float(each) for each in exposures_ms.split(",")]

@@ -11,6 +11,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.speckle.model import summed_blur
+from rtcontrol.storage.videos.repeats import MAX_REPEATS
 
 PAPER_MS = (1.0, 2.0, 5.0, 10.0, 15.0, 25.0, 50.0)
 _SHORTER_MS = (0.05, 0.1, 0.2, 0.5)
@@ -94,24 +95,61 @@ class FrameSet:
 
 
 class Gatherer:
-    """Groups frames into sets. A summed set that has lost a few frames is filled up from the previous set."""
+    """Groups frames into sets. A summed set that has lost a few frames is filled up from the previous set.
 
-    remembers = StoredState(1, frames="_frames", numbers="_numbers", due="_due")
+    Exact copies of the frame before, as a change of frame rate leaves, are dropped and take no frame number.
+    """
+
+    remembers = StoredState(
+        1,
+        frames="_frames",
+        numbers="_numbers",
+        due="_due",
+        start="start",
+        distinct="distinct",
+        repeats="repeats",
+        repeats_in_a_row="_in_a_row",
+    )
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._size = schedule, schedule.frames
         self._frames, self._numbers, self._due = deque[Array](maxlen=self._size), deque[int](maxlen=self._size), 0
+        self.start = 0  # the number of a frame that starts a set, modulo the set's size
+        self.distinct = self.repeats = self._in_a_row = 0
+
+    def shift(self, frames: int) -> None:
+        """Start the last set, and all later ones, this many frames later."""
+        self.start, self._due = (self.start + frames) % self._size, max(0, self._due - 1)
 
     def add(self, number: int, pixels: Array) -> FrameSet | None:
         """Add a frame, without copying it. Returns a set if this frame completes a usable one."""
+        is_repeat = self._size > 1 and bool(self._frames) and _are_equal(pixels, self._frames[-1])
+        self._in_a_row = self._in_a_row + 1 if is_repeat else 0
+        if 0 < self._in_a_row <= MAX_REPEATS:
+            self.repeats += 1
+            return None
+        count = 1
+        if self._in_a_row == MAX_REPEATS + 1:  # so long a pause is a still sample without noise
+            count, self.repeats = self._in_a_row, self.repeats - MAX_REPEATS
+        last = number - self.repeats
+        sets = [self._append(each, pixels) for each in range(last + 1 - count, last + 1)]
+        return next(filter(None, sets), None)
+
+    def _append(self, number: int, pixels: Array) -> FrameSet | None:
         self._frames.append(pixels)
         self._numbers.append(number)
-        index, span = (number + 1) // self._size - 1, number - self._numbers[0] + 1
-        if index < self._due or len(self._frames) < self._size:
+        self.distinct += 1
+        ended, late = divmod(number + 1 - self.start, self._size)
+        if ended <= self._due or len(self._frames) < self._size:
             return None
-        self._due, late = index + 1, (number + 1) % self._size
+        self._due, span = ended, number - self._numbers[0] + 1
         if self._schedule.frame_ms:
             usable = span <= _MOST_STRETCH * self._size and late <= self._size // 2
         else:
             usable = span == self._size and not late
-        return FrameSet(index, list(self._frames), np.array(self._numbers)) if usable else None
+        return FrameSet(ended - 1, list(self._frames), np.array(self._numbers)) if usable else None
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    middle = len(one) // 2  # one row decides nearly always, and is much faster
+    return one[middle].tobytes() == other[middle].tobytes() and one.tobytes() == other.tobytes()

@@ -14,6 +14,7 @@ from rtcontrol.physics.compiled import compiled
 _FEWEST_TIMES, _MOST_TIMES = 0.02, 2000.0  # correlation times, in the longest exposure and in the shortest
 _NODES, _SCAN_EVERY, _STEPS = 385, 16, 3
 _LEAST_DYNAMIC = 0.2
+_EDGE_RATIO = 6.0  # of K², between a vessel and the tissue beside it
 _GRAIN_PX2 = 5.0  # the usual area of a speckle, for the number of independent samples in a window
 _STILL_ABOVE, _SIGNIFICANT, _LEAST_DECAY = 0.3, 4.0, 0.04  # of K²/β; of χ²; and of K²
 
@@ -35,11 +36,30 @@ def fit(contrast: Contrast, beta: float, power: float = 1.0, smooth_px: float = 
     rates, blurs = blur_table(schedule, tuple(contrast.numbers - contrast.numbers[0]), power)
     samples = (contrast.window_px**2 + 4 * math.pi * smooth_px**2) / _GRAIN_PX2
     counts = tuple(np.float32(samples * len(each)) for each in schedule.repeats())
-    squared = np.array([smoothed(each, smooth_px) for each in contrast.squared]) if smooth_px else contrast.squared
+    squared = _averaged(contrast, smooth_px) if smooth_px else contrast.squared
     places = np.empty(squared.shape[1:], np.float32)
     times_ms, beats = schedule.rising_ms.astype(np.float32), np.float32(0 if schedule.frame_ms else 4)
     _fit(squared, contrast.noise, np.float32(1 / beta), times_ms, counts, beats, blurs, places)
     return np.asarray(np.exp(places * math.log(rates[1] / rates[0]) + math.log(rates[0])))
+
+
+def _averaged(contrast: Contrast, sigma_px: float) -> Array:
+    """K² from the averaged variance and mean, as β is. The average of each window's own K² is lower at high contrast.
+
+    A pixel near much slower flow keeps its own K², since a small share of the other would outweigh it.
+    """
+    own = cv2.GaussianBlur(contrast.squared[0] + contrast.noise[0], (3, 3), 2)
+    reach_px, box_px = 2 * round(2.5 * sigma_px) + 1, 2 * round(1.5 * sigma_px) + 1
+    is_inside = (cv2.dilate(own, np.ones((reach_px, reach_px), np.uint8)) <= _EDGE_RATIO * own).view(np.uint8)
+    result, box = contrast.squared.copy(), np.full(box_px, 1 / box_px, np.float32)
+    for squared, mean in zip(result, contrast.mean, strict=True):
+        variance, level = squared.clip(-1, 4), cv2.sepFilter2D(mean, -1, box, box)
+        variance *= mean
+        variance *= mean
+        cv2.GaussianBlur(variance, (reach_px, reach_px), sigma_px, variance)
+        variance /= np.square(level, out=level)
+        cv2.copyTo(variance, is_inside, squared)
+    return result
 
 
 def smoothed(squared: Array, sigma_px: float) -> Array:

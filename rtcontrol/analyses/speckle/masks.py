@@ -1,6 +1,7 @@
 """Mask the pixels that give no flow: saturated, dark or broken ones."""
 
 import functools
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -16,10 +17,10 @@ _DARK, _BLACK, _DIM = 0.05, 0.002, 0.35  # fractions of the level of the bright 
 _LEAST_ELECTRONS = 10.0
 
 
-def clipped(frames: FrameSet) -> Array:
+def clipped(frames: Sequence[Array]) -> Array:
     """The saturated or non-finite pixels. Files do not state the saturation level, but the counts pile up at it."""
-    highest = functools.reduce(np.maximum, frames.frames)
-    broken = None if highest.dtype.kind in "iu" else ~np.isfinite(functools.reduce(np.add, frames.frames))
+    highest = functools.reduce(np.maximum, frames)
+    broken = None if highest.dtype.kind in "iu" else ~np.isfinite(functools.reduce(np.add, frames))
     top = float(highest.max() if broken is None else highest.max(where=~broken, initial=0))
     at_top = highest == top
     if top not in _FULL_SCALES:
@@ -41,7 +42,7 @@ def unusable(frames: FrameSet, contrast: Contrast, noise: Noise) -> Array:
         dark |= dim & (cv2.blur(squared, wide) < 0.5 * cv2.blur(shot, wide))
     flat = ~(contrast.squared[0] + contrast.noise[0] > 1e-10) | (longest <= _BLACK * bright)
     window = contrast.window_px
-    return _grown(dark, _WIDE_PX + window - 1) | _grown(flat, 2 * window - 1) | _grown(clipped(frames), window)
+    return _grown(dark, _WIDE_PX + window - 1) | _grown(flat, 2 * window - 1) | _grown(clipped(frames.frames), window)
 
 
 def _grown(mask: Array, side_px: int) -> Array:

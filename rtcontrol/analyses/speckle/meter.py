@@ -9,6 +9,7 @@ import numpy as np
 from rtcontrol.analyses.speckle import calibration as calibrations
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Contrast, Noise, measure
+from rtcontrol.analyses.speckle.exposure_checks import check_contrast_falls
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.analyses.speckle.fit import fit, smoothed
 from rtcontrol.analyses.speckle.masks import unusable
@@ -49,7 +50,10 @@ class FlowMap:
 
 
 class FlowMeter:
-    """Computes flow maps. `period_ms` is the time from one frame to the next, if frames are summed."""
+    """Computes flow maps. `period_ms` is the time from one frame to the next, if frames are summed.
+
+    With `may_fit`, the fit takes over from a network that was not trained for these frames.
+    """
 
     def __init__(
         self,
@@ -58,28 +62,44 @@ class FlowMeter:
         exposures_ms: Sequence[float] | None = None,
         frame_ms: float | None = None,
         period_ms: float | None = None,
+        crop: calibrations.Crop | None = None,
+        may_fit: bool = False,
     ) -> None:
         if min(shape) < TILE_PX:
             raise InputError(f"Flow needs frames of at least {TILE_PX} px a side, and these are {shape[1]}×{shape[0]}.")
-        self._method, self._shape, self._power = method, shape, POWERS[method.motion]
-        self.schedule = Schedule.summing(frame_ms, period_ms) if frame_ms else Schedule.cycling(exposures_ms or ())
-        self.network: FlowNetwork | None = None
-        if self.schedule.is_single and method.model in (DEFAULT_MODEL, FIT):
-            self.name, self.schedule = INDEX, Schedule.cycling(self.schedule.exposures_ms[:1])
-        elif method.model == FIT:
-            self.name = FIT
-        else:
-            self.network = FlowNetwork(method.model, method.provider, method.threads)
-            if frame_ms:
-                self.schedule = Schedule.summing(frame_ms, period_ms, self.network.spec.exposures_ms)
-            self.network.check(self.schedule, method.window_px)
-            if method.motion != "usual" or method.smooth_px:
-                raise InputError("The networks take neither another motion nor smoothing. Use the model `fit`.")
-            self.name = self.network.model.path.stem
-        if self.schedule.frames * shape[0] * shape[1] > _MOST_SET_PX:
-            raise InputError(f"A set of {self.schedule.frames} frames of this size is over {_MOST_SET_PX:,} pixels.")
+        self._method, self._shape, self._power, self._may_fit = method, shape, POWERS[method.motion], may_fit
+        # Loaded even if this frame exposure does not need it, because the next one may.
+        is_index = not frame_ms and len(set(exposures_ms or ())) == 1 and method.model == DEFAULT_MODEL
+        uses_network = method.model != FIT and not is_index
+        self.loaded_network = FlowNetwork(method.model, method.provider, method.threads) if uses_network else None
+        self.set_exposures(exposures_ms, frame_ms, period_ms)
         path = method.calibration
-        self._stored = calibrations.read_calibration(path, shape, method.window_px) if path else None
+        self._stored = calibrations.read_calibration(path, shape, method.window_px, crop) if path else None
+
+    def set_exposures(
+        self, exposures_ms: Sequence[float] | None, frame_ms: float | None, period_ms: float | None = None
+    ) -> None:
+        """Choose the method for these exposures. This loads nothing, so it is fast enough for the live loop."""
+        method, network = self._method, self.loaded_network
+        schedule = Schedule.summing(frame_ms, period_ms) if frame_ms else Schedule.cycling(exposures_ms or ())
+        if schedule.is_single and method.model in (DEFAULT_MODEL, FIT):
+            name, network, schedule = INDEX, None, Schedule.cycling(schedule.exposures_ms[:1])
+        elif network is None:
+            name = FIT
+        else:
+            own = Schedule.summing(frame_ms, period_ms, network.spec.exposures_ms) if frame_ms else schedule
+            try:
+                network.check(own, method.window_px)
+                if method.motion != "usual" or method.smooth_px:
+                    raise InputError("The networks take neither another motion nor smoothing. Use the model `fit`.")
+                name, schedule = network.model.path.stem, own
+            except InputError:
+                if not self._may_fit:
+                    raise
+                name, network = FIT, None
+        if schedule.frames * self._shape[0] * self._shape[1] > _MOST_SET_PX:
+            raise InputError(f"A set of {schedule.frames} frames of this size is over {_MOST_SET_PX:,} pixels.")
+        self.name, self.network, self.schedule = name, network, schedule
 
     def set_period(self, period_ms: float) -> None:
         """The period is rounded to 1% of the exposure, so that jitter needs no new table for the fit."""
@@ -93,18 +113,24 @@ class FlowMeter:
     def sets_needed(self) -> int:
         return 1 if self._stored or self.name == INDEX else calibrations.sets_needed(self.schedule, self._shape)
 
+    @property
+    def known_noise(self) -> Noise:
+        """The noise as far as the user or the calibration file gives it."""
+        method, noise = self._method, self._stored.noise if self._stored else Noise()
+        noise = noise if method.offset_adu is None else replace(noise, dark=method.offset_adu)
+        return replace(noise, counts_per_electron=1 / method.electrons_per_adu) if method.electrons_per_adu else noise
+
     def noise(self, sets: Sequence[FrameSet]) -> Noise:
         """The user's values come first, then the calibration file, then an estimate."""
         method, stored = self._method, self._stored
         if not method.corrects_noise:
             return Noise(method.offset_adu or 0.0)
-        if stored:
-            noise = stored.noise
-        else:  # the conventional flow index uses raw counts
-            noise = Noise() if self.name == INDEX else estimate_noise(sets, self.schedule, method.offset_adu)
+        if stored or self.name == INDEX:  # the conventional flow index uses raw counts
+            return self.known_noise
+        noise = estimate_noise(sets, self.schedule, method.offset_adu)
         if method.offset_adu is not None:
             noise = replace(noise, dark=method.offset_adu)
-        if method.electrons_per_adu and method.offset_adu is None and not stored and self.schedule.frame_ms:
+        if method.electrons_per_adu and method.offset_adu is None and self.schedule.frame_ms:
             # With the gain known, the noise at the frames' level tells the dark level.
             level = float(np.nanmean(sets[0].frames[0]))
             if variance := noise.counts_per_electron * (level - float(np.mean(noise.dark))) + noise.floor:
@@ -113,6 +139,7 @@ class FlowMeter:
 
     def calibrate(self, sets: Sequence[FrameSet], noise: Noise | None = None) -> Calibration:
         method, noise = self._method, noise or self.noise(sets)
+        check_contrast_falls(sets, self.schedule, noise)
         if method.beta:
             speed = self._stored.mm_s_per_rate if self._stored else None
             return Calibration(noise, method.beta, method.window_px, "the user", speed)
@@ -132,7 +159,6 @@ class FlowMeter:
         # Overflows and NaNs occur only in dark or broken pixels, which are masked.
         with np.errstate(all="ignore"):
             contrast = measure(frames, self.schedule, noise, method.window_px)
-            self._check_order(contrast)
             mask = unusable(frames, contrast, noise)
             if self.network:
                 tensor = self.network.spec.tensor(frames, contrast, noise, calibration.beta)
@@ -145,10 +171,3 @@ class FlowMeter:
                 rates, mask = calibration.beta / self.schedule.exposures_ms[0] / squared, mask | ~(squared > 0)
         np.copyto(rates, np.nan, where=mask)
         return FlowMap(rates, contrast, mask)
-
-    def _check_order(self, contrast: Contrast) -> None:
-        """Check the exposure order against the brightness, unless the illumination is equalised between exposures."""
-        levels, times_ms = contrast.mean[:, ::16, ::16].mean(axis=(1, 2)), self.schedule.rising_ms
-        steady = levels.max() > max(3.0, (times_ms[-1] / times_ms[0]) ** 0.5) * levels.min() > 0
-        if steady and (levels[:-1] > 1.25 * levels[1:]).any():
-            raise InputError("The frames' brightness does not follow the exposures. Give them in the frames' order.")

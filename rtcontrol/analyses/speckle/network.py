@@ -5,7 +5,7 @@ import numpy as np
 
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX
 from rtcontrol.analyses.speckle.exposures import Schedule
-from rtcontrol.analyses.speckle.spec import FASTEST, SLOWEST, TASK, FlowSpec
+from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS, FASTEST, SLOWEST, TASK, FlowSpec
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -46,6 +46,11 @@ class FlowNetwork:
             np.exp(np.minimum(logs[: cells[0], : cells[1]], np.float32(np.log(2 * FASTEST)))) - SLOWEST, 0
         )
         return np.asarray(cv2.resize(rates, None, fx=cell_px, fy=cell_px)[: shape[0], : shape[1]])
+
+    def warm_up(self, shape: tuple[int, ...]) -> None:
+        """Run once at this frame size, because a provider's first run is slow."""
+        channels = len(self.spec.exposures_ms) + EXTRA_CHANNELS * (self.spec.cell_px > 1)
+        self.rates(np.zeros((channels, *(-(-side // self.spec.cell_px) for side in shape)), np.float32), shape)
 
     def _spans(self, size: int) -> list[tuple[slice, slice]]:
         """Equal tiles along one axis, each with the part of it that the tile's own borders do not affect."""

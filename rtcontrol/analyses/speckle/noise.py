@@ -4,6 +4,7 @@ Shot noise falls with the exposure just as the contrast of fast flow does, so ex
 spectrum can: noise is white, and speckle is not. Speckle's leakage into the finest band grows with its coarse power.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,6 +32,18 @@ def tiles(image: Array, side_px: int = TILE_PX) -> Array:
     rows, columns = (side // side_px for side in image.shape)
     whole = image[: rows * side_px, : columns * side_px]
     return whole.reshape(rows, side_px, columns, side_px).swapaxes(1, 2).reshape(-1, side_px, side_px)
+
+
+def sampled_tiles(image: Array, side_px: int, max_tiles: int) -> Array:
+    """As `tiles`, but as float32 and on a grid of about `max_tiles` at most."""
+    rows, columns = (side // side_px for side in image.shape)
+    step = math.ceil(math.sqrt(rows * columns / max_tiles))
+    grid = image[: rows * side_px, : columns * side_px].reshape(rows, side_px, columns, side_px).swapaxes(1, 2)
+    return (
+        grid[(rows - 1) % step // 2 :: step, (columns - 1) % step // 2 :: step]
+        .astype(np.float32, order="C")
+        .reshape(-1, side_px, side_px)
+    )
 
 
 def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | float | None = None) -> Noise:
@@ -69,7 +82,7 @@ def estimate_noise(sets: Sequence[FrameSet], schedule: Schedule, dark: Array | f
 def is_white(frames: FrameSet) -> bool:
     """Whether the frames are spatially white noise, with no speckle grain."""
     patches = np.concatenate([tiles(frames.frames[n])[:_MOST_TILES] for n in (0, -1)]).astype(np.float32)
-    fine, _, coarse, _ = _powers(np.nan_to_num(patches, posinf=0, neginf=0)).T
+    fine, _, coarse, _ = band_powers(np.nan_to_num(patches, posinf=0, neginf=0)).T
     return bool(coarse.mean() <= 1.2 * fine.mean())
 
 
@@ -91,19 +104,19 @@ def _most_leak(fine: Array, near: Array, coarse: Array, mean: Array) -> float | 
 
 
 def _survey(frames: FrameSet, schedule: Schedule, dark: Array | float, most: int) -> Array:
-    """`_powers` of tiles across the set. For summed frames, the static part is removed and frames are averaged."""
-    sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))
+    """`band_powers` of tiles across the set. For summed frames, the static part is removed and frames are averaged."""
+    sound = np.flatnonzero(~tiles(clipped(frames.frames)).any(axis=(1, 2)))
     sound = sound[:: -(-len(sound) * schedule.frames // most) or 1]
     patches = np.array([tiles(np.subtract(frame, dark, dtype=np.float32))[sound] for frame in frames.frames])
-    table = _powers(patches.reshape(-1, TILE_PX, TILE_PX))
+    table = band_powers(patches.reshape(-1, TILE_PX, TILE_PX))
     if schedule.frame_ms:
         moving = (patches - patches.mean(axis=0)).reshape(-1, TILE_PX, TILE_PX)
-        table[:, :-1] = _powers(moving)[:, :-1] * len(patches) / (len(patches) - 1)
+        table[:, :-1] = band_powers(moving)[:, :-1] * len(patches) / (len(patches) - 1)
         table = table.reshape(len(patches), len(sound), table.shape[1]).mean(axis=0)
     return table
 
 
-def _powers(patches: Array) -> Array:
+def band_powers(patches: Array) -> Array:
     """For each patch: the power in each band, scaled as the variance of white noise, and the mean."""
     hann = np.hanning(TILE_PX + 2)[1:-1].astype(np.float32)
     window = np.outer(hann, hann)
@@ -131,7 +144,7 @@ def _robust_fit(terms: Array, bounds: Array, power: Array, share: float, error: 
 
 def _dark_from_exposures(frames: FrameSet, schedule: Schedule) -> float | None:
     """The dark level, as the intercept of mean counts against exposure time. It needs constant illumination."""
-    times_ms, sound = np.array(schedule.exposures_ms), ~clipped(frames)
+    times_ms, sound = np.array(schedule.exposures_ms), ~clipped(frames.frames)
     if schedule.frame_ms or len(set(times_ms)) < 3 or not sound.any():
         return None
     means = np.array([frame.mean(where=sound, dtype=float) for frame in frames.frames])
@@ -145,11 +158,11 @@ def _is_nested(frames: FrameSet, schedule: Schedule, noise: Noise) -> bool:
     """Whether the exposures share noise: then the difference of two has less noise than independent ones give."""
     if schedule.frame_ms or len(set(schedule.exposures_ms)) < max(2, schedule.frames):
         return False
-    sound = np.flatnonzero(~tiles(clipped(frames)).any(axis=(1, 2)))[:500]
+    sound = np.flatnonzero(~tiles(clipped(frames.frames)).any(axis=(1, 2)))[:500]
     by_length = dict(images(frames, schedule, noise.dark))
     short, long = (tiles(by_length[n])[sound] for n in (0, 1))
     if not len(sound) or not (ratio := float(long.mean() / short.mean())) > 1.2:
         return False
-    variances = [noise.counts_per_electron * _powers(each)[:, -1] + noise.floor for each in (short, long)]
+    variances = [noise.counts_per_electron * band_powers(each)[:, -1] + noise.floor for each in (short, long)]
     apart = variances[0] + variances[1] / ratio**2
-    return bool(np.median(_powers(short - long / ratio)[:, 0] - apart * ratio / (ratio + 1)) < 0)
+    return bool(np.median(band_powers(short - long / ratio)[:, 0] - apart * ratio / (ratio + 1)) < 0)

@@ -29,10 +29,10 @@ class Area:
             raise InputError(f"--region {text}: a name may have letters, digits, spaces, _ and -.")
         return cls(name or f"region{number}", numbers)
 
-    def pixels(self, shape: tuple[int, ...]) -> Array:
-        """The flat indices of the region's pixels."""
+    def pixels(self, shape: tuple[int, ...], origin_px: tuple[int, int]) -> Array:
+        """The flat indices of the region's pixels, in frames that were cropped at `origin_px`."""
         rows, columns = np.ogrid[: shape[0], : shape[1]]
-        x, y = columns - self.numbers[0], rows - self.numbers[1]
+        x, y = columns + origin_px[0] - self.numbers[0], rows + origin_px[1] - self.numbers[1]
         if len(self.numbers) == 3:
             inside = np.hypot(x, y) <= self.numbers[2]
         else:

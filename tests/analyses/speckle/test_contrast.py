@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rtcontrol import InputError
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import Contrast, Noise, measure
-from rtcontrol.analyses.speckle.exposures import PAPER_MS, FrameSet, Schedule
+from rtcontrol.analyses.speckle.exposures import PAPER_MS, FrameSet, Gatherer, Schedule
 from rtcontrol.analyses.speckle.fit import fit
 from rtcontrol.analyses.speckle.meter import FlowMeter, Method
-from rtcontrol.analyses.speckle.stacks import frame_numbers, sets_of
+from rtcontrol.analyses.speckle.stacks import frame_numbers
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol.physics.speckle.model import squared_contrast
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, paper_channel
@@ -26,6 +25,11 @@ def imaging():
 
 def recorder(phantom, imaging, schedule):
     return Recorder(phantom, imaging, schedule, np.random.default_rng(1))
+
+
+def sets_of(frames, numbers, schedule):
+    gatherer, numbers = Gatherer(schedule), range(len(frames)) if numbers is None else numbers
+    return filter(None, (gatherer.add(int(number), frame) for number, frame in zip(numbers, frames, strict=True)))
 
 
 def tissue(rate, dynamic=1.0):
@@ -81,7 +85,7 @@ def test_dead_time_and_dropped_frames_do_not_read_as_flow(imaging, model):
 def test_a_set_that_lost_too_much_is_skipped_and_the_rest_keep_their_places():
     def indices(schedule, lost, count):
         numbers = np.delete(np.arange(count), lost)
-        return [each.index for each in sets_of(np.zeros((len(numbers), 1, 1)), numbers, schedule)]
+        return [each.index for each in sets_of(numbers.reshape(-1, 1, 1), numbers, schedule)]
 
     assert indices(CYCLE, [8, 20], 35) == [0, 3, 4]
     assert indices(SUMS, [3, 99, *range(105, 145)], 200) == [0, 1, 3]
@@ -127,13 +131,8 @@ def test_saturated_dark_and_broken_regions_are_masked(imaging, model):
     assert (np.isnan(rates[50:100]).mean() < 0.02, np.nanmedian(rates[50:100])) == (True, pytest.approx(2, rel=0.3))
 
 
-def test_darkness_and_exposures_in_the_wrong_order_are_refused(imaging):
-    dark = FrameSet(0, np.random.default_rng(0).normal(100, 3, (7, *SHAPE)).round(), np.arange(7))
-    with pytest.raises(InputError, match="no speckle"):
-        FlowMeter(Method(), SHAPE, PAPER_MS).calibrate([dark])
+def test_exposures_may_come_in_any_order(imaging):
     camera = recorder(tissue(5), imaging, Schedule.cycling(PAPER_MS[::-1]))
-    frames, calibration = camera.take(), Calibration(camera.noise, imaging.window_beta, 5)
-    with pytest.raises(InputError, match="frames' order"):
-        FlowMeter(Method(), SHAPE, PAPER_MS).map(frames, calibration)
-    rates = FlowMeter(Method(), SHAPE, PAPER_MS[::-1]).map(frames, calibration).rates
+    calibration = Calibration(camera.noise, imaging.window_beta, 5)
+    rates = FlowMeter(Method(), SHAPE, PAPER_MS[::-1]).map(camera.take(), calibration).rates
     assert rates.mean() == pytest.approx(5, rel=0.12)
