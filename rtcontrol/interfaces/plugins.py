@@ -41,7 +41,7 @@ class Part:
     def kind(self) -> Any:
         """The plug-in's class."""
         kind = load(self.analysis.analyzer) if self.role == "analyzer" else self._target
-        if self.role == "analyzer" and inspect.isroutine(kind):
+        if self.role == "analyzer" and callable(kind) and not inspect.isclass(kind):
             kind = load("function", "adapters")(kind)
         if not hasattr(kind, "Settings"):
             raise InputError(f"{self.role}.type: {self.type} is not a valid {self.role}: it has no Settings model")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, ValidationError, create_model
 
@@ -55,10 +55,11 @@ def as_given(request: Strict) -> dict[str, Any]:
 
 def parameters_of(function: Callable[..., Any], base: type[Strict] = Strict) -> type[Strict]:
     """A pydantic model of the function's arguments after the first, typed by annotation or else by default value."""
-    hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
-    _, *arguments = inspect.signature(function).parameters.values()
-    for each in arguments:
+    fields = dict[str, Any]()
+    _, *arguments = inspect.signature(function, eval_str=True).parameters.values()
+    for each in (each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)):
         required, kind = each.default is each.empty, type(each.default)
         guessed = int | float if required or kind is int else Any if each.default is None else kind
-        fields[each.name] = (hints.get(each.name, guessed), ... if required else each.default)
+        annotation = guessed if each.annotation is each.empty else each.annotation
+        fields[each.name] = annotation, ... if required else each.default
     return create_model("Parameters", __base__=base, **fields)

@@ -1,11 +1,14 @@
 """`rtcontrol analyse`, with a lab's function, a lab's class and a built-in analysis."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+
+from rtcontrol.runtime.rig import make_rig
 
 STACK = np.random.default_rng(0).integers(0, 4096, (5, 40, 30), np.uint16)
 EXPORTING = """
@@ -114,3 +117,23 @@ def test_a_built_in_analysis_runs_on_a_recording(cli, root, tmp_path, analysis, 
     )
     assert done.returncode == 0, done.stderr
     assert {"frame", "time_s", column} <= set(pd.read_csv(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import functools\nf = functools.partial(lambda frame, gain: {'top': gain * frame.max()}, gain=1.0)",
+        "class F:\n    def __call__(self, frame, gain: 'float' = 1.0): return {'top': gain * frame.max()}\nf = F()",
+        "import numpy\ndef f(frame, *more, gain=1.0, **others): return {'top': numpy.array(gain * frame.max())}",
+    ],
+)
+def test_any_callable_is_an_analysis(analyse, code):
+    assert analyse(code, "--set", "gain=2.0").returncode == 0
+    assert pd.read_csv("a.csv")["top"].tolist() == (2.0 * STACK.max(axis=(1, 2))).tolist()
+
+
+def test_a_part_of_a_video_can_be_replayed(analyse):
+    camera = make_rig({"camera": {"type": "replay", "path": "a.tif", "frames": "2:4", "crop": "0,0,20,16"}}).camera
+    with closing(camera.build({})) as replay:
+        replay.start()
+        np.testing.assert_array_equal(replay.read(1).pixels, STACK[2, :16, :20])

@@ -33,7 +33,7 @@ class FunctionAnalyzer:
         self.measures: tuple[str, ...] = ()  # the keys of the function's first result
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result | None:
-        where = f"{self.function.__name__}, on frame {frame.stamps.frame},"
+        where = f"{type(self).__name__}, on frame {frame.stamps.frame},"
         try:
             values = self.function(frame.pixels, **self._arguments)
         except Exception as error:
@@ -47,7 +47,7 @@ class FunctionAnalyzer:
             if not isinstance(key, str) or key in ("", "frame") or key not in self.measures:
                 rule = "Keys must be names other than 'frame', and all must be in the first result"
                 raise InputError(f"{where} returned the key {key!r}. {rule}")
-            if not isinstance(value, Real | np.bool_ | None):
+            if not isinstance(value[()] if isinstance(value, np.ndarray) else value, Real | np.bool_ | None):
                 raise InputError(f"{where} returned {value!r:.60} for {key!r}, which is not a number")
         stale_ms = self._stale_after_ms or 1000 * next_frame_within_s(self._sensor, frame.stamps, live) + _OVERDUE_MS
         table = value_table.of({key: values.get(key) for key in self.measures})
@@ -55,8 +55,10 @@ class FunctionAnalyzer:
 
 
 def analyzer_for(function: Callable[..., Any]) -> type:
+    """`function` may be any callable object."""
+    name = getattr(function, "__name__", type(function).__name__)
     try:
         settings = parameters_of(function, FunctionSettings)
     except Exception as error:
-        raise InputError(f"{function.__name__} must take a frame, and then plain named parameters: {error}") from None
-    return type(function.__name__, (FunctionAnalyzer,), {"Settings": settings, "function": staticmethod(function)})
+        raise InputError(f"{name} must take a frame, and then plain named parameters: {error}") from None
+    return type(name, (FunctionAnalyzer,), {"Settings": settings, "function": staticmethod(function)})
