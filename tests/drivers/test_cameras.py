@@ -39,7 +39,7 @@ def opened(table, **changes):
         ({"pixel_format": "Mono14p"}, "rtcontrol reads: Mono8, RGBa8"),
         ({"features": {"GenDCStreamingMode": "Maybe"}}, "Its values are Off, On"),
         ({"features": {"AcquisitionStop": "now"}}, "features.AcquisitionStop: this is a command"),
-        ({"features": {"Root": 1}}, "features.Root: this is no setting"),
+        ({"features": {"Root": 1}}, "features.Root: this is not a setting"),
     ],
 )
 def test_a_genicam_mistake_names_the_remedy_and_the_choices(viky, monkeypatch, changes, cause):
@@ -163,6 +163,6 @@ def test_a_stall_within_a_read_does_not_give_queued_frames_new_timestamps(demo_c
 def test_a_silent_genicam_camera_has_its_connection_checked(viky):
     with opened(viky, fps=1) as camera:
         camera.start()
-        camera._asked_s = 0
+        camera._checked_s = 0
         until(lambda: camera.read(0.01) is None)
-        assert camera._asked_s > 0
+        assert camera._checked_s > 0
