@@ -184,7 +184,7 @@ def test_a_stall_with_the_laser_on_is_an_error_though_the_table_is_stale_by_then
     with opened(daq) as deflector:
         feed(deflector, daq.is_lit)
         with monkeypatch.context() as patch:
-            patch.setattr(deflector._news, "wait", lambda _: time.sleep(0.2))
+            patch.setattr(deflector._new_table, "wait", lambda _: time.sleep(0.2))
             time.sleep(0.1)
         time.sleep(0.25)
         with pytest.raises(InputError, match="stalled"):
