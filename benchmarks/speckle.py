@@ -10,8 +10,8 @@ import numpy as np
 from peers import machine, median_ms
 from scipy.optimize import curve_fit
 
+from rtcontrol.analyses.speckle.estimator import FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
-from rtcontrol.analyses.speckle.meter import FlowMeter, Method
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol.runtime.threads import in_order
@@ -55,8 +55,8 @@ def speed():
     seven, fifty = (test_scenes.acquire(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
 
     def mapping(model, shot=seven, threads=1):
-        meter = FlowMeter(Method(model, "cpu", threads), SHAPE, PAPER_MS, shot.schedule.frame_ms)
-        return lambda: meter.map(shot.frames, shot.calibration)
+        estimator = FlowEstimator(Method(model, "cpu", threads), SHAPE, PAPER_MS, shot.schedule.frame_ms)
+        return lambda: estimator.map(shot.frames, shot.calibration)
 
     calls = {name: mapping(name) for name in ("flow", "res3d", "fit")}
     calls |= {f"{name}, 2 threads": mapping(name, threads=2) for name in ("flow", "res3d")}

@@ -14,7 +14,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.storage.outputs import replacing
 
 FORMAT_VERSION = 1
-_MOST_PLAIN_BYTES = 4e9
+_BIGTIFF_ABOVE_BYTES = 4e9
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def map_writer(
     width, height, is_um = pixel_size
     per_unit, unit = (1e4, "CENTIMETER") if is_um else (1, "NONE")
     scale: dict[str, Any] = {"resolution": (per_unit / width, per_unit / height), "resolutionunit": unit}
-    big = expected_bytes is None or expected_bytes > _MOST_PLAIN_BYTES
+    big = expected_bytes is None or expected_bytes > _BIGTIFF_ABOVE_BYTES
     with replacing(path) as partial, tifffile.TiffWriter(partial, bigtiff=big) as writer:
 
         def write(page: Array) -> None:
@@ -41,7 +41,7 @@ def map_writer(
 
 
 def write_courses(path: Path, times_s: Array, flows: Array, changes: Array, names: Sequence[str], unit: str) -> None:
-    """`flows` and `changes` are (times, regions). What was not measured is left empty."""
+    """`flows` and `changes` are (times, regions). Missing values are left empty."""
     suffix = {"1/s": "per_s", "mm/s": "mm_s"}[unit]
     header = [column for name in names for column in (f"{name}_flow_{suffix}", f"{name}_change_percent")]
     pairs = np.stack([flows, 100 * changes], axis=2).reshape(len(flows), -1)

@@ -7,7 +7,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.speckle import vessels
 from rtcontrol_drivers.simulated.settings import RigSettings
 
-_TRUNK_OF_FIELD = 0.06  # the trunk's radius over the field size
+_TRUNK_RADIUS = 0.06  # as a fraction of the field size
 
 
 class SpeckleRigSettings(RigSettings):
@@ -16,15 +16,15 @@ class SpeckleRigSettings(RigSettings):
     pixel_size_um: float = Field(vessels.PIXEL_UM, ge=0.5, le=20)
     fps: float = Field(1000.0, ge=1, le=5000)
     speckle_px: float = Field(2.5, ge=1, le=10, description="The size of a speckle, λ/2NA")
-    beta: float = Field(0.6, gt=0, le=1, description="The K² of still speckle")
-    electrons_per_ms: float = Field(1000.0, gt=0, le=1e6, description="In a pixel")
+    beta: float = Field(0.6, gt=0, le=1, description="K² of static speckle")
+    electrons_per_ms: float = Field(1000.0, gt=0, le=1e6, description="The signal in one pixel")
     read_noise_e: float = Field(2.0, ge=0, le=100)
     trunk_mm_s: float = Field(4.0, ge=0, le=50, description="The mean speed in the largest vessel")
-    tissue_mm_s: float = Field(0.05, ge=0, le=50, description="Of the capillaries between the vessels")
-    vessel_dynamic: float = Field(0.95, ge=0, le=1, description="The share of the light that met something moving")
-    tissue_dynamic: float = Field(0.8, ge=0, le=1)
-    clot_mj_per_um: float = Field(0.3, gt=0, description="Lowers a vessel's flow to 1/e, for each µm of its radius")
-    anatomy: int = Field(1, ge=0, description="The seed of the tree")
+    tissue_mm_s: float = Field(0.05, ge=0, le=50, description="The speed between the vessels")
+    vessel_dynamic: float = Field(0.95, ge=0, le=1, description="The fraction of light scattered by blood")
+    tissue_dynamic: float = Field(0.8, ge=0, le=1, description="The same fraction between the vessels")
+    clot_mj_per_um: float = Field(0.3, gt=0, description="The dose per µm of radius that lowers flow to 1/e")
+    anatomy: int = Field(1, ge=0, description="The random seed of the vessel tree")
 
 
 class Cortex:
@@ -32,10 +32,10 @@ class Cortex:
 
     def __init__(self, settings: SpeckleRigSettings) -> None:
         self._settings, shape = settings, (settings.height_px, settings.width_px)
-        rng, radius_px = np.random.default_rng(settings.anatomy), _TRUNK_OF_FIELD * max(shape)
+        rng, radius_px = np.random.default_rng(settings.anatomy), _TRUNK_RADIUS * max(shape)
         self.vessels = vessels.tree((-radius_px, shape[0] / 2), 0.0, radius_px, rng)
-        profile, self._owners = vessels.paint(shape, self.vessels)
-        self.inside = np.flatnonzero(self._owners >= 0)
+        profile, self._labels = vessels.paint(shape, self.vessels)
+        self.inside = np.flatnonzero(self._labels >= 0)
         self._profile = profile.flat[self.inside]
         self.dose_mj = np.zeros(len(self.vessels))
         self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # no particles
@@ -43,9 +43,9 @@ class Cortex:
     def advance(self, seconds: float, foci: Array) -> None:
         if len(foci):
             columns, rows = np.rint(foci[:, :2] / self._settings.pixel_size_um).astype(int).T
-            height, width = self._owners.shape
+            height, width = self._labels.shape
             seen = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
-            hit = self._owners[rows[seen], columns[seen]] + 1
+            hit = self._labels[rows[seen], columns[seen]] + 1
             self.dose_mj += seconds * np.bincount(hit, foci[seen, 2], len(self.vessels) + 1)[1:]
 
     def flows(self) -> Array:
@@ -62,5 +62,5 @@ class Cortex:
 
     def speeds_mm_s(self) -> Array:
         """The speed at the pixels `inside`: the vessel's plus the tissue's."""
-        own = self._settings.trunk_mm_s * self._profile * self.flows()[self._owners.flat[self.inside]]
+        own = self._settings.trunk_mm_s * self._profile * self.flows()[self._labels.flat[self.inside]]
         return np.asarray(self._settings.tissue_mm_s + own)

@@ -27,11 +27,8 @@ class SpeckleWorld(LitWorld):
 
     def __init__(self, settings: SpeckleRigSettings, time_s: float = 0.0) -> None:
         super().__init__(settings, Cortex(settings), time_s)
-        self._settings, self._rng, shape = (
-            settings,
-            np.random.default_rng(settings.seed),
-            (settings.height_px, settings.width_px),
-        )
+        self._settings, self._rng = settings, np.random.default_rng(settings.seed)
+        shape = settings.height_px, settings.width_px
         rates, dynamic = np.full(shape, RATE_PER_MM_S * settings.tissue_mm_s), np.full(shape, settings.tissue_dynamic)
         rates.flat[self.sample.inside] = RATE_PER_MM_S * self.sample.speeds_mm_s()
         dynamic.flat[self.sample.inside] = settings.vessel_dynamic
@@ -46,22 +43,16 @@ class SpeckleWorld(LitWorld):
             self._clotted_s, self._clotted_mj = until_s, dose_mj
         exposure_ms, settings = 1000 * self.exposure_s, self._settings
         self._speckle.pause(round(1000 / self.sensor.fps - exposure_ms, 9))
-        camera = (
-            settings.electrons_per_ms * exposure_ms,
-            settings.read_noise_e**2,
-            Chip.electrons_per_adu,
-            Chip.offset_adu,
-        )
+        electrons = settings.electrons_per_ms * exposure_ms
+        camera = electrons, settings.read_noise_e**2, Chip.electrons_per_adu, Chip.offset_adu
         normal = self._normal[self._rng.integers(_NOISE_POOL) :]
         _read(self._frame.ravel(), self._speckle.expose(exposure_ms).ravel(), normal, np.array(camera, np.float32))
         return self._frame
 
     def particles(self) -> list[dict[str, Any]]:
         """The midpoint of each vessel."""
-        rows, pixel_um = (
-            enumerate(zip(self.sample.vessels, self.sample.flows().tolist(), strict=True)),
-            self.sensor.pixel_size_um,
-        )
+        rows = enumerate(zip(self.sample.vessels, self.sample.flows().tolist(), strict=True))
+        pixel_um = self.sensor.pixel_size_um
         return [
             {"id": n, "class": "vessel", "x_um": x, "y_um": y, "radius_um": pixel_um * vessel.radius_px, "flow": flow}
             for n, (vessel, flow) in rows

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rtcontrol.analyses.speckle import contrast
 from rtcontrol.analyses.speckle.exposures import Schedule
-from rtcontrol.analyses.speckle.spec import SLOWEST, FlowSpec
+from rtcontrol.analyses.speckle.spec import MIN_RATE, FlowSpec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol_models.speckle.phantoms import Imaging, Recorder, log_uniform, random_phantom
@@ -41,8 +41,8 @@ def simulated(recipe: FlowRecipe, spec: FlowSpec) -> Example:
         rng = np.random.default_rng([_STREAM, recipe.seed, number])
         phantom, schedule = random_phantom(_SIDE_PX, rng), Schedule.cycling(spec.exposures_ms)
         if spec.as_sums() and rng.random() < 0.4:
-            lit_share = rng.uniform(spec.least_lit_share, 1) if rng.random() < 0.3 else 1.0
-            schedule = Schedule.summing(frame_ms, frame_ms / lit_share, spec.exposures_ms)
+            duty_cycle = rng.uniform(spec.least_lit_share, 1) if rng.random() < 0.3 else 1.0
+            schedule = Schedule.summing(frame_ms, frame_ms / duty_cycle, spec.exposures_ms)
         imaging = Imaging(
             grains(int(rng.integers(_GRAIN_SIZES))),
             beta=rng.uniform(0.1, 1),
@@ -81,7 +81,7 @@ class FlowDataset:
 
         Both have their minimum at the mean rate, so averages over a region are unbiased.
         """
-        truth = targets + SLOWEST
+        truth = targets + MIN_RATE
         error = truth.log() - outputs
         bounded = error.clamp(-3, 3)  # the loss is linear beyond this
         relative = bounded.exp() - 1 - bounded + (error - bounded) * (bounded.exp() - 1)

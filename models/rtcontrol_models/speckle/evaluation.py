@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from rtcontrol.analyses.speckle.estimator import FIT
 from rtcontrol.analyses.speckle.exposures import Schedule
-from rtcontrol.analyses.speckle.meter import FIT
 from rtcontrol.analyses.speckle.network import FlowNetwork
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from rtcontrol.analyses.speckle.contrast import measure
+from rtcontrol.analyses.speckle.estimator import FIT, FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import Schedule
 from rtcontrol.analyses.speckle.mapper import FlowMapper
 from rtcontrol.analyses.speckle.masks import unusable
-from rtcontrol.analyses.speckle.meter import FIT, FlowMeter, Method
 from rtcontrol.analyses.speckle.spec import FlowSpec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, naming
@@ -23,8 +23,8 @@ from rtcontrol.storage.videos.tiff import open_tiff
 from rtcontrol_models.speckle.dataset import example
 from rtcontrol_models.speckle.recipe import MeasuredPhantom
 
-_MOST_SETS = 8  # of each stack
-_MOST_MASKED = 0.05
+_MAX_SETS = 8  # of each stack
+_MAX_MASKED = 0.05
 
 
 def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: int) -> list[Array]:
@@ -37,22 +37,22 @@ def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: i
             raise InputError(f"Its frames are smaller than the recipe's patch_px of {patch_px}.")
         rates = RATE_PER_MM_S * _speeds_mm_s(phantom, folder, shape)
         method = Method(FIT, calibration=folder / phantom.calibration if phantom.calibration else None)
-        meter = FlowMeter(method, shape, spec.exposures_ms, frame_ms)
+        estimator = FlowEstimator(method, shape, spec.exposures_ms, frame_ms)
         if frame_ms:
-            meter.schedule = Schedule.summing(frame_ms, None, spec.exposures_ms)
-        if not spec.was_trained_for(meter.schedule):
+            estimator.schedule = Schedule.summing(frame_ms, None, spec.exposures_ms)
+        if not spec.was_trained_for(estimator.schedule):
             raise InputError(f"Frames of {frame_ms:g} ms do not add up to the recipe's exposures_ms.")
-        mapper = FlowMapper(meter)
+        mapper = FlowMapper(estimator)
         with contextlib.closing(iter(video)) as frames:
             checked = (mapper.checked_set(number, np.array(pixels), None) for number, pixels in enumerate(frames))
-            sets = list(itertools.islice(filter(None, checked), _MOST_SETS))
+            sets = list(itertools.islice(filter(None, checked), _MAX_SETS))
         if not sets:
-            raise InputError(mapper.problem or f"It has fewer than the {meter.schedule.frames} frames of one set.")
-        calibration, found = meter.calibrate(sets), []
+            raise InputError(mapper.problem or f"It has fewer than the {estimator.schedule.frames} frames of one set.")
+        calibration, found = estimator.calibrate(sets), []
         for each in sets:
             with np.errstate(all="ignore"):
-                contrast = measure(each, meter.schedule, calibration.noise)
-                if unusable(each, contrast, calibration.noise).mean() > _MOST_MASKED:
+                contrast = measure(each, estimator.schedule, calibration.noise)
+                if unusable(each, contrast, calibration.noise).mean() > _MAX_MASKED:
                     raise InputError("Too much of it is saturated or dark to learn from. Crop it.")
                 found.append(example(spec.tensor(each, contrast, calibration.noise, calibration.beta), rates))
     return found

@@ -1,4 +1,4 @@
-"""Res3D-Net and MSR-Net (Yu et al., 2023), and our own small U-Net. Each gives ln(rate + SLOWEST)."""
+"""Res3D-Net and MSR-Net (Yu et al., 2023), and our own small U-Net. Each gives ln(rate + MIN_RATE)."""
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +78,7 @@ class Msr(nn.Module):
         return y
 
 
-class Swift(nn.Module):
+class UNet(nn.Module):
     """A U-Net on 2 × 2 px cells. Its cheap, wide receptive field averages fast flow along a vessel.
 
     It has no batch norm, since it measures the absolute level of its input.

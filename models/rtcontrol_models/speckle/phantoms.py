@@ -16,9 +16,9 @@ from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 
 # The paper's widths in µm, each with its flows in µl/min. Training avoids these widths.
 CHANNELS = {width: range(1, 6 if width == 40 else 9) for width in (40, 60, 80, 100, 300, 500)}
-_CLEAR_BY = 0.05
+_WIDTH_MARGIN = 0.05
 _READOUT_MS = 5.0  # between true exposures
-_BRIGHTEST_MEAN = 4000.0  # counts, so that static speckle fits in 16 bits
+_MAX_MEAN = 4000.0  # counts, so that static speckle fits in 16 bits
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Recorder:
         self._exposures_ms = [schedule.frame_ms] * schedule.frames if schedule.frame_ms else schedule.exposures_ms
         self._lit_ms = [min(self._exposures_ms) if imaging.levelled else ms for ms in self._exposures_ms]
         self._light = np.float32(imaging.electrons_per_ms) * phantom.brightness
-        per_count = max(0.5, imaging.electrons_per_ms * max(self._lit_ms) / _BRIGHTEST_MEAN)
+        per_count = max(0.5, imaging.electrons_per_ms * max(self._lit_ms) / _MAX_MEAN)
         self._chip = Chip(100.0, per_count, imaging.read_noise_e).with_pattern(imaging.grains.shape, rng)
         floor = float(np.mean(np.square(self._chip.read_noise_e))) / per_count**2 + 1 / 12
         self.noise = Noise(self._chip.offset_adu, 1 / per_count, floor)
@@ -87,7 +87,7 @@ def random_phantom(side: int, rng: np.random.Generator) -> Phantom:
     through = rng.uniform(0.2 * side, 0.8 * side, 2)
     if kind < 0.55:
         width_um = 40.0
-        while any(abs(width_um / each - 1) < _CLEAR_BY for each in CHANNELS):
+        while any(abs(width_um / each - 1) < _WIDTH_MARGIN for each in CHANNELS):
             width_um = log_uniform(rng, 20, 150) if rng.random() < 0.6 else log_uniform(rng, 100, 700)
         through += rng.uniform(-0.3, 0.3, 2) * width_um / vessels.PIXEL_UM
         profile = vessels.channel(shape, (through[0], through[1]), angle, width_um / vessels.PIXEL_UM)
@@ -104,16 +104,16 @@ def random_phantom(side: int, rng: np.random.Generator) -> Phantom:
         around, around_dynamic = np.zeros(shape, np.float32), 0.0
     else:
         level = log_uniform(rng, 0.02, 500) if kind >= 0.88 else mean_rate * log_uniform(rng, 0.004, 0.3)
-        around, around_dynamic = level * _patchy(side, rng.uniform(0, 0.4), rng), _dynamic_share(rng, 0.4)
+        around, around_dynamic = level * _smooth_noise(side, rng.uniform(0, 0.4), rng), _dynamic_share(rng, 0.4)
     dynamic = np.where(inside, _dynamic_share(rng, 0.6), around_dynamic)
     absorbed = 1 - rng.uniform(0, 0.4) * (rng.random() < 0.4) * np.sqrt(profile / 1.5)
-    return Phantom(around + mean_rate * profile, dynamic, absorbed * _patchy(side, rng.uniform(0, 0.15), rng, 2))
+    return Phantom(around + mean_rate * profile, dynamic, absorbed * _smooth_noise(side, rng.uniform(0, 0.15), rng, 2))
 
 
 def _dynamic_share(rng: np.random.Generator, least: float) -> float:
     return 1.0 if rng.random() < 0.3 else 1 - (1 - least) * rng.random() ** 1.5
 
 
-def _patchy(side: int, spread: float, rng: np.random.Generator, patches: int = 5) -> Array:
+def _smooth_noise(side: int, spread: float, rng: np.random.Generator, patches: int = 5) -> Array:
     coarse = rng.standard_normal((patches, patches), np.float32)
     return np.asarray(np.exp(spread * cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)))

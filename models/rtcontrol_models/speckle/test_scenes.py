@@ -9,8 +9,8 @@ from scipy.ndimage import gaussian_filter, median_filter
 
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX
+from rtcontrol.analyses.speckle.estimator import FIT, FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
-from rtcontrol.analyses.speckle.meter import FIT, FlowMeter, Method
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.speckle.field import Grains
@@ -20,33 +20,33 @@ from rtcontrol_models.speckle.phantoms import CHANNELS, Imaging, Phantom, Record
 
 METRICS = ("MAE, mm/s", "RMSE, mm/s", "PSNR, dB", "MAPE, %", "SSIM")
 _LENGTH_PX, _MARGIN_PX, _MEDIAN_PX = 192, 32, 15
-_SLOWEST_SHARE = 0.1  # of the peak speed. Relative errors at the wall itself are unbounded
+_MIN_SPEED = 0.1  # of the peak speed. Relative errors at the wall itself are unbounded
 
 
 @dataclass(frozen=True)
-class Shot:
+class Acquisition:
     phantom: Phantom
     frames: FrameSet
     schedule: Schedule
     calibration: Calibration  # the true one
 
 
-Estimator = Callable[[Shot], Array]  # speeds in mm/s
+Estimator = Callable[[Acquisition], Array]  # speeds in mm/s
 
 
 def estimator(
     model: str, provider: Provider = "cpu", calibrated: bool = True, smooth_px: float | None = None
 ) -> Estimator:
     @lru_cache(maxsize=4)
-    def meter_for(shape: tuple[int, ...], schedule: Schedule) -> FlowMeter:
-        return FlowMeter(Method(model, provider, smooth_px=smooth_px), shape, schedule.exposures_ms, schedule.frame_ms)
-
-    def speeds(shot: Shot) -> Array:
-        meter = meter_for(shot.phantom.rates.shape, shot.schedule)
-        return (
-            meter.map(shot.frames, shot.calibration if calibrated else meter.calibrate([shot.frames])).rates
-            / RATE_PER_MM_S
+    def cached(shape: tuple[int, ...], schedule: Schedule) -> FlowEstimator:
+        return FlowEstimator(
+            Method(model, provider, smooth_px=smooth_px), shape, schedule.exposures_ms, schedule.frame_ms
         )
+
+    def speeds(shot: Acquisition) -> Array:
+        method = cached(shot.phantom.rates.shape, shot.schedule)
+        calibration = shot.calibration if calibrated else method.calibrate([shot.frames])
+        return method.map(shot.frames, calibration).rates / RATE_PER_MM_S
 
     return speeds
 
@@ -55,17 +55,17 @@ def baselines() -> dict[str, Estimator]:
     """The paper fits each pixel of one image for each exposure, and then takes a median."""
     alone = estimator(FIT, smooth_px=0)
 
-    def pixelwise(shot: Shot) -> Array:
+    def pixelwise(shot: Acquisition) -> Array:
         return alone(_first_sums(shot))
 
-    def with_median(shot: Shot) -> Array:
+    def with_median(shot: Acquisition) -> Array:
         return np.asarray(median_filter(np.nan_to_num(pixelwise(shot)), _MEDIAN_PX))
 
     fits = {f"fit, σ {px:g} px": estimator(FIT, smooth_px=px) for px in (1, 2, 4)}
     return fits | {"pixelwise fit": pixelwise, "the same, 15² median": with_median}
 
 
-def _first_sums(shot: Shot) -> Shot:
+def _first_sums(shot: Acquisition) -> Acquisition:
     if not shot.schedule.frame_ms:
         return shot
     noise, counts = shot.calibration.noise, shot.schedule.summed
@@ -74,19 +74,19 @@ def _first_sums(shot: Shot) -> Shot:
     # Under even light, the read noise of a sum grows with its counts just as its shot noise does.
     per_electron = noise.counts_per_electron + noise.floor / float(running[0].mean())
     calibration = replace(shot.calibration, noise=replace(noise, dark=0.0, counts_per_electron=per_electron, floor=0.0))
-    return Shot(shot.phantom, frames, Schedule.cycling(shot.schedule.exposures_ms), calibration)
+    return Acquisition(shot.phantom, frames, Schedule.cycling(shot.schedule.exposures_ms), calibration)
 
 
-def acquire(phantom: Phantom, imaging: Imaging, schedule: Schedule, rng: np.random.Generator) -> Shot:
+def acquire(phantom: Phantom, imaging: Imaging, schedule: Schedule, rng: np.random.Generator) -> Acquisition:
     recorder = Recorder(phantom, imaging, schedule, rng)
-    return Shot(phantom, recorder.take(), schedule, Calibration(recorder.noise, imaging.window_beta, WINDOW_PX))
+    return Acquisition(phantom, recorder.take(), schedule, Calibration(recorder.noise, imaging.window_beta, WINDOW_PX))
 
 
 def shape_for(width_um: float) -> tuple[int, int]:
     return (-(-round(width_um / PIXEL_UM + 2 * _MARGIN_PX) // 32) * 32 + 32, _LENGTH_PX)
 
 
-def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Iterator[Shot]:
+def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Iterator[Acquisition]:
     """The paper's 45 channel and flow pairs, shuffled and repeated as needed, with random imaging conditions."""
     cases = rng.permutation([(width, flow) for width, flows in CHANNELS.items() for flow in flows])
     for width_um, flow_ul_min in sorted(np.resize(cases, (count, 2)).tolist()):
@@ -99,15 +99,12 @@ def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Ite
 
 def flow_series(
     width_um: int, schedule: Schedule, size_px: float, electrons_per_ms: float, dynamic: float, rng: np.random.Generator
-) -> Iterator[Shot]:
+) -> Iterator[Acquisition]:
     """One channel at each of its flows."""
     shape = shape_for(width_um)
-    imaging, channel = (
-        Imaging(Grains(shape, size_px, rng), electrons_per_ms=electrons_per_ms),
-        partial(paper_channel, shape, width_um),
-    )
+    imaging = Imaging(Grains(shape, size_px, rng), electrons_per_ms=electrons_per_ms)
     for flow_ul_min in CHANNELS[width_um]:
-        yield acquire(channel(flow_ul_min, 0.1, dynamic), imaging, schedule, rng)
+        yield acquire(paper_channel(shape, width_um, flow_ul_min, 0.1, dynamic), imaging, schedule, rng)
 
 
 def channel_mean(speeds: Array, phantom: Phantom) -> float:
@@ -123,7 +120,7 @@ def scores(speeds: Array, phantom: Phantom) -> tuple[float, ...]:
     """`METRICS` over the whole image. NaN counts as 0, as in the paper."""
     found, true = np.nan_to_num(speeds).astype(float), phantom.rates.astype(float) / RATE_PER_MM_S
     errors, peak = np.abs(found - true), true.max()
-    rmse, flowing = np.sqrt(np.mean(errors**2)), true > _SLOWEST_SHARE * peak
+    rmse, flowing = np.sqrt(np.mean(errors**2)), true > _MIN_SPEED * peak
     mape = 100 * np.mean(errors[flowing] / true[flowing])
     return errors.mean(), rmse, 20 * np.log10(peak / rmse), mape, ssim(found / peak, true / peak)
 
@@ -144,6 +141,6 @@ def two_percent(
     calibration = Calibration(recorder.noise, imaging.window_beta, WINDOW_PX)
     for factor in (1.0, 1.02):
         recorder.speckle.set_rates(np.arange(phantom.rates.size), factor * phantom.rates.ravel())
-        shots = (Shot(phantom, recorder.take(), schedule, calibration) for _ in range(maps))
+        shots = (Acquisition(phantom, recorder.take(), schedule, calibration) for _ in range(maps))
         means.append([channel_mean(speeds(shot), phantom) for shot in shots])
     return np.array(means)

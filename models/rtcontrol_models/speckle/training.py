@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import torch
 
-from rtcontrol.analyses.speckle.spec import SLOWEST, TASK, FlowSpec
+from rtcontrol.analyses.speckle.spec import MIN_RATE, TASK, FlowSpec
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
@@ -19,11 +19,11 @@ from rtcontrol.storage.outputs import replacing
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
 from rtcontrol_models.speckle import dataset, measured
-from rtcontrol_models.speckle.networks import Msr, Res3D, Swift
+from rtcontrol_models.speckle.networks import Msr, Res3D, UNet
 from rtcontrol_models.speckle.recipe import FlowRecipe, MeasuredPhantom, flow_recipe
 from rtcontrol_models.tasks import Report
 
-_SETTLED = 0.5  # of the steps; then batch norms are frozen, since small-batch statistics shift the output
+_FREEZE_NORMS_AT = 0.5  # of the steps; then batch norms are frozen, since small-batch statistics shift the output
 
 
 class FlowTraining:
@@ -31,7 +31,7 @@ class FlowTraining:
         self.recipe, count, own = recipe, len(recipe.exposures_ms), recipe.network == "swift"
         torch.manual_seed(recipe.seed)
         published = Res3D if recipe.network == "res3d" else Msr
-        self.network = network = Swift(count) if own else published(count, recipe.blocks)
+        self.network = network = UNet(count) if own else published(count, recipe.blocks)
         self.spec = FlowSpec(
             list(recipe.exposures_ms),
             network.cell_px,
@@ -49,11 +49,8 @@ class FlowTraining:
             beside = folder / recipe.start_from
             model = Model(str(beside if beside.is_file() else recipe.start_from), TASK, "cpu")
             before = model.card.recipe
-            if (before["network"], before["blocks"], len(before["exposures_ms"])) != (
-                recipe.network,
-                recipe.blocks,
-                count,
-            ):
+            same = (before["network"], before["blocks"]) == (recipe.network, recipe.blocks)
+            if not same or len(before["exposures_ms"]) != count:
                 raise InputError(f"start_from: {model.path.name} has another network, or other blocks or exposures.")
             fold_norms(network)
             network.load_state_dict(exporter.read_weights(model.path))
@@ -63,7 +60,7 @@ class FlowTraining:
         tiles = []
         for number in range(12):
             example = self._draw(number % self._count).astype(np.float32)
-            pair = np.vstack([0.4 * (example[0] + 1), np.log(example[-1] / SLOWEST + 1) / 10])
+            pair = np.vstack([0.4 * (example[0] + 1), np.log(example[-1] / MIN_RATE + 1) / 10])
             grey = (255 * cv2.resize(pair, (160, 320), interpolation=cv2.INTER_NEAREST).clip(0, 1)).astype(np.uint8)
             tiles.append(cv2.applyColorMap(grey, cv2.COLORMAP_INFERNO))
         with replacing(path) as partial:
@@ -73,7 +70,7 @@ class FlowTraining:
         recipe, checkpoint, side = self.recipe, output.with_suffix(".checkpoint"), self.recipe.patch_px
 
         def after_step(done: int, losses: dict[str, float]) -> None:
-            self.network.train(done < _SETTLED * recipe.steps)
+            self.network.train(done < _FREEZE_NORMS_AT * recipe.steps)
             report(done, losses)
 
         trainer.fit(

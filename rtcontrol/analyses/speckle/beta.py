@@ -8,16 +8,16 @@ from rtcontrol.analyses.speckle.fit import blur_table
 from rtcontrol.analyses.speckle.noise import tiles
 from rtcontrol.interfaces.arrays import Array
 
-_TILE_PX, _MOST_SKEW = 16, 2.0
-_SLOWEST, _NEAR = 98, 0.45  # a percentile of the tiles' K², and the fraction of it that a slow tile must reach
+_TILE_PX, _MAX_SKEW = 16, 2.0
+_SLOW_PERCENTILE, _SLOW_FRACTION = 98, 0.45  # a slow tile's K² is at least this fraction of that percentile
 _FAST_NODES = 60  # the table's last nodes, where the shortest exposure is over 100 correlation times
-_TOLERANCE, _CLEAR = 0.0025, 0.03  # of the misfit in ln K²
-_VESSEL = 0.22  # of the K² nearby
+_TOLERANCE, _SIGNIFICANT_MISFIT = 0.0025, 0.03  # of the misfit in ln K²
+_VESSEL_RATIO = 0.22  # of the K² nearby
 _MAX_MASKED, _MIN_TILES = 0.25, 4
-_FLAT, _LEAST_BETA = 0.7, 0.02
+_FLAT_RATIO, _MIN_BETA = 0.7, 0.02
 
 
-def curves(contrast: Contrast, mask: Array) -> Array:
+def tile_moments(contrast: Contrast, mask: Array) -> Array:
     """(tiles, 2, exposures): each tile's variance and squared mean.
 
     K² is taken as the ratio of their averages. On static speckle the window mean fluctuates, so the average of each
@@ -28,11 +28,12 @@ def curves(contrast: Contrast, mask: Array) -> Array:
         masked = tiles(mask, _TILE_PX)
     # Skip tiles with an edge, as of a glint or a shadow. Its contrast is static too, but only in a few windows.
     first = tiles(contrast.squared[0] + contrast.noise[0], _TILE_PX)[:, ::2, ::2]
-    even = np.mean(first, axis=(1, 2)) < _MOST_SKEW * np.median(first, axis=(1, 2))
-    sound, moments = even & (masked.mean(axis=(1, 2)) < _MAX_MASKED), []
+    even = np.mean(first, axis=(1, 2)) < _MAX_SKEW * np.median(first, axis=(1, 2))
+    usable, moments = even & (masked.mean(axis=(1, 2)) < _MAX_MASKED), []
     for squared, mean in zip(contrast.squared, contrast.mean, strict=True):
         variance, level = (
-            tiles(each, _TILE_PX)[sound].mean((1, 2), float, where=~masked[sound]) for each in (squared * mean**2, mean)
+            tiles(each, _TILE_PX)[usable].mean((1, 2), float, where=~masked[usable])
+            for each in (squared * mean**2, mean)
         )
         moments.append((variance, level**2))
     return np.transpose(moments)
@@ -42,28 +43,28 @@ def _near_faster_flow(contrast: Contrast, mask: Array) -> Array:
     """The pixels in and beside vessels. Their lower contrast would be taken for a lower β."""
     local = cv2.blur(np.where(mask, 0, contrast.squared[0] + contrast.noise[0]).clip(0, 4), (5, 5))
     usual = cv2.blur(cv2.dilate(cv2.blur(local, (15, 15)), np.ones((15, 15), np.uint8)), (15, 15))
-    return cv2.dilate((local < _VESSEL * usual).view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
+    return cv2.dilate((local < _VESSEL_RATIO * usual).view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
 
 
-def estimate_beta(tile_curves: Array, like: Contrast, power: float) -> float | None:
+def estimate_beta(tile_curves: Array, example: Contrast, power: float) -> float | None:
     """Fit β to the slowest parts of the field. None if even those are too fast to determine it."""
     squared = tile_curves[:, 0] / tile_curves[:, 1]
-    slowest = squared[:, 0] >= _NEAR * np.percentile(squared[:, 0], _SLOWEST)
+    slowest = squared[:, 0] >= _SLOW_FRACTION * np.percentile(squared[:, 0], _SLOW_PERCENTILE)
     # If the slowest tiles are static, drop those whose contrast falls at all: they overlap a flow.
-    lasting = squared[:, -1] / np.maximum(squared[:, 0], 1e-12)
-    usual = np.median(lasting[slowest]) if slowest.any() else 0
-    chosen = slowest & (lasting >= 0.97 * usual * (usual > 0.9))
+    remaining = squared[:, -1] / np.maximum(squared[:, 0], 1e-12)
+    usual = np.median(remaining[slowest]) if slowest.any() else 0
+    chosen = slowest & (remaining >= 0.97 * usual * (usual > 0.9))
     variance, level = tile_curves[chosen].mean(axis=0) if chosen.any() else np.zeros((2, 1))
     if not (variance > 0).all():
         return None
     curve = variance / level
-    _, (moving, mixed) = blur_table(like.schedule, tuple(like.numbers - like.numbers[0]), power)
+    _, (moving, mixed) = blur_table(example.schedule, tuple(example.numbers - example.numbers[0]), power)
     share = np.sqrt(np.linspace(0, 1, 401))[:, None, None]
     logs = np.log(curve / (share**2 * moving + 2 * share * (1 - share) * mixed + (1 - share) ** 2))
     betas, misfit = np.exp(logs.mean(axis=2)), logs.std(axis=2)
     # Very fast flow under a static layer also gives a flat curve, so take the lowest β of the equally good fits.
     # A falling curve from single frames is noisy, and there the lowest would be biased.
-    is_flat, good = curve[-1] > _FLAT * curve[0], betas[misfit <= np.hypot(1.2 * misfit.min(), _TOLERANCE)]
-    beta = float(good.min() if is_flat or like.schedule.frame_ms else np.percentile(good, 40))
-    bends = misfit[:, -_FAST_NODES:].min() > max(_CLEAR, 2.5 * misfit.min())  # so the exposures reach down to τc
-    return beta if beta > _LEAST_BETA and (bends or is_flat) else None
+    is_flat, good = curve[-1] > _FLAT_RATIO * curve[0], betas[misfit <= np.hypot(1.2 * misfit.min(), _TOLERANCE)]
+    beta = float(good.min() if is_flat or example.schedule.frame_ms else np.percentile(good, 40))
+    is_determined = misfit[:, -_FAST_NODES:].min() > max(_SIGNIFICANT_MISFIT, 2.5 * misfit.min())
+    return beta if beta > _MIN_BETA and (is_determined or is_flat) else None

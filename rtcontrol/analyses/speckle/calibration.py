@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rtcontrol.analyses.speckle import beta as betas
+from rtcontrol.analyses.speckle.beta import estimate_beta, tile_moments
 from rtcontrol.analyses.speckle.contrast import Contrast, Noise, measure
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.analyses.speckle.masks import clipped, unusable
@@ -18,9 +18,9 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, check_format
 
 FORMAT_VERSION = 1
-USUAL_BETA = 0.5
-_ENOUGH_PX, _MOST_SETS = 2_000_000, 40
-_LEAST_SPECKLE = 0.01  # a lower K² may be all noise
+DEFAULT_BETA = 0.5
+_SAMPLE_PX, _MAX_SETS = 2_000_000, 40
+_MIN_CONTRAST = 0.01  # a lower K² may be all noise
 _NO_SPECKLE = "There is no speckle to measure: the frames are dark, saturated or smooth."
 
 Crop = tuple[tuple[int, int], tuple[int, int]]  # the rows and columns of the whole frame; x and y of the part in use
@@ -78,16 +78,14 @@ def read_calibration(path: Path, shape: tuple[int, ...], window_px: int, crop: C
 
 
 def sets_needed(schedule: Schedule, shape: tuple[int, ...]) -> int:
-    return min(_MOST_SETS, -(-_ENOUGH_PX // (schedule.frames * shape[0] * shape[1])))
+    return min(_MAX_SETS, -(-_SAMPLE_PX // (schedule.frames * shape[0] * shape[1])))
 
 
 def estimate(sets: Sequence[FrameSet], schedule: Schedule, window_px: int, power: float, noise: Noise) -> Calibration:
     """Calibrate from the stack itself, with β from its slowest parts."""
-    curves, like = _curves(sets, schedule, noise, window_px)
-    if (beta := betas.estimate_beta(curves, like, power)) is None:
-        return Calibration(
-            noise, USUAL_BETA, window_px, "a guess, since nothing in the field is slow enough to show it"
-        )
+    curves, example = _moments(sets, schedule, noise, window_px)
+    if (beta := estimate_beta(curves, example, power)) is None:
+        return Calibration(noise, DEFAULT_BETA, window_px, "a guess, because all flow is too fast to measure it")
     return Calibration(noise, beta, window_px, "the slowest parts of the field")
 
 
@@ -101,8 +99,8 @@ def from_dark(frames: Iterable[Array]) -> Noise:
     mean = total / count
     floor = float(np.mean(squares - count * mean**2)) / (count - 1)
     # The dark image's own noise would be added to every frame, so shrink it towards its mean by its noise fraction.
-    trusted = max(0.0, 1 - floor / count / max(float(mean.var()), 1e-12))
-    return Noise((mean.mean() + trusted * (mean - mean.mean())).astype(np.float32), 0.0, floor)
+    signal_share = max(0.0, 1 - floor / count / max(float(mean.var()), 1e-12))
+    return Noise((mean.mean() + signal_share * (mean - mean.mean())).astype(np.float32), 0.0, floor)
 
 
 def from_still(
@@ -113,9 +111,9 @@ def from_still(
         raise InputError("The still target saturates the camera, which lowers its contrast. Use less light.")
     if not has_gain:
         noise = _gain(sets, schedule, noise)
-    variance, level = _curves(sets, schedule, noise, window_px)[0].mean(axis=0)
+    variance, level = _moments(sets, schedule, noise, window_px)[0].mean(axis=0)
     squared = variance / level
-    if not squared[0] > _LEAST_SPECKLE:
+    if not squared[0] > _MIN_CONTRAST:
         raise InputError(_NO_SPECKLE)
     if squared[-1] < 0.85 * squared[0]:
         raise InputError(f"The target is not still: its K² falls from {squared[0]:.3g} to {squared[-1]:.3g}.")
@@ -139,12 +137,12 @@ def _gain(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise) -> Noise:
     return replace(noise, counts_per_electron=max(0.0, float(np.median(gains))))
 
 
-def _curves(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise, window_px: int) -> tuple[Array, Contrast]:
+def _moments(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise, window_px: int) -> tuple[Array, Contrast]:
     found = []
     for frames in sets:
         with np.errstate(all="ignore"):  # in dark or broken pixels, which are masked
             contrast = measure(frames, schedule, noise, window_px)
-            found.append(betas.curves(contrast, unusable(frames, contrast, noise)))
+            found.append(tile_moments(contrast, unusable(frames, contrast, noise)))
     if not sum(map(len, found)):
         raise InputError(_NO_SPECKLE)
     return np.concatenate(found), contrast

@@ -13,12 +13,12 @@ from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.noise import estimate_noise
 from rtcontrol.analyses.speckle.stacks import Stack
 from rtcontrol.analyses.speckle.texture import lossy_error
-from rtcontrol.analyses.speckle.time_courses import Area, mean_flow
+from rtcontrol.analyses.speckle.time_courses import Region, mean_flow
 from rtcontrol.interfaces.errors import InputError, naming
 from rtcontrol.storage.videos.opening import open_video
 
-_MOST_DARK_FRAMES, _MOST_SETS = 1000, 20
-_SLOWEST_RATE = 0.02  # in 1/ms
+_MAX_DARK_FRAMES, _MAX_SETS = 1000, 20
+_MIN_RATE = 0.02  # in 1/ms
 
 
 def calibrate_flow(
@@ -26,7 +26,7 @@ def calibrate_flow(
     fps: float | None,
     dark: Path | None,
     still: Path | None,
-    known: tuple[Path, Area, float] | None,
+    known: tuple[Path, Region, float] | None,
     choice: Mapping[str, str],
 ) -> Calibration:
     """`known` is a stack, a region of it, and the mean speed there in mm/s. It gives β if there is no still target."""
@@ -34,9 +34,9 @@ def calibrate_flow(
         raise InputError("Give --still, or --known with its --speed-mm-s and --region, or both.")
     timing = settings.exposures_ms, settings.frame_ms, fps
     stack = Stack(open_video(source, **choice), replace(settings.method(), model="fit"), *timing)
-    schedule, has_gain = stack.meter.schedule, settings.electrons_per_adu is not None
+    schedule, has_gain = stack.estimator.schedule, settings.electrons_per_adu is not None
     with naming(stack.video.path):
-        sets = list(itertools.islice(stack.checked_sets(), max(2, stack.meter.sets_needed)))
+        sets = list(itertools.islice(stack.checked_sets(), max(2, stack.estimator.sets_needed)))
     if dark:
         video = open_video(dark, **choice)
         if video.lossy_codec:
@@ -44,7 +44,7 @@ def calibrate_flow(
         if (shape := video.first().shape) != stack.shape:
             raise InputError(f"{dark} has frames of {shape[1]}×{shape[0]} px, unlike {source}.")
         with naming(dark):
-            noise = calibrations.from_dark(itertools.islice(video, _MOST_DARK_FRAMES))
+            noise = calibrations.from_dark(itertools.islice(video, _MAX_DARK_FRAMES))
         if np.mean(noise.dark) > 0.9 * np.mean(sets[0].frames[int(np.argmax(schedule.exposures_ms))]):
             raise InputError(f"{dark} is about as bright as {source}. Take it with no light.")
         if settings.electrons_per_adu:
@@ -52,12 +52,12 @@ def calibrate_flow(
         elif not still:
             noise = estimate_noise(sets, schedule, noise.dark)
     else:
-        noise = stack.meter.noise(sets)
+        noise = stack.estimator.noise(sets)
     with naming(stack.video.path):
         if still:
             found = calibrations.from_still(sets, schedule, settings.window_px, noise, has_gain)
         else:
-            found = stack.meter.calibrate(sets, noise)
+            found = stack.estimator.calibrate(sets, noise)
     return _with_speed(found, settings, fps, *known, choice, stack.shape) if known else found
 
 
@@ -66,7 +66,7 @@ def _with_speed(
     settings: SpeckleSettings,
     fps: float | None,
     path: Path,
-    area: Area,
+    region: Region,
     speed_mm_s: float,
     choice: Mapping[str, str],
     shape: tuple[int, ...],
@@ -74,9 +74,9 @@ def _with_speed(
     stack = Stack(open_video(path, **choice), settings.method(), settings.exposures_ms, settings.frame_ms, fps)
     with naming(stack.video.path):
         if stack.shape != shape:
-            raise InputError("Its frames have another size than the still target's.")
-        place, sets = area.pixels(shape, stack.video.origin_px), itertools.islice(stack.checked_sets(), _MOST_SETS)
-        rate = mean_flow(np.array([stack.meter.map(frames, found).rates.take(place) for frames in sets]))
-        if not rate > _SLOWEST_RATE:
+            raise InputError("Its frame size differs from that of the static target.")
+        inside, sets = region.pixels(shape, stack.video.origin_px), itertools.islice(stack.checked_sets(), _MAX_SETS)
+        rate = mean_flow(np.array([stack.estimator.map(frames, found).rates.take(inside) for frames in sets]))
+        if not rate > _MIN_RATE:
             raise InputError("Nothing flows in the region, or most of it is masked.")
     return replace(found, mm_s_per_rate=speed_mm_s / rate)

@@ -23,51 +23,36 @@ class Motion(StrEnum):
 
 
 _REGION = "[NAME=]X,Y,RADIUS or [NAME=]LEFT,TOP,WIDTH,HEIGHT, in pixels"
-Exposures = Annotated[
-    str | None, typer.Option(metavar="1,2,5,…", help="The exposures that the frames cycle through, in their order.")
-]
-FrameMs = Annotated[
-    float | None, typer.Option(help="The exposure of short frames, which are summed; by default the file's.")
-]
+Exposures = Annotated[str | None, typer.Option(metavar="1,2,5,…", help="The cycle of exposures, in the frames' order.")]
+FrameMs = Annotated[float | None, typer.Option(help="The exposure of frames to be summed. Default: the file's.")]
 Fps = Annotated[float | None, typer.Option(help="The camera's rate, if there is dead time between frames.")]
 Model = Annotated[str, typer.Option(help="flow, res3d, an ONNX file, or fit, which takes any exposures.")]
-Offset = Annotated[float | None, typer.Option(metavar="ADU", help="The counts without light; by default estimated.")]
-Gain = Annotated[float | None, typer.Option(metavar="E_PER_ADU", help="Electrons for a count; by default estimated.")]
-Window = Annotated[int, typer.Option("--window", min=3, max=15, help="The contrast's, in pixels; networks take 5.")]
+Offset = Annotated[float | None, typer.Option(metavar="ADU", help="The dark level. Default: estimated.")]
+Gain = Annotated[float | None, typer.Option(metavar="E_PER_ADU", help="Electrons per count. Default: estimated.")]
+Window = Annotated[int, typer.Option("--window", min=3, max=15, help="The contrast window in px. Networks need 5.")]
 
 
 @options.with_choice
 def flow(
     stacks: Annotated[list[Path], typer.Argument(metavar="STACK...", help=options.VIDEO_HELP)],
-    output: Annotated[str, typer.Option("--output", "-o", help="The float TIFF; for several stacks, a folder.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The TIFF to write, or a folder for several stacks.")],
     exposures_ms: Exposures = None,
     frame_ms: FrameMs = None,
     fps: Fps = None,
     model: Model = "flow",
-    image: Annotated[str | None, typer.Option(help="Also draw the mean map in colour, as a PNG; or a folder.")] = None,
-    region: Annotated[list[str] | None, typer.Option(help=f"{_REGION}. May be given again.")] = None,
-    courses: Annotated[
-        str | None, typer.Option(help="The CSV of the regions' time courses; by default beside the maps.")
-    ] = None,
-    baseline_s: Annotated[
-        float | None, typer.Option(help="Changes are from the mean over this long; by default the first tenth.")
-    ] = None,
-    contrast: Annotated[
-        str | None, typer.Option(help="Also write K for each exposure, as a TIFF; or a folder.")
-    ] = None,
-    calibration: Annotated[Path | None, typer.Option(help="From `rtcontrol flow-calibrate`.")] = None,
-    beta: Annotated[float | None, typer.Option(help="The window's K² on a still target; by default estimated.")] = None,
+    image: Annotated[str | None, typer.Option(help="Also save the mean map in colour: a PNG or a folder.")] = None,
+    region: Annotated[list[str] | None, typer.Option(help=f"Save a time course: {_REGION}. Repeatable.")] = None,
+    courses: Annotated[str | None, typer.Option(help="The CSV of the time courses. Default: beside the maps.")] = None,
+    baseline_s: Annotated[float | None, typer.Option(help="The baseline's length. Default: the first tenth.")] = None,
+    contrast: Annotated[str | None, typer.Option(help="Also save each exposure's K: a TIFF or a folder.")] = None,
+    calibration: Annotated[Path | None, typer.Option(help="A file from `rtcontrol flow-calibrate`.")] = None,
+    beta: Annotated[float | None, typer.Option(help="K² of static speckle. Default: estimated.")] = None,
     offset: Offset = None,
     gain: Gain = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Leave the camera's noise in the contrast.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Do not subtract the camera's noise.")] = False,
     window_px: Window = 5,
-    smooth_px: Annotated[
-        float | None,
-        typer.Option(min=0, max=50, help="σ over which the fit averages K²: 2, or 0 for each pixel alone."),
-    ] = None,
-    motion: Annotated[
-        Motion, typer.Option(help="For the fit: ordered in large vessels, diffuse in tissue.")
-    ] = Motion.usual,
+    smooth_px: Annotated[float | None, typer.Option(min=0, max=50, help="σ for the fit's K². Default: 2.")] = None,
+    motion: Annotated[Motion, typer.Option(help="For the fit: ordered in vessels, diffuse in tissue.")] = Motion.usual,
     provider: options.ProviderOption = Provider.auto,
     choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
@@ -75,21 +60,21 @@ def flow(
 ) -> None:
     """Map blood flow from multi-exposure speckle."""
     from rtcontrol.analyses.speckle.file_job import FlowMapping
-    from rtcontrol.analyses.speckle.time_courses import Area
+    from rtcontrol.analyses.speckle.time_courses import Region
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
     _require_positive(fps=fps, baseline_s=baseline_s, beta=beta)
     if raw and (gain or calibration):
-        raise InputError("--raw leaves the noise in, so it takes neither --gain nor --calibration.")
+        raise InputError("--raw cannot be combined with --gain or --calibration.")
     more = given(calibration=calibration, beta=beta, smooth_px=smooth_px, motion=motion.value, corrects_noise=not raw)
     settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, more)
-    areas = [Area.parse(text, number) for number, text in enumerate(region or (), 1)]
-    if len({area.name for area in areas}) < len(areas):
+    regions = [Region.parse(text, number) for number, text in enumerate(region or (), 1)]
+    if len({each.name for each in regions}) < len(regions):
         raise InputError("--region: two regions have the same name.")
-    job, maps = FlowMapping(settings, fps, areas, baseline_s), outputs_for(stacks, output, ".tif")
+    job, maps = FlowMapping(settings, fps, regions, baseline_s), outputs_for(stacks, output, ".tif")
     beside = [each.with_suffix(".csv") for each in maps]
-    tables = beside if areas and not courses else extras_for(stacks, courses, ".csv")
+    tables = beside if regions and not courses else extras_for(stacks, courses, ".csv")
     pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
     check_outputs(
         [(formats.FLOW_MAPS, [*maps, *contrasts]), (formats.PICTURE, pictures), (formats.CSV, tables)],
@@ -103,10 +88,10 @@ def flow(
 def flow_calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
     dark: Annotated[Path | None, typer.Option(help="Frames with no light, for the dark level and read noise.")] = None,
-    still: Annotated[Path | None, typer.Option(help="A stack of a still target, for β and the gain.")] = None,
+    still: Annotated[Path | None, typer.Option(help="A stack of a static target, for β and the gain.")] = None,
     known: Annotated[Path | None, typer.Option(help="A stack of a known flow, for maps in mm/s.")] = None,
-    speed_mm_s: Annotated[float | None, typer.Option(help="The mean speed in its region.")] = None,
-    region: Annotated[str | None, typer.Option(help=f"Where that flow is: {_REGION}.")] = None,
+    speed_mm_s: Annotated[float | None, typer.Option(help="The mean speed of the known flow.")] = None,
+    region: Annotated[str | None, typer.Option(help=f"The region of the known flow: {_REGION}.")] = None,
     exposures_ms: Exposures = None,
     frame_ms: FrameMs = None,
     fps: Fps = None,
@@ -120,7 +105,7 @@ def flow_calibrate(
 ) -> None:
     """Measure a speckle rig's dark level, noise and β, and the scale of its flow."""
     from rtcontrol.analyses.speckle.calibration_job import calibrate_flow
-    from rtcontrol.analyses.speckle.time_courses import Area
+    from rtcontrol.analyses.speckle.time_courses import Region
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
@@ -131,13 +116,13 @@ def flow_calibrate(
     check_outputs([(formats.FLOW_CALIBRATION, [output])], [dark, still, known, Path(model)], overwrite)
     check_writable(output)
     settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, {})
-    reference = (known, Area.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
+    reference = (known, Region.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
     found = calibrate_flow(settings, fps, dark, still, reference, choice)
     with replacing(output) as written:
         written.write_text(found.to_json(), "utf-8")
     per_electron = found.noise.counts_per_electron
     print(f"Saved {output}. β is {found.beta:.3g}, from {found.beta_from}.")
-    print(f"A count is {1 / per_electron:.3g} electrons." if per_electron else "The gain could not be measured.")
+    print(f"One count is {1 / per_electron:.3g} electrons." if per_electron else "The gain could not be measured.")
     if found.mm_s_per_rate:
         print(f"1 mm/s is an inverse correlation time of {1000 / found.mm_s_per_rate:.0f}/s.")
 

@@ -11,7 +11,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 WINDOW_PX = 5
-_FAINTEST = np.float32(1e-12)
+_MIN_LEVEL = np.float32(1e-12)
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,8 @@ def measure(frames: FrameSet, schedule: Schedule, noise: Noise, window_px: int =
     kept = 1 - 1 / window_px**2  # the fraction of white noise variance left after subtracting the window's mean
     slope = np.float32(kept * noise.counts_per_electron)
     for n, count in enumerate(schedule.summed):
-        _normalise(
-            squared[n].ravel(),
-            shares[n].ravel(),
-            mean[n].ravel(),
-            1 / repeats[n],
-            slope,
-            np.float32(kept * count * noise.floor),
-        )
+        floor = np.float32(kept * count * noise.floor)
+        _normalise(squared[n].ravel(), shares[n].ravel(), mean[n].ravel(), 1 / repeats[n], slope, floor)
     return Contrast(squared, shares, mean, schedule, frames.numbers, window_px)
 
 
@@ -78,7 +72,7 @@ def images(frames: FrameSet, schedule: Schedule, dark: Array | float) -> Iterato
                 yield n, finished[count]
 
 
-def changes(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Array]:
+def difference_contrasts(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Array]:
     """For each exposure but the longest, the K² of its difference from the longest.
 
     Static speckle cancels in this difference pixel by pixel. Its scatter would otherwise hide fast flow's contrast.
@@ -86,8 +80,8 @@ def changes(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Arra
     if contrast.schedule.frame_ms:  # the longest is the mean of the repeats, so variances add up
         yield from (squared - contrast.squared[-1] for squared in contrast.squared[:-1])
         return
-    order, times_ms = np.argsort(contrast.schedule.exposures_ms, kind="stable"), contrast.schedule.rising_ms
-    levels = np.maximum([np.nanmean(mean[::4, ::4]) for mean in contrast.mean], _FAINTEST)
+    order, times_ms = np.argsort(contrast.schedule.exposures_ms, kind="stable"), contrast.schedule.sorted_ms
+    levels = np.maximum([np.nanmean(mean[::4, ::4]) for mean in contrast.mean], _MIN_LEVEL)
     longest = np.subtract(frames.frames[order[-1]], noise.dark, dtype=np.float32)
     unused = np.zeros_like(longest)
     for n, index in enumerate(order[:-1]):
@@ -96,7 +90,7 @@ def changes(frames: FrameSet, contrast: Contrast, noise: Noise) -> Iterator[Arra
         _add_moments(image, (0,) * contrast.window_px, unused, found)
         if noise.nested:  # the two variances subtract, where those of separate exposures add
             found *= float((times_ms[-1] + times_ms[n]) / (times_ms[-1] - times_ms[n]))
-        found /= np.square(np.maximum(contrast.mean[n], _FAINTEST, out=image), out=image)
+        found /= np.square(np.maximum(contrast.mean[n], _MIN_LEVEL, out=image), out=image)
         found -= contrast.noise[n]
         found -= contrast.noise[-1]
         yield found
@@ -144,6 +138,6 @@ def _add_moments(image: Array, taps: tuple[int, ...], means: Array, variances: A
 def _normalise(variance: Array, noise: Array, mean: Array, share: float, slope: np.float32, floor: np.float32) -> None:
     for n in range(len(mean)):
         mean[n] *= share
-        level = max(mean[n], _FAINTEST)
+        level = max(mean[n], _MIN_LEVEL)
         noise[n] = (slope * level + floor) / (level * level)
         variance[n] = share * variance[n] / (level * level) - noise[n]

@@ -74,7 +74,7 @@ def _contrast_differences(frames: Sequence[Array]) -> Array:
 
 def check_contrast_falls(sets: Sequence[FrameSet], schedule: Schedule, noise: Noise) -> None:
     """Where the speckle changes between frames, K² must fall with the exposure T, but no faster than 1/T."""
-    times_ms = schedule.rising_ms
+    times_ms = schedule.sorted_ms
     if schedule.frame_ms or times_ms[-1] < 2 * times_ms[0]:
         return
     ends = np.argsort(schedule.exposures_ms)[[0, -1]]

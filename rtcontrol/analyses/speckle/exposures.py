@@ -15,8 +15,8 @@ from rtcontrol.storage.videos.repeats import MAX_REPEATS
 
 PAPER_MS = (1.0, 2.0, 5.0, 10.0, 15.0, 25.0, 50.0)
 _SHORTER_MS = (0.05, 0.1, 0.2, 0.5)
-_SHORTEST_MS, _LONGEST_MS, SHORTEST_FRAME_MS, _MOST_EXPOSURES = 0.001, 10_000.0, 0.05, 64
-_MOST_STRETCH = 1.5  # dropped frames may lengthen a set by this factor
+_MIN_MS, _MAX_MS, MIN_FRAME_MS, _MAX_EXPOSURES = 0.001, 10_000.0, 0.05, 64
+_MAX_SPAN = 1.5  # dropped frames may lengthen a set by this factor
 
 
 @dataclass(frozen=True)
@@ -29,35 +29,31 @@ class Schedule:
 
     @classmethod
     def cycling(cls, exposures_ms: Sequence[float]) -> "Schedule":
-        if not 1 <= len(exposures_ms) <= _MOST_EXPOSURES or not all(
-            _SHORTEST_MS <= each <= _LONGEST_MS for each in exposures_ms
-        ):
-            raise InputError(
-                f"Give 1 to {_MOST_EXPOSURES} exposures, each from {_SHORTEST_MS:g} to {_LONGEST_MS:g} ms."
-            )
+        if not 1 <= len(exposures_ms) <= _MAX_EXPOSURES or not all(_MIN_MS <= each <= _MAX_MS for each in exposures_ms):
+            raise InputError(f"Give 1 to {_MAX_EXPOSURES} exposures, each from {_MIN_MS:g} to {_MAX_MS:g} ms.")
         return cls(tuple(map(float, exposures_ms)))
 
     @classmethod
     def summing(
         cls, frame_ms: float, period_ms: float | None = None, wanted_ms: Sequence[float] | None = None
     ) -> "Schedule":
-        """The sums that come nearest to the wanted exposures, or else to the paper's and any shorter ones."""
-        if not SHORTEST_FRAME_MS <= frame_ms <= _LONGEST_MS:
-            raise InputError(f"A frame's exposure must be from {SHORTEST_FRAME_MS:g} to {_LONGEST_MS:g} ms.")
+        """The sums closest to `wanted_ms`. Default: the paper's exposures and any shorter ones."""
+        if not MIN_FRAME_MS <= frame_ms <= _MAX_MS:
+            raise InputError(f"A frame's exposure must be from {MIN_FRAME_MS:g} to {_MAX_MS:g} ms.")
         if period_ms is not None and not 0.999 * frame_ms <= period_ms < math.inf:
             raise InputError(f"Frames that come every {period_ms:g} ms cannot be exposed for {frame_ms:g} ms.")
         counts = sorted({max(1, round(each / frame_ms)) for each in wanted_ms or _SHORTER_MS + PAPER_MS})
         return cls(tuple(count * frame_ms for count in counts), frame_ms, max(frame_ms, period_ms or 0))
 
     @property
-    def rising_ms(self) -> Array:
+    def sorted_ms(self) -> Array:
         """The exposures in ascending order, which is the order of all per-exposure arrays."""
         return np.sort(self.exposures_ms)
 
     @property
     def summed(self) -> list[int]:
         """The number of frames summed in each exposure."""
-        return [round(each / (self.frame_ms or each)) for each in self.rising_ms]
+        return [round(each / (self.frame_ms or each)) for each in self.sorted_ms]
 
     @property
     def frames(self) -> int:
@@ -74,14 +70,14 @@ class Schedule:
             return [np.array([[index]]) for index in np.argsort(self.exposures_ms, kind="stable")]
         return [np.arange(self.frames // count * count).reshape(-1, count) for count in self.summed]
 
-    def lit_share(self, numbers: Array) -> float:
-        """The duty cycle: the exposed fraction of these frames' time. Dead time and dropped frames lower it."""
+    def duty_cycle(self, numbers: Array) -> float:
+        """The exposed fraction of these frames' time. Dead time and dropped frames lower it."""
         return self.frame_ms / self.period_ms * len(numbers) / (np.ptp(numbers) + 1) if self.frame_ms else 1.0
 
     def blurs(self, rates: Array, numbers: Array, power: float) -> Array:
         """(rates, exposures): the blur function Fₙ, for the actual times of the summed frames."""
         starts_ms = (numbers - numbers[0]) * self.period_ms
-        pairs = zip(self.rising_ms, self.repeats(), strict=True)
+        pairs = zip(self.sorted_ms, self.repeats(), strict=True)
         return np.column_stack(
             [summed_blur(rates, self.frame_ms or ms, starts_ms[which], power) for ms, which in pairs]
         )
@@ -94,7 +90,7 @@ class FrameSet:
     numbers: Array
 
 
-class Gatherer:
+class FrameGrouper:
     """Groups frames into sets. A summed set that has lost a few frames is filled up from the previous set.
 
     Exact copies of the frame before, as a change of frame rate leaves, are dropped and take no frame number.
@@ -144,7 +140,7 @@ class Gatherer:
             return None
         self._due, span = ended, number - self._numbers[0] + 1
         if self._schedule.frame_ms:
-            usable = span <= _MOST_STRETCH * self._size and late <= self._size // 2
+            usable = span <= _MAX_SPAN * self._size and late <= self._size // 2
         else:
             usable = span == self._size and not late
         return FrameSet(ended - 1, list(self._frames), np.array(self._numbers)) if usable else None

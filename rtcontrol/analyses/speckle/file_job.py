@@ -12,8 +12,8 @@ import numpy as np
 from rtcontrol.analyses.speckle import colours, time_courses
 from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
 from rtcontrol.analyses.speckle.calibration import Calibration
+from rtcontrol.analyses.speckle.estimator import INDEX
 from rtcontrol.analyses.speckle.exposures import FrameSet
-from rtcontrol.analyses.speckle.meter import INDEX
 from rtcontrol.analyses.speckle.stacks import Stack
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -25,14 +25,14 @@ from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.videos.video import Video
 
 _BASELINE_SHARE = 0.1  # of the stack
-_MOST_PX_AT_ONCE = 100_000_000  # over all exposures; each pixel needs about 20 bytes during processing
+_MAX_PX_AT_ONCE = 100_000_000  # over all exposures; each pixel needs about 20 bytes during processing
 
 
 @dataclass(frozen=True)
 class FlowMapping:
     settings: SpeckleSettings
     fps: float | None
-    areas: Sequence[time_courses.Area]
+    regions: Sequence[time_courses.Region]
     baseline_s: float | None
 
     def __call__(
@@ -40,46 +40,45 @@ class FlowMapping:
     ) -> str:
         settings, video = self.settings, run.video
         stack = Stack(video, settings.method(), settings.exposures_ms, settings.frame_ms, self.fps)
-        meter, count = stack.meter, video.count
-        pages = count and (count if stack.numbers is None else int(stack.numbers[-1]) + 1) // meter.schedule.frames
-        places = [area.pixels(stack.shape, video.origin_px) for area in self.areas] or [np.arange(np.prod(stack.shape))]
+        estimator, count = stack.estimator, video.count
+        pages = count and (count if stack.numbers is None else int(stack.numbers[-1]) + 1) // estimator.schedule.frames
+        indices = [each.pixels(stack.shape, video.origin_px) for each in self.regions]
         sets = stack.sets()
         sets = itertools.chain([next(sets)], sets)  # the first set comes with the calibration
         calibration = stack.mapper.calibration
         assert calibration is not None
-        about, page_bytes = _about(stack, calibration), 4 * stack.shape[0] * stack.shape[1]
-        total, seen, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
+        metadata, page_bytes = _metadata(stack, calibration), 4 * stack.shape[0] * stack.shape[1]
+        unit, whole = metadata["unit"], np.arange(np.prod(stack.shape))
+        total, counts, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
         with contextlib.ExitStack() as files:
-            pixel_um, exposures = _pixel_um(video), len(meter.schedule.exposures_ms)
-            write = files.enter_context(map_writer(maps, about, pages and pages * page_bytes, pixel_um))
+            pixel_um, exposures = _pixel_um(video), len(estimator.schedule.exposures_ms)
+            write = files.enter_context(map_writer(maps, metadata, pages and pages * page_bytes, pixel_um))
             write_contrast = contrast_file and files.enter_context(
-                map_writer(contrast_file, about | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
+                map_writer(contrast_file, metadata | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
             )
-            scale = meter.unit(calibration)[1]
+            scale = estimator.unit(calibration)[1]
             for flow, contrast in run.counted(_pages(stack, sets, scale, bool(write_contrast), run.cores), pages):
                 write(flow)
                 if write_contrast:
                     write_contrast(contrast[0] if exposures == 1 else contrast)
                 known = ~np.isnan(flow)
                 np.add(total, flow, out=total, where=known)
-                seen += known
-                flows.append([time_courses.mean_flow(flow.take(each)) for each in places if course_file])
-            if not seen.any():
+                counts += known
+                flows.append([time_courses.mean_flow(flow.take(each)) for each in indices or [whole] if course_file])
+            if not counts.any():
                 raise InputError("Every pixel is saturated, dark or without speckle, so there is no flow to map.")
         if picture:
             with replacing(picture) as partial:
-                write_png(
-                    partial, colours.with_scale(total / np.where(seen, seen, np.nan), about["unit"], video.pixel_aspect)
-                )
+                mean = total / np.where(counts, counts, np.nan)
+                write_png(partial, colours.with_scale(mean, unit, video.pixel_aspect))
         if course_file:
             times_s, table = stack.start_s + (np.arange(len(flows)) + 0.5) * stack.set_s, np.array(flows)
             baseline_s = self.baseline_s or _BASELINE_SHARE * len(flows) * stack.set_s
-            names = [area.name for area in self.areas] or ["field"]
-            write_courses(
-                course_file, times_s, table, time_courses.changes(times_s, table, baseline_s), names, about["unit"]
-            )
-        saved = f"Saved {maps}: {len(flows)} map{'s' * (len(flows) != 1)} in {about['unit']}, by {meter.name}."
-        return "\n".join([saved, *_remarks(stack, calibration, len(flows), 1 - seen.mean() / stack.mapped)])
+            names = [region.name for region in self.regions] or ["field"]
+            changes = time_courses.relative_changes(times_s, table, baseline_s)
+            write_courses(course_file, times_s, table, changes, names, unit)
+        saved = f"Saved {maps}: {len(flows)} map{'s' * (len(flows) != 1)} in {unit}, by {estimator.name}."
+        return "\n".join([saved, *_notes(stack, calibration, len(flows), 1 - counts.mean() / stack.mapped)])
 
 
 def _pixel_um(video: Video) -> tuple[float, float, bool]:
@@ -93,7 +92,7 @@ def _pages(
 ) -> Iterator[tuple[Array, Array]]:
     """Yield the flow and K of each set. A lost set gives pages of NaN, so that the others keep their times."""
     due = 0
-    blank = np.broadcast_to(np.float32(np.nan), (len(stack.meter.schedule.exposures_ms), *stack.shape))
+    blank = np.broadcast_to(np.float32(np.nan), (len(stack.estimator.schedule.exposures_ms), *stack.shape))
 
     def work(frames: FrameSet) -> tuple[Array, Array]:
         found = stack.mapper.map(frames)
@@ -101,41 +100,38 @@ def _pages(
             return scale * found.rates, blank
         return scale * found.rates, np.where(found.unusable, np.nan, np.sqrt(found.contrast.squared.clip(0)))
 
-    for frames, pages in in_order(work, sets, max(1, min(cores, _MOST_PX_AT_ONCE // blank.size))):
+    for frames, pages in in_order(work, sets, max(1, min(cores, _MAX_PX_AT_ONCE // blank.size))):
         yield from [(blank[0], blank)] * (frames.index - due)
         yield pages
         due = frames.index + 1
 
 
-def _about(stack: Stack, calibration: Calibration) -> dict[str, Any]:
+def _metadata(stack: Stack, calibration: Calibration) -> dict[str, Any]:
+    offsets = {"start_s": stack.start_s, "origin_px": stack.video.origin_px}
     return {
-        "unit": stack.meter.unit(calibration)[0],
-        "model": stack.meter.name,
-        "exposures_ms": stack.meter.schedule.rising_ms.tolist(),
+        "unit": stack.estimator.unit(calibration)[0],
+        "model": stack.estimator.name,
+        "exposures_ms": stack.estimator.schedule.sorted_ms.tolist(),
         "interval_s": stack.set_s,
         "window_px": calibration.window_px,
         "beta": calibration.beta,
         "beta_from": calibration.beta_from,
         "dark_adu": float(np.mean(calibration.noise.dark)),
         "counts_per_electron": calibration.noise.counts_per_electron,
-    } | {
-        name: value
-        for name, value in (("start_s", stack.start_s), ("origin_px", stack.video.origin_px))
-        if np.any(value)
-    }
+    } | {name: value for name, value in offsets.items() if np.any(value)}
 
 
-def _remarks(stack: Stack, calibration: Calibration, pages: int, masked: float) -> Iterator[str]:
-    noise, schedule = calibration.noise, stack.meter.schedule
-    if stack.meter.name == INDEX:
-        yield f"One exposure gives only β/(TK²), which still tissue lowers. β is {calibration.beta:.3g}."
+def _notes(stack: Stack, calibration: Calibration, pages: int, masked: float) -> Iterator[str]:
+    noise, schedule = calibration.noise, stack.estimator.schedule
+    if stack.estimator.name == INDEX:
+        yield f"One exposure gives only the index β/(TK²), which static tissue lowers. β is {calibration.beta:.3g}."
     else:
         yield f"β: {calibration.beta:.3g}, from {calibration.beta_from}."
         if noise.counts_per_electron:
             per_count, dark = 1 / noise.counts_per_electron, np.mean(noise.dark)
-            yield f"Noise: that of {per_count:.3g} electrons a count over a dark level of {dark:.0f}, taken out."
+            yield f"Noise: subtracted, for {per_count:.3g} electrons per count and a dark level of {dark:.0f}."
         else:
-            yield "Noise: not taken out, so fast flow may read low. --gain or --calibration gives it."
+            yield "Noise: not subtracted, so fast flow may read low. Give --gain or --calibration."
     if schedule.frame_ms and schedule.period_ms > 1.001 * schedule.frame_ms:
         yield f"Dead time: {schedule.period_ms - schedule.frame_ms:.3g} ms between frames."
     if stack.numbers is not None and (lost := int(stack.numbers[-1]) + 1 - len(stack.numbers)):
@@ -143,7 +139,7 @@ def _remarks(stack: Stack, calibration: Calibration, pages: int, masked: float) 
     if stack.is_stated:
         stated = ", ".join(f"{ms:g}" for ms in ([schedule.frame_ms] if schedule.frame_ms else schedule.exposures_ms))
         yield f"Exposure: {stated} ms, as the file states."
-    if repeats := stack.mapper.gatherer.repeats:
+    if repeats := stack.mapper.grouper.repeats:
         yield f"Repeated frames: {repeats}, left out."
     if shifts := stack.mapper.cycle_shifts:
         later = f", and moves {shifts - bool(stack.start)} more times" * (shifts > bool(stack.start))

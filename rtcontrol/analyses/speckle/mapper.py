@@ -9,8 +9,8 @@ import numpy as np
 from rtcontrol.analyses.speckle import exposure_checks
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import Noise
-from rtcontrol.analyses.speckle.exposures import FrameSet, Gatherer
-from rtcontrol.analyses.speckle.meter import FlowMap, FlowMeter
+from rtcontrol.analyses.speckle.estimator import FlowEstimator, FlowMap
+from rtcontrol.analyses.speckle.exposures import FrameGrouper, FrameSet
 from rtcontrol.analyses.speckle.texture import check_speckle
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -24,8 +24,8 @@ WRONG_CYCLE = "The frames do not cycle through the stated exposures. Give all of
 class FlowMapper:
     """β and the noise are estimated only once, because a new estimate would shift the baselines of time courses."""
 
-    def __init__(self, meter: FlowMeter) -> None:
-        self.meter, self.gatherer = meter, Gatherer(meter.schedule)
+    def __init__(self, estimator: FlowEstimator) -> None:
+        self.estimator, self.grouper = estimator, FrameGrouper(estimator.schedule)
         self.problem: str | None = None  # why the last set was rejected
         self.sets_seen = self.rejected = self.cycle_shifts = 0
         self.repeat_factor = 1.0  # frames received for each distinct frame
@@ -47,13 +47,13 @@ class FlowMapper:
             self.problem = None
             return [frames]
         self._waiting.append((frames.index, frames.frames, frames.numbers))
-        return self.calibrate() if len(self._waiting) >= min(self.meter.sets_needed, max_sets) else []
+        return self.calibrate() if len(self._waiting) >= min(self.estimator.sets_needed, max_sets) else []
 
     def calibrate(self) -> list[FrameSet]:
         """Calibrate on the sets that are waiting, if any, and return them."""
         sets, self._waiting = [FrameSet(*each) for each in self._waiting], []
         if sets:
-            found = self.meter.calibrate(sets)
+            found = self.estimator.calibrate(sets)
             self.problem = None
             self._estimate = tuple(vars(found.noise).values()), tuple(vars(found).values())[1:]
         return sets
@@ -62,17 +62,17 @@ class FlowMapper:
         """Several threads may call this at once."""
         calibration = self.calibration
         assert calibration is not None
-        return self.meter.map(frames, calibration)
+        return self.estimator.map(frames, calibration)
 
     def checked_set(self, number: int, pixels: Array, period_ms: float | None) -> FrameSet | None:
         """Add a frame, and return the set that it completes, unless that fails a check."""
-        if (frames := self.gatherer.add(number, pixels)) is None:
+        if (frames := self.grouper.add(number, pixels)) is None:
             return None
         self.sets_seen += 1
         if not self._estimate:
-            self.repeat_factor = 1 + self.gatherer.repeats / max(1, self.gatherer.distinct - 1)
+            self.repeat_factor = 1 + self.grouper.repeats / max(1, self.grouper.distinct - 1)
         if period_ms:
-            self.meter.set_period(period_ms * self.repeat_factor)
+            self.estimator.set_period(period_ms * self.repeat_factor)
         try:
             self._check(frames)
         except InputError as error:
@@ -81,7 +81,7 @@ class FlowMapper:
         return frames
 
     def _check(self, frames: FrameSet) -> None:
-        schedule, images = self.meter.schedule, frames.frames
+        schedule, images = self.estimator.schedule, frames.frames
         levels = exposure_checks.brightness(images)
         if schedule.frame_ms:
             exposure_checks.check_equal_brightness(levels)
@@ -105,9 +105,9 @@ class FlowMapper:
                 raise InputError(self.problem or "The frames before these had no speckle.")
 
     def _check_cycle(self, images: Sequence[Array], levels: Array) -> None:
-        exposures_ms, (in_order, is_unsteady) = self.meter.schedule.exposures_ms, self._cycle
+        exposures_ms, (in_order, is_unsteady) = self.estimator.schedule.exposures_ms, self._cycle
         if start := exposure_checks.cycle_start(images, levels, exposures_ms):
-            self.gatherer.shift(start)
+            self.grouper.shift(start)
             self._cycle, self.cycle_shifts = (0, in_order < _STEADY_SETS), self.cycle_shifts + 1
             order = ",".join(f"{ms:g}" for ms in np.roll(exposures_ms, start))
             raise InputError(f"The frames' order is {order} ms, so the cycle of exposures starts {start} frames later.")
@@ -116,7 +116,7 @@ class FlowMapper:
             raise InputError(WRONG_CYCLE)
 
     def _check_speckle(self, frames: FrameSet) -> None:
-        schedule, images, noise = self.meter.schedule, frames.frames, self.meter.known_noise
+        schedule, images, noise = self.estimator.schedule, frames.frames, self.estimator.known_noise
         if schedule.frame_ms:
             exposure_checks.check_equal_contrast(images)
         order = np.argsort(schedule.exposures_ms, kind="stable") if not schedule.frame_ms else range(len(images))

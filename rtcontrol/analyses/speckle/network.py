@@ -5,7 +5,7 @@ import numpy as np
 
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX
 from rtcontrol.analyses.speckle.exposures import Schedule
-from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS, FASTEST, SLOWEST, TASK, FlowSpec
+from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS, MAX_RATE, MIN_RATE, TASK, FlowSpec
 from rtcontrol.inference.session import Model, Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -21,17 +21,17 @@ class FlowNetwork:
 
     def check(self, schedule: Schedule, window_px: int) -> None:
         """Raise `InputError` if the network was not trained for this schedule and window."""
-        name, own_ms, given_ms = self.model.path.stem, self.spec.exposures_ms, schedule.rising_ms
+        name, own_ms, given_ms = self.model.path.stem, self.spec.exposures_ms, schedule.sorted_ms
         if not self.spec.was_trained_for(schedule):
             own, given = (", ".join(f"{ms:g}" for ms in each) for each in (own_ms, given_ms))
             cause = f"was trained for exposures of {own} ms, and these are {given} ms"
-        elif (lit := schedule.lit_share(np.zeros(1))) < self.spec.least_lit_share:
+        elif (lit := schedule.duty_cycle(np.zeros(1))) < self.spec.least_lit_share:
             cause = f"needs frames that are exposed for {self.spec.least_lit_share:.0%} of the time, not for {lit:.0%}"
         elif window_px != WINDOW_PX:
             cause = f"was trained for a window of {WINDOW_PX} px"
         else:
             return
-        raise InputError(f'The model {name} {cause}. The fit takes any: use `--model fit`, or model = "fit".')
+        raise InputError(f'The model {name} {cause}. Use `--model fit`, or model = "fit".')
 
     def rates(self, tensor: Array, shape: tuple[int, ...]) -> Array:
         """The rate at each pixel, in 1/ms."""
@@ -42,9 +42,8 @@ class FlowNetwork:
             for columns, kept_columns in self._spans(logs.shape[1]):
                 found = self.model.run(np.ascontiguousarray(tensor[None, :, rows, columns]))[0, 0]
                 logs[rows, columns][kept_rows, kept_columns] = found[kept_rows, kept_columns]
-        rates = np.maximum(
-            np.exp(np.minimum(logs[: cells[0], : cells[1]], np.float32(np.log(2 * FASTEST)))) - SLOWEST, 0
-        )
+        logs = np.minimum(logs[: cells[0], : cells[1]], np.float32(np.log(2 * MAX_RATE)))
+        rates = np.maximum(np.exp(logs) - MIN_RATE, 0)
         return np.asarray(cv2.resize(rates, None, fx=cell_px, fy=cell_px)[: shape[0], : shape[1]])
 
     def warm_up(self, shape: tuple[int, ...]) -> None:
@@ -56,11 +55,11 @@ class FlowNetwork:
         """Equal tiles along one axis, each with the part of it that the tile's own borders do not affect."""
         if size <= self._tile_cells:
             return [(slice(None), slice(None))]
-        halo = -(-self.spec.reach_cells // _STRIDE) * _STRIDE
-        count = -(-(size - 2 * halo) // (self._tile_cells - 2 * halo))
-        core = -(-(size - 2 * halo) // (count * _STRIDE)) * _STRIDE
-        side = core + 2 * halo
+        edge = -(-self.spec.reach_cells // _STRIDE) * _STRIDE
+        count = -(-(size - 2 * edge) // (self._tile_cells - 2 * edge))
+        core = -(-(size - 2 * edge) // (count * _STRIDE)) * _STRIDE
+        side = core + 2 * edge
         starts = [min(n * core, size - side) for n in range(count)]
         return [
-            (slice(at, at + side), slice(halo if at else 0, side - halo if at + side < size else side)) for at in starts
+            (slice(at, at + side), slice(edge if at else 0, side - edge if at + side < size else side)) for at in starts
         ]

@@ -6,20 +6,20 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rtcontrol.analyses.speckle.contrast import Contrast, Noise, changes
-from rtcontrol.analyses.speckle.exposures import SHORTEST_FRAME_MS, FrameSet, Schedule
+from rtcontrol.analyses.speckle.contrast import Contrast, Noise, difference_contrasts
+from rtcontrol.analyses.speckle.exposures import MIN_FRAME_MS, FrameSet, Schedule
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "speckle"
 
-# A network gives ln(rate + SLOWEST), with the rate in 1/ms.
-SLOWEST, FASTEST = 0.05, 1000.0
+# A network gives ln(rate + MIN_RATE), with the rate in 1/ms.
+MIN_RATE, MAX_RATE = 0.05, 1000.0
 EXTRA_CHANNELS = 9  # that our own network takes, beyond one for each exposure
-_FINEST_MS = 0.002  # a correlation time; the input is logarithmic in K²T above this, and linear below
-_POOLS_CELLS = (1.2, 3.0)
-_MOST_SUMMED = 100
+_LINEAR_BELOW_MS = 0.002  # a correlation time; the input is logarithmic in K²T above this, and linear below
+_SIGMAS_CELLS = (1.2, 3.0)
+_MAX_SUMMED = 100
 
 
 @dataclass(frozen=True)
@@ -41,45 +41,46 @@ class FlowSpec:
             raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
 
     def was_trained_for(self, schedule: Schedule) -> bool:
-        given_ms = schedule.rising_ms
+        given_ms = schedule.sorted_ms
         return len(given_ms) == len(self.exposures_ms) and np.allclose(given_ms, self.exposures_ms, rtol=0.02, atol=0)
 
     def as_sums(self) -> Schedule | None:
         """Its exposures as sums of the shortest one. None if they are not such sums, or need too many frames."""
-        sums = Schedule.summing(max(self.exposures_ms[0], SHORTEST_FRAME_MS), None, self.exposures_ms)
-        return sums if sums.frames <= _MOST_SUMMED and self.was_trained_for(sums) else None
+        sums = Schedule.summing(max(self.exposures_ms[0], MIN_FRAME_MS), None, self.exposures_ms)
+        return sums if sums.frames <= _MAX_SUMMED and self.was_trained_for(sums) else None
 
     def tensor(self, frames: FrameSet, contrast: Contrast, noise: Noise, beta: float) -> Array:
         """The input (channels, cells, cells). In fast flow K²T/β is the correlation time, whatever the exposure."""
-        times_ms = (contrast.schedule.rising_ms / beta).astype(np.float32)
+        times_ms = (contrast.schedule.sorted_ms / beta).astype(np.float32)
         if self.cell_px == 1:
-            return _squashed(contrast.squared * times_ms[:, None, None])
-        moving = [_halved(each) * ms for each, ms in zip(changes(frames, contrast, noise), times_ms, strict=False)]
+            return _signed_log(contrast.squared * times_ms[:, None, None])
+        differences = difference_contrasts(frames, contrast, noise)
+        moving = [_binned(each) * ms for each, ms in zip(differences, times_ms, strict=False)]
         summing, shares = contrast.schedule.frame_ms is not None, times_ms[:-1] / times_ms[-1]
         # Subtracting the longest exposure lowers the variance if it is the sum of the others, and otherwise raises it.
         weights = 1 / shares / (1 - shares) if summing else (1 - shares) / (1 + shares)
         weights /= weights @ (1 - shares if summing else 1 + shares)
         # Noise must be averaged before the logarithm, which a network can hardly learn to undo.
-        together = np.clip(np.tensordot(weights, moving, 1), -times_ms[-1], times_ms[-1])
-        pooled = [together, *(cv2.GaussianBlur(together, (0, 0), sigma) for sigma in _POOLS_CELLS)]
-        ends = [_halved(contrast.squared[n]) * times_ms[0] for n in (0, len(times_ms) // 2, -1)]
-        noises = [_halved(contrast.noise[n]) * times_ms[n] for n in (0, -1)]
-        timing = (float(summing), 1 - contrast.schedule.lit_share(contrast.numbers))
-        flat = [np.full_like(together, value) for value in timing]
-        return np.concatenate([_squashed(np.array(moving + pooled + ends + noises)), flat])
+        combined = np.clip(np.tensordot(weights, moving, 1), -times_ms[-1], times_ms[-1])
+        smoothed = [combined, *(cv2.GaussianBlur(combined, (0, 0), sigma) for sigma in _SIGMAS_CELLS)]
+        ends = [_binned(contrast.squared[n]) * times_ms[0] for n in (0, len(times_ms) // 2, -1)]
+        noises = [_binned(contrast.noise[n]) * times_ms[n] for n in (0, -1)]
+        timing = (float(summing), 1 - contrast.schedule.duty_cycle(contrast.numbers))
+        flat = [np.full_like(combined, value) for value in timing]
+        return np.concatenate([_signed_log(np.array(moving + smoothed + ends + noises)), flat])
 
 
-def _halved(image: Array) -> Array:
+def _binned(image: Array) -> Array:
     if image.shape[0] % 2 or image.shape[1] % 2:
         image = cv2.copyMakeBorder(image, 0, image.shape[0] % 2, 0, image.shape[1] % 2, cv2.BORDER_REPLICATE)
     return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
-def _squashed(times_ms: Array) -> Array:
+def _signed_log(times_ms: Array) -> Array:
     """A signed logarithm, clipped so that a dark or broken pixel cannot disturb a wide area."""
     size = np.abs(times_ms)
     np.fmin(size, np.float32(200), out=size)
-    size *= np.float32(1 / _FINEST_MS)
+    size *= np.float32(1 / _LINEAR_BELOW_MS)
     size += 1
     np.copysign(np.log(size, out=size), times_ms, out=size)
     size *= np.float32(1 / 3)

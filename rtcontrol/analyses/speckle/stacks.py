@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rtcontrol.analyses.speckle.estimator import DEFAULT_MODEL, FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import FrameSet
 from rtcontrol.analyses.speckle.mapper import WRONG_CYCLE, FlowMapper
-from rtcontrol.analyses.speckle.meter import DEFAULT_MODEL, FlowMeter, Method
 from rtcontrol.analyses.speckle.texture import lossy_error
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, naming
@@ -17,7 +17,7 @@ from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.toml import read_toml
 from rtcontrol.storage.videos.video import Video
 
-_STEADY, _MOST_LOST = 0.2, 0.5  # the largest jitter, in periods; the least fraction of frames that must be present
+_MAX_JITTER, _MIN_PRESENT = 0.2, 0.5  # in periods; as a fraction of the frames
 _MAX_PERIOD = 5  # in exposures; a longer frame period is taken as a playback rate
 
 
@@ -51,17 +51,17 @@ class Stack:
             # If the file states a timing that the default network was not trained for, the fit is used.
             may_fit = method.model == DEFAULT_MODEL and (self.is_stated or (not fps and video.exposure_ms is not None))
             crop = video.whole_shape and (video.whole_shape, video.origin_px)
-            self.meter = FlowMeter(method, self.shape, exposures_ms, frame_ms, period_ms, crop, may_fit)
-        self.mapper = FlowMapper(self.meter)
+            self.estimator = FlowEstimator(method, self.shape, exposures_ms, frame_ms, period_ms, crop, may_fit)
+        self.mapper = FlowMapper(self.estimator)
         if not frame_ms:
-            self.mapper.gatherer.shift(-self.first)
+            self.mapper.grouper.shift(-self.first)
         self.start = self.mapped = 0  # the frames before the first cycle of exposures, and the sets so far
         self.problem: str | None = None  # the last cause for which a set was left out
 
     def sets(self) -> Iterator[FrameSet]:
         """The sets that pass the checks, once `mapper` is calibrated."""
         mapper = self.mapper
-        expected = self.video.count and self.video.count // self.meter.schedule.frames
+        expected = self.video.count and self.video.count // self.estimator.schedule.frames
         for each in self._frames():
             for frames in mapper.add(*each):
                 self.mapped += 1
@@ -90,13 +90,13 @@ class Stack:
         with contextlib.closing(iter(self.video)) as frames:
             for pixels, number in zip(frames, numbers, strict=False):
                 if mapper.rejected == mapper.sets_seen:
-                    self.start = mapper.gatherer.start
+                    self.start = mapper.grouper.start
                 yield number, np.array(pixels), period_ms
 
     def _check_counts(self) -> None:
-        mapper, size, sets, problem = self.mapper, self.meter.schedule.frames, self.mapped, self.problem
-        distinct = mapper.gatherer.distinct
-        frames = distinct + mapper.gatherer.repeats
+        mapper, size, sets, problem = self.mapper, self.estimator.schedule.frames, self.mapped, self.problem
+        distinct = mapper.grouper.distinct
+        frames = distinct + mapper.grouper.repeats
         if mapper.cycle_shifts - bool(self.start) > max(1, sets / 5):
             raise InputError(WRONG_CYCLE)
         if problem and (not sets or mapper.rejected - mapper.cycle_shifts > sets):
@@ -107,18 +107,18 @@ class Stack:
             raise InputError(f"It has {frames} frame{'s' * (frames != 1)}{repeats}, and {cause}.")
         # In so few sets, a wrong number of exposures may not show.
         is_numbered = mapper.cycle_shifts or self.numbers is not None or self.video.numbers is not None
-        if not (self.meter.schedule.frame_ms or is_numbered) and sets < 3 and distinct % size:
+        if not (self.estimator.schedule.frame_ms or is_numbered) and sets < 3 and distinct % size:
             raise InputError(f"Its {frames} frames are not whole sets of {size} exposures.")
 
     @property
     def start_s(self) -> float:
         """When the first map starts, from the start of the whole video."""
-        return (self.first + self.start) / self.meter.schedule.frames * self.set_s
+        return (self.first + self.start) / self.estimator.schedule.frames * self.set_s
 
     @property
     def set_s(self) -> float:
         """The time between maps. Without a frame rate, no dead time is assumed."""
-        schedule = self.meter.schedule
+        schedule = self.estimator.schedule
         period_ms = (self.period_ms or 0) * (1 if self._is_camera_rate else self.mapper.repeat_factor)
         return (schedule.frames * max(period_ms, schedule.frame_ms or 0) or sum(schedule.exposures_ms)) / 1000
 
@@ -159,6 +159,6 @@ def frame_numbers(times_s: Array | None) -> Array | None:
         return None
     steps = np.diff(times_s) / period_s
     whole = np.rint(steps)
-    if np.abs(steps - whole).max() > _STEADY or whole.min() < 1 or len(whole) < _MOST_LOST * whole.sum():
+    if np.abs(steps - whole).max() > _MAX_JITTER or whole.min() < 1 or len(whole) < _MIN_PRESENT * whole.sum():
         return None
     return np.concatenate([[0], np.cumsum(whole)]).astype(int)

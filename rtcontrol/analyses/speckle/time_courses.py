@@ -8,16 +8,16 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
-_LEAST_SEEN = 0.5
+_MIN_UNMASKED = 0.5
 
 
 @dataclass(frozen=True)
-class Area:
+class Region:
     name: str
     numbers: tuple[float, ...]  # in pixels: x, y and radius; or left, top, width and height
 
     @classmethod
-    def parse(cls, text: str, number: int) -> "Area":
+    def parse(cls, text: str, number: int) -> "Region":
         name, _, shape = text.rpartition("=")
         try:
             numbers = tuple(map(float, shape.split(",")))
@@ -44,11 +44,11 @@ class Area:
 
 def mean_flow(values: Array) -> float:
     """The mean of the unmasked values, or NaN if most are masked."""
-    seen = np.isfinite(values)
-    return float(values.mean(where=seen, dtype=float)) if seen.mean() >= _LEAST_SEEN else np.nan
+    valid = np.isfinite(values)
+    return float(values.mean(where=valid, dtype=float)) if valid.mean() >= _MIN_UNMASKED else np.nan
 
 
-def changes(times_s: Array, flows: Array, baseline_s: float) -> Array:
+def relative_changes(times_s: Array, flows: Array, baseline_s: float) -> Array:
     """(times, regions): the relative change from each region's mean over the first `baseline_s`."""
     early = flows[times_s < times_s[0] + baseline_s]
     with np.errstate(all="ignore"):

@@ -6,9 +6,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rtcontrol.analyses.speckle.calibration import Calibration
 from rtcontrol.analyses.speckle.contrast import Contrast, Noise, measure
-from rtcontrol.analyses.speckle.exposures import PAPER_MS, FrameSet, Gatherer, Schedule
+from rtcontrol.analyses.speckle.estimator import FlowEstimator, Method
+from rtcontrol.analyses.speckle.exposures import PAPER_MS, FrameGrouper, FrameSet, Schedule
 from rtcontrol.analyses.speckle.fit import fit
-from rtcontrol.analyses.speckle.meter import FlowMeter, Method
 from rtcontrol.analyses.speckle.stacks import frame_numbers
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol.physics.speckle.model import squared_contrast
@@ -28,8 +28,8 @@ def recorder(phantom, imaging, schedule):
 
 
 def sets_of(frames, numbers, schedule):
-    gatherer, numbers = Gatherer(schedule), range(len(frames)) if numbers is None else numbers
-    return filter(None, (gatherer.add(int(number), frame) for number, frame in zip(numbers, frames, strict=True)))
+    grouper, numbers = FrameGrouper(schedule), range(len(frames)) if numbers is None else numbers
+    return filter(None, (grouper.add(int(number), frame) for number, frame in zip(numbers, frames, strict=True)))
 
 
 def tissue(rate, dynamic=1.0):
@@ -69,9 +69,9 @@ def test_the_fit_returns_the_rates_of_exact_curves(exposures_ms, power):
 @pytest.mark.parametrize("model", ["fit", "flow"])
 def test_dead_time_and_dropped_frames_do_not_read_as_flow(imaging, model):
     def mean_rate(frames, numbers, period_ms):
-        meter = FlowMeter(Method(model), SHAPE, None, 1, period_ms)
-        *_, last = sets_of(frames, numbers, meter.schedule)
-        return np.nanmean(meter.map(last, Calibration(camera.noise, imaging.window_beta, 5)).rates)
+        estimator = FlowEstimator(Method(model), SHAPE, None, 1, period_ms)
+        *_, last = sets_of(frames, numbers, estimator.schedule)
+        return np.nanmean(estimator.map(last, Calibration(camera.noise, imaging.window_beta, 5)).rates)
 
     camera = recorder(tissue(0.2), imaging, SUMS)
     frames, numbers = np.concatenate([camera.take().frames for _ in range(3)]), np.arange(150)
@@ -95,9 +95,9 @@ def test_a_set_that_lost_too_much_is_skipped_and_the_rest_keep_their_places():
 @pytest.mark.parametrize("phantom", [paper_channel(SHAPE, 80, 6, 0.3), tissue(0.5, 0.9)])
 def test_beta_and_the_noise_are_found_in_the_stack(imaging, schedule, phantom):
     camera = recorder(phantom, imaging, schedule)
-    meter = FlowMeter(Method("fit"), SHAPE, PAPER_MS, schedule.frame_ms)
-    sets = [camera.take() for _ in range(meter.sets_needed)]
-    found, level = meter.calibrate(sets), sets[0].frames[0].mean()
+    estimator = FlowEstimator(Method("fit"), SHAPE, PAPER_MS, schedule.frame_ms)
+    sets = [camera.take() for _ in range(estimator.sets_needed)]
+    found, level = estimator.calibrate(sets), sets[0].frames[0].mean()
     variances = [
         each.counts_per_electron * (level - np.mean(each.dark)) + each.floor for each in (found.noise, camera.noise)
     ]
@@ -110,12 +110,12 @@ def test_beta_and_the_noise_are_found_in_the_stack(imaging, schedule, phantom):
 
 def test_sums_that_begin_together_are_recognised(imaging):
     phantom = paper_channel(SHAPE, 100, 6)
-    camera, meter = recorder(phantom, imaging, SUMS), FlowMeter(Method(), SHAPE, PAPER_MS)
+    camera, estimator = recorder(phantom, imaging, SUMS), FlowEstimator(Method(), SHAPE, PAPER_MS)
     sums = np.cumsum(np.subtract(camera.take().frames, 100.0), axis=0)[np.array(SUMS.summed) - 1]
     frames, inside = FrameSet(0, sums, np.arange(7)), phantom.rates > 0
-    found = meter.calibrate([frames])
+    found = estimator.calibrate([frames])
     assert found.noise.nested
-    assert meter.map(frames, found).rates[inside].mean() == pytest.approx(phantom.rates[inside].mean(), rel=0.25)
+    assert estimator.map(frames, found).rates[inside].mean() == pytest.approx(phantom.rates[inside].mean(), rel=0.25)
 
 
 @pytest.mark.parametrize("model", ["flow", "fit"])
@@ -125,8 +125,8 @@ def test_saturated_dark_and_broken_regions_are_masked(imaging, model):
     frames = recorder(Phantom(np.full(SHAPE, 2), np.ones(SHAPE), light), imaging, SUMS).take()
     pixels = np.minimum(frames.frames, 5000).astype(np.float32)
     pixels[7, 120, 30] = np.nan
-    frames, meter = FrameSet(0, pixels, frames.numbers), FlowMeter(Method(model), SHAPE, frame_ms=1)
-    rates = meter.map(frames, meter.calibrate([frames])).rates
+    frames, estimator = FrameSet(0, pixels, frames.numbers), FlowEstimator(Method(model), SHAPE, frame_ms=1)
+    rates = estimator.map(frames, estimator.calibrate([frames])).rates
     assert np.isnan([*rates[:40, :40].flat, *rates[-40:, -40:].flat, rates[120, 30]]).all()
     assert (np.isnan(rates[50:100]).mean() < 0.02, np.nanmedian(rates[50:100])) == (True, pytest.approx(2, rel=0.3))
 
@@ -134,5 +134,5 @@ def test_saturated_dark_and_broken_regions_are_masked(imaging, model):
 def test_exposures_may_come_in_any_order(imaging):
     camera = recorder(tissue(5), imaging, Schedule.cycling(PAPER_MS[::-1]))
     calibration = Calibration(camera.noise, imaging.window_beta, 5)
-    rates = FlowMeter(Method(), SHAPE, PAPER_MS[::-1]).map(camera.take(), calibration).rates
+    rates = FlowEstimator(Method(), SHAPE, PAPER_MS[::-1]).map(camera.take(), calibration).rates
     assert rates.mean() == pytest.approx(5, rel=0.12)

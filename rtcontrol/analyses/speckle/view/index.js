@@ -16,7 +16,7 @@ export default function (first) {
   const picture = reconstruction(90), beta = element("span", { id: "flow-beta" });
   const tabs = ["Flow", "Camera"].map((name) => element("button", { role: "tab", onclick: () => choose(name) }, name));
   const trouble = element("p", { className: "hint troubled", id: "flow-trouble" });
-  const recolour = element("button", { onclick: () => call("DELETE", "/picture") }, "Fit the colours");
+  const recolour = element("button", { onclick: () => call("DELETE", "/picture") }, "Rescale the colours");
   const bar = element("div", { className: "tabs", role: "tablist" }, ...tabs);
   byId("view-panel").append(element("section", {}, element("h2", {}, "Image", beta), bar, trouble, recolour));
   const watched = watchedRegions(byId("view-panel"), rounded);
@@ -53,9 +53,9 @@ export default function (first) {
       write(high, range ? `${rounded(range[1])} ${unit}` : "");
       watched.update(status, unit);
       regulation?.update(status, goal);
-      const held = status.laser === "armed" && goal.regulation?.relative ? status.policy?.regions?.at(-1) : null;
-      const percent = held?.baseline && held.measured !== null ? (100 * held.measured) / held.baseline : null;
-      if (target) target([percent, held ? 100 * goal.regulation.set_point : null], percent === null ? "–" : `${percent.toFixed(0)}%`);
+      const regulated = status.laser === "armed" && goal.regulation?.relative ? status.policy?.regions?.at(-1) : null;
+      const percent = regulated?.baseline && regulated.measured !== null ? (100 * regulated.measured) / regulated.baseline : null;
+      if (target) target([percent, regulated ? 100 * goal.regulation.set_point : null], percent === null ? "–" : `${percent.toFixed(0)}%`);
       if (shown === "Flow") picture.refresh();
     },
   };

@@ -7,17 +7,17 @@ import { plot } from "/dashboard/plots.js";
 import { outline, redraw } from "/dashboard/stage.js";
 
 const COLOURS = { A: "#56b4e9", B: "#ffffff", C: "#cc79a7", D: "#a6e22e" }, NAMES = Object.keys(COLOURS);
-const BASELINE_READINGS = 10, OLDEST_S = 2;
+const BASELINE_READINGS = 10, MAX_AGE_S = 2;
 
-export function watchedRegions(holder, rounded) {
-  let regions = [], busy = false; // none stands for the whole field
-  let early = [];
+export function watchedRegions(parent, rounded) {
+  let regions = [], busy = false; // no regions means the whole field
+  let baselines = [];
   const add = element("button");
-  const drawer = boxDrawer(add, (corners_um) => (regions = [...regions, { corners_um }], (early = early.slice(0, regions.length - 1))));
-  const clear = element("button", { onclick: () => ((regions = []), (early = []), redraw()) }, "Clear");
-  const anew = element("button", { onclick: () => (early = []) }, "New baseline");
+  const drawer = boxDrawer(add, (corners_um) => (regions = [...regions, { corners_um }], (baselines = baselines.slice(0, regions.length - 1))));
+  const clear = element("button", { onclick: () => ((regions = []), (baselines = []), redraw()) }, "Clear");
+  const reset = element("button", { onclick: () => (baselines = []) }, "New baseline");
   const lines = element("div", { className: "hint", id: "watched" });
-  holder.append(element("section", {}, element("h2", {}, "Regions"), add, element("div", { className: "row" }, anew, clear), lines));
+  parent.append(element("section", {}, element("h2", {}, "Regions"), add, element("div", { className: "row" }, reset, clear), lines));
   const courses = plot("Flow", COLOURS, { unit: "% of baseline" });
 
   async function update(status, unit) {
@@ -30,11 +30,11 @@ export function watchedRegions(holder, rounded) {
     const answer = await send("POST", "/measure", { value: "flow", regions }).then((each) => each.json()).catch(() => null);
     busy = false;
     if (asked !== regions) return;
-    const values = answer?.age_s < OLDEST_S ? answer.values : [];
+    const values = answer?.age_s < MAX_AGE_S ? answer.values : [];
     const percents = NAMES.map((_, n) => {
       if ((values[n] ?? null) === null) return null;
-      if ((early[n] ??= []).length < BASELINE_READINGS) early[n].push(values[n]);
-      const baseline = early[n].reduce((sum, each) => sum + each) / early[n].length;
+      if ((baselines[n] ??= []).length < BASELINE_READINGS) baselines[n].push(values[n]);
+      const baseline = baselines[n].reduce((sum, each) => sum + each) / baselines[n].length;
       return baseline > 0 ? (100 * values[n]) / baseline : null;
     });
     const names = NAMES.map((name, n) => (n < regions.length ? name : n ? null : "whole field"));

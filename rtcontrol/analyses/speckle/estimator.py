@@ -22,7 +22,7 @@ from rtcontrol.physics.speckle.model import POWERS, Motion
 
 DEFAULT_MODEL, FIT, INDEX = "flow", "fit", "flow index"
 FIT_SMOOTH_PX = 2.0
-_MOST_SET_PX = 1_000_000_000  # a set's frames are held in memory
+_MAX_SET_PX = 1_000_000_000  # a set's frames are held in memory
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class FlowMap:
     unusable: Array  # saturated or dark
 
 
-class FlowMeter:
+class FlowEstimator:
     """Computes flow maps. `period_ms` is the time from one frame to the next, if frames are summed.
 
     With `may_fit`, the fit takes over from a network that was not trained for these frames.
@@ -91,14 +91,14 @@ class FlowMeter:
             try:
                 network.check(own, method.window_px)
                 if method.motion != "usual" or method.smooth_px:
-                    raise InputError("The networks take neither another motion nor smoothing. Use the model `fit`.")
+                    raise InputError("Only the model `fit` takes a motion model or smoothing.")
                 name, schedule = network.model.path.stem, own
             except InputError:
                 if not self._may_fit:
                     raise
                 name, network = FIT, None
-        if schedule.frames * self._shape[0] * self._shape[1] > _MOST_SET_PX:
-            raise InputError(f"A set of {schedule.frames} frames of this size is over {_MOST_SET_PX:,} pixels.")
+        if schedule.frames * self._shape[0] * self._shape[1] > _MAX_SET_PX:
+            raise InputError(f"A set of {schedule.frames} frames of this size is over {_MAX_SET_PX:,} pixels.")
         self.name, self.network, self.schedule = name, network, schedule
 
     def set_period(self, period_ms: float) -> None:
