@@ -100,7 +100,7 @@ class FrameGrouper:
         1,
         frames="_frames",
         numbers="_numbers",
-        due="_due",
+        due="next_index",
         start="start",
         distinct="distinct",
         repeats="repeats",
@@ -109,13 +109,13 @@ class FrameGrouper:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._size = schedule, schedule.frames
-        self._frames, self._numbers, self._due = deque[Array](maxlen=self._size), deque[int](maxlen=self._size), 0
+        self._frames, self._numbers, self.next_index = deque[Array](maxlen=self._size), deque[int](maxlen=self._size), 0
         self.start = 0  # the number of a frame that starts a set, modulo the set's size
         self.distinct = self.repeats = self._in_a_row = 0
 
     def shift(self, frames: int) -> None:
         """Start the last set, and all later ones, this many frames later."""
-        self.start, self._due = (self.start + frames) % self._size, max(0, self._due - 1)
+        self.start, self.next_index = (self.start + frames) % self._size, max(0, self.next_index - 1)
 
     def add(self, number: int, pixels: Array) -> FrameSet | None:
         """Add a frame, without copying it. Returns a set if this frame completes a usable one."""
@@ -136,9 +136,9 @@ class FrameGrouper:
         self._numbers.append(number)
         self.distinct += 1
         ended, late = divmod(number + 1 - self.start, self._size)
-        if ended <= self._due or len(self._frames) < self._size:
+        if ended <= self.next_index or len(self._frames) < self._size:
             return None
-        self._due, span = ended, number - self._numbers[0] + 1
+        self.next_index, span = ended, number - self._numbers[0] + 1
         if self._schedule.frame_ms:
             usable = span <= _MAX_SPAN * self._size and late <= self._size // 2
         else:

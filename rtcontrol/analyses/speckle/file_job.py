@@ -104,10 +104,11 @@ def _pages(
         yield from [(blank[0], blank)] * (frames.index - due)
         yield pages
         due = frames.index + 1
+    yield from [(blank[0], blank)] * (stack.mapper.grouper.next_index - due)
 
 
 def _metadata(stack: Stack, calibration: Calibration) -> dict[str, Any]:
-    offsets = {"start_s": stack.start_s, "origin_px": stack.video.origin_px}
+    offsets: dict[str, Any] = {"start_s": stack.start_s, "origin_px": stack.video.origin_px}
     return {
         "unit": stack.estimator.unit(calibration)[0],
         "model": stack.estimator.name,

@@ -160,8 +160,8 @@ def test_repeated_frames_are_left_out_and_their_time_is_kept(flow, tmp_path):
 def test_sets_without_light_give_no_flow(flow):
     frames = frames_of("cortex")
     frames = np.concatenate([frames, np.random.default_rng(0).normal(100, 4, frames[:50].shape).astype(np.uint16)])
-    maps, said = flow(np.concatenate([frames, frames[:50]]), "--frame-ms", 1)
-    assert (np.isnan(maps).all(axis=(1, 2)).tolist(), "no speckle" in said) == ([0, 0, 0, 1, 0], True)
+    maps, said = flow(np.concatenate([frames, frames[:50], frames[150:]]), "--frame-ms", 1)
+    assert (np.isnan(maps).all(axis=(1, 2)).tolist(), "no speckle" in said) == ([0, 0, 0, 1, 0, 1], True)
     maps, trouble = live(frames, beta=0.45, offset_adu=0.0, corrects_noise=False)
     assert (max(maps), "no speckle" in trouble) == (149, True)
 
