@@ -81,8 +81,30 @@ def _traced(network: nn.Module, example: Tensor, axes: dict[str, dict[int, str]]
             dynamic_axes=axes,
         )
     model = onnx.load_from_string(traced.getvalue())
+    _pad_channels(model.graph)
     _store_as_half(model.graph, {name for name, _ in network.named_parameters()})
     return model
+
+
+def _pad_channels(graph: onnx.GraphProto) -> None:
+    """Pad with zeros the input channels of the convolutions that the WebGPU provider computes wrongly."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type != "Conv" or len(shapes.get(node.input[1], ())) != 4:
+            continue
+        outputs, inputs = shapes[node.input[1]][:2]
+        values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if values["group"] > 1 or values["kernel_shape"] == values["strides"] == [1, 1]:  # these use other kernels
+            continue
+        if inputs > 3 and inputs % 3 == 0 and inputs % 4 != 0 and outputs % 4 == 0:
+            pads = f"{node.name}/pads"
+            graph.initializer.append(
+                numpy_helper.from_array(np.array([0, 0, 0, 0, 0, -inputs % 4, 0, 0], np.int64), pads)
+            )
+            for slot in (0, 1):  # the image and the weights
+                padded = f"{node.name}/padded_{slot}"
+                graph.node.insert(index, helper.make_node("Pad", [node.input[slot], pads], [padded]))
+                node.input[slot] = padded
 
 
 def _store_as_half(graph: onnx.GraphProto, names: set[str]) -> None:

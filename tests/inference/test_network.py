@@ -1,29 +1,17 @@
 """Any ONNX file with one input can be run."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
+from onnx_graphs import write_negation
 
 from rtcontrol.inference.network import Network
 from rtcontrol.interfaces.errors import InputError
 
 
-def write(path, axes, inputs=("images",), element=TensorProto.FLOAT):
-    """A graph that gives its input and its input's negative."""
-    given = [helper.make_tensor_value_info(name, element, axes) for name in inputs]
-    results = [helper.make_tensor_value_info(name, element, axes) for name in ("same", "negative")]
-    nodes = [helper.make_node("Identity", inputs[:1], ["same"]), helper.make_node("Neg", inputs[-1:], ["negative"])]
-    graph = helper.make_graph(nodes, "test", given, results)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    helper.set_model_props(model, {"names": "bead"})
-    onnx.save(model, path)
-    return path
-
-
 @pytest.mark.parametrize("axes", [[1, None, None], [1, "side", "side"], [1, "height", None]])
 def test_dynamic_axes_may_be_unnamed_or_share_a_name(tmp_path, axes):
-    network = Network(write(tmp_path / "a.onnx", axes), "cpu")
+    network = Network(write_negation(tmp_path / "a.onnx", axes), "cpu")
     assert (network.input_shape, network.input_dtype) == ((1, None, None), np.float32)
     assert network.metadata == {"names": "bead"}
     for shape in [(1, 4, 4), (1, 3, 5)]:
@@ -33,7 +21,7 @@ def test_dynamic_axes_may_be_unnamed_or_share_a_name(tmp_path, axes):
 
 
 def test_the_signature_names_the_input_and_the_outputs(tmp_path):
-    network = Network(write(tmp_path / "a.onnx", [1, 3], element=TensorProto.DOUBLE))
+    network = Network(write_negation(tmp_path / "a.onnx", [1, 3], element=TensorProto.DOUBLE))
     assert network.signature == "Its input is images [1, 3], and its outputs are same [1, 3], negative [1, 3]."
     assert network.input_dtype == np.float64
 
@@ -44,6 +32,6 @@ def test_errors_name_the_file_and_the_cause(tmp_path):
         with pytest.raises(InputError, match=f"{name} is not an ONNX model"):
             Network(tmp_path / name)
     with pytest.raises(InputError, match=r"two\.onnx has 2 inputs \(a \[1\], b \[1\]\)"):
-        Network(write(tmp_path / "two.onnx", [1], inputs=("a", "b")))
+        Network(write_negation(tmp_path / "two.onnx", [1], inputs=("a", "b")))
     with pytest.raises(InputError, match=r"fixed\.onnx cannot run on an input of shape \[2, 2\].*images \[1, 3\]"):
-        Network(write(tmp_path / "fixed.onnx", [1, 3])).run(np.zeros((2, 2), np.float32))
+        Network(write_negation(tmp_path / "fixed.onnx", [1, 3])).run(np.zeros((2, 2), np.float32))

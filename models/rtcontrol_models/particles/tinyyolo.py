@@ -60,7 +60,8 @@ class TinyYolo(ParticleNetwork):
 
     def forward(self, x: Tensor) -> Tensor:
         raw = self.head(self.body(torch.cat([x, x, x], dim=1)))
-        raw = raw.reshape(raw.shape[0], _ANCHORS, -1, raw.shape[2], raw.shape[3])
+        # A reshape would export arithmetic on shapes, which the GPU providers leave to the CPU.
+        raw = torch.stack(raw.split(self.head.out_channels // _ANCHORS, dim=1), dim=1)
         confidence, offset, size, rest = raw[:, :, :1], raw[:, :, 1:3], raw[:, :, 3:5], raw[:, :, 5:]
         size, no_blur = size + self.log_anchors.view(-1, 1, 1, 1), confidence * 0
         return torch.cat([confidence, torch.sigmoid(offset) - 0.5, size, no_blur, rest], dim=2)
