@@ -13,6 +13,8 @@ from rtcontrol.interfaces.discovery import demo_cameras, demo_of
 
 _RATE_TOLERANCE, _SETTLING_S = 0.02, 1.0
 _ROW = "{:<10} {:>11} {:>7} {:>9} {:>10} {:>8}  {}"
+_PROVIDER_ROW = "{:<19} {:>19}  {:<8} {:>10} {:>10} {:>8} {:>8}"
+_INPUT_SIDE_PX, _PROVIDER_SHARE = 256, 0.2  # of `--seconds`
 
 
 def bench(
@@ -21,9 +23,18 @@ def bench(
     fps: Annotated[float | None, typer.Option(help="Frame rate. Default: the demo's.")] = None,
     seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="Duration of each measurement.")] = 10,
     provider: options.ProviderOption = Provider.auto,
+    providers: Annotated[bool, typer.Option("--providers", help="Only compare the providers on each model.")] = False,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Only compare the providers on this model or ONNX file; repeatable.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Measure the live loop on this machine, with simulated cameras. No device is opened."""
+    """Measure the live loop with simulated cameras, and compare the providers on each model. No device is opened."""
+    if providers or model:
+        if analysis or fps:
+            raise typer.BadParameter("Comparing the providers takes no analysis and no --fps. Use --model to choose.")
+        _compare_providers(model, provider, size, seconds, as_json)
+        return
     if not as_json:
         print(_ROW.format("Analysis", "Frame", "fps", "Analysed", "Median ms", "p99 ms", "").rstrip(), flush=True)
     rows = []
@@ -36,6 +47,34 @@ def bench(
         print(json.dumps(rows))
     else:
         print(f"On {rows[0]['provider']}. Latency is from exposure to laser. The simulator shares the cores.")
+        if not analysis:
+            print()
+            _compare_providers(None, provider, None, seconds, False)
+
+
+def _compare_providers(
+    models: list[str] | None, asked: Provider, side_px: int | None, seconds: float, as_json: bool
+) -> None:
+    from rtcontrol.inference.comparison import compare, providers_to_compare
+    from rtcontrol.inference.shipped import model_path, shipped_models
+    from rtcontrol.runtime.batch import cores
+
+    options.require_positive(size=side_px)
+    paths, (gpus, remarks) = list(map(model_path, models or shipped_models())), providers_to_compare(asked.value)
+    side_px, seconds = side_px or _INPUT_SIDE_PX, _PROVIDER_SHARE * seconds
+    rows = (row for path in paths for row in compare(path, gpus, side_px, seconds, cores()))
+    if as_json:
+        print(json.dumps(list(rows)))
+        return
+    print(_PROVIDER_ROW.format("Model", "Input", "Provider", "Difference", "Median ms", "p99 ms", "Runs/s"), flush=True)
+    for row in rows:
+        cells = ["–"] * 4
+        if not row["error"]:
+            times = [f"{ms:.2f}" for ms in row["latency_ms"].values()]
+            cells = [f"{row['difference']:.1g}", *times, f"{row['runs_per_s']:.1f}"]
+        shape = " × ".join(map(str, row["input_shape"]))
+        print(_PROVIDER_ROW.format(row["model"], shape, row["provider"], *cells), row["error"] or "", flush=True)
+    print(f"The difference is relative to the CPU's outputs. Runs/s is for {cores()} threads.", *remarks, sep="\n")
 
 
 def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: float) -> dict[str, Any]:

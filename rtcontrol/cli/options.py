@@ -16,6 +16,7 @@ class Provider(StrEnum):
     auto = "auto"
     cpu = "cpu"
     cuda = "cuda"
+    webgpu = "webgpu"
 
 
 class Contrast(StrEnum):
@@ -39,7 +40,7 @@ Choice = Mapping[str, str]  # the six options above, as keywords for `open_video
 NO_CHOICE: Choice = {}
 Videos = Annotated[list[Path], typer.Argument(metavar="VIDEO...", help=VIDEO_HELP)]
 RigArgument = Annotated[Path, typer.Argument(metavar="RIG.toml", help="The rig file.")]
-ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes CUDA where it works.")]
+ProviderOption = Annotated[Provider, typer.Option(help="Where the network runs; auto takes the fastest.")]
 Invert = Annotated[
     bool, typer.Option("--invert", help="Find only the particles that are darker than their background.")
 ]

@@ -16,17 +16,19 @@ from rtcontrol.interfaces.errors import InputError
 
 
 def providers_to_compare(asked: Provider) -> tuple[list[Provider], list[str]]:
-    """The providers to compare with `cpu`, and a sentence on each that `auto` leaves out."""
-    if asked != "auto":
-        return [] if asked == "cpu" else [asked], []
-    usable, left_out = list[Provider](), []
-    for name, kind in GPUS.items():
+    """The providers to compare with `cpu`, and for each GPU provider its device, or why it is left out."""
+    usable, remarks = list[Provider](), []
+    for name, kind in ((name, kind) for name, kind in GPUS.items() if asked in ("auto", name)):
         try:
-            usable_gpu(kind, asked)
-            usable.append(name)
+            gpu = usable_gpu(kind, asked)
         except GpuError as error:
-            left_out.append(f"{kind.label}: {error}.")
-    return usable, left_out
+            if asked != "auto":
+                raise InputError(f"{kind.label} was asked for, but {error}.") from None
+            remarks.append(f"{kind.label}: {error}.")
+        else:
+            usable.append(name)
+            remarks.append(f"{kind.label}: {gpu.device}{', a software adapter' if gpu.is_software else ''}.")
+    return usable, remarks
 
 
 def compare(

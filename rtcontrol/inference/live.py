@@ -33,6 +33,17 @@ class LiveNetworks:
         """The choice of the first network that was opened, if there is one."""
         return next((each.choice for each in list(self.opened.values()) if hasattr(each, "choice")), None)
 
+    def status(self) -> dict[str, Any]:
+        """The inference stage's entries in `/status`."""
+        if (choice := self.choice) is None:
+            return {}
+        return {
+            "provider": choice.provider,
+            "provider_reason": choice.reason,
+            "provider_needs_attention": choice.needs_attention,
+            "cuda_graph": choice.uses_cuda_graph,
+        }
+
 
 _runs: list[LiveNetworks] = []
 

@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
-from rtcontrol.inference.session import Provider
+from rtcontrol.inference.providers import Provider
 from rtcontrol.interfaces.rig_paths import NameOrPath
 from rtcontrol.interfaces.validation import Strict
 
 
 class NetworkSettings(Strict):
     model: NameOrPath  # each analysis has its own default
-    provider: Provider = Field("auto", description="cpu, cuda, or auto for CUDA where it works")
+    provider: Provider = Field("auto", description="cpu, cuda, webgpu, or auto for the fastest")
     threads: int = Field(1, ge=1, le=256, description="CPU threads for the network. More help only with spare cores")

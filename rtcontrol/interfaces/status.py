@@ -87,6 +87,10 @@ class Status(FrameStatus):
     lease_left_s: Annotated[float | None, Field(description="Time until the client's lease ends and disarms")]
     alignment_left_s: float | None
     provider: Annotated[str | None, Field(description="The device in use", examples=["CPUExecutionProvider"])]
+    provider_reason: Annotated[
+        str | None,
+        Field(description="Why that provider is used; null without a network", examples=["It was asked for."]),
+    ]
     field_um: Annotated[tuple[float, float], Field(examples=[(27.29, 27.29)])]
     pixel_size_um: Annotated[float, Field(examples=[0.0533])]
     processes: Annotated[dict[str, int | None], Field(examples=[{"supervisor": 410, "camera": 412, "inference": 413}])]

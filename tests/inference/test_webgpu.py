@@ -1,41 +1,20 @@
-"""The WebGPU provider: on a GPU if there is one, and otherwise on Chromium's software adapter, with tiny inputs."""
+"""The WebGPU provider: the inputs are tiny, because a software adapter is very slow."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 from onnx_graphs import write_convolution, write_negation, write_nonzero
 
-from rtcontrol.inference import webgpu
 from rtcontrol.inference.gpu_sessions import difference
 from rtcontrol.inference.network import Network
-from rtcontrol.inference.providers import CPU, GpuError, session_settings
+from rtcontrol.inference.providers import CPU, session_settings
 from rtcontrol.inference.shipped import model_path
 
-SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SHIPPED = sorted(model_path("particles").parent.glob("*.onnx"))
 SIDES_PX = {"particles": 32, "tinyyolov2": 32, "dpd": 16}
 
-pytestmark = pytest.mark.skipif(not find_spec("onnxruntime_ep_webgpu"), reason="the webgpu extra is not installed")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def gpu():
-    with contextlib.suppress(GpuError):
-        yield webgpu.WebGpu()
-        return
-    if not SWIFTSHADER.is_file():
-        pytest.skip("there is no GPU, and Chromium is not installed")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-        patch.setenv("VK_ICD_FILENAMES", str(SWIFTSHADER))
-        ort.unregister_execution_provider_library("webgpu")  # the plug-in reads its variable when it is registered
-        webgpu._register_plugin.cache_clear()
-        yield webgpu.WebGpu()
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def noise(*shape):

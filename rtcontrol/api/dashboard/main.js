@@ -41,6 +41,8 @@ function onOverview(overview) {
   write(byId("fact-camera"), camera.name ? `${camera.name} · ${width} × ${height}` : "Reconnecting");
   write(byId("fact-model"), inference.ready ? `${inference.model ?? inference.type}` : "Restarting");
   write(byId("fact-provider"), `${status.provider?.replace("ExecutionProvider", "") ?? "–"}${inference.cuda_graph ? " graph" : ""}`);
+  byId("fact-provider").title = status.provider_reason ?? "";
+  byId("fact-provider").classList.toggle("troubled", Boolean(inference.provider_needs_attention));
   showRecording(status);
   showReplay(status);
   showStage(status, parts?.view);

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rtcontrol.inference.live import live_networks
 from rtcontrol.interfaces.errors import InputError, message_of
 from rtcontrol.interfaces.messages import Frame, Result, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, DriverSettingsMembers, analyse_fully, optional
@@ -58,8 +59,9 @@ def _analysis(
     rig: Rig, sensor: Sensor, frame: Frame | None, report_provider: Callable[[Finding], None]
 ) -> Generator[Finding, None, Callable[[], object]]:
     keep_opencv_to_one_thread()
-    analyzer: Analyzer = rig.analyzer.build(sensor)
-    report_provider(host.provider(analyzer.provider))
+    with live_networks() as networks:
+        analyzer: Analyzer = rig.analyzer.build(sensor)
+    report_provider(host.provider(analyzer.provider, networks.choice))
     pixels = frame.pixels if frame else np.zeros((sensor.height_px, sensor.width_px), sensor.dtype)
     numbers, times_ms = itertools.count(), []
 

@@ -1,7 +1,6 @@
 """The doctor's checks of the computer."""
 
 import math
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from rtcontrol.inference.live import Choice
 from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.recording.requests import RecordingSettings
@@ -21,6 +21,7 @@ from rtcontrol.transport.ring import slots_for
 
 _EXTRAS = {"genicam": "harvesters", "micromanager": "pymmcore_plus", "nidaq": "nidaqmx", "zarr": "zarr"}
 _EXTRAS |= {"nd2": "nd2", "tdms": "nptdms", "dask": "distributed", "train": "torch"}
+_EXTRAS |= {"webgpu": "onnxruntime_ep_webgpu"}
 _SLEEP_S = 0.001
 _MARGIN, _MIN_LEAD_MS, _MAX_LEAD_MS = 2.0, 3, 40  # with a longer lead, the card's watchdog expires
 _SHORT_RECORDING_S = 600
@@ -40,10 +41,11 @@ def processor() -> Finding:
     return ("ok", f"{cores()} cores") if cores() > 1 else ("note", "one core, so expect skipped frames")
 
 
-def provider(name: str) -> Finding:
-    if "CUDA" not in name and shutil.which("nvidia-smi"):
-        return "note", f'{name}, though an NVIDIA driver is installed. For CUDA: pip install ".[gpu]"'
-    return "ok", name
+def provider(name: str, choice: Choice | None) -> Finding:
+    """`name` is the analyzer's own word for its device. `choice` is None if it has no network."""
+    if choice is None:
+        return "ok", name
+    return "note" if choice.needs_attention else "ok", f"{choice.provider}. {choice.reason}"
 
 
 def disk(settings: RecordingSettings, sensor: Sensor | None) -> Finding:

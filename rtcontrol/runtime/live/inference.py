@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 import zmq
 from msgspec.structs import replace
 
+from rtcontrol.inference.live import LiveNetworks, live_networks
 from rtcontrol.interfaces.messages import Frame, Pushes, Stamps
 from rtcontrol.interfaces.protocols import Analyzer, AnalyzerMembers, Hurrying, Picturing, optional
 from rtcontrol.interfaces.state import capture
@@ -19,11 +20,17 @@ from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 
 def work(stage: Stage, rig: Rig) -> None:
+    with live_networks() as networks:
+        _analyse_frames(stage, rig, networks)
+
+
+def _analyse_frames(stage: Stage, rig: Rig, networks: LiveNetworks) -> None:
     keep_opencv_to_one_thread()
     results = Sender(zmq.PUB, stage.addresses["results"], bind=True)
     kind, settings = rig.analyzer.kind, rig.analyzer.settings
     layout = stage.wait_for_camera()
     analyzer: Analyzer = kind(settings, layout.sensor)
+    networks.has_begun = True
     every_frame = analyzer.takes_every_frame or rig.drops_no_frame
     notices = Receiver(Stamps, zmq.SUB, stage.addresses["frames"], newest=not every_frame)
     light, pushes = Receiver(Pushes, zmq.SUB, stage.addresses["pushes"], newest=True), None
@@ -68,5 +75,6 @@ def work(stage: Stage, rig: Rig) -> None:
             if stage.report_is_due:
                 members = optional(AnalyzerMembers, analyzer)
                 shown = {"measures": list(members.measures), "outputs": outputs, "has_picture": bool(picturing)}
+                shown |= networks.status()
                 names = list(map(str, analyzer.classes)), list(members.measures)
                 stage.report(detail={**detail, **members.about, **shown}, names=names, revision=heartbeat.revision)

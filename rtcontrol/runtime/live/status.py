@@ -41,6 +41,7 @@ def rig_status(
         "alignment_left_s": arming.alignment.until_s - now_s if arming.alignment else None,
         "lease_left_s": arming.lease.until_s - now_s if arming.lease else None,
         "provider": processes.detail("inference").get("provider"),
+        "provider_reason": processes.detail("inference").get("provider_reason"),
         "field_um": sensor.field_um,
         "pixel_size_um": sensor.pixel_size_um,
         "processes": {"supervisor": os.getpid(), **{name: child.pid for name, child in processes.items()}},
