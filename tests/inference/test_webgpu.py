@@ -10,6 +10,7 @@ from rtcontrol.inference.gpu_sessions import difference
 from rtcontrol.inference.network import Network
 from rtcontrol.inference.providers import CPU, session_settings
 from rtcontrol.inference.shipped import model_path
+from rtcontrol.interfaces.model_card import ModelCard
 
 SHIPPED = sorted(model_path("particles").parent.glob("*.onnx"))
 SIDES_PX = {"particles": 32, "tinyyolov2": 32, "dpd": 16}
@@ -68,3 +69,14 @@ def test_auto_does_not_take_the_software_adapter(gpu):
         pytest.skip("there is a GPU")
     choice = Network(model_path("dpd")).choice
     assert (choice.provider, "there is only a software adapter, SwiftShader" in choice.reason) == (CPU, True)
+
+
+def test_the_exporter_writes_convolutions_that_the_default_layout_gets_right(gpu, tmp_path):
+    torch, exporter = pytest.importorskip("torch"), pytest.importorskip("rtcontrol_models.exporter")
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Conv2d(9, 8, 3), torch.nn.Conv2d(8, 6, 1), torch.nn.Conv2d(6, 4, 2, 2))
+    path, tensor = tmp_path / "a.onnx", noise(1, 9, 6, 6)
+    exporter.export(layers, ModelCard("test", {}, {}), tensor, path)
+    outputs = gpu.session(path, session_settings(1), {}).run(None, {"image": tensor})
+    assert difference(outputs, [layers(torch.from_numpy(tensor)).detach().numpy()]) < 1e-4
+    layers.load_state_dict(exporter.read_weights(path))
