@@ -9,7 +9,8 @@ import pytest
 from scipy.spatial import KDTree
 
 from rtcontrol import Detector, InputError, open_video
-from rtcontrol.analyses.particles.taught.teaching import Examples, teach
+from rtcontrol.analyses.particles.taught.examples import Examples
+from rtcontrol.analyses.particles.taught.teaching import teach
 from rtcontrol.physics import profiles as p
 
 # Profile, radius, minor radius, blur and height, in units of the noise.

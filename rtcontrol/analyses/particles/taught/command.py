@@ -28,6 +28,7 @@ def teach(
     from rtcontrol.analyses.particles import overlay
     from rtcontrol.analyses.particles.detector import Detector
     from rtcontrol.analyses.particles.taught import teaching
+    from rtcontrol.analyses.particles.taught.examples import Examples
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.display import display_range, to_picture
@@ -36,7 +37,7 @@ def teach(
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.videos.opening import open_video
 
-    examples = validated(teaching.Examples, {"marks": list(map(_point, mark)), "name": name, "radius_px": radius_px})
+    examples = validated(Examples, {"marks": list(map(_point, mark)), "name": name, "radius_px": radius_px})
     own = formats.Format(
         "JSON", (".json",), lambda path: path.read_bytes().startswith(b'{"format":"rtcontrol templates"')
     )

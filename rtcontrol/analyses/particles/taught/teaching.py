@@ -4,10 +4,10 @@ import math
 
 import cv2
 import numpy as np
-from pydantic import Field
 from scipy.ndimage import gaussian_laplace
 
 from rtcontrol.analyses.particles.normalise import measure_levels
+from rtcontrol.analyses.particles.taught.examples import Examples
 from rtcontrol.analyses.particles.taught.templates import (
     MARGIN,
     REACH,
@@ -20,7 +20,6 @@ from rtcontrol.analyses.particles.taught.templates import (
 )
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.validation import Strict
 
 _Y, _X = (
     each.ravel()
@@ -36,12 +35,6 @@ _MIN_SIGNIFICANCE = 4.0
 _REACH_IN_RADII = 1.6
 _HEIGHT_RATIO, _HEIGHT_GAP = 2.0, 1.25  # to the examples; and between two kinds of one shape
 _CORE = np.exp(-((_X**2 + _Y**2) ** 2) / (0.7 * REACH) ** 4)
-
-
-class Examples(Strict):
-    marks: list[tuple[float, float]] = Field(min_length=1, max_length=5, description="x and y in pixels")
-    name: str = Field("particle", min_length=1, max_length=32, description="Of the particles' class")
-    radius_px: float | None = Field(None, ge=1, le=500, description="By default it is measured")
 
 
 def teach(frame: Array, examples: Examples, origin_px: tuple[int, int] = (0, 0)) -> Templates:

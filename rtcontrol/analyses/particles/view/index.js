@@ -5,12 +5,14 @@ import { plot } from "/dashboard/plots.js";
 import { LASER } from "/dashboard/stage.js";
 import { goalPanel } from "./goals.js";
 import { TARGET, targetEditor } from "./targets.js";
+import { teachPanel } from "./teach.js";
 import { trackOverlay } from "./tracks.js";
 
 export default async function (first) {
   const steers = first.deflector !== "none";
   const tracks = trackOverlay(first.stages.inference.classes), targets = steers ? targetEditor() : null;
   const showGoal = steers ? await goalPanel(first, byId("view-panel")) : null;
+  const teaching = teachPanel(first, byId("view-panel"));
   const errors = steers && plot("Positioning error", { RMS: "#56b4e9", worst: "#5a6678" }, { unit: "nm", log: true });
   const counts = !steers && plot("Particles", { "in view": "#56b4e9" });
 
@@ -20,10 +22,11 @@ export default async function (first) {
       threshold: { label: "Detection threshold", placeholder: "auto" },
     },
     onScene: tracks.onScene,
-    onPointer: targets?.onPointer,
+    onPointer: (...pointer) => (teaching.isOpen() ? teaching : targets)?.onPointer(...pointer) ?? "",
     draw(surface, scene) {
       tracks.draw(surface, scene);
       targets?.draw(surface, scene);
+      if (teaching.isOpen()) teaching.draw(surface);
     },
     update({ status, goal }) {
       const seen = tracks.census();

@@ -2,17 +2,19 @@
 
 // Okabe and Ito's colours, which stay distinct with colour blindness.
 const COLOURS = ["#f0e442", "#56b4e9", "#cc79a7", "#00c873", "#e69f00", "#b0a0ff"];
-const TRAIL_S = 3, MOST_TRAIL_POINTS = 12000, MOST_LABELS = 60;
+const TRAIL_S = 3, MAX_TRAIL_POINTS = 12000, MAX_LABELS = 60;
 
-export function trackOverlay(classes) {
-  const colour = (name) => COLOURS[Math.max(0, classes.indexOf(name)) % COLOURS.length];
+export function trackOverlay(firstClasses) {
+  const classes = new Set(firstClasses); // a lab's function may bring more
+  const colour = (name) => COLOURS[Math.max(0, [...classes].indexOf(name)) % COLOURS.length];
   let trails = new Map(), newest = { class: [] }, frame;
 
   function onScene(scene) {
     const { id, position_um: positions } = (newest = scene.tables.particles);
+    newest.class.forEach((name) => classes.add(name));
     if (scene.frame === frame) return;
     frame = scene.frame;
-    const longest = Math.floor(MOST_TRAIL_POINTS / (id.length || 1));
+    const longest = Math.floor(MAX_TRAIL_POINTS / (id.length || 1));
     const recent = (track) => (trails.get(track) ?? []).filter(({ time }) => time > scene.time_s - TRAIL_S).slice(-longest);
     trails = new Map(id.map((track, n) => [track, [...recent(track), { time: scene.time_s, at: positions[n] }]]));
   }
@@ -27,7 +29,7 @@ export function trackOverlay(classes) {
       context.beginPath();
       trails.get(track)?.forEach(({ at }) => context.lineTo(...toScreen(at)));
       context.stroke();
-      Object.assign(context, { globalAlpha: 1, lineWidth: particles.id.length > MOST_LABELS ? rem / 14 : rem / 9 });
+      Object.assign(context, { globalAlpha: 1, lineWidth: particles.id.length > MAX_LABELS ? rem / 14 : rem / 9 });
       context.beginPath();
       context.arc(x, y, radius, 0, 7);
       if (angle !== null) {
@@ -35,12 +37,12 @@ export function trackOverlay(classes) {
         context.lineTo(x + (radius + 4) * Math.cos(angle), y + (radius + 4) * Math.sin(angle));
       }
       context.stroke();
-      if (particles.id.length <= MOST_LABELS) context.fillText(track, x + 0.75 * radius + 2, y - 0.75 * radius - 2);
+      if (particles.id.length <= MAX_LABELS) context.fillText(track, x + 0.75 * radius + 2, y - 0.75 * radius - 2);
     });
   }
 
   const census = () =>
-    classes.map((name) => ({ name, colour: colour(name), count: newest.class.filter((each) => each === name).length })).filter(({ count }) => count);
+    [...classes].map((name) => ({ name, colour: colour(name), count: newest.class.filter((each) => each === name).length })).filter(({ count }) => count);
 
   return { onScene, draw, census };
 }
