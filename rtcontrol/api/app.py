@@ -13,6 +13,7 @@ from rtcontrol.api.access import AccessControl
 from rtcontrol.api.listener import Listener
 from rtcontrol.api.routes import goals, laser, metrics, pages, recording, rig, stream
 from rtcontrol.api.service import Service
+from rtcontrol.interfaces.discovery import load
 from rtcontrol.interfaces.errors import InputError, StateError
 from rtcontrol.interfaces.validation import describe
 from rtcontrol.runtime.rig import ApiSettings
@@ -39,6 +40,8 @@ def create_app(service: Service, listener: Listener, settings: ApiSettings, toke
     described = [Depends(HTTPBearer(auto_error=False))] if token else []  # for the schema; the guard enforces it
     for module in (goals, rig, recording, metrics):
         app.include_router(module.router(service), dependencies=described)
+    if routes := load(service.rig.analyzer.analysis.routes):
+        app.include_router(routes(service), dependencies=described)
     app.include_router(laser.router(service, listener), dependencies=described)
     app.include_router(stream.router(service))
     pages.add_to(app, service)

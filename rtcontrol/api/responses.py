@@ -37,6 +37,7 @@ class Particle(BaseModel):
     contrast: str = Field("bright", description="bright or dark")
     intensity: float = Field(0.0, description="Height above the background, or depth below it, in counts")
     eligible: bool = Field(True, description="Whether the particle has the contrast that is steered by default")
+    swimmer: bool = Field(True, description="Whether the particle has a class that is steered by default")
 
 
 class _Timed(BaseModel):

@@ -14,7 +14,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.goals import GoalContext, GoalRequest
 from rtcontrol.interfaces.messages import Goal, Sensor, Spots
-from rtcontrol.interfaces.particle_table import Contrast, of_contrast
+from rtcontrol.interfaces.particle_table import Contrast, of_contrast, swimmers
 from rtcontrol.interfaces.validation import with_examples
 
 MAX_TARGETS = 1000
@@ -25,7 +25,7 @@ _COUNTED_SHAPES = {"grid": shapes.grid, "hexagon": shapes.hexagon, "circle": sha
 
 
 class ParticleSelection(GoalRequest):
-    """Selects the particles for a request. By default, the swimmers: bright rings and Janus particles."""
+    """Selects the particles for a request. By default, the classes in the analyzer's setting `swimmers`."""
 
     kind: str | None = Field(None, alias="class", max_length=100, description="Only particles of this class")
     ids: list[TrackId] | None = Field(None, max_length=MAX_TARGETS, description="Only these tracks")
@@ -42,7 +42,7 @@ class ParticleSelection(GoalRequest):
         if self.kind is not None:
             wanted = wanted & (classes == self.kind)
         elif not named:
-            wanted = wanted & ((classes == "ring") | (classes == "janus"))
+            wanted = wanted & swimmers(particles)
         return wanted if self.ids is None else wanted & np.isin(particles["id"], self.ids)
 
 

@@ -35,6 +35,7 @@ class Analysis(NamedTuple):
     report: Callable[..., Any] | str | None = None  # adds to a recording's report, if the analysis is installed
     view: Path | None = None  # a folder of JavaScript modules for the dashboard, with an index.js
     is_default: bool = False
+    routes: Callable[..., Any] | str | None = None  # takes the API's `Service`, and returns a FastAPI router
 
 
 class StoredState:

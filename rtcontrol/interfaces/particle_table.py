@@ -8,6 +8,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 
 NAME = "particles"
+SWIMMER_CLASSES = ("ring", "janus")  # of the shipped model, and of a table without the column `swimmer`
 Contrast = Literal["both", "bright", "dark"]
 
 
@@ -25,6 +26,7 @@ def columns(classes: Sequence[str]) -> np.dtype[Any]:
             ("contrast", "U6"),  # bright or dark
             ("intensity", "f8"),  # height above the background, or depth below it, in the camera's counts
             ("eligible", "?"),  # has the default contrast for steering and counting
+            ("swimmer", "?"),  # has a class that is steered by default
         ]
     )
 
@@ -37,3 +39,8 @@ def of_contrast(table: Array, contrast: Contrast | None) -> Array:
     if contrast == "both" or "contrast" not in (table.dtype.names or ()):
         return np.ones(len(table), bool)
     return np.asarray(table["eligible"] if contrast is None else table["contrast"] == contrast)
+
+
+def swimmers(table: Array) -> Array:
+    """A mask of the rows whose class is steered by default."""
+    return table["swimmer"] if "swimmer" in (table.dtype.names or ()) else np.isin(table["class"], SWIMMER_CLASSES)

@@ -118,10 +118,14 @@ class Analyzer(Protocol):
         """
 
 
+SLOW_ANALYSIS_S = 60.0  # the longest time for a frame, for a lab's own function or network
+
+
 class AnalyzerMembers(NamedTuple):
     outputs: Sequence[Output] | None = None  # class attribute. None skips the check of the policy's needs
-    LiveSettings: type[Strict] | None = None  # class attribute: extra keys of `PATCH /settings`, in `live.own`
+    LiveSettings: type[Strict] | None = None  # of the class or its settings: extra keys of `PATCH /settings`
     measures: Sequence[str] = ()  # the values that can be regulated. If it lists any, all others are refused
+    max_analysis_s: float = 0.0  # a frame may take this long, plus 2 s, before the process counts as frozen
     about: Mapping[str, Any] = {}  # plain values for `/status`. `view` names its view; `summary` is shown after a run
 
 

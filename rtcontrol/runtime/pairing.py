@@ -49,9 +49,11 @@ def goal_models(*policies: type) -> dict[str, type[GoalRequest]]:
 def settings_model(*parts: Part) -> type[Settings]:
     """The core's live settings, and those that the analyzer and the policy declare."""
     fields: dict[str, Any] = {}
-    for model in (optional(AnalyzerMembers, part.kind).LiveSettings for part in parts):
+    owners = [each for part in parts for each in (part.kind, part.settings)]
+    for model in (optional(AnalyzerMembers, each).LiveSettings for each in owners):
         for name, field in (model.model_fields if model else {}).items():
-            if name in (*fields, *Settings.model_fields, "own") or field.is_required():
+            # Only the analyzer reads `threshold`, so a plug-in may give it another meaning.
+            if name in {*fields, *Settings.model_fields, "own"} - {"threshold"} or field.is_required():
                 raise InputError(f"The live setting {name} of a plug-in needs a default, and a name that no other has.")
             fields[name] = field.annotation, field
     return create_model("Settings", __base__=Settings, **fields) if fields else Settings

@@ -12,6 +12,7 @@ from rtcontrol.interfaces.declarations import Output
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
+from rtcontrol.interfaces.protocols import SLOW_ANALYSIS_S
 from rtcontrol.interfaces.validation import Strict, parameters_of
 
 _OVERDUE_MS = 200.0
@@ -25,6 +26,7 @@ class FunctionSettings(Strict):
 
 class FunctionAnalyzer:
     function: Callable[..., Any]
+    max_analysis_s = SLOW_ANALYSIS_S
     takes_every_frame, provider, classes, outputs = False, "CPU", (), (Output(value_table.NAME, "table"),)
 
     def __init__(self, settings: FunctionSettings, sensor: Sensor) -> None:

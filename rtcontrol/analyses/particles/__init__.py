@@ -9,6 +9,7 @@ ANALYSIS = Analysis(
     "steer",
     Demo("simulated", counts=("swimmers", "tracers"), harder=[(512, 500), (2048, 100)]),
     commands=[f"{__name__}.commands:track", f"{__name__}.taught.command:teach"],
+    routes=f"{__name__}.taught.routes:router",
     view=Path(__file__).with_name("view"),
     report=f"{__name__}.report:add_to",
     is_default=True,

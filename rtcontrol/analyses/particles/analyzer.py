@@ -1,13 +1,14 @@
 """The particle analyzer: each frame becomes a table of tracked particles in micrometres."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from rtcontrol.analyses.particles.detector import Detections, Detector
-from rtcontrol.analyses.particles.external.function import MAX_CLASS_NAME
+from rtcontrol.analyses.particles.external.function import MAX_CLASS_NAME, FunctionModel, is_function
 from rtcontrol.analyses.particles.external.search import ExternalSearch
 from rtcontrol.analyses.particles.follower import follower_for
 from rtcontrol.analyses.particles.linking import Linker, Links
@@ -18,10 +19,11 @@ from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import Output, StoredState
+from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.frame_rate import next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor
 from rtcontrol.interfaces.particle_table import Contrast
-from rtcontrol.interfaces.protocols import Strict
+from rtcontrol.interfaces.protocols import SLOW_ANALYSIS_S, Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
 from rtcontrol.physics import profiles
 
@@ -37,10 +39,17 @@ class ParticleSettings(NetworkSettings):
     contrast: Contrast | None = Field(None, description="Which particles are kept: both, bright or dark")
     scale: float | None = Field(None, ge=0.05, le=8, description="Resizes frames; by default chosen from the first")
     max_step_px: float | None = Field(None, gt=0, description="Furthest move in a frame; learnt if unset")
+    swimmers: list[str] | None = Field(
+        None, description="The classes that are steered. Default: ring and janus, or all of your own detector's"
+    )
     follow: bool = Field(True, description="With a fast camera, follow known particles and search the rest in turns")
     stale_after_ms: float | None = Field(
         None, gt=0, le=5000, description="The beam turns off on an older result. Default: one frame time plus 50 ms"
     )
+
+    @cached_property
+    def LiveSettings(self) -> type[Strict] | None:
+        return FunctionModel(self.model).Arguments if is_function(self.model) else None
 
     def detector(self, threshold: float | None = None, arguments: Mapping[str, Any] = {}) -> Detector:
         return Detector(
@@ -78,6 +87,11 @@ class ParticleAnalyzer:
         # A lab's own detector finds only what the lab wants, so both contrasts count.
         is_external = isinstance(detector.search, ExternalSearch)
         self._eligible = -1 if settings.invert or detector.contrast == "dark" else 0 if is_external else 1
+        self._swimmers = settings.swimmers or (None if is_external else particle_table.SWIMMER_CLASSES)
+        if detector.classes and (unknown := set(settings.swimmers or ()) - set(detector.classes)):
+            known = ", ".join(detector.classes)
+            raise InputError(f"analyzer.swimmers: there is no class {min(unknown)!r}. The classes are {known}")
+        self.max_analysis_s = SLOW_ANALYSIS_S if is_external else 0.0
         self._sensor, self._stale_after_ms = sensor, settings.stale_after_ms
         self._shape = shape = (sensor.height_px, sensor.width_px)
         self._linker = Linker(
@@ -159,4 +173,6 @@ class ParticleAnalyzer:
         table["angle_rad"], table["confidence"] = found.angles, found.confidence
         table["contrast"], table["intensity"] = np.where(links.contrasts > 0, "bright", "dark"), found.intensities
         table["eligible"] = links.contrasts * self._eligible >= 0
+        is_swimmer = [self._swimmers is None or name in self._swimmers for name in self.classes]
+        table["swimmer"] = np.array(is_swimmer, bool)[links.labels]
         return table

@@ -139,7 +139,8 @@ def advance(
                 2.0 if other > 1.6 * radius else 0.5
             ):
                 hidden = merged[d] = True
-        waited = track[m.WAITED] + elapsed * (_HIDDEN if hidden else 1.0)
+        # Skipped frames count too, but one miss must not end a track where most frames are skipped.
+        waited = track[m.WAITED] + min(elapsed, max(memory / 3, 1.0)) * (_HIDDEN if hidden else 1.0)
         if waited <= memory:
             for column in range(len(track)):
                 out[count, column] = track[column]

@@ -15,12 +15,12 @@ byId("login").onsubmit = (event) => {
   event.target.reset();
 };
 
-export function send(method, path, body) {
+export function send(method, path, body, timeoutMs = path === "/recording" ? 15000 : 4000) {
   return fetch(path, {
     method,
     body: body instanceof Blob || body === undefined ? body : JSON.stringify(body),
     headers: sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {},
-    signal: AbortSignal.timeout(path === "/recording" ? 15000 : 4000),
+    signal: AbortSignal.timeout(timeoutMs),
   });
 }
 

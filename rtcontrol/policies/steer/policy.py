@@ -33,6 +33,7 @@ _MIN_NUDGE_COSINE = math.cos(math.radians(80))
 
 class SteeringSettings(Strict):
     speed_um_s_per_mw: float = Field(40.0, gt=0, description="Initial guess; each particle's speed is then measured")
+    janus_class: str = Field("janus", description="Particles of this class swim along their own axis")
     janus_front: Literal["dark", "bright"] = Field(
         "dark", description="The side that a lit Janus particle swims towards"
     )
@@ -78,8 +79,7 @@ class Steering:
         self._settings, self._sensor = settings, sensor
         self._reset()
         # Run one step with a dummy particle, so that nothing is compiled while the laser is on.
-        table = np.full(1, 9, particle_table.columns(["ring"]))
-        table["class"] = "ring"
+        table = np.full(1, 9, particle_table.columns(["any"]))
         self.aim(Goal({"pattern": {"targets_um": [[0, 0]]}}))
         result = Result(Stamps(0, 0), 1.0, {particle_table.NAME: table})
         self.step(result, 0.0, [Command(0.0, Spots.none())], LiveSettings(1.0, 1.0, None, 10.0, None))
@@ -174,7 +174,7 @@ class Steering:
         rows, aims, lengths_um = moves
         radii = particles["radius_um"][rows]
         offsets = focus_offsets_um(radii, live)
-        janus = particles["class"][rows] == "janus"
+        janus = (particles["class"][rows] == self._settings.janus_class) & np.isfinite(particles["angle_rad"][rows])
         if janus.any():
             # Photon nudging: light cannot turn a Janus particle, so it is lit only while it faces the right way.
             sign = 1 if self._settings.janus_front == "bright" else -1

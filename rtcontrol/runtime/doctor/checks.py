@@ -68,7 +68,7 @@ def _analysis(
     def analyse() -> Result | None:
         return analyse_fully(analyzer, Frame(pixels, Stamps(next(numbers), 0, period_s=1 / sensor.fps)), rig.live)
 
-    for _ in range(9):
+    while len(times_ms) < (9 if sum(times_ms) < 2000 else 3):
         began_s = time.perf_counter()
         result = analyse()
         times_ms.append(1000 * (time.perf_counter() - began_s))
@@ -76,8 +76,11 @@ def _analysis(
     text = f"{took_ms:.1f} ms for a frame, and one comes every {frame_ms:.1f} ms"
     # A result must stay fresh until the next has been made.
     needed_ms = took_ms + max(frame_ms, 2 * took_ms if took_ms > frame_ms else 0)
-    if result and rig.has_deflector and needed_ms > 1000 * result.stale_after_s:
-        remedy = f"Use a smaller region, or analyzer.stale_after_ms = {1.5 * needed_ms:.0f}"
+    remedy = "Use a smaller region" + f", or analyzer.stale_after_ms = {1.5 * needed_ms:.0f}" * (needed_ms < 3000)
+    if result and took_ms > 1000 * result.stale_after_s:
+        cause = f"{text}. That is longer than analyzer.stale_after_ms, so it tracks and records but gives no light."
+        yield ("FIX", f"{cause} {remedy}.") if rig.has_deflector else ("note", cause)
+    elif result and rig.has_deflector and needed_ms > 1000 * result.stale_after_s:
         yield "FIX", f"{text}, so results go stale. {remedy}."
     elif took_ms > frame_ms:
         yield "note", f"{text}, so some will be skipped. Use a smaller region or a lower rate."

@@ -42,14 +42,25 @@ def _analyse_frames(stage: Stage, rig: Rig, networks: LiveNetworks) -> None:
     picturing, picture_resets = analyzer if isinstance(analyzer, Picturing) else None, heartbeat.picture_resets
     pictures = image_server(picturing, stage.addresses["pictures"]) if picturing else nullcontext()
     deferring = analyzer if isinstance(analyzer, Hurrying) else None
-    fetch, no_result_count = ring.view if deferring else ring.read, 0
+    # A slow analyzer gets a copy, since the camera would overwrite the frame in the ring.
+    in_place, no_result_count = deferring and not optional(AnalyzerMembers, analyzer).max_analysis_s, 0
+
+    def report() -> None:
+        members = optional(AnalyzerMembers, analyzer)
+        shown = {"measures": list(members.measures), "outputs": outputs, "has_picture": bool(picturing)}
+        shown |= networks.status()
+        names, about = (list(map(str, analyzer.classes)), list(members.measures)), {**detail, **members.about, **shown}
+        stage.report(detail=about, names=names, revision=heartbeat.revision, busy_s=members.max_analysis_s)
+
     with closing(ring), closing(Journal(stage.addresses)) as journal, pictures:
+        if optional(AnalyzerMembers, analyzer).max_analysis_s:
+            report()
         while stage.running:
             stamps = notices.receive() if notices.socket.poll(20) else None
             taken_ns = time.perf_counter_ns()
             if stamps is None:
                 ring.analysed = ring.newest  # nothing is pending, even if a restart missed frames
-            elif (pixels := fetch(stamps.frame)) is not None:
+            elif (pixels := (ring.view if in_place else ring.read)(stamps.frame)) is not None:
                 if journal.begins(stamps.recording):
                     journal.add(stamps.recording, State("analyzer", stamps.frame, capture(analyzer)))
                 pushes = (light.receive() or pushes) if heartbeat.armed else None
@@ -58,7 +69,7 @@ def _analyse_frames(stage: Stage, rig: Rig, networks: LiveNetworks) -> None:
                 covers = no_result_count + 1
                 stamps = replace(stamps, taken_ns=taken_ns, analysed_ns=time.perf_counter_ns(), covers=covers)
                 no_result_count = stamps.covers if result is None else 0
-                if deferring and not ring.holds(stamps.frame):
+                if in_place and not ring.holds(stamps.frame):
                     result = None
                 if result is not None:
                     results.send(result := replace(result, stamps=stamps))
@@ -73,8 +84,4 @@ def _analyse_frames(stage: Stage, rig: Rig, networks: LiveNetworks) -> None:
                 picture_resets = heartbeat.picture_resets
                 picturing.clear()
             if stage.report_is_due:
-                members = optional(AnalyzerMembers, analyzer)
-                shown = {"measures": list(members.measures), "outputs": outputs, "has_picture": bool(picturing)}
-                shown |= networks.status()
-                names = list(map(str, analyzer.classes)), list(members.measures)
-                stage.report(detail={**detail, **members.about, **shown}, names=names, revision=heartbeat.revision)
+                report()
