@@ -19,7 +19,7 @@ from rtcontrol.interfaces.errors import InputError, naming
 Port = Annotated[int, typer.Option(min=0, max=65535, help="HTTP port on 127.0.0.1; 0 picks a free one.")]
 Record = Annotated[Path | None, typer.Option(metavar="DIR", help="Record from the first frame, into this new folder.")]
 Every = Annotated[int | None, typer.Option(min=0, help="Store only every Nth frame's pixels; 0 stores none.")]
-AnyModel = Annotated[str | None, typer.Option(help="A shipped model's name, or an ONNX file.")]
+AnyModel = Annotated[str | None, typer.Option(help="A shipped model's name, a file, or FILE.py:FUNCTION.")]
 PatternFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Start with this CSV or JSON pattern.")]
 if TYPE_CHECKING:
     from rtcontrol.interfaces.status import Status

@@ -61,11 +61,12 @@ class Rig:
     takes_every_frame: bool  # the analyzer takes every frame, and the controller every result
     drops_no_frame: bool  # the camera is a replay that waits for the analyzer
     view: Path | None  # the analysis's dashboard view
+    adds_settings: bool  # a plug-in has live settings of its own
     text: str = ""  # the rig file's text, if any
 
     def settings_model(self) -> type[Settings]:
         """The model of `PATCH /settings`. Imports the analyzer only if a plug-in adds settings."""
-        return settings_model(self.analyzer, self.policy) if self.live.own else Settings
+        return settings_model(self.analyzer, self.policy) if self.adds_settings else Settings
 
     @property
     def has_deflector(self) -> bool:
@@ -151,7 +152,7 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     analyzer = part("analyzer", demo_cameras().get(camera.type) or default_analysis())
     policy = part("policy", default_policy(analyzer))
     check_needs(analyzer, policy)
-    settings = validated(settings_model(analyzer, policy), file.settings, "settings")
+    settings = validated(model := settings_model(analyzer, policy), file.settings, "settings")
     for name in CAMERA_CONTROLS:
         if getattr(settings, name) is not None:
             raise InputError(f"settings.{name}: in a rig file this belongs under [camera]")
@@ -163,4 +164,6 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     waits = is_replay and optional(DriverSettingsMembers, camera.settings).every_frame
     every_frame = waits or getattr(analyzer.kind, "takes_every_frame", False)
     derived = _simulates(camera.kind), is_replay, every_frame, waits, analyzer.analysis.view
-    return Rig(camera, analyzer, policy, deflector, laser, live, file.api, file.recording, *derived)
+    return Rig(
+        camera, analyzer, policy, deflector, laser, live, file.api, file.recording, *derived, model is not Settings
+    )

@@ -58,9 +58,9 @@ def test_a_parameter_named_threshold_is_the_functions(lab):
 def test_the_steered_classes_are_a_setting(small):
     simulation = small(camera={"swimmers": 1, "tracers": 1}, analyzer={"swimmers": ["spot"]})
     simulation.set_pattern(targets_um=[[7, 7], [3, 3]])
-    simulation.run(0.2)
-    steered = [each["particle"] for each in simulation.status()["pattern"]["targets"] if each["particle"] is not None]
-    assert steered == simulation.particles["id"][simulation.particles["class"] == "spot"].tolist() != []
+    assert simulation.run(0.1).power_mw.max() > 0
+    lit = {int(owner) for command in simulation.controller.sent for owner in command.spots.owner}
+    assert lit == set(simulation.particles["id"][simulation.particles["class"] == "spot"].tolist())
     with pytest.raises(InputError, match="there is no class 'rign'"):
         small(analyzer={"swimmers": ["rign"]})
 
@@ -69,7 +69,7 @@ def test_a_function_is_recorded_and_reruns(start, cli, lab):
     service = start("run", write_rig(lab, camera=SMALL, analyzer={"model": "lab.py:two_kinds"}))
     until(lambda: service.get("/status")["stages"]["inference"]["ready"])
     assert service.send("PATCH", "/settings", {"threshold": 4.5})["threshold"] == 4.5
-    path = service.send("POST", "/recording", {})["path"]
+    path = service.send("POST", "/recording", {})["folder"]
     until(lambda: service.get("/recording")["frames"] > 20)
     service.send("DELETE", "/recording")
     assert set(Recording(path).tracks()["class"]) <= {"left", "right"} != set()
@@ -81,13 +81,13 @@ def test_a_slow_detector_tracks_and_records_but_gives_no_light(start, cli, lab):
     rig = write_rig(lab, camera=SMALL, analyzer={"model": "lab.py:slow"})
     service = start("run", rig)
     until(lambda: service.get("/status")["stages"]["inference"]["ready"])
-    path = service.send("POST", "/recording", {})["path"]
+    path = service.send("POST", "/recording", {})["folder"]
     service.send("PUT", "/pattern", {"targets_um": [[4, 4]]})
     service.send("POST", "/laser/arm")
 
     def is_tracked():
         assert not service.get("/sim/truth")["beam_on"]
-        return max([each["age"] for each in service.get("/particles").get("particles", [])], default=0) >= 3
+        return max([each["age"] for each in service.http.get("/particles").json().get("particles", [])], default=0) >= 3
 
     until(is_tracked)
     status = service.get("/status")
@@ -111,16 +111,10 @@ def test_a_detector_is_taught_by_clicks(start, page, tmp_path):
     page.get_by_text("Teach a detector").click()
     expect(page.locator("#legend")).to_contain_text("spot 6")
     spot = next(each for each in service.get("/particles")["particles"] if each["class"] == "spot")
-    box, (width, _) = page.locator("#stage canvas").last.bounding_box(), service.get("/status")["field_um"]
-    side = min(box["width"], box["height"])
-    x, y = (
-        box[at] + (box[size] - side) / 2 + side * spot[f"{at}_um"] / width
-        for at, size in (("x", "width"), ("y", "height"))
-    )
-    page.mouse.click(x, y)
+    box, (width, _) = page.locator("#image").bounding_box(), service.get("/status")["field_um"]
+    page.mouse.click(box["x"] + box["width"] * spot["x_um"] / width, box["y"] + box["height"] * spot["y_um"] / width)
     page.get_by_role("button", name="Teach", exact=True).click()
     expect(page.locator("#teach")).to_contain_text("It found 6 particles", timeout=60_000)
-    page.screenshot(path="/tmp/w/a.png")
     with page.expect_download() as download:
         page.get_by_role("button", name="Save…").click()
     download.value.save_as(path := tmp_path / download.value.suggested_filename)

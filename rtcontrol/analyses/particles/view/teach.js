@@ -9,7 +9,7 @@ const HINT = "Click one to five particles of one kind. Pause a replay first if t
 export function teachPanel(status, holder) {
   const pixelUm = status.pixel_size_um, name = field("Class", { type: "text", value: "particle", maxLength: 32 });
   const hint = element("p", { className: "whole hint" }, HINT);
-  const [teach, save, clear] = ["Teach", "Save…", "Forget marks"].map((text) => element("button", {}, text));
+  const [teach, save, clear] = ["Teach", "Save…", "Unmark"].map((text) => element("button", {}, text));
   const fields = element("div", { className: "fields" }, hint, name.row, element("div", { className: "whole row" }, teach, save, clear));
   const panel = element("details", { id: "teach" }, element("summary", {}, "Teach a detector"), fields);
   holder.append(element("section", {}, panel));
