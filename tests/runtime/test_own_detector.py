@@ -59,7 +59,7 @@ def test_the_steered_classes_are_a_setting(small):
     simulation = small(camera={"swimmers": 1, "tracers": 1}, analyzer={"swimmers": ["spot"]})
     simulation.set_pattern(targets_um=[[7, 7], [3, 3]])
     assert simulation.run(0.1).power_mw.max() > 0
-    lit = {int(owner) for command in simulation.controller.sent for owner in command.spots.owner}
+    lit = {int(owner) for command in simulation.controller.sent for owner in command.spots.owners}
     assert lit == set(simulation.particles["id"][simulation.particles["class"] == "spot"].tolist())
     with pytest.raises(InputError, match="there is no class 'rign'"):
         small(analyzer={"swimmers": ["rign"]})

@@ -63,7 +63,7 @@ def _analysis(
         analyzer: Analyzer = rig.analyzer.build(sensor)
     report_provider(host.provider(analyzer.provider, networks.choice))
     pixels = frame.pixels if frame else np.zeros((sensor.height_px, sensor.width_px), sensor.dtype)
-    numbers, times_ms = itertools.count(), []
+    numbers, times_ms = itertools.count(), list[float]()
 
     def analyse() -> Result | None:
         return analyse_fully(analyzer, Frame(pixels, Stamps(next(numbers), 0, period_s=1 / sensor.fps)), rig.live)
