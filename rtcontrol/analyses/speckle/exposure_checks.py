@@ -89,9 +89,10 @@ def check_contrast_falls(sets: Sequence[FrameSet], schedule: Schedule, noise: No
         falls = ((first - last) / (first + last))[flows]  # 0 for a constant K², and 1 if nothing is left of it
     if len(falls) < max(4, 0.03 * len(flows)):
         return
-    mean, error = falls.mean(), falls.std() / np.sqrt(len(falls))
+    shares = ((first - last) / np.where(flows, change, 1))[flows]  # 1 in fast flow, whatever the static part
+    (mean, error), (share, share_error) = ((each.mean(), each.std() / np.sqrt(len(each))) for each in (falls, shares))
     stated = f"from {times_ms[0]:g} to {times_ms[-1]:g} ms"
-    if mean < min(0.15, 0.01 + _SIGNIFICANT * error):
+    if mean < min(0.15, 0.01 + _SIGNIFICANT * error) and share + 2.5 * share_error < 0.6:
         raise InputError(
             f"The speckle changes between frames, but its contrast does not fall {stated}. "
             "The frames seem to have one exposure: give only that one."

@@ -14,7 +14,7 @@ from rtcontrol.physics.compiled import compiled
 _MIN_TIMES, _MAX_TIMES = 0.02, 2000.0  # correlation times, in the longest exposure and in the shortest
 _NODES, _SCAN_EVERY, _STEPS = 385, 16, 3
 _MIN_DYNAMIC = 0.2
-_EDGE_RATIO = 6.0  # of K², between a vessel and the tissue beside it
+_EDGE_RATIO = 10.0  # of K², between a vessel and the tissue beside it
 _GRAIN_PX2 = 5.0  # the usual area of a speckle, for the number of independent samples in a window
 _MIN_STATIC, _SIGNIFICANT, _MIN_DECAY = 0.3, 4.0, 0.04  # of K²/β; of χ²; and of K²
 
@@ -46,19 +46,22 @@ def fit(contrast: Contrast, beta: float, power: float = 1.0, smooth_px: float = 
 def _averaged(contrast: Contrast, sigma_px: float) -> Array:
     """K² from the averaged variance and mean, as β is. The average of each window's own K² is lower at high contrast.
 
-    A pixel near much slower flow keeps its own K², since a small share of the other would outweigh it.
+    Pixels beside much faster flow are left out and keep their own K², since they would outweigh a small vessel's.
     """
-    own = cv2.GaussianBlur(contrast.squared[0] + contrast.noise[0], (3, 3), 2)
-    reach_px, box_px = 2 * round(2.5 * sigma_px) + 1, 2 * round(1.5 * sigma_px) + 1
-    is_inside = (cv2.dilate(own, np.ones((reach_px, reach_px), np.uint8)) <= _EDGE_RATIO * own).view(np.uint8)
+    size, box_px = (2 * round(2.5 * sigma_px) + 1,) * 2, 2 * round(1.5 * sigma_px) + 1
+    own = cv2.GaussianBlur(contrast.squared[0] + contrast.noise[0], (5, 5), 1)
+    is_used = (own <= _EDGE_RATIO * cv2.erode(own, np.ones((11, 11), np.uint8))).view(np.uint8)
+    weights = is_used.astype(np.float32)
+    total: Array = cv2.GaussianBlur(weights, size, sigma_px) + np.float32(1e-9)
     result, box = contrast.squared.copy(), np.full(box_px, 1 / box_px, np.float32)
     for squared, mean in zip(result, contrast.mean, strict=True):
-        variance, level = squared.clip(-1, 4), cv2.sepFilter2D(mean, -1, box, box)
-        variance *= mean
-        variance *= mean
-        cv2.GaussianBlur(variance, (reach_px, reach_px), sigma_px, variance)
-        variance /= np.square(level, out=level)
-        cv2.copyTo(variance, is_inside, squared)
+        variance, level = squared.clip(-1, 4), np.asarray(cv2.sepFilter2D(mean, -1, box, box), np.float32)
+        for factor in (mean, mean, weights):
+            variance *= factor
+        cv2.GaussianBlur(variance, size, sigma_px, variance)
+        level *= level
+        level *= total
+        cv2.copyTo(np.divide(variance, level, out=variance), is_used, squared)
     return result
 
 

@@ -1,5 +1,7 @@
 """Stacks that are not what the user states, and stacks that are but do not look it. From files and live."""
 
+import itertools
+
 import av
 import cv2
 import numpy as np
@@ -11,13 +13,16 @@ from video_kinds import SEVEN_MS, video
 
 from rtcontrol.analyses.speckle.analyzer import SpeckleAnalyzer, SpeckleSettings
 from rtcontrol.analyses.speckle.contrast import Noise
+from rtcontrol.analyses.speckle.estimator import FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import Schedule
+from rtcontrol.analyses.speckle.mapper import FlowMapper
 from rtcontrol.analyses.speckle.texture import check_speckle
 from rtcontrol.inference import session
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics.speckle.field import Grains
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, log_uniform, paper_channel, random_phantom
+from rtcontrol_models.speckle.test_scenes import paper_shots
 
 SHAPE, SEVEN = (128, 128), ("--exposures-ms", "1,2,5,10,15,25,50")
 SENSOR, LIVE = Sensor("test", 160, 128, "uint16", 1.56, 1000.0, 0.001), LiveSettings(1, 1, None, 10, None)
@@ -125,6 +130,13 @@ def test_a_frame_that_is_lost_without_trace_costs_one_map(flow, grains, levelled
 @pytest.mark.parametrize("sets", [1, 4])
 def test_frames_of_one_exposure_do_not_pass_as_seven(flow, grains, phantom, sets):
     assert "seem to have one exposure" in flow(film(grains, phantom, [5] * 7, sets), *SEVEN)[1]
+
+
+def test_narrow_fast_channels_in_a_static_chip_pass_the_checks_from_one_set():
+    schedule = Schedule.cycling(SEVEN_MS)
+    for each in itertools.islice(paper_shots(schedule, 45, np.random.default_rng([0, 7])), 20):
+        mapper = FlowMapper(FlowEstimator(Method("fit"), each.phantom.rates.shape, SEVEN_MS))
+        assert [mapper.add(number, frame, None, 1) for number, frame in enumerate(each.frames.frames)][-1]
 
 
 def test_real_frames_of_one_exposure_do_not_pass_as_seven(flow):

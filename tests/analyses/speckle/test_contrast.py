@@ -131,6 +131,14 @@ def test_saturated_dark_and_broken_regions_are_masked(imaging, model):
     assert (np.isnan(rates[50:100]).mean() < 0.02, np.nanmedian(rates[50:100])) == (True, pytest.approx(2, rel=0.3))
 
 
+def test_the_fit_reads_slow_tissue_and_a_vessel_of_four_windows(imaging):
+    vessel = paper_channel(SHAPE, 30, 0.4).rates
+    camera = recorder(Phantom(0.5 + vessel, np.full(SHAPE, 0.9)), imaging, SUMS)
+    rates = fit(measure(camera.take(), SUMS, camera.noise), imaging.window_beta, smooth_px=2) / (0.5 + vessel)
+    assert np.median(rates[vessel == 0]) == pytest.approx(1, abs=0.08)
+    assert np.median(rates[vessel > 0.5 * vessel.max()]) == pytest.approx(1, abs=0.3)
+
+
 def test_exposures_may_come_in_any_order(imaging):
     camera = recorder(tissue(5), imaging, Schedule.cycling(PAPER_MS[::-1]))
     calibration = Calibration(camera.noise, imaging.window_beta, 5)
