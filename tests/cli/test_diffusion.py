@@ -80,6 +80,17 @@ def test_the_scale_comes_from_the_file_or_is_asked_for(cli, clip, tmp_path):
     assert "frame rate. Give --fps" in cli("diffusion", clip, "--pixel-size-um", 1).stderr
 
 
+def test_a_trial_run_uses_the_stated_exposure_and_pixel_aspect_and_keeps_its_place(cli, tmp_path):
+    frames = film(1.2, exposure=1.0, particles=3000, frames=24)[..., ::2]
+    stated = {"axes": "TYX", "PhysicalSizeX": 0.37, "PhysicalSizeY": 0.185, "Plane": {"ExposureTime": [1 / 15] * 24}}
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", frames, metadata=stated)
+    part = "--frames", "4:", "--crop", "20,40,160,320"
+    found = facts(cli("diffusion", path, "--fps", 15, *part, "--json", "--flow", tmp_path / "a.csv"))
+    assert (found["diffusion_um2_s"], found["frames"], found["guarded"]) == (pytest.approx(1.2, rel=0.07), 20, False)
+    flow = np.loadtxt(tmp_path / "a.csv", delimiter=",", skiprows=1)
+    assert flow[[0, -1], :2].ravel() == pytest.approx([20 * 0.37, 40 * 0.185, 179 * 0.37, 359 * 0.185], rel=1e-3)
+
+
 def test_one_bad_video_stops_no_other(cli, clip, tmp_path):
     np.save(tmp_path / "blank.npy", np.zeros((9, 64, 64), np.uint8))
     done = cli("diffusion", tmp_path / "blank.npy", clip, *SCALE, "--json")

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rtcontrol.analyses.diffusion.diffusometer import Scale, measure_clip
+from rtcontrol.analyses.diffusion.diffusometer import Scale
 from rtcontrol.analyses.diffusion.dpd import Network
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
+from rtcontrol.analyses.diffusion.measurement import measure_clip
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.diffusion_clips import FIELD_PX, FLOWS, FPS, PX2_PER_UM2_S, Clip

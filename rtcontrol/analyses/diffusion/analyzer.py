@@ -1,16 +1,18 @@
 """The diffusion analyzer: a running estimate of D and of the flow, from the last few seconds of frames."""
 
+import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from rtcontrol.analyses.diffusion.cells import Cells
-from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Estimate, Scale
+from rtcontrol.analyses.diffusion.diffusometer import Estimate, Scale
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.analyses.diffusion.flow_warp import NODES
+from rtcontrol.analyses.diffusion.measurement import Measurement, measure_clip
 from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import SPECTRAL, DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
@@ -40,6 +42,7 @@ class DiffusionAnalyzer:
     remembers = StoredState(
         1,
         {"spoilt": "_broken", "times_ns": None},
+        measurement="_measurement",
         meter="_meter",
         cells="_cells",
         expected="_expected",
@@ -55,36 +58,35 @@ class DiffusionAnalyzer:
         network, scale = settings.network(shape), Scale(sensor.pixel_size_um, sensor.fps)
         self.provider = network.model.provider if network else "CPU"
         self._model = network.model.path.stem if network else SPECTRAL
-        self._meter = Diffusometer(scale, settings.block_frames, network, settings.blocks)
-        self._cells = Cells(settings.map_cells, shape, scale, settings.block_frames, settings.blocks)
+        self._measurement = Measurement(
+            shape, scale, network, settings.map_cells, settings.block_frames, settings.blocks
+        )
+        self._meter, self._cells = self._measurement.meter, self._measurement.cells
         self._expected, self._broken, self._is_published = 0, 0, False
         self._controls: tuple[float | None, ...] = ()
-        warm_up = Diffusometer(scale, 8, network)
-        for frame in Clip(1.0, particles=3000, size_px=(256, 256), frames=8).film(np.random.default_rng(0)):
-            warm_up.add(frame)
+        with contextlib.suppress(UnmeasurableError):  # compile the code before the first real frame
+            clip = Clip(1.0, particles=3000, size_px=(256, 256), frames=8)
+            measure_clip(clip.film(np.random.default_rng(0)), scale, network)
         self._publish(None, "Starting.")
         self.measures = tuple(self._images)
 
     def analyse(self, frame: Frame, live: LiveSettings) -> Result:
-        meters, stamps = [self._meter, *self._cells.meters], frame.stamps
+        measurement, stamps = self._measurement, frame.stamps
         if stamps.frame != self._expected or (live.exposure_ms, live.gain) != self._controls or not stamps.period_s:
-            for meter in meters:
-                meter.drop()  # a step across the gap would be taken for diffusion
+            measurement.interrupt()
         self._broken += stamps.frame != self._expected
         self._expected, self._controls = stamps.frame + 1, (live.exposure_ms, live.gain)
         exposure_s = live.exposure_ms / 1000 if live.exposure_ms else self._sensor.exposure_s
         if stamps.period_s:  # D is proportional to the frame rate
-            for meter in meters:
-                meter.scale = Scale(self._sensor.pixel_size_um, 1 / stamps.period_s, exposure_s)
-            self._cells.add(frame.pixels)
-            if self._meter.add(frame.pixels):
+            measurement.scale = replace(measurement.scale, fps=1 / stamps.period_s, exposure_s=exposure_s)
+            if measurement.add(frame.pixels):
                 self._broken, self._is_published = 0, False
         if self._broken > _MOST_BROKEN:
             self._publish(None, "Frames are being lost, and too few are consecutive.")
         elif not self._is_published:
             self._is_published = True
             try:
-                self._publish(self._meter.estimate(), None)
+                self._publish(measurement.estimate(), None)
             except UnmeasurableError as error:
                 self._publish(None, str(error))
         return Result(stamps, next_frame_within_s(self._sensor, stamps, live) + _OVERDUE_S, self._tables, self._images)

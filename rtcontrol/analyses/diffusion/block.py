@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
-from rtcontrol.analyses.diffusion import decay
+from rtcontrol.analyses.diffusion import decay, model_tests
 from rtcontrol.analyses.diffusion.errors import FAR_APART, NO_BEADS, UnmeasurableError
 from rtcontrol.analyses.diffusion.flow import find_flow
 from rtcontrol.analyses.diffusion.flow_warp import Flow
 from rtcontrol.analyses.diffusion.levels import Levels
 from rtcontrol.analyses.diffusion.spectra import Rings, Spectra
+from rtcontrol.analyses.diffusion.tracks import measure_tracks
 from rtcontrol.analyses.diffusion.trails import without_trails
 from rtcontrol.interfaces.arrays import Array
 
 FEWEST_FRAMES, NARROWEST_PX = 8, 48
+MIN_KEPT = 0.38  # fraction of the bead signal; with less left after subtracting the mean frame, the fits are unusable
 
 _FLOW_SIDE_PX = 180  # the flow is found on frames from this to twice this size
 _MOST_PX = 1_200_000  # pixels in a frame, at the finest pyramid level used
@@ -26,6 +28,10 @@ _WARP_ERROR_PX2 = 0.0015  # the largest apparent D that pure flow gives
 _MEAN_ERROR = 0.02  # relative error of D when subtracting the mean frame removes half of the bead signal
 _SMOOTH_FRAMES, _MOST_SMOOTH = (7, 15), (0.95, 0.85)  # Brownian beads that can be measured reach 0.90 and 0.72
 _MOST_CORRECTIONS, _SETTLED = 8, 2e-4  # the flow's last change, squared and divided by D
+_MAX_UNTESTED = 0.06  # smaller deviations from the model, and smaller errors, need no slower tests
+_COARSE_RATE = 0.25  # coarse detail decays more slowly than this
+_UNBIASED_KEPT = 0.8  # with less of the signal kept, free beads give an exponent that is too low, in proportion
+_FAST_RATE = 0.3  # above it, the long lags are fitted at the next coarser level
 _SIGMAS = 10.0  # required significance of the correlation between frames; a flow fitted to noise gives up to half of it
 
 
@@ -40,6 +46,7 @@ class Reading:
     q2: Array  # of each ring
     rates: Array  # (2, rings): each ring's own q²D, by both fits
     weights: Array  # (2, rings)
+    tests: dict[str, Array]  # as `model_tests` names them
 
     @property
     def rate(self) -> float:
@@ -47,9 +54,9 @@ class Reading:
         return float(self.weights[1] @ self.q2 * self.diffusions[1])
 
 
-def measure(frames: Sequence[Array], exposure: float) -> Reading:
+def measure(frames: Sequence[Array], exposure: float, pixel_aspect: float) -> Reading:
     """Measure one block. `exposure` is a fraction of the frame time."""
-    levels = Levels(frames)
+    levels = Levels(frames, np.array([pixel_aspect, 1]) / max(pixel_aspect, 1))
     area, narrower = math.prod(levels.shape), min(levels.shape)
     coarsest = int(math.log2(narrower / _COARSEST_PX))
     finest = min(coarsest, max(int(narrower >= 4 * _COARSEST_PX), math.ceil(math.log(area / _MOST_PX, 4))))
@@ -71,15 +78,73 @@ def measure(frames: Sequence[Array], exposure: float) -> Reading:
     diffusions = scale * np.array([each.diffusion for each in fits])
     systematic = diffusions[1] * _MEAN_ERROR * (1 / max(guarded.kept, 0.01) - 1) ** 2
     systematic += _WARP_ERROR_PX2 * min(1.0, float(np.abs(flow.field).max()))
+    covariance = scale**2 * _covariance(spectra, np.stack([each.factors for each in fits]))
+    kept = 0.0 if _only_creeps(levels.detail(level).moving) else guarded.kept
+    error, gap = math.sqrt(covariance[0, 0]) / diffusions[0], abs(diffusions[1] / diffusions[0] - 1)
+    tests, is_regular = {}, False
+    if kept >= MIN_KEPT:
+        fits_differ = gap > max(_MAX_UNTESTED, math.sqrt(covariance[1, 1]) / diffusions[0])
+        is_regular = not fits_differ and abs(direct.exponent(rings.q2) - 1) < _MAX_UNTESTED
+        regular = np.vstack([np.ones(2), 9 * covariance / diffusions[0] ** 2])
+        tests[model_tests.EXPONENTS] = regular if is_regular else _exponents(spectra, rings, fits, exposure)
+        if tests[model_tests.EXPONENTS][0].min() < 1 - _MAX_UNTESTED:
+            tests |= _coarse_detail(spectra, diffusions.max() / scale, exposure, scale)
+        coarser = min(coarsest, level + int(guarded.weights @ rings.q2 * guarded.diffusion > _FAST_RATE))
+        if fits_differ and (long := _long_lag(frames, levels.sides, coarser, flow, exposure)) is not None:
+            tests[model_tests.LONG_LAG] = long
+    if not is_regular or error > _MAX_UNTESTED / 2:
+        size_px = float(np.average(rings.q2, weights=np.abs(guarded.power) + 1e-100)) ** -0.5
+        longest_px = (5 * math.sqrt(2 * diffusions.max()) / levels.sides.min() + np.abs(flow.field).max()) / 2**level
+        tracks = measure_tracks(levels.detail(level), size_px, longest_px, exposure, levels.sides * 2**level)
+        tests |= {} if tracks is None else {model_tests.TRACKS: tracks}
     return Reading(
         diffusions,
-        scale**2 * _covariance(spectra, np.stack([each.factors for each in fits])) + systematic**2,
+        covariance + systematic**2,
         flow.field,
-        0.0 if _only_creeps(levels.detail(level).moving) else guarded.kept,
+        kept,
         rings.q2 / scale,
         np.stack([each.rates for each in fits]),
         np.stack([each.weights for each in fits]),
+        tests,
     )
+
+
+def _exponents(spectra: Spectra, rings: Rings, fits: Sequence[decay.Decay], exposure: float) -> Array:
+    found = [decay.fit_exponent(rings, each, exposure, bool(guarded)) for guarded, each in enumerate(fits)]
+    exponents, factors = map(np.array, zip(*found, strict=True))
+    allowance = max(1.0, _UNBIASED_KEPT / max(MIN_KEPT, fits[1].kept))
+    exponents = np.maximum(exponents, np.minimum(1, allowance * exponents))
+    return np.vstack([exponents, _covariance(spectra, factors)])
+
+
+def _coarse_detail(spectra: Spectra, diffusion: float, exposure: float, scale: int) -> dict[str, Array]:
+    """Both fits on the lowest wave numbers, where a mixture of particles decays at the rate of its mean D."""
+    count = max(4, int(np.searchsorted(spectra.rings.q2, _COARSE_RATE / diffusion)))
+    if count > len(spectra.rings.q2) - 2:
+        return {}
+    rings = replace(spectra.rings, modes=spectra.rings.modes * (np.arange(len(spectra.rings.q2)) < count))
+    fits = [decay.fit(rings, diffusion, exposure, guarded) for guarded in (False, True)]
+    if min(each.kept for each in fits) < MIN_KEPT:
+        return {}
+    covariance = scale**2 * _covariance(spectra, np.stack([each.factors for each in fits]))
+    return {
+        model_tests.COARSE: np.vstack([[scale * each.diffusion for each in fits], covariance]),
+        model_tests.COARSE_EXPONENTS: _exponents(spectra, rings, fits, exposure),
+    }
+
+
+def _long_lag(frames: Sequence[Array], sides: Array, level: int, flow: Flow, exposure: float) -> Array | None:
+    """D and its variance from every second frame, which compares lag 4 with lag 2. None if that cannot be fitted."""
+    if len(frames := frames[::2]) < FEWEST_FRAMES:
+        return None
+    try:
+        spectra, fit = _fitted(Levels(frames, sides), level, flow.at_half_rate(), exposure / 2)
+    except UnmeasurableError:
+        return None
+    if fit.kept < MIN_KEPT or fit.weights @ spectra.rings.q2 * fit.diffusion > 2:
+        return None
+    scale = 4**level / 2
+    return np.vstack([[scale * fit.diffusion], scale**2 * _covariance(spectra, fit.factors[None])])
 
 
 def _only_creeps(moving: Array) -> bool:
@@ -128,7 +193,8 @@ def _covariance(spectra: Spectra, factors: Array) -> Array:
     for axis in (2, 3):  # patches much wider than a bead, which are nearly independent
         shares = np.add.reduceat(shares, np.arange(0, shares.shape[axis], 2), axis=axis)
     # Splitting by patch shows persistent differences between beads. Splitting by time too works for very few beads.
-    parts = max((shares.reshape(2, -1), shares.sum(axis=1).reshape(2, -1)), key=lambda each: np.sum(each[0] ** 2))
+    splits = (each.reshape(len(factors), -1) for each in (shares, shares.sum(axis=1)))
+    parts = max(splits, key=lambda each: np.sum(each[0] ** 2))
     squares = shares[0].ravel() ** 2
     freedom = max(2.0, 1.5 * squares.sum() ** 2 / (squares @ squares + 1e-100))
     from_noise *= decay.NOISE_ERROR / 2

@@ -1,12 +1,12 @@
 """A coarse map of D: each cell of the field is measured as a clip of its own."""
 
-import contextlib
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from rtcontrol.analyses.diffusion.block import NARROWEST_PX
-from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Scale
+from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Estimate, Scale
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -27,15 +27,18 @@ class Cells:
         self.remembers = tuple(named)
         vars(self).update(named)
 
-    def add(self, frame: Array, spare: int = 0) -> None:
+    def add(self, frame: Array) -> None:
         for place, meter in zip(self._places, self.meters, strict=True):
-            meter.add(frame[place], spare)
+            meter.add(frame[place])
+
+    def estimates(self) -> Iterator[Estimate | None]:
+        for meter in self.meters:
+            try:
+                yield meter.estimate()
+            except UnmeasurableError:
+                yield None
 
     def map_um2_s(self) -> Array:
         """(2, rows, columns): D and its standard error, or NaN where a cell gives none."""
-        found = np.full((len(self.meters), 2), np.nan)
-        for row, meter in zip(found, self.meters, strict=True):
-            with contextlib.suppress(UnmeasurableError):
-                estimate = meter.estimate()
-                row[:] = estimate.diffusion_um2_s, estimate.stderr_um2_s
-        return found.T.reshape(2, self._count, -1)
+        found = [(each.diffusion_um2_s, each.stderr_um2_s) if each else (np.nan, np.nan) for each in self.estimates()]
+        return np.transpose(found).reshape(2, self._count, -1)

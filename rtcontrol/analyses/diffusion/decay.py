@@ -6,7 +6,8 @@ only one frame, so in effect it compares lag 2 with lag 1. Noise, compression an
 error is about twice as large.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ NOISE_ERROR = 0.05  # relative error of the measured white noise power
 _ANGLES = (np.arange(256) + 0.5) * np.pi / 256
 _RESPONSES = np.stack([np.ones(256), 1 - np.cos(_ANGLES), 1 - np.cos(2 * _ANGLES)])  # frequency response of each sum
 _GUESSES = np.geomspace(1e-4, 100, 100)
-_TINY = 1e-100
+_LOWEST_SHARE, _TINY = 0.08, 1e-100
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Decay:
     power: Array  # signal power in each ring
     floor: Array  # noise power in each ring
     kept: float  # the fraction of the bead signal that is left after subtracting the mean frame
+
+    def exponent(self, q2: Array) -> float:
+        """A quick form of `fit_exponent`, for rates that are nearly proportional to q²."""
+        logs = np.log(q2) - self.weights @ np.log(q2)
+        ratios = np.nan_to_num(self.rates) / (self.diffusion * q2)
+        return float(1 + self.weights @ (logs * ratios) / (self.weights @ logs**2 + _TINY))
 
 
 def first_guess(rings: Rings) -> float:
@@ -49,13 +56,7 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
     noise, diffusion = rings.mixing[..., 0], start
     for _ in range(30):
         rates = np.clip(diffusion * rings.q2, 1e-6, 12)
-        pattern = _pattern(rings, rates, exposure)
-        factors: Array = np.cross(pattern, noise if guarded else (0, 0, 1))
-        factors /= np.linalg.norm(factors, axis=1, keepdims=True) + _TINY
-        power, weights = _weigh(rings, rates, pattern, factors)
-        slopes = power * (factors * (_pattern(rings, 1.001 * rates, exposure) - pattern)).sum(axis=1) / (0.001 * rates)
-        white = rings.white * (factors * noise).sum(axis=1)
-        residuals = (factors * rings.sums).sum(axis=1) - white
+        factors, residuals, slopes, white, weights, power, pattern = _linearised(rings, rates, exposure, guarded)
         # The two unknowns are D, and how far the white noise is from what was measured.
         design = np.column_stack([slopes * rings.q2, white])
         solver = np.linalg.solve(design.T * weights @ design + np.diag([_TINY, NOISE_ERROR**-2]), design.T * weights)
@@ -68,6 +69,51 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
     shares /= shares.sum() + _TINY
     floor, kept = (rings.sums[:, 0] - power * pattern[:, 0]) / noise[:, 0], float(shares @ pattern[:, 0])
     return Decay(float(diffusion), solver[0][:, None] * factors, own, shares, power, floor, kept)
+
+
+def fit_exponent(rings: Rings, start: Decay, exposure: float, guarded: bool) -> tuple[float, Array]:
+    """Fit rates that grow as (q²)ⁿ, where diffusion has n = 1. Returns n and its derivatives, like `Decay.factors`."""
+    # The lowest rings hardly count for D and are easily disturbed, but they would have great leverage here.
+    is_low = np.cumsum(start.weights) < _LOWEST_SHARE
+    is_low[max(0, np.count_nonzero(rings.modes) - 4) :] = False
+    rings = replace(rings, modes=rings.modes * ~is_low)
+    pivot = float(np.exp(start.weights @ np.log(rings.q2)))
+    exponent, rate = 1.0, start.diffusion * pivot
+    for _ in range(12):
+        rates = rate * (rings.q2 / pivot) ** exponent
+        line = _linearised(rings, rates, exposure, guarded)
+        slopes = line.slopes * np.minimum(rates, 12)
+        design = np.column_stack([slopes, slopes * np.log(rings.q2 / pivot), line.white])
+        normal = design.T * line.weights @ design + np.diag([1e-6, 1e-6, NOISE_ERROR**-2])
+        solver = np.linalg.solve(normal, design.T * line.weights)
+        steps = np.clip(solver[:2] @ line.residuals, -0.4, 0.4)
+        rate, exponent = rate * np.exp(steps[0]), float(np.clip(exponent + steps[1], -1, 3))
+        if np.abs(steps).max() < 0.01:
+            break
+    return exponent, solver[1][:, None] * line.factors
+
+
+class _Line(NamedTuple):
+    """For each ring, a combination of its sums that is zero at the true decay rate."""
+
+    factors: Array  # (rings, 3)
+    residuals: Array  # its value
+    slopes: Array  # its derivative with respect to the rate
+    white: Array  # the part that white noise added, and that was subtracted
+    weights: Array
+    power: Array
+    pattern: Array
+
+
+def _linearised(rings: Rings, rates: Array, exposure: float, guarded: bool) -> _Line:
+    noise, rates = rings.mixing[..., 0], np.clip(rates, 1e-6, 12)
+    pattern = _pattern(rings, rates, exposure)
+    factors: Array = np.cross(pattern, noise if guarded else (0, 0, 1))
+    factors /= np.linalg.norm(factors, axis=1, keepdims=True) + _TINY
+    power, weights = _weigh(rings, rates, pattern, factors)
+    slopes = power * (factors * (_pattern(rings, 1.001 * rates, exposure) - pattern)).sum(axis=1) / (0.001 * rates)
+    white = rings.white * (factors * noise).sum(axis=1)
+    return _Line(factors, (factors * rings.sums).sum(axis=1) - white, slopes, white, weights, power, pattern)
 
 
 def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:

@@ -1,13 +1,12 @@
 """Take frames one at a time, measure them in blocks, and give the estimate so far."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtcontrol.analyses.diffusion import block, pooling
+from rtcontrol.analyses.diffusion import block, model_tests, pooling
 from rtcontrol.analyses.diffusion.errors import NO_BEADS, TOO_STILL, UnmeasurableError
 from rtcontrol.analyses.diffusion.flow_warp import NODES
 from rtcontrol.interfaces.arrays import Array
@@ -17,28 +16,32 @@ from rtcontrol.interfaces.errors import InputError
 if TYPE_CHECKING:
     from rtcontrol.analyses.diffusion.dpd import Network
 
-BLOCK_FRAMES, SPARE_FRAMES = 32, 12  # for a file
-
+_SPARE_FRAMES = 12  # held back in a file, so that its last block is not tiny
 _WIDEST_PX = 4096
 _SHARED = 2  # frames that consecutive blocks have in common
-_UNUSABLE_KEPT, _LEAST_KEPT = 0.38, 0.55  # fraction of the bead signal left after subtracting the mean frame
+_LEAST_KEPT = 0.55  # fraction of the bead signal left after subtracting the mean frame
 _LEAST_RATE, _MOST_RATE = 0.3, 1.6
 _LONGEST_SPAN, _FEWEST_HALVED, _MOST_SMEAR_PX = 64, 12, 2.0
-_MOST_PLOTTED = 200
+_MOST_PLOTTED, _STEEP = 200, 0.15
 _WAITING = "Waiting for enough frames."
 _DIFFUSIONS, _COVARIANCE, _NETWORK, _FRAMES = slice(0, 2), slice(2, 6), 6, 7
 
 
 @dataclass(frozen=True)
 class Scale:
-    pixel_size_um: float
+    pixel_size_um: float  # a pixel's width
     fps: float
     exposure_s: float = 0.0  # 0 if it is short or not known
+    pixel_aspect: float = 1.0  # its width divided by its height
+
+    @property
+    def sides_um(self) -> Array:
+        return np.array([self.pixel_size_um, self.pixel_size_um / self.pixel_aspect])
 
     @property
     def um2_s(self) -> float:
-        """1 px² per frame, in µm²/s."""
-        return self.pixel_size_um**2 * self.fps
+        """1 px² per frame, in µm²/s. For D, a px is a pixel's longer side."""
+        return float(self.sides_um.max()) ** 2 * self.fps
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Estimate:
     frames: int  # the number of frames used
     guarded: bool  # the fit used lags 1 and 2, because lag 0 contained blur or noise that is not white
     flow_um_s: Array  # (NODES, NODES, 2): x and y, on an even grid from the first pixel to the last
+    method: str  # "spectrum", "tracks", "network" or "map"
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -73,6 +77,7 @@ class Diffusometer:
         summed="_summed",
         span="_span",
         rows="_rows",
+        tests="_tests",
         flow="_flow",
         reason="_reason",
         known="_known",
@@ -87,22 +92,30 @@ class Diffusometer:
         self._known = 0  # how many of `_frames` an earlier block has already counted
         self._sum, self._summed, self._span = np.zeros(0, np.float32), 0, 1
         self._rows: list[Array] = []
+        self._tests: list[dict[str, Array]] = []  # for each block, in px² per second
         self._flow = np.zeros((NODES, NODES, 2))
         self._reason = _WAITING if blocks else f"At least {block.FEWEST_FRAMES} consecutive frames are needed."
         self.rings: list[Array] = []  # (5, rings) for the first blocks: q², and both fits' rates and weights
 
-    def add(self, frame: Array, spare: int = 0) -> bool:
-        """Add a frame; returns whether a block ended. `spare` frames are held back to avoid a tiny last block."""
-        check_shape(frame.shape)
-        if frame.dtype.kind == "f" and not np.isfinite(frame).all():
-            raise InputError("A frame holds values that are not finite.")
+    @property
+    def frames_needed(self) -> int:
+        """How many more frames complete a block."""
+        count = self._block_frames + (0 if self._blocks else _SPARE_FRAMES)
+        return (count - len(self._frames)) * self._span - self._summed
+
+    @property
+    def flow_um_s(self) -> Array:
+        return np.asarray(self._flow * self.scale.sides_um)
+
+    def add(self, frame: Array) -> bool:
+        """Add a frame, which is kept without a copy. Returns whether a block ended."""
         if self._span > 1:
             self._sum, self._summed = self._sum + frame if self._summed else frame.astype(np.float32), self._summed + 1
             if self._summed < self._span:
                 return False
             frame, self._summed = (self._sum / self._span).astype(np.float32), 0
-        self._frames.append(frame.copy())
-        if len(self._frames) < self._block_frames + spare:
+        self._frames.append(frame)
+        if self.frames_needed > 0:
             return False
         self._measure(self._block_frames, more_come=True)
         return True
@@ -118,55 +131,78 @@ class Diffusometer:
 
     def estimate(self) -> Estimate:
         """The estimate so far. Raises `UnmeasurableError` with the reason if there is none."""
-        good = [row for row in self._rows if len(row)]
-        if not good or (self._blocks and not len(self._rows[-1])):
+        good, fps = [row for row in self._rows if len(row)], self.scale.fps
+        tests = [_scaled(each, 1 / fps) for each in self._tests]
+        if self._blocks and self._rows and not len(self._rows[-1]) and not (tests and model_tests.TRACKS in tests[-1]):
             raise UnmeasurableError(self._reason)
-        rows, fps = np.array(good), self.scale.fps
-        covariances = rows[:, _COVARIANCE].reshape(-1, 2, 2) / fps**2
-        pooled = pooling.pool(rows[:, _DIFFUSIONS] / fps, covariances, rows[:, _FRAMES])
+        pooled = model_tests.choose(self._spectral(np.array(good), tests), tests)
+        method, frames = "spectrum", sum(row[_FRAMES] for row in good)
+        if pooled.from_tracks:
+            method, frames = "tracks", sum(each[model_tests.FRAMES][0] for each in tests if model_tests.TRACKS in each)
         if self._network:
             fastest_px = float(np.percentile(np.linalg.norm(self._flow, axis=2), 90)) / fps
-            pooled = self._network.pool(rows[:, _NETWORK] / fps, pooled, fastest_px)
+            readings = np.array([row[_NETWORK] / fps for row in good])
+            method, pooled = "network", self._network.pool(readings, pooled, fastest_px)
         return Estimate(
             pooled.diffusion * self.scale.um2_s,
             pooled.stderr * self.scale.um2_s,
-            int(rows[:, _FRAMES].sum()),
+            int(frames),
             pooled.guarded,
-            self._flow * self.scale.pixel_size_um,
+            self.flow_um_s,
+            method,
         )
+
+    def _spectral(self, rows: Array, tests: list[dict[str, Array]]) -> pooling.Pooled | UnmeasurableError:
+        if not len(rows):
+            return UnmeasurableError(self._reason)
+        diffusions, covariances = rows[:, _DIFFUSIONS] / self.scale.fps, rows[:, _COVARIANCE] / self.scale.fps**2
+        pooled = pooling.pool(diffusions, covariances.reshape(-1, 2, 2), rows[:, _FRAMES])
+        try:
+            return pooling.require_precision(model_tests.tested(pooled, tests))
+        except UnmeasurableError as error:
+            return error
 
     def _measure(self, count: int, more_come: bool) -> None:
         frames, span = self._frames[:count], self._span
         exposure = 1 - (1 - min(1.0, self.scale.exposure_s * self.scale.fps)) / span**2  # with the same blur
         try:
-            reading = block.measure(frames, exposure)
+            reading = block.measure(frames, exposure, self.scale.pixel_aspect)
         except UnmeasurableError as error:
             reading, self._reason = None, str(error)
         if span < _LONGEST_SPAN and not self._network and self._is_too_slow(reading, more_come):
             self._halve()
             return
-        if reading and reading.kept < _UNUSABLE_KEPT:
+        counted = (len(frames) - self._known) * span
+        tests = _scaled(reading.tests, self.scale.fps / span) if reading else {}
+        self._tests.append(tests and tests | {model_tests.FRAMES: np.array([counted])})
+        if reading and reading.kept < block.MIN_KEPT:
             reading, self._reason = None, TOO_STILL
-        self._rows.append(np.zeros(0) if reading is None else self._row(reading, frames))
-        self._rows = self._rows[-(self._blocks or 0) :]
+        self._rows.append(np.zeros(0) if reading is None else self._row(reading, frames, counted))
+        self._rows, self._tests = self._rows[-(self._blocks or 0) :], self._tests[-(self._blocks or 0) :]
         self._frames, self._known = self._frames[count - _SHARED :], _SHARED
-        if span > 1 and (reading is None or reading.rate > _MOST_RATE):
+        if span > 1 and (reading.rate > _MOST_RATE if reading else not tests):
             self._span = 1
             self.drop()
 
     def _is_too_slow(self, reading: block.Reading | None, more_come: bool) -> bool:
-        if self._blocks is None and any(map(len, self._rows)):
+        if self._blocks is None and any(self._tests):
             return False  # the blocks of a file are all measured alike
         if reading is None:
             return more_come and self._reason == NO_BEADS and self._blocks is None
+        if (tracks := reading.tests.get(model_tests.TRACKS)) is not None and tracks[0, 2] < tracks[0, 0]:
+            return False  # the steps are not smoothed, and averaging would hide those of a trapped particle
         if reading.kept < _LEAST_KEPT and more_come:
             return True
+        direct, guarded = reading.diffusions
+        is_smoothed = direct < guarded and pooling.disagree(reading.diffusions, reading.covariance)
+        # Noise and codecs also hide the slow decay of coarse detail, which raises the exponent.
+        exponents = reading.tests.get(model_tests.EXPONENTS)
+        is_steep = exponents is not None and exponents[0, 0] - 1 > max(_STEEP, math.sqrt(exponents[1, 0]))
         return bool(
             (more_come or len(self._frames) >= 2 * _FEWEST_HALVED)
             and reading.rate < _LEAST_RATE
             and np.abs(reading.flow).max() < _MOST_SMEAR_PX
-            and reading.diffusions[0] < reading.diffusions[1]
-            and pooling.disagree(reading.diffusions, reading.covariance)
+            and (is_smoothed or (is_steep and not self._blocks))
         )
 
     def _halve(self) -> None:
@@ -177,9 +213,9 @@ class Diffusometer:
             self._sum, self._summed = odd.astype(np.float32) * self._span, self._span
         self._span, self._known = 2 * self._span, 0
         if self._blocks:  # the next block takes long, and the old estimate must not control the laser meanwhile
-            self._rows, self._reason = [], _WAITING
+            self._rows, self._tests, self._reason = [], [], _WAITING
 
-    def _row(self, reading: block.Reading, frames: list[Array]) -> Array:
+    def _row(self, reading: block.Reading, frames: list[Array], counted: int) -> Array:
         """One block's result, in px² per second, because the frame rate may change between blocks."""
         span, good = self._span, sum(len(row) > 0 for row in self._rows)
         rate = self.scale.fps / span
@@ -187,13 +223,13 @@ class Diffusometer:
         if len(self.rings) < _MOST_PLOTTED:
             self.rings.append(np.vstack([reading.q2, reading.rates / span, reading.weights]))
         by_network = self._network.read(frames) if self._network else math.nan
-        counted = (len(frames) - self._known) * span
         return np.array([*reading.diffusions * rate, *reading.covariance.ravel() * rate**2, by_network * rate, counted])
 
 
-def measure_clip(frames: Iterable[Array], scale: Scale, network: "Network | None" = None) -> Estimate:
-    meter = Diffusometer(scale, BLOCK_FRAMES, network)
-    for frame in frames:
-        meter.add(frame, SPARE_FRAMES)
-    meter.end()
-    return meter.estimate()
+def _scaled(tests: dict[str, Array], factor: float) -> dict[str, Array]:
+    """Change the unit of time of the values of D and of their covariances."""
+    return tests | {
+        name: np.vstack([factor * tests[name][0], factor**2 * tests[name][1:]])
+        for name in (model_tests.COARSE, model_tests.LONG_LAG, model_tests.TRACKS)
+        if name in tests
+    }

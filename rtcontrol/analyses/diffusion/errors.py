@@ -5,11 +5,27 @@ from rtcontrol.interfaces.errors import InputError
 NO_BEADS = "No moving particles stand out of the noise. Check the focus, the light and the concentration."
 FAR_APART = (
     "The frames are too far apart to correlate, or hold no particles: nothing in one is found again in the next. "
-    "Film faster, or slow the flow."
+    "The particles may blink. If they do not, film faster, or slow the flow."
 )
 TOO_STILL = (
     "The particles diffuse too little in this clip to be told from the background or the flow. "
-    "Film for longer, or at a higher magnification."
+    "They may be stuck or trapped. If they are free, film for longer, or at a higher magnification."
+)
+NO_TRAVEL = (
+    "This is not free diffusion: fine and coarse detail change equally fast. The particles are trapped, or they blink "
+    "or flicker in place, or the image is speckle."
+)
+CURVED = (
+    "No single D fits: the decay rate is not proportional to q². The particles may differ widely in size, be partly "
+    "trapped or blink, or the video may be compressed too strongly."
+)
+CONFINED = (
+    "This is not free diffusion: the particles spread more slowly at long times than at short ones. They are trapped "
+    "or confined, or the stage shakes."
+)
+DIRECTED = (
+    "This is not free diffusion: the particles spread faster at long times than at short ones. They swim, or the flow "
+    "differs along the line of sight, or the video was smoothed over time."
 )
 
 

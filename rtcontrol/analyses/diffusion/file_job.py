@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rtcontrol.analyses.diffusion.cells import Cells
-from rtcontrol.analyses.diffusion.diffusometer import BLOCK_FRAMES, SPARE_FRAMES, Diffusometer, Estimate, Scale
+from rtcontrol.analyses.diffusion.diffusometer import Estimate, Scale
+from rtcontrol.analyses.diffusion.measurement import Measurement
 from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
@@ -34,18 +34,24 @@ class Diffusometry:
 
     def __call__(self, run: FileRun, picture: Path | None, flow: Path | None) -> str:
         scale, first = self._scale(run.video), run.video.first()
-        meter = Diffusometer(scale, BLOCK_FRAMES, self.settings.network(first.shape))
-        cells = Cells(self.settings.map_cells, first.shape, scale, BLOCK_FRAMES, None)
-        count, estimate = _feed(run, meter, cells), meter.estimate()
-        mapped = cells.map_um2_s() if cells.meters else None
+        measurement = Measurement(first.shape, scale, self.settings.network(first.shape), self.settings.map_cells)
+        gaps, meter, cells = _gaps(run.video), measurement.meter, measurement.cells
+        for number, frame in enumerate(run.counted(run.video)):
+            if number in gaps:
+                measurement.interrupt()
+            measurement.add(frame)
+        measurement.interrupt()
+        if (self.exposure_ms or 0) > 1.02 * (period_ms := 1000 / meter.scale.fps):
+            raise InputError(f"--exposure-ms is longer than the {period_ms:.3g} ms between the frames.")
+        estimate, mapped = measurement.estimate(), cells.map_um2_s() if cells.meters else None
         if picture:
             from rtcontrol.analyses.diffusion.plot import plot  # matplotlib takes longer to load than a clip to measure
 
             with replacing(picture) as partial:
                 plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
         if flow:
-            _write_flow(flow, estimate.flow_um_s, first.shape, scale.pixel_size_um)
-        facts = self._facts(run.video.path, scale, estimate, count, mapped)
+            _write_flow(flow, estimate.flow_um_s, first.shape, run.video.origin_px, scale.sides_um)
+        facts = self._facts(run.video.path, measurement, estimate, mapped)
         return json.dumps(facts, allow_nan=False) if self.as_json else _sentences(facts)
 
     def _scale(self, video: Video) -> Scale:
@@ -54,13 +60,10 @@ class Diffusometry:
             wanted = (("pixel size", "--pixel-size-um", pixel_size_um), ("frame rate", "--fps", fps))
             names, options = zip(*((name, option) for name, option, value in wanted if not value), strict=True)
             raise InputError(f"{video.path} does not state its {' or its '.join(names)}. Give {' and '.join(options)}.")
-        if (exposure_s := (self.exposure_ms or 0) / 1000) * fps > 1.02:
-            raise InputError(
-                f"--exposure-ms is longer than the {1000 / fps:.3g} ms between the frames of {video.path}."
-            )
-        return Scale(pixel_size_um, fps, exposure_s)
+        return Scale(pixel_size_um, fps, (self.exposure_ms or video.exposure_ms or 0) / 1000, video.pixel_aspect)
 
-    def _facts(self, path: Path, scale: Scale, estimate: Estimate, count: int, mapped: Array | None) -> dict[str, Any]:
+    def _facts(self, path: Path, measurement: Measurement, estimate: Estimate, mapped: Array | None) -> dict[str, Any]:
+        scale = measurement.scale
         facts: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "video": str(path),
@@ -68,10 +71,14 @@ class Diffusometry:
             "stderr_um2_s": estimate.stderr_um2_s,
             "model": Path(self.settings.model).stem,
             "guarded": estimate.guarded,
-            "frames": count,
+            "method": estimate.method,
+            "frames": measurement.frames,
+            "frames_repeated": measurement.repeats,
             "frames_used": estimate.frames,
             "pixel_size_um": scale.pixel_size_um,
+            "pixel_aspect": scale.pixel_aspect,
             "fps": scale.fps,
+            "exposure_ms": 1000 * scale.exposure_s or None,
             "mean_flow_um_s": estimate.flow_um_s.mean(axis=(0, 1)).tolist(),
             "fastest_flow_um_s": float(np.linalg.norm(estimate.flow_um_s[4:-4, 4:-4], axis=2).max()),
         }
@@ -88,19 +95,6 @@ class Diffusometry:
         return facts
 
 
-def _feed(run: FileRun, meter: Diffusometer, cells: Cells) -> int:
-    """Pass every frame to the meters. Returns the number of frames."""
-    gaps, count = _gaps(run.video), 0
-    for count, frame in enumerate(run.counted(run.video), 1):
-        meter.add(frame, SPARE_FRAMES)
-        cells.add(frame, SPARE_FRAMES)
-        for each in (meter, *cells.meters) if count in gaps else ():
-            each.end()
-    for each in (meter, *cells.meters):
-        each.end()
-    return count
-
-
 def _gaps(video: Video) -> set[int]:
     """The frames that do not follow the one before at the usual interval."""
     times = video.times_s if video.numbers is None else video.numbers
@@ -111,9 +105,11 @@ def _gaps(video: Video) -> set[int]:
     return set((1 + np.flatnonzero(np.abs(steps - usual) > _LATE * usual)).tolist()) if usual > 0 else set()
 
 
-def _write_flow(path: Path, flow_um_s: Array, shape: tuple[int, ...], pixel_size_um: float) -> None:
+def _write_flow(
+    path: Path, flow_um_s: Array, shape: tuple[int, ...], origin_px: tuple[int, int], sides_um: Array
+) -> None:
     flow_um_s = flow_um_s[_FLOW_NODES, _FLOW_NODES]
-    places = np.meshgrid(*(np.linspace(0, (side - 1) * pixel_size_um, len(flow_um_s)) for side in shape[::-1]))
+    places = np.meshgrid(*((origin_px + np.linspace(0, np.subtract(shape[::-1], 1), len(flow_um_s))) * sides_um).T)
     rows = np.dstack([*places, flow_um_s]).reshape(-1, 4)
     with replacing(path) as partial:
         np.savetxt(partial, rows, "%.5g", ",", header="x_um,y_um,vx_um_s,vy_um_s", comments="")
@@ -124,9 +120,12 @@ def _sentences(facts: dict[str, Any]) -> str:
     used = (
         facts["frames_used"] if facts["frames_used"] == facts["frames"] else "{frames_used} of {frames}".format(**facts)
     )
+    size = f"{facts['pixel_size_um']:.4g}"
+    if facts["pixel_aspect"] != 1:
+        size += f" × {facts['pixel_size_um'] / facts['pixel_aspect']:.4g}"
     lines = [
         f"{facts['video']}: D = {_with_error(diffusion, stderr)} µm²/s (standard error), "
-        f"from {used} frames at {facts['fps']:g} fps and {facts['pixel_size_um']:.4g} µm a pixel.",
+        f"from {used} frames at {facts['fps']:g} fps and {size} µm a pixel.",
         "Flow: {:.3g} µm/s along x and {:.3g} along y on average, and up to {:.3g}.".format(
             *facts["mean_flow_um_s"], facts["fastest_flow_um_s"]
         ),
@@ -134,6 +133,10 @@ def _sentences(facts: dict[str, Any]) -> str:
     for name, (word, unit) in QUANTITIES.items():
         if f"stderr_{name}" in facts:
             lines.append(f"{word}: {_with_error(facts[name], facts['stderr_' + name])} {unit}.")
+    if facts["frames_repeated"]:
+        lines.append(f"{facts['frames_repeated']} frames repeat the frame before. D is from the others, at their rate.")
+    if facts["method"] == "tracks":
+        lines.append("The particles are few, so D is from their tracks.")
     if facts["guarded"]:
         lines.append("The frames hold motion blur or compression noise, so the fit that is robust to it was used.")
     if "map_um2_s" in facts:

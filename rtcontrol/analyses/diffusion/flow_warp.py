@@ -36,6 +36,15 @@ class Flow:
     def steady(cls, field: Array, steps: int) -> "Flow":
         return cls(field, np.ones(steps), np.zeros((steps, 2)))
 
+    def at_half_rate(self) -> "Flow":
+        """The flow between every second frame."""
+        steps = len(self.gains) // 2 * 2
+        gains, shifts = (
+            self.gains[:steps].reshape(-1, 2).mean(axis=1),
+            self.shifts[:steps].reshape(-1, 2, 2).sum(axis=1),
+        )
+        return Flow(2 * self.field, gains, shifts, 4 * self.steady_loss, 2 * self.unsteady_loss)
+
     def travel(self) -> tuple[Array, Array]:
         """The cumulative gains and shifts at each frame."""
         return np.cumsum([0, *self.gains]), np.cumsum([np.zeros(2), *self.shifts], axis=0)

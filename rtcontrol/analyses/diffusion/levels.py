@@ -23,8 +23,9 @@ class Detail(NamedTuple):
 class Levels:
     """An image pyramid: level n has pixels 2ⁿ wide. Its filters change only the beads' shape, which D ignores."""
 
-    def __init__(self, frames: Sequence[Array]) -> None:
+    def __init__(self, frames: Sequence[Array], sides: Array) -> None:
         self.count, self.shape = len(frames), frames[0].shape
+        self.sides = sides  # a pixel's width and height, relative to the longer one
         self._frames, self._gains = frames, _lamp(frames)
         self._evenness: dict[tuple[int, int], Array] = {}
         self._binned, self._detail, self._noise = dict[int, list[Array]](), dict[int, Detail](), dict[int, Array]()

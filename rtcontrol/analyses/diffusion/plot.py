@@ -18,8 +18,11 @@ def plot(path: Path, meter: Diffusometer, estimate: Estimate, frame: Array, map_
     count = 2 if map_um2_s is None else 3
     figure = Figure(figsize=(5.2 * count, 4.4), layout="constrained")
     axes = figure.subplots(1, count)
-    width, height = (side * meter.scale.pixel_size_um for side in frame.shape[::-1])
-    _fit(axes[0], meter, estimate)
+    width, height = frame.shape[::-1] * meter.scale.sides_um
+    diffusion, stderr = estimate.diffusion_um2_s, estimate.stderr_um2_s
+    axes[0].set_title(f"D = {diffusion:.3g} ± {stderr:.2g} µm²/s, from the {estimate.method}")
+    if meter.rings:  # tracks can give D where no spectrum could be fitted
+        _fit(axes[0], meter, estimate)
     _flow(axes[1], estimate.flow_um_s, frame, (width, height))
     if map_um2_s is not None:
         figure.colorbar(axes[2].imshow(map_um2_s, extent=(0, width, height, 0)), label="D (µm²/s)")
@@ -30,7 +33,7 @@ def plot(path: Path, meter: Diffusometer, estimate: Estimate, frame: Array, map_
 def _fit(axes: Axes, meter: Diffusometer, estimate: Estimate) -> None:
     """Diffusion puts the decay rates on a line through the origin. A point's area is its weight in the fit."""
     rings = np.hstack(meter.rings)
-    q2, used = rings[0] / meter.scale.pixel_size_um**2, int(estimate.guarded)
+    q2, used = rings[0] / meter.scale.sides_um.max() ** 2, int(estimate.guarded)
     bins = (np.sqrt(q2 / q2.max()) * _BINS).astype(int) if len(meter.rings) > 1 else np.arange(len(q2))
     for number, name in enumerate(_FITS):
         rates, weights = np.nan_to_num(rings[1 + number]) * meter.scale.fps, rings[3 + number]
@@ -44,7 +47,6 @@ def _fit(axes: Axes, meter: Diffusometer, estimate: Estimate) -> None:
     axes.plot(ends, diffusion * ends, "C1", linewidth=1, label="q²D, with its 95% interval")
     axes.fill_between(ends, (diffusion - margin) * ends, (diffusion + margin) * ends, color="C1", alpha=0.2, lw=0)
     axes.set(xlim=ends, ylim=(0, 1.3 * diffusion * ends[1]), xlabel="q² (rad²/µm²)", ylabel="decay rate (1/s)")
-    axes.set_title(f"D = {diffusion:.3g} ± {estimate.stderr_um2_s:.2g} µm²/s")
     axes.legend(frameon=False, loc="upper left")
 
 

@@ -19,15 +19,26 @@ class Pooled:
     diffusion: float
     stderr: float
     guarded: bool  # the direct fit was found to be biased
+    direct: float = math.nan  # D by the direct fit
+    from_tracks: bool = False
+
+
+def average(values: Array, covariances: Array, frames: Array) -> tuple[Array, Array]:
+    """The mean of values (blocks, n) and its covariance."""
+    weights = _weights(covariances, frames)
+    return weights @ values, np.tensordot(weights**2, covariances, 1)
+
+
+def _weights(covariances: Array, frames: Array) -> Array:
+    """A block's own variance is too noisy as a weight, but it does show the unusable blocks."""
+    variances = frames * np.einsum("nii->n", covariances) + 1e-100
+    weights = frames / np.maximum(variances, 2 * np.median(variances))
+    return np.asarray(weights / weights.sum())
 
 
 def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
     """Combine D (blocks, 2) and its covariance (blocks, 2, 2), with the direct fit first."""
-    # A block's own variance is too noisy as a weight, but it does show the unusable blocks.
-    variances = frames * np.einsum("nii->n", covariances) / np.median(diffusions) ** 2 + 1e-12
-    shares = frames / np.maximum(variances, 2 * np.median(variances))
-    shares /= shares.sum()
-    both, covariance = shares @ diffusions, np.tensordot(shares**2, covariances, 1)
+    shares, (both, covariance) = _weights(covariances, frames), average(diffusions, covariances, frames)
     gap, gap_variance = _gap(both, covariance)
     chosen = int(disagree(both, covariance))
     variance = covariance[chosen, chosen]
@@ -38,10 +49,14 @@ def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
         wide = gap_variance + (_USUAL_BIAS * both[1]) ** 2
         odds = _ODDS_UNBIASED * math.sqrt(wide / gap_variance) * math.exp(gap**2 * (1 / wide - 1 / gap_variance) / 2)
         variance += gap**2 / (1 + odds)
-    diffusion, stderr = float(both[chosen]), math.sqrt(variance)
-    if not stderr < _MOST_ERROR * diffusion:
-        raise UnmeasurableError(TOO_STILL if diffusion < 0.1 else _too_few(stderr / diffusion))
-    return Pooled(diffusion, max(stderr, _LEAST_ERROR * diffusion), bool(chosen))
+    diffusion = max(float(both[chosen]), 1e-100)
+    return Pooled(diffusion, max(math.sqrt(variance), _LEAST_ERROR * diffusion), bool(chosen), float(both[0]))
+
+
+def require_precision(pooled: Pooled) -> Pooled:
+    if not pooled.stderr < _MOST_ERROR * pooled.diffusion:
+        raise UnmeasurableError(TOO_STILL if pooled.diffusion < 0.1 else _too_few(pooled.stderr / pooled.diffusion))
+    return pooled
 
 
 def disagree(both: Array, covariance: Array) -> bool:

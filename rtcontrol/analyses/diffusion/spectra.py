@@ -1,7 +1,7 @@
 """How much of the beads' pattern changes in one frame and in two, at each wave number."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import cv2
@@ -44,7 +44,8 @@ class Spectra:
         detail, scale = levels.detail(level), 2**level
         rows, columns = detail.fixed.shape
         self._shape = (fft.next_fast_len(rows, True), fft.next_fast_len(columns, True))
-        self._ring, self._waves, modes, white = _grid(self._shape, level)
+        self._ring, self._waves, modes, white = _grid(self._shape, level, *levels.sides.tolist())
+        self._sides = levels.sides
         self._spectra, noises = list[Array](), []
         sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
         for group in groups(detail, flow):
@@ -58,6 +59,7 @@ class Spectra:
         lasting = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
         self._used = used = (slopes[:, 0] > 0) & (np.abs(lasting) > _FAINTEST * np.maximum.accumulate(lasting))
         q2 = slopes[used, 1] / slopes[used, 0]
+        flow = replace(flow, field=flow.field * levels.sides, shifts=flow.shifts * levels.sides)
         self.rings = Rings(
             sums[used],
             q2,
@@ -97,18 +99,20 @@ class Spectra:
     def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
         """Accumulate each ring's effective q²: the power of w∇y, not ∇(wy), since a step moves y but not w."""
         some = slice(len(spectra) // 4, len(spectra) // 4 + 1)  # as far from the middle as frames are on average
-        slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5) for x in (0, 1))
+        slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5 / self._sides[1 - x]) for x in (0, 1))
         plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
         down, across = (self._transform(plain * slope) for slope in slants)
         _add_slopes(spectra[some], down, across, *self._waves, self._ring, slopes)
 
 
 @lru_cache(8)
-def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array], Array, Array]:
+def _grid(
+    shape: tuple[int, int], level: int, width: float, height: float
+) -> tuple[Array, tuple[Array, Array], Array, Array]:
     """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's mode count and noise power."""
     down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
     across = across[across < _TOP]
-    q2 = down[:, None] ** 2 + across**2
+    q2 = (down[:, None] / height) ** 2 + (across / width) ** 2
     ring = np.floor((np.sqrt(q2) - _LOWEST) / _RING).astype(int)
     ring[(ring < 0) | (ring > RINGS) | (q2 > (_SHARPEST * 2**level) ** 2)] = RINGS
     once = np.broadcast_to(np.where(across == 0, 0.5, 1), q2.shape)  # the first column holds each wave vector twice
@@ -116,7 +120,7 @@ def _grid(shape: tuple[int, int], level: int) -> tuple[Array, tuple[Array, Array
         np.bincount(ring.ravel(), each.ravel(), RINGS + 1)[:RINGS]
         for each in (once, once * noise_spectrum(level, down, across))
     )
-    return ring.astype(np.uint8), (down, across), modes, white
+    return ring.astype(np.uint8), (down / height, across / width), modes, white
 
 
 def _typical(flow: Flow) -> Array:

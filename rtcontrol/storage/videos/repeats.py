@@ -1,15 +1,14 @@
 """Find the frames that repeat the frame before, as in a 15 fps film that was saved at 30 fps."""
 
-from array import array
 from collections import deque
 from collections.abc import Iterable
 
-import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter1d
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.declarations import StoredState
 
 MAX_REPEATS = 7  # in a row; a longer pause is a still sample
 # After lossy compression, a repeat is not exact. These are limits on its change, relative to its neighbours'.
@@ -18,29 +17,26 @@ _STEADY, _CHANCE, _MAX_PERIOD = 0.25, 0.25, 25
 _NEW_NOISE = 0.6  # relative change of the finest detail. Independent noise gives 0.72.
 _LONG_LAG = 2 * (MAX_REPEATS + 1)
 _MIN_GROWTH, _MIN_PEAK = 1.5, 0.15
-_BINNED_SIDE_PX, _NOISE_ROWS = 256, 32
+_BINNED_SIDE_PX, _NOISE_ROWS = 160, 16
 
 
 class RepeatDetector:
-    """Give it every frame in order. It keeps four numbers per frame, and a few small copies."""
+    """Give it every frame in order. It keeps four numbers for each of the last `history` frames, or for all."""
 
-    def __init__(self) -> None:
+    remembers = StoredState(1, binned="_binned", detail="_detail", rows="_rows")
+
+    def __init__(self, history: int | None = None) -> None:
         self._binned: deque[Array] = deque(maxlen=_LONG_LAG)
         self._detail = np.zeros(0, np.float32)
-        self._rows = array("d")
+        self._rows: deque[float] = deque(maxlen=history and 4 * (history - 1))
 
     def add(self, frame: Array) -> None:
         binned, detail = _binned(frame), _finest_detail(frame)
         if self._binned:
             step = binned - self._binned[-1]
-            self._rows.extend(
-                (
-                    _change(step),
-                    _change(binned - self._binned[0]),
-                    np.abs(step).max() / (float(np.ptp(binned)) or 1),
-                    np.mean(np.abs(detail - self._detail) / (np.abs(detail) + np.abs(self._detail) + 1e-30)),
-                )
-            )
+            peak = float(np.abs(step).max()) / (float(np.ptp(binned)) or 1)
+            noise = float(np.mean(np.abs(detail - self._detail) / (np.abs(detail) + np.abs(self._detail) + 1e-30)))
+            self._rows.extend((_change(step), _change(binned - self._binned[0]), peak, noise))
         self._binned.append(binned)
         self._detail = detail
 
@@ -98,16 +94,17 @@ def _in_cadence(ratio: Array) -> Array:
 
 
 def _finite(pixels: Array) -> Array:
-    return np.nan_to_num(pixels, posinf=0, neginf=0) if pixels.dtype.kind == "f" else pixels
+    return pixels if np.isfinite(pixels).all() else np.nan_to_num(pixels, posinf=0, neginf=0)
 
 
 def _binned(frame: Array) -> Array:
     """Binning reduces the codec's noise more than it reduces the motion."""
-    pixels = frame if frame.dtype in (np.uint8, np.uint16) else _finite(frame.astype(np.float32))
-    factor = max(2, max(frame.shape) // _BINNED_SIDE_PX)
-    rows, columns = (max(1, side // factor) for side in frame.shape)
-    whole = pixels[: rows * factor, : columns * factor].astype(np.float32, copy=False)
-    return cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA)
+    step = 2 * (1 + max(frame.shape) // (2 * _BINNED_SIDE_PX + 1))  # a large frame is only sampled
+    rows, columns = (side - side % 2 for side in frame.shape)
+    if not (rows and columns):
+        return _finite(frame.astype(np.float32))
+    pairs = np.add(frame[:rows:step, :columns], frame[1:rows:step, :columns], dtype=np.float32)
+    return _finite(pairs[:, ::step] + pairs[:, 1::step])
 
 
 def _finest_detail(frame: Array) -> Array:
@@ -117,4 +114,5 @@ def _finest_detail(frame: Array) -> Array:
 
 def _change(difference: Array) -> float:
     """The fourth-power mean, so that a few moving particles count for more than the noise of the background."""
-    return float(np.square(np.square(difference, dtype=float)).mean() ** 0.25)
+    squares = np.square(difference.ravel(), dtype=float)
+    return float((np.einsum("i,i", squares, squares) / len(squares)) ** 0.25)

@@ -68,6 +68,16 @@ def test_a_restored_analyzer_goes_on_exactly_as_the_first():
     assert np.array_equal(maps, run(second, range(23, 35)))
 
 
+def test_repeated_frames_are_left_out_live_and_after_a_restore():
+    first, second = (DiffusionAnalyzer(LiveDiffusionSettings(), SENSOR) for _ in range(2))
+    frames = [Frame(FRAMES[n // 2], Stamps(n, 0, period_s=1 / 16)) for n in range(100)]
+    for frame in frames[:41]:
+        first.analyse(frame, LIVE)
+    restore(capture(first), second)
+    found = [[each.analyse(f, LIVE).images["diffusion_um2_s"].item() for f in frames[41:]] for each in (first, second)]
+    assert found[0] == found[1] == pytest.approx([2] * 59, rel=0.08)
+
+
 def test_a_replay_is_never_measured_at_an_assumed_rate():
     with pytest.raises(InputError, match="--pixel-size-um and --fps"):
         DiffusionAnalyzer(LiveDiffusionSettings(), replace(SENSOR, assumed=("pixel_size_um", "fps")))

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from rtcontrol.analyses.diffusion.diffusometer import Scale, measure_clip
+from rtcontrol.analyses.diffusion.diffusometer import Scale
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.analyses.diffusion.flow_warp import NODES
+from rtcontrol.analyses.diffusion.measurement import measure_clip
 from rtcontrol.physics.diffusion_clips import FLOWS, Clip, channel_flow
 
 SIDE = 384
