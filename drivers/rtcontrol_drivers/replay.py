@@ -36,8 +36,9 @@ def sensor_of(video: Video, frame: Array, pixel_size_um: float | None, fps: floa
     pixel_size_um, fps = pixel_size_um or video.pixel_size_um, fps or video.fps
     assumed = ("pixel_size_um",) * (not pixel_size_um) + ("fps",) * (not fps)
     (height, width), corner = frame.shape, video.corner_px or (0, 0)
-    scale = pixel_size_um or 1.0, fps or _DEFAULT_FPS
-    return Sensor(REPLAY, width, height, frame.dtype.name, *scale, 0.0, corner, assumed=assumed, filmed_fps=video.fps)
+    scale = pixel_size_um or 1.0, fps or _DEFAULT_FPS, (video.exposure_ms or 0) / 1000
+    stated: dict[str, Any] = {"assumed": assumed, "filmed_fps": video.fps, "lossy_codec": video.lossy_codec}
+    return Sensor(REPLAY, width, height, frame.dtype.name, *scale, corner, **stated)
 
 
 class ReplayCamera:

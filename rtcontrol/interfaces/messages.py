@@ -28,6 +28,7 @@ class Sensor(msgspec.Struct, frozen=True):
     triggered: bool = False  # externally triggered, so a lack of frames is not a failure
     assumed: tuple[str, ...] = ()  # which of "pixel_size_um" and "fps" a replay had to assume
     filmed_fps: float | None = None  # a replayed file's own rate, whatever the playback speed
+    lossy_codec: str | None = None  # of a replayed file
 
     @property
     def field_um(self) -> tuple[float, float]:

@@ -31,7 +31,7 @@ class GoalMethods(ABC):
             pattern = np.asarray(cast(Any, pattern)[["x_um", "y_um"]])
         self._set("pattern", "targets_um", pattern, fields)
 
-    def set_rule(self, name: str | Body | None = None, **fields: Any) -> None:
+    def set_rule(self, name: str | Body | None = None, /, **fields: Any) -> None:
         """As `PUT /rule`."""
         self._set("rule", "name", name, fields)
 
@@ -40,7 +40,7 @@ class GoalMethods(ABC):
         by_track = {int(track): velocity for track, velocity in velocities_um_s.items()}
         self.send_goal("velocities", {"velocities_um_s": by_track, "expires_s": expires_s})
 
-    def set_regulation(self, set_point: float | Body | None = None, **fields: Any) -> None:
+    def set_regulation(self, set_point: float | Body | None = None, /, **fields: Any) -> None:
         """As `PUT /regulation`."""
         self._set("regulation", "set_point", set_point, fields)
 
@@ -51,4 +51,5 @@ class GoalMethods(ABC):
     def _set(self, slot: str, key: str, first: Any, fields: Body) -> None:
         """`first` is a whole body, or the value of `key`."""
         body = first if isinstance(first, Mapping) else {} if first is None else {key: first}
+        fields = {name: value for name, value in fields.items() if name != key or value is not None}
         self.send_goal(slot, {**body, **fields} or None)

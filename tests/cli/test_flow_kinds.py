@@ -40,3 +40,8 @@ def test_speckle_gives_its_flow_or_its_damage_is_named(cli, tmp_path, name):
     for part in (true == true.min(), true > 0.3 * true.max()):  # the tissue, and the middle of the vessels
         if part.any():
             assert np.nanmedian(maps[:, part]) == pytest.approx(np.median(true[part]), rel=0.17, abs=5)
+
+
+def test_the_analyzer_names_a_lossy_codec_too(cli, tmp_path):
+    done = cli("analyse", video("cortex_compressed").path, "--analysis", "speckle", "-o", tmp_path / "a.csv")
+    assert (done.returncode, "h264" in done.stderr) == (1, True), done.stderr

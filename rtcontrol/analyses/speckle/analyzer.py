@@ -14,6 +14,7 @@ from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Noise
 from rtcontrol.analyses.speckle.estimator import DEFAULT_MODEL, FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import FrameGrouper, FrameSet
 from rtcontrol.analyses.speckle.mapper import FlowMapper
+from rtcontrol.analyses.speckle.texture import lossy_error
 from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import Output, StoredState
@@ -73,6 +74,8 @@ class SpeckleAnalyzer(FlowMapper):
     )
 
     def __init__(self, settings: SpeckleSettings, sensor: Sensor) -> None:
+        if sensor.lossy_codec:
+            raise lossy_error(sensor.lossy_codec)
         self._settings, self._sensor, self._shape = settings, sensor, (sensor.height_px, sensor.width_px)
         self._exposure_ms = self._grouped_ms = 1000 * sensor.exposure_s
         frame_ms, self._replay_period_ms = settings.frame_ms or self._exposure_ms, 0.0
