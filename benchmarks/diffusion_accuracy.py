@@ -24,7 +24,7 @@ METHODS = {
 }
 
 
-def dirty(frames):
+def with_background(frames):
     """As many stuck beads as free ones, a pattern of offsets, uneven light that flickers, and shot noise."""
     rng = np.random.default_rng(int(frames.sum()))
     fixed = 100 + Clip(0, frames=1).film(rng)[0].astype(float) + rng.normal(0, 5, frames.shape[1:])
@@ -43,7 +43,7 @@ SWEEPS = {
     "concentration": {f"{count} beads": ({"particles": count}, None) for count in (300, 1000)},
     "noise": {f"noise {mean} ± 25.5": ({"noise": (mean, 25.5)}, None) for mean in (2.55, 12.75, 25.5, 51, 102)},
     "faults": {
-        "background, uneven light": ({}, dirty),
+        "background, uneven light": ({}, with_background),
         "exposure 100%": ({"exposure": 1.0}, None),
         "exposure 20%": ({"exposure": 0.2}, None),
         "60 beads, JPEG": ({"particles": 60, "noise": (15, 3)}, jpeg),
@@ -58,22 +58,22 @@ def main():
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
     parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
     parser.add_argument("--seed", type=int, default=1)
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    methods = {name: METHODS[name]() for name in asked.methods}
-    for sweep in asked.sweeps:
+    methods = {name: METHODS[name]() for name in arguments.methods}
+    for sweep in arguments.sweeps:
         scores = defaultdict(lambda: defaultdict(test_scenes.Score))
-        for shape in asked.shapes:
-            for case, (keywords, spoil) in SWEEPS[sweep].items():
-                for clip, clean in test_scenes.clips(shape, asked.clips, asked.seed, **keywords):
-                    frames = spoil(clean) if spoil else clean
+        for shape in arguments.shapes:
+            for case, (keywords, degrade) in SWEEPS[sweep].items():
+                for clip, clean in test_scenes.clips(shape, arguments.clips, arguments.seed, **keywords):
+                    frames = degrade(clean) if degrade else clean
                     for name, method in methods.items():
                         found = method(frames)
                         for row in (case, clip.flow) if sweep == "flows" else (case,):
                             scores[shape, row][name].add(clip, found)
         rows = [[*case, *map(str, row.values())] for case, row in scores.items()]
         print(markdown(["Beads", "Case", *methods], rows), end="\n\n", flush=True)
-    print(f"Mean absolute error in µm²/s / share of 95% intervals that hold the truth; {asked.clips} clips a case.")
+    print(f"Mean absolute error in µm²/s / share of 95% intervals that hold the truth; {arguments.clips} clips a case.")
 
 
 if __name__ == "__main__":

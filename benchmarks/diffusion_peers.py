@@ -52,10 +52,10 @@ def _variance(spectrum, skips_centre=False):
     plane, (y, x) = plane / plane.max(), np.indices(plane.shape)
     counts = (x != _WINDOW_PX // 2) | (y != _WINDOW_PX // 2) | (not skips_centre)
 
-    def misses(p):
+    def residuals(p):
         return (p[0] * np.exp(-((x - p[1]) ** 2 + (y - p[2]) ** 2) / (2 * p[3] ** 2)) + p[4] - plane)[counts]
 
-    return least_squares(misses, [1, x.flat[plane.argmax()], y.flat[plane.argmax()], 2.5, 0]).x[3] ** 2
+    return least_squares(residuals, [1, x.flat[plane.argmax()], y.flat[plane.argmax()], 2.5, 0]).x[3] ** 2
 
 
 def iped(frames):

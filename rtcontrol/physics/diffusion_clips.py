@@ -16,7 +16,7 @@ FIELD_PX = 1024  # concentrations are in beads per square field of this side
 
 Velocity = Callable[[Array, float], Array]  # from places (n, 2) in px and the time in frames, to px a frame
 
-_GLIMPSES = 12  # time samples per exposure, for motion blur
+_SUBSTEPS = 12  # time samples per exposure, for motion blur
 
 
 def channel_flow(kind: str, speed_px: float, angle: float, centre_px: tuple[float, float], side_px: float) -> Velocity:
@@ -32,7 +32,7 @@ def channel_flow(kind: str, speed_px: float, angle: float, centre_px: tuple[floa
     return velocity
 
 
-def wander(
+def brownian_step(
     places: Array, depths_um: Array, diffusion: Array | float, um_per_unit: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """One Brownian step, with reflecting walls. `diffusion` is D times the time step, in units of `places` squared."""
@@ -68,14 +68,14 @@ class Clip:
         count = round(self.particles * (rows + 2 * margin) * (columns + 2 * margin) / FIELD_PX**2)
         places = rng.uniform(-margin, (columns + margin, rows + margin), (count, 2))
         depths_um = rng.uniform(-DEPTH_UM / 2, DEPTH_UM / 2, count)
-        substeps, time = _GLIMPSES if self.exposure else 1, 0.0
+        substeps, time = _SUBSTEPS if self.exposure else 1, 0.0
         for frame in range(self.frames):
             light = np.zeros(self.size_px, np.float32)
             for substep in range(substeps):
                 step = frame + self.exposure * substep / substeps - time
                 halfway = places + step / 2 * velocity(places, time)
-                carried = places + step * velocity(halfway, time + step / 2)
-                places, depths_um = wander(carried, depths_um, self.diffusion_px2 * step, PIXEL_UM, rng)
+                advected = places + step * velocity(halfway, time + step / 2)
+                places, depths_um = brownian_step(advected, depths_um, self.diffusion_px2 * step, PIXEL_UM, rng)
                 time += step
                 image.draw(light, places, depths_um, self.peak / substeps)
             yield light

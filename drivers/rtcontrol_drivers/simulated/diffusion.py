@@ -9,32 +9,32 @@ from pydantic import Field
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics import stokes_einstein
-from rtcontrol.physics.diffusion_clips import channel_flow, wander
+from rtcontrol.physics.diffusion_clips import brownian_step, channel_flow
 from rtcontrol.physics.diffusion_optics import DEPTH_UM, PIXEL_UM, bead_image
 from rtcontrol.physics.sensors import Chip
 from rtcontrol_drivers.simulated.camera import SimulatedCamera
 from rtcontrol_drivers.simulated.settings import RigSettings
 from rtcontrol_drivers.simulated.world import LitWorld
 
-_GLIMPSES_A_FRAME = 16  # time samples, if the exposure fills the frame time
+_SUBSTEPS = 16  # time samples, if the exposure fills the frame time
 
 
 class BeadSettings(RigSettings):
     width_px: int = Field(384, ge=64, le=4096)
     height_px: int = Field(384, ge=64, le=4096)
-    pixel_size_um: float = Field(PIXEL_UM, ge=PIXEL_UM, le=PIXEL_UM, description="That of its lens")
+    pixel_size_um: float = Field(PIXEL_UM, ge=PIXEL_UM, le=PIXEL_UM, description="Fixed by the lens")
     fps: float = Field(20.0, ge=1, le=1000)
-    exposure_ms: float = Field(0.5, gt=0, description="Cut to the frame time if it is longer")
-    shape: Literal["gaussian", "defocused"] = Field("gaussian", description="Or defocused, through 100 µm of depth")
-    beads: int = Field(300, ge=0, le=20_000, description="In the field, on average")
+    exposure_ms: float = Field(0.5, gt=0, description="At most the frame time")
+    shape: Literal["gaussian", "defocused"] = Field("gaussian", description="defocused has 100 µm of depth")
+    beads: int = Field(300, ge=0, le=20_000, description="Mean number in the field")
     diameter_um: float = Field(0.4, ge=0.01, le=10)
-    flow: Literal["none", "uniform", "couette", "poiseuille"] = Field("poiseuille", description="Along x")
-    speed_um_s: float = Field(15.0, ge=-1000, le=1000, description="Where the flow is fastest")
+    flow: Literal["none", "uniform", "couette", "poiseuille"] = Field("poiseuille", description="Profile along x")
+    speed_um_s: float = Field(15.0, ge=-1000, le=1000, description="The highest flow speed")
     ambient_c: float = Field(22.0, ge=0, le=100)
-    warming_c_per_mw: float = Field(30.0, ge=0, le=1e4, description="Once it has settled")
+    warming_c_per_mw: float = Field(30.0, ge=0, le=1e4, description="Steady-state heating")
     settling_s: float = Field(0.5, gt=0, description="The time constant of the temperature")
     photons_per_ms: float = Field(1000.0, gt=0, le=1e6, description="In the brightest pixel of a bead in focus")
-    background_per_ms: float = Field(20.0, ge=0, le=1e5, description="Photons in a pixel")
+    background_per_ms: float = Field(20.0, ge=0, le=1e5, description="Background photons per pixel")
 
 
 class Beads:
@@ -50,7 +50,7 @@ class Beads:
         centre = (settings.width_px / 2, settings.height_px / 2)
         self._velocity = channel_flow(settings.flow, settings.speed_um_s / PIXEL_UM, 0, centre, settings.height_px)
         self.temperature_c = settings.ambient_c
-        self._owed_s = self._owed_um2 = 0.0
+        self._due_s = self._due_um2 = 0.0
         self.positions_um, self.kinds = np.zeros((0, 2)), np.zeros(0, int)  # no swimmers or tracers
 
     @property
@@ -61,14 +61,14 @@ class Beads:
         settings = self._settings
         settled_c = min(settings.ambient_c + settings.warming_c_per_mw * float(foci[:, 2].sum()), 100.0)
         self.temperature_c += (self.temperature_c - settled_c) * math.expm1(-seconds / settings.settling_s)
-        self._owed_s, self._owed_um2 = self._owed_s + seconds, self._owed_um2 + seconds * self.diffusion_um2_s
+        self._due_s, self._due_um2 = (self._due_s + seconds, self._due_um2 + seconds * self.diffusion_um2_s)
 
     def move(self) -> None:
         """Brownian steps add up, so one step covers all the time since the last call."""
-        carried = self.places_px + self._owed_s * self._velocity(self.places_px, 0)
-        places, self.depths_um = wander(carried, self.depths_um, self._owed_um2 / PIXEL_UM**2, PIXEL_UM, self._rng)
+        moved = self.places_px + self._due_s * self._velocity(self.places_px, 0)
+        places, self.depths_um = brownian_step(moved, self.depths_um, self._due_um2 / PIXEL_UM**2, PIXEL_UM, self._rng)
         self.places_px = (places + self._margin_px) % self._box_px - self._margin_px
-        self._owed_s = self._owed_um2 = 0.0
+        self._due_s = self._due_um2 = 0.0
 
 
 class BeadWorld(LitWorld):
@@ -83,7 +83,7 @@ class BeadWorld(LitWorld):
 
     def expose(self, until_s: float) -> Array:
         exposure_s, beads = self.exposure_s, self.sample
-        count = math.ceil(_GLIMPSES_A_FRAME * exposure_s * self.sensor.fps)
+        count = math.ceil(_SUBSTEPS * exposure_s * self.sensor.fps)
         light = np.full(self._shape, 1000 * self._settings.background_per_ms * exposure_s, np.float32)
         for number in range(count):
             self.advance(until_s - exposure_s * (1 - (number + 0.5) / count))

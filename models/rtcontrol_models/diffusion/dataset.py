@@ -9,13 +9,13 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.diffusion_clips import FIELD_PX, Clip, channel_flow
 from rtcontrol_models.diffusion.recipe import DiffusionRecipe
 
-_NOISY_SHARE, _BRIGHTEST_FLOOR = 0.4, 110.0
+_NOISY_SHARE, _MAX_BACKGROUND = 0.4, 110.0
 
 
 def random_clip(recipe: DiffusionRecipe, rng: np.random.Generator, side_px: int, frames: int) -> Clip:
     noisy = recipe.noise > 0 and rng.random() < _NOISY_SHARE
     # The square root favours strong noise, which is the hardest to learn.
-    noise = (_BRIGHTEST_FLOOR * rng.random() ** 2, recipe.noise * rng.random() ** 0.5) if noisy else (0.0, 0.0)
+    noise = (_MAX_BACKGROUND * rng.random() ** 2, recipe.noise * rng.random() ** 0.5) if noisy else (0.0, 0.0)
     return Clip(
         rng.uniform(recipe.diffusion_px2[0], recipe.diffusion_px2[1]),
         str(rng.choice(recipe.shapes)),
@@ -48,21 +48,21 @@ class DiffusionDataset:
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
         """Targets are (clips, crops, 3): D, the crop's weight in its clip, and the weight of the per-crop loss."""
         inputs, targets = [], []
-        alone = max(0.02, 1 - 2.5 * step / self._recipe.steps)
+        crop_weight = max(0.02, 1 - 2.5 * step / self._recipe.steps)
         for _ in range(self._recipe.batch):
             clip, frames = self.stack(rng)
             crops, weights = self._spec.crops(list(frames))
             inputs += [np.rot90(crop[..., :: rng.choice([1, -1])], int(rng.integers(4)), (1, 2)) for crop in crops]
             shares = weights / max(weights.sum(), 1e-30)
-            targets.append(np.column_stack(np.broadcast_arrays(clip.diffusion_px2, shares, alone)))
+            targets.append(np.column_stack(np.broadcast_arrays(clip.diffusion_px2, shares, crop_weight)))
         return np.stack(inputs), np.stack(targets).astype(np.float32)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """Shift to a per-clip loss. The per-crop loss trains fastest, but biases even the mean to mid-range."""
-        truth, shares, alone = targets.unbind(-1)
+        truth, shares, crop_weight = targets.unbind(-1)
         errors = (outputs.view(truth.shape) - truth) / truth.sqrt()
         power = 2 if self._recipe.loss == "l2" else 1
         return {
-            "crops": (alone * shares * errors.abs() ** power).sum(1).mean(),
+            "crops": (crop_weight * shares * errors.abs() ** power).sum(1).mean(),
             "clips": ((shares * errors).sum(1).abs() ** power).mean(),
         }

@@ -18,7 +18,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.diffusion_clips import FIELD_PX, FLOWS, FPS, PX2_PER_UM2_S, Clip
 from rtcontrol.physics.diffusion_optics import PIXEL_UM
 
-LOWEST_UM2_S, HIGHEST_UM2_S, FASTEST_PX = 0.3, 3.0, 5.0
+MIN_UM2_S, MAX_UM2_S, MAX_SPEED_PX = 0.3, 3.0, 5.0
 SCALE = Scale(PIXEL_UM, FPS)
 
 Estimator = Callable[[Array], tuple[float, float]]  # from frames to D and its standard error in µm²/s, or NaN
@@ -29,8 +29,8 @@ def clips(shape: str, count: int, seed: int, **others: Any) -> Iterator[tuple[Cl
     for number in range(count):
         rng = np.random.default_rng([seed, zlib.crc32(repr((shape, others)).encode()), number])
         share = (number // len(FLOWS) + rng.random()) / math.ceil(count / len(FLOWS))
-        diffusion_px2 = PX2_PER_UM2_S * (LOWEST_UM2_S + share * (HIGHEST_UM2_S - LOWEST_UM2_S))
-        flow, speed_px, angle = FLOWS[number % len(FLOWS)], rng.uniform(0, FASTEST_PX), rng.uniform(0, 2 * np.pi)
+        diffusion_px2 = PX2_PER_UM2_S * (MIN_UM2_S + share * (MAX_UM2_S - MIN_UM2_S))
+        flow, speed_px, angle = FLOWS[number % len(FLOWS)], rng.uniform(0, MAX_SPEED_PX), rng.uniform(0, 2 * np.pi)
         clip = Clip(diffusion_px2, shape, flow, speed_px, angle, **others)
         yield clip, clip.film(rng)
 
@@ -63,6 +63,6 @@ class Score:
         truths, estimates, errors = self.answered()
         if not len(truths):
             return "all refused"
-        misses, refused = np.abs(estimates - truths), len(self.rows) - len(truths)
-        covered = "" if np.isnan(errors).all() else f" / {np.mean(misses < 1.96 * errors):.0%}"
-        return f"{misses.mean():.3f}{covered}" + (f", {refused} refused" if refused else "")
+        deviations, refused = np.abs(estimates - truths), len(self.rows) - len(truths)
+        covered = "" if np.isnan(errors).all() else f" / {np.mean(deviations < 1.96 * errors):.0%}"
+        return f"{deviations.mean():.3f}{covered}" + (f", {refused} refused" if refused else "")

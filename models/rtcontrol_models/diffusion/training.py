@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from rtcontrol.analyses.diffusion.crops import read_crops
 from rtcontrol.analyses.diffusion.spec import TASK
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
@@ -62,7 +61,7 @@ class DiffusionTraining:
         for number in range(self.recipe.validation_clips):
             rng = np.random.default_rng([VALIDATION_SEED, number])
             clip = random_clip(self.recipe, rng, FIELD_PX, max(_VALIDATION_FRAMES, self.recipe.stack))
-            errors.append(read_crops(run, self.spec, list(clip.film(rng))) - clip.diffusion_px2)
+            errors.append(self.spec.predict(run, list(clip.film(rng))) - clip.diffusion_px2)
         return np.asarray(np.divide(errors, PX2_PER_UM2_S))
 
 

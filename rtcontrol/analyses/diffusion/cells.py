@@ -1,11 +1,11 @@
-"""A coarse map of D: each cell of the field is measured as a clip of its own."""
+"""A coarse map of D: each cell of the field is measured as a separate clip."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from rtcontrol.analyses.diffusion.block import NARROWEST_PX
+from rtcontrol.analyses.diffusion.block import MIN_SIDE_PX
 from rtcontrol.analyses.diffusion.diffusometer import Diffusometer, Estimate, Scale
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.interfaces.arrays import Array
@@ -16,8 +16,8 @@ class Cells:
     """One diffusometer for each cell of the map. With a `count` of 1 there is no map, and nothing is done."""
 
     def __init__(self, count: int, shape: tuple[int, ...], scale: Scale, block_frames: int, blocks: int | None) -> None:
-        if min(shape) < count * NARROWEST_PX:
-            raise InputError(f"A map of these frames can have at most {min(shape) // NARROWEST_PX} cells along a side.")
+        if min(shape) < count * MIN_SIDE_PX:
+            raise InputError(f"A map of these frames can have at most {min(shape) // MIN_SIDE_PX} cells along a side.")
         spans = (itertools.pairwise(np.linspace(0, side, count + 1).astype(int)) for side in shape)
         self._count = count
         self._places = [(slice(*rows), slice(*columns)) for rows, columns in itertools.product(*spans) if count > 1]

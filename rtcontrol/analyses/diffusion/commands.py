@@ -14,29 +14,28 @@ from rtcontrol.interfaces.errors import InputError
 @options.with_choice
 def diffusion(
     videos: options.Videos,
-    pixel_size_um: Annotated[float | None, typer.Option(help="In the sample; by default the file's own.")] = None,
-    fps: Annotated[float | None, typer.Option(help="The rate it was filmed at; by default the file's own.")] = None,
-    model: Annotated[str, typer.Option(help="spectral, which needs no training; dpd; or an ONNX file.")] = "spectral",
+    pixel_size_um: Annotated[float | None, typer.Option(help="Pixel width in the sample. Default: the file's.")] = None,
+    fps: Annotated[float | None, typer.Option(help="The camera's frame rate. Default: the file's.")] = None,
+    model: Annotated[str, typer.Option(help="spectral (no network), dpd, or an ONNX file.")] = "spectral",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each video.")] = False,
     plot: Annotated[
-        str | None, typer.Option(metavar="PNG", help="Draw the fit and the flow; for several videos, a folder.")
+        str | None, typer.Option(metavar="PNG", help="Plot the fit and the flow. For several videos, a folder.")
     ] = None,
-    flow: Annotated[str | None, typer.Option(metavar="CSV", help="Write the flow field; or a folder.")] = None,
+    flow: Annotated[str | None, typer.Option(metavar="CSV", help="Save the flow field. Or a folder.")] = None,
     cells: Annotated[int, typer.Option("--map", metavar="N", min=1, max=16, help="Also map D in N × N cells.")] = 1,
-    exposure_ms: Annotated[
-        float | None, typer.Option(help="Halves the error where it is a large part of the frame time.")
-    ] = None,
+    exposure_ms: Annotated[float | None, typer.Option(help="Used to correct motion blur. Default: the file's.")] = None,
     diameter_um: Annotated[
-        float | None, typer.Option(help="Of the beads. Gives the temperature of water, or with that the viscosity.")
+        float | None,
+        typer.Option(help="Bead diameter. Gives the water's temperature, or with --temperature-c the viscosity."),
     ] = None,
-    temperature_c: Annotated[float | None, typer.Option(help="Gives the beads' diameter.")] = None,
-    viscosity_mpa_s: Annotated[float | None, typer.Option(help="For the diameter, unless the liquid is water.")] = None,
+    temperature_c: Annotated[float | None, typer.Option(help="Sample temperature. Gives the bead diameter.")] = None,
+    viscosity_mpa_s: Annotated[float | None, typer.Option(help="The liquid's viscosity. Default: water.")] = None,
     provider: options.ProviderOption = Provider.auto,
     choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Measure the diffusion coefficient of the beads in each video, in focus or not, flowing or not."""
+    """Measure the diffusion coefficient of the beads in each video. They may be defocused, or in a flow."""
     from rtcontrol.analyses.diffusion.file_job import Diffusometry
     from rtcontrol.analyses.diffusion.settings import DiffusionSettings
     from rtcontrol.interfaces.validation import validated

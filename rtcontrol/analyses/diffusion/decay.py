@@ -30,7 +30,7 @@ class Decay:
     weights: Array  # each ring's share in the fit
     power: Array  # signal power in each ring
     floor: Array  # noise power in each ring
-    kept: float  # the fraction of the bead signal that is left after subtracting the mean frame
+    retained: float  # the fraction of the bead signal that is left after subtracting the mean frame
 
     def exponent(self, q2: Array) -> float:
         """A quick form of `fit_exponent`, for rates that are nearly proportional to q²."""
@@ -43,10 +43,10 @@ def first_guess(rings: Rings) -> float:
     normals = np.cross(_pattern(rings, _GUESSES[:, None] * rings.q2, 0.0), rings.mixing[..., 0])
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True) + _TINY
     misfits = (normals * rings.sums / rings.sums[:, :1]).sum(axis=-1) ** 2
-    return float(_GUESSES[(misfits @ (rings.modes * np.maximum(lasting(rings), 0))).argmin()])
+    return float(_GUESSES[(misfits @ (rings.modes * np.maximum(correlation(rings), 0))).argmin()])
 
 
-def lasting(rings: Rings) -> Array:
+def correlation(rings: Rings) -> Array:
     """Each ring's correlation from one frame to the next, which is 0 for noise."""
     return np.asarray(1 - rings.sums[:, 1] / rings.sums[:, 0] * rings.mixing[:, 0, 0] / rings.mixing[:, 1, 0])
 
@@ -64,11 +64,11 @@ def fit(rings: Rings, start: float, exposure: float, guarded: bool) -> Decay:
         diffusion += np.clip(step, -diffusion / 2, diffusion)
         if abs(step) < 1e-4 * diffusion:
             break
-    own = rates + np.divide(residuals - more_noise * white, slopes, out=np.full(len(rates), np.nan), where=slopes != 0)
+    each = rates + np.divide(residuals - more_noise * white, slopes, out=np.full(len(rates), np.nan), where=slopes != 0)
     shares = weights * design[:, 0] ** 2
     shares /= shares.sum() + _TINY
-    floor, kept = (rings.sums[:, 0] - power * pattern[:, 0]) / noise[:, 0], float(shares @ pattern[:, 0])
-    return Decay(float(diffusion), solver[0][:, None] * factors, own, shares, power, floor, kept)
+    floor, retained = (rings.sums[:, 0] - power * pattern[:, 0]) / noise[:, 0], float(shares @ pattern[:, 0])
+    return Decay(float(diffusion), solver[0][:, None] * factors, each, shares, power, floor, retained)
 
 
 def fit_exponent(rings: Rings, start: Decay, exposure: float, guarded: bool) -> tuple[float, Array]:
@@ -93,7 +93,7 @@ def fit_exponent(rings: Rings, start: Decay, exposure: float, guarded: bool) -> 
     return exponent, solver[1][:, None] * line.factors
 
 
-class _Line(NamedTuple):
+class _Residuals(NamedTuple):
     """For each ring, a combination of its sums that is zero at the true decay rate."""
 
     factors: Array  # (rings, 3)
@@ -105,34 +105,34 @@ class _Line(NamedTuple):
     pattern: Array
 
 
-def _linearised(rings: Rings, rates: Array, exposure: float, guarded: bool) -> _Line:
+def _linearised(rings: Rings, rates: Array, exposure: float, guarded: bool) -> _Residuals:
     noise, rates = rings.mixing[..., 0], np.clip(rates, 1e-6, 12)
     pattern = _pattern(rings, rates, exposure)
     factors: Array = np.cross(pattern, noise if guarded else (0, 0, 1))
     factors /= np.linalg.norm(factors, axis=1, keepdims=True) + _TINY
-    power, weights = _weigh(rings, rates, pattern, factors)
+    power, weights = _power_and_weights(rings, rates, pattern, factors)
     slopes = power * (factors * (_pattern(rings, 1.001 * rates, exposure) - pattern)).sum(axis=1) / (0.001 * rates)
     white = rings.white * (factors * noise).sum(axis=1)
-    return _Line(factors, (factors * rings.sums).sum(axis=1) - white, slopes, white, weights, power, pattern)
+    return _Residuals(factors, (factors * rings.sums).sum(axis=1) - white, slopes, white, weights, power, pattern)
 
 
 def _pattern(rings: Rings, rates: Array, exposure: float) -> Array:
     """(…, rings, 3): the sums that a pattern of unit power gives, if it decays at those rates."""
     lags = np.arange(rings.mixing.shape[2])
-    fallen = np.minimum(rates, 12)[..., None] * lags
+    exponents = np.minimum(rates, 12)[..., None] * lags
     lost = rings.q2[:, None] * lags * (lags * rings.steady_loss + rings.unsteady_loss) / 2
-    decay = np.exp(np.minimum(lost, 0.9 * fallen) - fallen)
+    decay = np.exp(np.minimum(lost, 0.9 * exponents) - exponents)
     if exposure:  # motion blur, which mostly lowers the correlation at lag 0
         z = np.maximum(rates * exposure, 1e-3)[..., None] + 1j * exposure * np.outer(np.sqrt(rings.q2), rings.drifts)
-        itself, others = (z + np.expm1(-z)) / z**2, (np.cosh(z) - 1) / z**2
-        decay[..., 0] *= itself.real.mean(axis=-1) / np.maximum(others.real.mean(axis=-1), 0.01)
+        same_frame, other_frames = (z + np.expm1(-z)) / z**2, (np.cosh(z) - 1) / z**2
+        decay[..., 0] *= same_frame.real.mean(axis=-1) / np.maximum(other_frames.real.mean(axis=-1), 0.01)
     return np.asarray((rings.mixing @ decay[..., None])[..., 0])
 
 
-def _weigh(rings: Rings, rates: Array, pattern: Array, factors: Array) -> tuple[Array, Array]:
+def _power_and_weights(rings: Rings, rates: Array, pattern: Array, factors: Array) -> tuple[Array, Array]:
     """The signal power, and the inverse variance of each ring's combination of sums, assuming Gaussian modes."""
     noise, total = rings.mixing[..., 0], rings.sums[:, 0]
-    power = lasting(rings) * total / (pattern[:, 0] - pattern[:, 1] * noise[:, 0] / noise[:, 1] + _TINY)
+    power = correlation(rings) * total / (pattern[:, 0] - pattern[:, 1] * noise[:, 0] / noise[:, 1] + _TINY)
     power = np.clip(power, 0, total / pattern[:, 0])
     g = np.exp(-np.maximum(rates, 0.01))[:, None]
     spectrum = (

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rtcontrol.analyses.diffusion.crops import read_crops
 from rtcontrol.analyses.diffusion.errors import UnmeasurableError
 from rtcontrol.analyses.diffusion.pooling import Pooled
 from rtcontrol.analyses.diffusion.spec import TASK, DpdSpec
@@ -13,7 +12,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
 _INSTEAD = "The default estimator can measure this clip."
-_MOST_GAP, _GAP_OF_RANGE, _GAP_SIGMAS = 0.15, 0.03, 3.0
+_MAX_GAP, _GAP_OF_RANGE, _GAP_SIGMAS = 0.15, 0.03, 3.0
 
 
 class Network:
@@ -26,7 +25,7 @@ class Network:
             raise InputError(f"{self._name} needs frames of at least {self.spec.crop_px} px on each side.")
 
     def read(self, frames: Sequence[Array]) -> float:
-        return read_crops(self.model.run, self.spec, frames)
+        return self.spec.predict(self.model.run, frames)
 
     def pool(self, readings: Array, spectral: Pooled, fastest_px: float) -> Pooled:
         """Combine what `read` gave for each block."""
@@ -45,12 +44,10 @@ class Network:
             raise UnmeasurableError(f"{self._name} needs {self.spec.stack} frames with bright beads. {_INSTEAD}")
         diffusion = float(readings.mean())
         gap = abs(diffusion - spectral.diffusion)
-        if gap - _GAP_OF_RANGE * (high - low) > max(_MOST_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
+        if gap - _GAP_OF_RANGE * (high - low) > max(_MAX_GAP * spectral.diffusion, _GAP_SIGMAS * spectral.stderr):
             raise UnmeasurableError(
                 f"These images are outside the range that {self._name} was trained on: it is "
-                f"{gap / spectral.diffusion:.0%} away from what their spectra say. {_INSTEAD}"
+                f"{gap / spectral.diffusion:.0%} away from the spectral estimate. {_INSTEAD}"
             )
-        # The scatter of the crops cannot show the network's bias, but the difference from the unbiased spectral
-        # estimate does. The confidence interval is widened until only 5% of that estimate's distribution lies beyond
-        # it.
+        # Only the gap to the spectral estimate shows the network's bias. The interval covers 95% of that estimate.
         return Pooled(diffusion, max(spectral.stderr, (gap + 1.645 * spectral.stderr) / 1.96), False)

@@ -2,16 +2,16 @@
 
 from rtcontrol.interfaces.errors import InputError
 
-NO_BEADS = "No moving particles stand out of the noise. Check the focus, the light and the concentration."
+NO_BEADS = "No moving particles are visible above the noise. Check the focus, the light and the concentration."
 FAR_APART = (
-    "The frames are too far apart to correlate, or hold no particles: nothing in one is found again in the next. "
+    "The frames are too far apart to correlate, or hold no particles: no frame resembles the next. "
     "The particles may blink. If they do not, film faster, or slow the flow."
 )
-TOO_STILL = (
-    "The particles diffuse too little in this clip to be told from the background or the flow. "
+TOO_SLOW = (
+    "The particles diffuse too little in this clip to be separated from the background or the flow. "
     "They may be stuck or trapped. If they are free, film for longer, or at a higher magnification."
 )
-NO_TRAVEL = (
+NO_DISPLACEMENT = (
     "This is not free diffusion: fine and coarse detail change equally fast. The particles are trapped, or they blink "
     "or flicker in place, or the image is speckle."
 )
@@ -31,3 +31,9 @@ DIRECTED = (
 
 class UnmeasurableError(InputError):
     """The input is valid, but gives no reliable diffusion coefficient."""
+
+
+def unknown_scale(names: tuple[str, ...]) -> InputError:
+    words = " or its ".join({"pixel_size_um": "pixel size", "fps": "frame rate"}[name] for name in names)
+    options = " and ".join("--" + name.replace("_", "-") for name in names)
+    return InputError(f"The video does not state its {words}. Give {options}.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtcontrol.analyses.diffusion.diffusometer import Estimate, Scale
+from rtcontrol.analyses.diffusion.errors import unknown_scale
 from rtcontrol.analyses.diffusion.measurement import Measurement
 from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import DiffusionSettings
@@ -20,7 +21,7 @@ from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
 
-_LATE = 0.5  # a frame interval that differs from the median by this fraction starts a new block
+_GAP_FRACTION = 0.5  # a frame interval that differs from the median by this fraction starts a new block
 _FLOW_NODES = slice(None, None, 4)
 
 
@@ -51,20 +52,18 @@ class Diffusometry:
                 plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
         if flow:
             _write_flow(flow, estimate.flow_um_s, first.shape, run.video.origin_px, scale.sides_um)
-        facts = self._facts(run.video.path, measurement, estimate, mapped)
-        return json.dumps(facts, allow_nan=False) if self.as_json else _sentences(facts)
+        report = self._report(run.video.path, measurement, estimate, mapped)
+        return json.dumps(report, allow_nan=False) if self.as_json else _as_text(report)
 
     def _scale(self, video: Video) -> Scale:
         pixel_size_um, fps = self.pixel_size_um or video.pixel_size_um, self.fps or video.fps
         if not (pixel_size_um and fps):
-            wanted = (("pixel size", "--pixel-size-um", pixel_size_um), ("frame rate", "--fps", fps))
-            names, options = zip(*((name, option) for name, option, value in wanted if not value), strict=True)
-            raise InputError(f"{video.path} does not state its {' or its '.join(names)}. Give {' and '.join(options)}.")
+            raise unknown_scale(("pixel_size_um",) * (not pixel_size_um) + ("fps",) * (not fps))
         return Scale(pixel_size_um, fps, (self.exposure_ms or video.exposure_ms or 0) / 1000, video.pixel_aspect)
 
-    def _facts(self, path: Path, measurement: Measurement, estimate: Estimate, mapped: Array | None) -> dict[str, Any]:
+    def _report(self, path: Path, measurement: Measurement, estimate: Estimate, mapped: Array | None) -> dict[str, Any]:
         scale = measurement.scale
-        facts: dict[str, Any] = {
+        report: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "video": str(path),
             "diffusion_um2_s": estimate.diffusion_um2_s,
@@ -89,10 +88,10 @@ class Diffusometry:
                     f"{path}: D is {estimate.diffusion_um2_s:.3g} µm²/s, which beads of that diameter have in liquid "
                     "water at no temperature. Check --diameter-um, or give --temperature-c to get the viscosity."
                 )
-            facts |= {name: value, f"stderr_{name}": stderr}
+            report |= {name: value, f"stderr_{name}": stderr}
         if mapped is not None:
-            facts["map_um2_s"], facts["map_stderr_um2_s"] = np.where(np.isnan(mapped), None, mapped).tolist()  # type: ignore[call-overload]
-        return facts
+            report["map_um2_s"], report["map_stderr_um2_s"] = np.where(np.isnan(mapped), None, mapped).tolist()  # type: ignore[call-overload]
+        return report
 
 
 def _gaps(video: Video) -> set[int]:
@@ -102,7 +101,7 @@ def _gaps(video: Video) -> set[int]:
         return set()
     steps = np.diff(times)
     usual = np.median(steps)
-    return set((1 + np.flatnonzero(np.abs(steps - usual) > _LATE * usual)).tolist()) if usual > 0 else set()
+    return set((1 + np.flatnonzero(np.abs(steps - usual) > _GAP_FRACTION * usual)).tolist()) if usual > 0 else set()
 
 
 def _write_flow(
@@ -115,33 +114,35 @@ def _write_flow(
         np.savetxt(partial, rows, "%.5g", ",", header="x_um,y_um,vx_um_s,vy_um_s", comments="")
 
 
-def _sentences(facts: dict[str, Any]) -> str:
-    diffusion, stderr = facts["diffusion_um2_s"], facts["stderr_um2_s"]
+def _as_text(report: dict[str, Any]) -> str:
+    diffusion, stderr = report["diffusion_um2_s"], report["stderr_um2_s"]
     used = (
-        facts["frames_used"] if facts["frames_used"] == facts["frames"] else "{frames_used} of {frames}".format(**facts)
+        report["frames_used"]
+        if report["frames_used"] == report["frames"]
+        else "{frames_used} of {frames}".format(**report)
     )
-    size = f"{facts['pixel_size_um']:.4g}"
-    if facts["pixel_aspect"] != 1:
-        size += f" × {facts['pixel_size_um'] / facts['pixel_aspect']:.4g}"
+    size = f"{report['pixel_size_um']:.4g}"
+    if report["pixel_aspect"] != 1:
+        size += f" × {report['pixel_size_um'] / report['pixel_aspect']:.4g}"
     lines = [
-        f"{facts['video']}: D = {_with_error(diffusion, stderr)} µm²/s (standard error), "
-        f"from {used} frames at {facts['fps']:g} fps and {size} µm a pixel.",
+        f"{report['video']}: D = {_with_error(diffusion, stderr)} µm²/s (standard error), "
+        f"from {used} frames at {report['fps']:g} fps and {size} µm a pixel.",
         "Flow: {:.3g} µm/s along x and {:.3g} along y on average, and up to {:.3g}.".format(
-            *facts["mean_flow_um_s"], facts["fastest_flow_um_s"]
+            *report["mean_flow_um_s"], report["fastest_flow_um_s"]
         ),
     ]
     for name, (word, unit) in QUANTITIES.items():
-        if f"stderr_{name}" in facts:
-            lines.append(f"{word}: {_with_error(facts[name], facts['stderr_' + name])} {unit}.")
-    if facts["frames_repeated"]:
-        lines.append(f"{facts['frames_repeated']} frames repeat the frame before. D is from the others, at their rate.")
-    if facts["method"] == "tracks":
+        if f"stderr_{name}" in report:
+            lines.append(f"{word}: {_with_error(report[name], report['stderr_' + name])} {unit}.")
+    if report["frames_repeated"]:
+        lines.append(f"{report['frames_repeated']} frames repeat the frame before. They were left out.")
+    if report["method"] == "tracks":
         lines.append("The particles are few, so D is from their tracks.")
-    if facts["guarded"]:
+    if report["guarded"]:
         lines.append("The frames hold motion blur or compression noise, so the fit that is robust to it was used.")
-    if "map_um2_s" in facts:
+    if "map_um2_s" in report:
         lines.append("Map of D, in µm²/s:")
-        lines += ["".join("–".rjust(9) if d is None else f"{d:9.3g}" for d in row) for row in facts["map_um2_s"]]
+        lines += ["".join("–".rjust(9) if d is None else f"{d:9.3g}" for d in row) for row in report["map_um2_s"]]
     return "\n".join(lines)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from rtcontrol.analyses.diffusion.levels import Detail
+from rtcontrol.analyses.diffusion.pyramid import FilteredFrames
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
@@ -16,8 +16,8 @@ CELL_PX = 16  # in pixels of the pyramid level
 
 _TRIPLES = 6  # of consecutive frames in a group; more would let shear stretch the steps
 _TAPER_PX = 4.0
-_EVEN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: brightness is equalised over this width
-_EVEN_FLOOR = 0.15  # fraction of the mean power; fainter regions are not amplified further
+_GAIN_PX = (24.0, 12.0, 6.0)  # at levels 0, 1 and beyond: brightness is equalised over this width
+_MIN_POWER = 0.15  # fraction of the mean power; fainter regions are not amplified further
 _EMPTY = 0.02  # the weight of a place with only noise
 
 
@@ -59,8 +59,8 @@ class Group:
     weight: Array  # falls to zero where any frame leaves the field, and lets dim beads count like bright ones
 
 
-def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
-    moving, fixed, level, shape, evenness = detail
+def groups(detail: FilteredFrames, flow: Flow) -> Iterator[Group]:
+    moving, fixed, level, shape, gain_maps = detail
     spacing = (np.array(shape) - 1) / (NODES - 1)
     down, across = np.gradient(flow.field, *spacing, axis=(0, 1))
     bending = flow.field[..., :1] * across + flow.field[..., 1:] * down
@@ -76,17 +76,17 @@ def groups(detail: Detail, flow: Flow) -> Iterator[Group]:
         edge = np.maximum(inside, 0) * np.float32(1 / _TAPER_PX)
         weight = edge * edge * (3 - 2 * edge)
         first = int(numbers[0])
-        if (level, first) not in evenness:  # a group's middle hardly moves with the flow, so once is enough
-            if level < 2 and (level + 1, first) in evenness:
-                evenness[level, first] = cv2.pyrUp(evenness[level + 1, first], dstsize=weight.shape[::-1])
+        if (level, first) not in gain_maps:  # a group's middle hardly moves with the flow, so once is enough
+            if level < 2 and (level + 1, first) in gain_maps:
+                gain_maps[level, first] = cv2.pyrUp(gain_maps[level + 1, first], dstsize=weight.shape[::-1])
             else:
-                evenness[level, first] = _evenness(frames, cv2.Laplacian(fixed, -1), weight, _EVEN_PX[min(level, 2)])
-        weight *= evenness[level, first]
+                gain_maps[level, first] = _equalise(frames, cv2.Laplacian(fixed, -1), weight, _GAIN_PX[min(level, 2)])
+        weight *= gain_maps[level, first]
         frames *= weight
         yield Group(first, frames, weight)
 
 
-def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Array:
+def _equalise(frames: Array, fixed: Array, inside: Array, width_px: float) -> Array:
     """Weights that equalise the beads' brightness, so that a few sharp beads do not dominate and raise the error.
 
     Brightness is measured with the mean frame added back, because otherwise it depends on a bead's steps.
@@ -101,13 +101,13 @@ def _evenness(frames: Array, fixed: Array, inside: Array, width_px: float) -> Ar
         before = fine
     halves = [cv2.pyrDown(each) for each in (inside, *sums * inside)]
     area, *rest = (cv2.GaussianBlur(cv2.pyrDown(each), (0, 0), width_px / 4) + np.float32(1e-20) for each in halves)
-    whole, power, lasting = (each / area for each in rest)
+    whole, power, correlation = (each / area for each in rest)
     # Estimate the noise from the dimmest regions, minus any signal there that is correlated between frames.
     dim = power <= np.percentile(power[area > area.max() / 2], 30)
-    noise = np.average(power[dim], weights=area[dim]) - 4 * max(0, np.average(lasting[dim], weights=area[dim]))
+    noise = np.average(power[dim], weights=area[dim]) - 4 * max(0, np.average(correlation[dim], weights=area[dim]))
     signal = np.maximum(1 - np.float32(max(noise, 0)) / power, 0) ** 2 + np.float32(_EMPTY)
-    evenness = np.sqrt(signal / (whole / np.float32(whole.mean()) + np.float32(_EVEN_FLOOR)))
-    return np.asarray(cv2.pyrUp(cv2.pyrUp(evenness, dstsize=halves[0].shape[::-1]), dstsize=inside.shape[::-1]))
+    gain = np.sqrt(signal / (whole / np.float32(whole.mean()) + np.float32(_MIN_POWER)))
+    return np.asarray(cv2.pyrUp(cv2.pyrUp(gain, dstsize=halves[0].shape[::-1]), dstsize=inside.shape[::-1]))
 
 
 def cell_sums(image: Array) -> Array:

@@ -37,8 +37,8 @@ def choose(spectral: Pooled | UnmeasurableError, blocks: Sequence[Results]) -> P
     try:
         tracks = _from_tracks(blocks)
     except UnmeasurableError as error:
-        # The tracks may have followed only the slow particles. If the spectrum shows travel, it saw the others.
-        if isinstance(spectral, Pooled) and str(error) == errors.CONFINED and _shows_travel(blocks):
+        # The tracks may have followed only the slow particles. If the spectrum shows motion, it saw the others.
+        if isinstance(spectral, Pooled) and str(error) == errors.CONFINED and _shows_displacement(blocks):
             return spectral
         raise
     if isinstance(spectral, UnmeasurableError):
@@ -66,7 +66,7 @@ def tested(spectral: Pooled, blocks: Sequence[Results]) -> Pooled:
         return mean
     if deviation > _MAX_EXPONENT_DEVIATION and (exponent < _FLAT_EXPONENT or abs(exponent - 1) > _SIGMAS * stderr):
         flat = exponent < _FLAT_EXPONENT
-        raise UnmeasurableError(errors.DIRECTED if exponent > 1 else errors.NO_TRAVEL if flat else errors.CURVED)
+        raise UnmeasurableError(errors.DIRECTED if exponent > 1 else errors.NO_DISPLACEMENT if flat else errors.CURVED)
     long, long_stderr = math.inf, 0.0
     if (found := _average(blocks, LONG_LAG)) is not None:
         long, long_stderr = found[0].item(), math.sqrt(found[1].item())
@@ -93,30 +93,26 @@ def _exponent(exponents: Array, stderrs: Array, is_guarded: bool) -> tuple[float
 
 def _mean_of_mixture(blocks: Sequence[Results], whole_exponent: float) -> Pooled | None:
     """D from coarse detail, if the model holds there. Traps and blinking make it worse there, and not better."""
-    coarse = [each for each in blocks if COARSE in each]
-    if 2 * len(coarse) < len(blocks) or (found := _average(coarse, COARSE_EXPONENTS)) is None:
+    if 2 * sum(COARSE in each for each in blocks) < len(blocks) or not (found := _average(blocks, COARSE_EXPONENTS)):
         return None
-    values, frames = (np.array([each[name] for each in coarse]) for name in (COARSE, FRAMES))
-    pooled = pooling.pool(values[:, 0], values[:, 1:], frames[:, 0])
     exponent, stderr = float(found[0][0]), math.sqrt(found[1][0, 0])
     if exponent - stderr < max(whole_exponent, 1 - _MAX_EXPONENT_DEVIATION):
         return None
-    return _widened(pooled, max(abs(1 - exponent), (1 - whole_exponent) / 2))
+    return _widened(pooling.pool(*_stacked(blocks, COARSE)), max(abs(1 - exponent), (1 - whole_exponent) / 2))
 
 
-def _shows_travel(blocks: Sequence[Results]) -> bool:
+def _shows_displacement(blocks: Sequence[Results]) -> bool:
     found = _average(blocks, EXPONENTS)
     return found is not None and bool(found[0][0] - math.sqrt(found[1][0, 0]) > 0.5)
 
 
 def _from_tracks(blocks: Sequence[Results]) -> Pooled | None:
     """None unless at least half of the blocks have tracks. Raises `UnmeasurableError` if they do not diffuse."""
-    tracked = [each for each in blocks if TRACKS in each]
-    if not tracked or 2 * len(tracked) < len(blocks):
+    if 2 * sum(TRACKS in each for each in blocks) < max(len(blocks), 1):
         return None
-    found, frames = (np.array([each[name] for each in tracked]) for name in (TRACKS, FRAMES))
-    pooled = pooling.pool(found[:, 0, :2], found[:, 1:3, :2], frames[:, 0])
-    values, covariance = pooling.average(found[:, 0], found[:, 1:], frames[:, 0])
+    values, covariances, frames = _stacked(blocks, TRACKS)
+    pooled = pooling.pool(values[:, :2], covariances[:, :2, :2], frames)
+    values, covariance = pooling.average(values, covariances, frames)
     direct, stderr = float(values[0]), math.sqrt(covariance[0, 0])
     if values[1] < direct:  # a trap lowers the guarded estimate three times as much as the direct one
         pooled = Pooled(direct, stderr, False)
@@ -148,8 +144,11 @@ def _widened(pooled: Pooled, deviation: float) -> Pooled:
     return replace(pooled, stderr=math.hypot(pooled.stderr, _BIAS_PER_DEVIATION * deviation * pooled.diffusion))
 
 
+def _stacked(blocks: Sequence[Results], name: str) -> tuple[Array, Array, Array]:
+    """The values, covariances and frame counts of the blocks that have this result."""
+    found, frames = (np.array([each[key] for each in blocks if name in each]) for key in (name, FRAMES))
+    return found[:, 0], found[:, 1:], frames[:, 0]
+
+
 def _average(blocks: Sequence[Results], name: str) -> tuple[Array, Array] | None:
-    if not (blocks := [each for each in blocks if name in each]):
-        return None
-    found, frames = (np.array([each[key] for each in blocks]) for key in (name, FRAMES))
-    return pooling.average(found[:, 0], found[:, 1:], frames[:, 0])
+    return pooling.average(*_stacked(blocks, name)) if any(name in each for each in blocks) else None

@@ -19,14 +19,14 @@ QUANTITIES = {
 class Sample(Strict):
     """The diameter alone gives the temperature of water, the temperature gives the diameter, and both the viscosity."""
 
-    diameter_um: float | None = Field(None, ge=1e-4, le=1e3, description="Of the beads, if known", examples=[0.4])
-    temperature_c: float | None = Field(None, gt=-273.15, le=2000, description="If known", examples=[22.0])
-    viscosity_mpa_s: float | None = Field(None, ge=1e-3, le=1e9, description="Unless it is water", examples=[1.0])
+    diameter_um: float | None = Field(None, ge=1e-4, le=1e3, description="Bead diameter, if known", examples=[0.4])
+    temperature_c: float | None = Field(None, gt=-273.15, le=2000, description="Of the sample", examples=[22.0])
+    viscosity_mpa_s: float | None = Field(None, ge=1e-3, le=1e9, description="Default: water", examples=[1.0])
 
     @model_validator(mode="after")
     def _leaves_one_unknown(self) -> Self:
         if self.viscosity_mpa_s and (self.temperature_c is None or self.diameter_um):
-            raise ValueError("a viscosity goes with a temperature and no diameter, and then gives the diameter")
+            raise ValueError("a viscosity is used to find the diameter. Give it with a temperature and no diameter")
         in_water = self.temperature_c is not None and not (self.diameter_um or self.viscosity_mpa_s)
         if in_water and not law.LIQUID_C[0] <= (self.temperature_c or 0) <= law.LIQUID_C[1]:
             raise ValueError("water is not liquid at that temperature. Give the viscosity too")

@@ -12,7 +12,7 @@ SPECTRAL = "spectral"
 
 
 class DiffusionSettings(Sample, NetworkSettings):
-    model: NameOrPath = Field(SPECTRAL, description="spectral, which needs no training; dpd; or an ONNX file")
+    model: NameOrPath = Field(SPECTRAL, description="spectral (no network), dpd, or an ONNX file")
     map_cells: int = Field(1, ge=1, le=16, description="Also measure D in this many cells along each side")
 
     def network(self, shape: tuple[int, ...]) -> Network | None:

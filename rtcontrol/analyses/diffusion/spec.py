@@ -1,6 +1,7 @@
 """The model card of a DPD network, and the preprocessing of its input for training and inference."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,8 +15,8 @@ from rtcontrol.interfaces.model_card import ModelCard
 TASK = "diffusion"
 BINNING = 2
 
-_HAZE_PX = 2.5  # binned pixels; wider features are background
-_NOISE_SIGMAS, _FAINTEST = 3.0, 0.02  # thresholds, relative to the noise and to the brightest pixel
+_BACKGROUND_PX = 2.5  # binned pixels; wider features are background
+_NOISE_SIGMAS, _MIN_RELATIVE = 3.0, 0.02  # thresholds, relative to the noise and to the brightest pixel
 _MEAN_INPUT = 0.1
 _EMPTY = 0.1  # a crop is empty below this fraction of the mean crop's intensity
 
@@ -38,11 +39,21 @@ class DpdSpec:
         except TypeError:
             raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
 
+    def predict(self, run: Callable[[Array], Array], frames: Sequence[Array]) -> float:
+        """The network's mean D over crops and stacks, or NaN without beads. An overlapping last stack counts less."""
+        total = weights = 0.0
+        for start in range(0, len(frames) if len(frames) >= self.stack else 0, self.stack):
+            end = min(start + self.stack, len(frames))
+            for crop, light in zip(*self.crops(frames[end - self.stack : end]), strict=True):
+                if weight := float(light) * (end - start):
+                    total, weights = total + weight * run(crop[None]).item(), weights + weight
+        return total / weights if weights else math.nan
+
     def crops(self, stack: Sequence[Array]) -> tuple[Array, Array]:
         """Cut a stack of frames into inputs (crops, channels, side, side), and give the weight of each.
 
         Every crop is scaled to the same sum. The network's average over a crop is then an average over its beads,
-        however many and bright they are. A crop without beads counts for nothing.
+        however many and bright they are. A crop without beads has weight zero.
         """
         side = self.crop_px // BINNING
         beads = np.stack([_beads(frame) for frame in stack])
@@ -60,7 +71,7 @@ class DpdSpec:
 def _beads(frame: Array) -> Array:
     """The signal above background and noise. The square root gives dim beads nearly the weight of bright ones."""
     binned = cv2.pyrDown(np.asarray(frame, np.float32))
-    detail = binned - cv2.GaussianBlur(binned, (0, 0), _HAZE_PX)
+    detail = binned - cv2.GaussianBlur(binned, (0, 0), _BACKGROUND_PX)
     noise = 1.48 * float(np.median(np.abs(detail[::3, ::3])))
-    cut = max(_NOISE_SIGMAS * noise, _FAINTEST * float(detail.max()))
+    cut = max(_NOISE_SIGMAS * noise, _MIN_RELATIVE * float(detail.max()))
     return np.asarray(np.sqrt(np.maximum(detail, cut)) - np.sqrt(np.float32(cut)), np.float32)

@@ -10,14 +10,14 @@ from scipy import fft
 from scipy.special import j0
 
 from rtcontrol.analyses.diffusion.flow_warp import CELL_PX, Flow, Group, cell_sums, groups
-from rtcontrol.analyses.diffusion.levels import Levels, noise_spectrum
+from rtcontrol.analyses.diffusion.pyramid import Pyramid, noise_spectrum
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
-_LOWEST, _RING, RINGS = 0.1, 0.1, 19  # rad/px at the level; above 2, binning and the warp cause aliasing
-_TOP = _LOWEST + RINGS * _RING
-_SHARPEST = 1.2  # rad per camera pixel; finer detail is an artefact of codecs and colour filters
-_FAINTEST = 3e-3
+_MIN_Q, _RING_WIDTH, RINGS = 0.1, 0.1, 19  # rad/px at the level; above 2, binning and the warp cause aliasing
+_MAX_Q = _MIN_Q + RINGS * _RING_WIDTH
+_MAX_CAMERA_Q = 1.2  # rad per camera pixel; finer detail is an artefact of codecs and colour filters
+_MIN_POWER = 3e-3
 _SHIFTS, _PATHS = 256, 10
 _COSINES = np.cos((np.arange(8) + 0.5) * np.pi / 16)
 
@@ -40,33 +40,33 @@ class Rings:
 
 
 class Spectra:
-    def __init__(self, levels: Levels, level: int, flow: Flow) -> None:
-        detail, scale = levels.detail(level), 2**level
+    def __init__(self, pyramid: Pyramid, level: int, flow: Flow) -> None:
+        detail, scale = pyramid.detail(level), 2**level
         rows, columns = detail.fixed.shape
         self._shape = (fft.next_fast_len(rows, True), fft.next_fast_len(columns, True))
-        self._ring, self._waves, modes, white = _grid(self._shape, level, *levels.sides.tolist())
-        self._sides = levels.sides
+        self._ring, self._waves, modes, white = _grid(self._shape, level, *pyramid.sides.tolist())
+        self._sides = pyramid.sides
         self._spectra, noises = list[Array](), []
         sums, slopes = np.zeros((RINGS, 3)), np.zeros((RINGS, 2))
         for group in groups(detail, flow):
             self._spectra.append(spectra := self._transform(group.frames))
-            _add_up(spectra, self._ring, sums)
+            _add_forms(spectra, self._ring, sums)
             self._add_slopes(group, spectra, slopes)
-            variance = levels.noise(level, group.first + len(spectra) // 2 - 1)
+            variance = pyramid.noise(level, group.first + len(spectra) // 2 - 1)
             noises.append((len(spectra) - 2) * cell_sums(variance * group.weight**2))
         self.noises = np.array(noises)  # (groups, rows, columns) of cells
         # A ring that is far fainter than a lower one contains mostly spectral leakage from it.
-        lasting = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
-        self._used = used = (slopes[:, 0] > 0) & (np.abs(lasting) > _FAINTEST * np.maximum.accumulate(lasting))
+        signal = (sums[:, 0] - sums[:, 1]) / np.maximum(modes, 1)
+        self._used = used = (slopes[:, 0] > 0) & (np.abs(signal) > _MIN_POWER * np.maximum.accumulate(signal))
         q2 = slopes[used, 1] / slopes[used, 0]
-        flow = replace(flow, field=flow.field * levels.sides, shifts=flow.shifts * levels.sides)
+        flow = replace(flow, field=flow.field * pyramid.sides, shifts=flow.shifts * pyramid.sides)
         self.rings = Rings(
             sums[used],
             q2,
-            modes[used] * (levels.count - 2),
+            modes[used] * (pyramid.count - 2),
             white[used] * self.noises.sum(),
             _mixing(np.sqrt(q2) / scale, flow),
-            np.outer(np.linalg.norm(_typical(flow), axis=1) / scale, _COSINES).ravel(),
+            np.outer(np.linalg.norm(_sample_velocities(flow), axis=1) / scale, _COSINES).ravel(),
             flow.steady_loss / scale**2,
             flow.unsteady_loss / scale**2,
         )
@@ -76,7 +76,7 @@ class Spectra:
         forms = np.zeros((len(factors), RINGS, 3, 3), np.float32)
         forms[:, self._used] = np.tensordot(factors, FORMS, 1)
         # The rings end at two thirds of the highest wave number, so a coarser grid holds them.
-        rows, columns = (fft.next_fast_len(math.ceil(side * _TOP / np.pi) + 2, True) for side in self._shape)
+        rows, columns = (fft.next_fast_len(math.ceil(side * _MAX_Q / np.pi) + 2, True) for side in self._shape)
         kept, parts = np.r_[: rows // 2, rows // 2 - rows : 0], np.zeros((len(factors), *self.noises.shape))
         down, across = (
             np.minimum(np.arange(count) * side // count // CELL_PX, cells - 1)[:, None] == np.arange(cells)
@@ -99,9 +99,9 @@ class Spectra:
     def _add_slopes(self, group: Group, spectra: Array, slopes: Array) -> None:
         """Accumulate each ring's effective q²: the power of w∇y, not ∇(wy), since a step moves y but not w."""
         some = slice(len(spectra) // 4, len(spectra) // 4 + 1)  # as far from the middle as frames are on average
-        slants = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5 / self._sides[1 - x]) for x in (0, 1))
+        gradients = (cv2.Sobel(group.weight, -1, x, 1 - x, ksize=1, scale=0.5 / self._sides[1 - x]) for x in (0, 1))
         plain = group.frames[some] / np.maximum(group.weight, np.float32(1e-6))
-        down, across = (self._transform(plain * slope) for slope in slants)
+        down, across = (self._transform(plain * slope) for slope in gradients)
         _add_slopes(spectra[some], down, across, *self._waves, self._ring, slopes)
 
 
@@ -111,10 +111,10 @@ def _grid(
 ) -> tuple[Array, tuple[Array, Array], Array, Array]:
     """Each wave vector's ring (`RINGS` for none), the wave numbers, and each ring's mode count and noise power."""
     down, across = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
-    across = across[across < _TOP]
+    across = across[across < _MAX_Q]
     q2 = (down[:, None] / height) ** 2 + (across / width) ** 2
-    ring = np.floor((np.sqrt(q2) - _LOWEST) / _RING).astype(int)
-    ring[(ring < 0) | (ring > RINGS) | (q2 > (_SHARPEST * 2**level) ** 2)] = RINGS
+    ring = np.floor((np.sqrt(q2) - _MIN_Q) / _RING_WIDTH).astype(int)
+    ring[(ring < 0) | (ring > RINGS) | (q2 > (_MAX_CAMERA_Q * 2**level) ** 2)] = RINGS
     once = np.broadcast_to(np.where(across == 0, 0.5, 1), q2.shape)  # the first column holds each wave vector twice
     modes, white = (
         np.bincount(ring.ravel(), each.ravel(), RINGS + 1)[:RINGS]
@@ -123,7 +123,7 @@ def _grid(
     return ring.astype(np.uint8), (down / height, across / width), modes, white
 
 
-def _typical(flow: Flow) -> Array:
+def _sample_velocities(flow: Flow) -> Array:
     """Velocities of the flow field at evenly spaced quantiles of the speed."""
     field = flow.field[1::2, 1::2].reshape(-1, 2)
     return np.asarray(field[np.hypot(*field.T).argsort()[(2 * np.arange(_PATHS) + 1) * len(field) // (2 * _PATHS)]])
@@ -140,16 +140,16 @@ def _mixing(q: Array, flow: Flow) -> Array:
     forms = np.zeros((len(times), len(times), 3))
     for first in range(len(times) - 2):
         forms[first : first + 3, first : first + 3] += FORMS.transpose(1, 2, 0) / (len(times) - 2)
-    paths = _typical(flow)[:, None] * times[:, None] + shifts
+    paths = _sample_velocities(flow)[:, None] * times[:, None] + shifts
     farthest = 2 * float(np.linalg.norm(np.ptp(paths, axis=1), axis=1).max()) + 1e-6
-    meetings = np.zeros((_SHIFTS + 2, len(times), 3))
-    _meet(forms, paths, farthest, meetings)
+    histogram = np.zeros((_SHIFTS + 2, len(times), 3))
+    _count_pairs(forms, paths, farthest, histogram)
     phases = j0(np.outer(q, farthest * (np.arange(_SHIFTS + 2) / _SHIFTS) ** 2))
-    return np.tensordot(phases, meetings, 1).transpose(0, 2, 1)
+    return np.tensordot(phases, histogram, 1).transpose(0, 2, 1)
 
 
 @compiled
-def _meet(forms: Array, paths: Array, farthest: float, meetings: Array) -> None:
+def _count_pairs(forms: Array, paths: Array, farthest: float, histogram: Array) -> None:
     """Histogram the pairs of pairs by the square root of their shift, and by their lag."""
     count = len(forms)
     for t in range(count):
@@ -163,12 +163,12 @@ def _meet(forms: Array, paths: Array, farthest: float, meetings: Array) -> None:
                         at = _SHIFTS * math.sqrt(math.sqrt(x * x + y * y) / farthest)
                         share, below = ((u == t) - 1 / count) * ((w == s) - 1 / count), int(at)
                         for n in range(3):
-                            meetings[below, abs(u - w), n] += form[n] * share * (below + 1 - at)
-                            meetings[below + 1, abs(u - w), n] += form[n] * share * (at - below)
+                            histogram[below, abs(u - w), n] += form[n] * share * (below + 1 - at)
+                            histogram[below + 1, abs(u - w), n] += form[n] * share * (at - below)
 
 
 @compiled
-def _add_up(spectra: Array, ring: Array, sums: Array) -> None:
+def _add_forms(spectra: Array, ring: Array, sums: Array) -> None:
     for row in range(ring.shape[0]):
         for column in range(ring.shape[1]):
             k = ring[row, column]

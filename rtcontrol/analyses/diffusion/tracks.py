@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from rtcontrol.analyses.diffusion.levels import Detail
+from rtcontrol.analyses.diffusion.pyramid import FilteredFrames
 from rtcontrol.interfaces.arrays import Array
 
 _MAX_PARTICLES, _MAX_COVERAGE = 40, 0.15  # their number, and the fraction of the frame that their templates cover
@@ -27,7 +27,9 @@ _SHORT_LAG, _LONG_LAG = 2, 6
 _MIN_ERROR = 0.03
 
 
-def measure_tracks(detail: Detail, size_px: float, longest_px: float, exposure: float, sides: Array) -> Array | None:
+def measure_tracks(
+    detail: FilteredFrames, size_px: float, longest_px: float, exposure: float, sides: Array
+) -> Array | None:
     """D by three estimators, followed by their covariance (4, 3). None unless the clip has a few trackable particles.
 
     The estimators use the variance of the steps, that plus the covariance of consecutive steps (Vestergaard et al.,
@@ -38,8 +40,8 @@ def measure_tracks(detail: Detail, size_px: float, longest_px: float, exposure: 
     radius, search = min(max(round(3 * size_px), 3), _MAX_RADIUS_PX), min(math.ceil(longest_px) + 1, _MAX_SEARCH_PX)
     middle = len(detail.moving) // 2
     starts = _moving_particles(detail, middle, size_px, radius)
-    most = min(_MAX_PARTICLES, 1 + _MAX_COVERAGE * detail.fixed.size / (2 * radius + 1) ** 2)
-    if not 0 < len(starts) <= most or len(detail.moving) <= _MIN_STEPS:
+    max_count = min(_MAX_PARTICLES, 1 + _MAX_COVERAGE * detail.fixed.size / (2 * radius + 1) ** 2)
+    if not 0 < len(starts) <= max_count or len(detail.moving) <= _MIN_STEPS:
         return None
     images = np.stack([_smoothed(each + detail.fixed) for each in detail.moving])
     earlier, later = (_follow(each, starts, radius, search) for each in (images[middle::-1], images[middle:]))
@@ -63,14 +65,14 @@ def _smoothed(image: Array) -> Array:
     return cv2.GaussianBlur(image, (0, 0), _SMOOTHING_PX)
 
 
-def _moving_particles(detail: Detail, frame: int, size_px: float, radius: int) -> Array:
+def _moving_particles(detail: FilteredFrames, frame: int, size_px: float, radius: int) -> Array:
     """The x and y of the particles in a frame, without those that are stuck or at the edge."""
     motion = np.mean([_smoothed(each) ** 2 for each in detail.moving[frame - 3 : frame + 4]], axis=0)
     contrast = _smoothed(detail.moving[frame] + detail.fixed) ** 2
     motion, contrast = (cv2.GaussianBlur(each, (0, 0), size_px) for each in (motion, contrast))
     power = np.sqrt(motion * contrast)
-    least = max(_MIN_PEAK * power.max(), _MIN_PEAK_TO_NOISE * np.percentile(power[::2, ::2], 25))
-    is_peak = (power == cv2.dilate(power, np.ones((2 * radius + 1,) * 2, np.uint8))) & (power > least)
+    threshold = max(_MIN_PEAK * power.max(), _MIN_PEAK_TO_NOISE * np.percentile(power[::2, ::2], 25))
+    is_peak = (power == cv2.dilate(power, np.ones((2 * radius + 1,) * 2, np.uint8))) & (power > threshold)
     is_peak &= motion * contrast.max() > 2 * _MIN_PEAK * contrast * motion.max()
     return np.argwhere(is_peak[radius + 2 : -radius - 2, radius + 2 : -radius - 2])[:, ::-1] + radius + 2
 
@@ -143,14 +145,14 @@ def _steps(before: Array, after: Array, matched: Array) -> Array:
         return np.asarray(np.sum(patches**2 * window, axis=(1, 2)))
 
     slopes, difference = gradient((before + matched) / 2), before - matched
-    hessian, pulls = products(slopes, slopes) + 1e-30 * np.eye(2), products(slopes, difference[:, None])
+    hessian, moments = products(slopes, slopes) + 1e-30 * np.eye(2), products(slopes, difference[:, None])
     hessian += 1e-6 * np.trace(hessian, axis1=1, axis2=2)[:, None, None] * np.eye(2)
-    residual = difference - np.einsum("na,nayx->nyx", np.linalg.solve(hessian, pulls)[..., 0], slopes)
+    residual = difference - np.einsum("na,nayx->nyx", np.linalg.solve(hessian, moments)[..., 0], slopes)
     # Noise adds to the gradient's power, and would shorten the shifts. The residual has four times that noise.
     noise_share = 2 * np.sum(gradient(residual) ** 2 * window, axis=(1, 2, 3)) / 8 / np.trace(hessian, axis1=1, axis2=2)
     inverse = np.linalg.inv(hessian) / (1 - np.minimum(noise_share, 0.5))[:, None, None]
     variance = power(residual) * _NOISE_AREA_PX * 0.8 * window.max() * np.trace(inverse, axis1=1, axis2=2) / 2
-    found = np.column_stack([(inverse @ pulls)[..., 0], power(before - after), power(residual), variance])
+    found = np.column_stack([(inverse @ moments)[..., 0], power(before - after), power(residual), variance])
     is_lost = (np.abs(found[:, :2]).max(axis=1) > 1.5) | (found[:, 3] > np.minimum(power(before), power(matched)))
     return np.where(is_lost[:, None], np.nan, found)
 

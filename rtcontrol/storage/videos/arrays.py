@@ -16,8 +16,8 @@ from rtcontrol.storage.videos.camera_metadata import camera_metadata, mosaic_in
 from rtcontrol.storage.videos.video import Frames, Video, aspect_of, in_ms, per_second
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 8 << 20, 256 << 20
-_SMALLEST_SIDE_PX = 16
+_BLOCK_BYTES, _MAX_BLOCK_BYTES = 8 << 20, 256 << 20
+_MIN_SIDE_PX = 16
 
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]
 
@@ -38,14 +38,14 @@ def open_hdf5(path: Path, choice: Choice) -> Video:
             raise InputError(f"{path} holds no dataset of images.")
         wanted = choice.dataset.lstrip("/") if isinstance(choice.dataset, str) else choice.dataset
         name = names[select(path, [Axis(DATASET, len(names), names)], Choice(dataset=wanted))[0][0]]
-        labels, said = [each.label for each in images[name].dims], dict(file.attrs) | dict(images[name].attrs)
+        labels, attributes = [each.label for each in images[name].dims], dict(file.attrs) | dict(images[name].attrs)
 
     @contextlib.contextmanager
     def opener() -> Iterator[Any]:
         with h5py.File(path, "r") as file:
             yield file[name]
 
-    return _video(path, opener, choice._replace(dataset=None), labels, (), **_metadata(said))
+    return _video(path, opener, choice._replace(dataset=None), labels, (), **_metadata(attributes))
 
 
 def hdf5_parts(path: Path) -> list[Path]:
@@ -104,7 +104,7 @@ def _ome_images(group: Any) -> Iterator[tuple[str, tuple[Any, Mapping[str, Any]]
 
 def _holds_images(array: Any) -> bool:
     sides = sorted(array.shape)[-2:]
-    return bool(array.dtype.kind in "buif" and len(sides) == 2 and min(sides) >= _SMALLEST_SIDE_PX)
+    return bool(array.dtype.kind in "buif" and len(sides) == 2 and min(sides) >= _MIN_SIDE_PX)
 
 
 def _has_colours(shape: tuple[int, ...]) -> bool:
@@ -160,7 +160,7 @@ def _video(
     count, frame_bytes = 1 if time is None else shape[time], shape[plane[0]] * shape[plane[1]] * dtype.itemsize
     # Read whole chunks, so that none is decompressed twice.
     deep = chunks[time] if chunks and time is not None else 1
-    block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _LARGEST_BLOCK_BYTES // frame_bytes))
+    block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _MAX_BLOCK_BYTES // frame_bytes))
 
     def read(start: int) -> Frames:
         for begin in range(start, count, block):

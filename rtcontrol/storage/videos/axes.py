@@ -8,7 +8,7 @@ from rtcontrol.interfaces.errors import InputError
 
 TIME, CHANNEL, PLANE, POSITION, DATASET, UNLABELLED = "time", "channel", "plane", "position", "dataset", ""
 _KINDS = {"t": TIME, "c": CHANNEL, "z": PLANE, "p": POSITION, "r": POSITION}
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 
 
 class Choice(NamedTuple):
@@ -43,7 +43,7 @@ def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int],
     for kind, wanted in choice._asdict().items():
         if kind not in kinds and wanted not in (None, 0, "0", "all"):
             raise InputError(f"{path} has no {kind} {wanted!r}: it has only one.")
-    index, time, questions = [0] * len(axes), kinds.index(TIME) if TIME in kinds else None, []
+    index, time, unchosen = [0] * len(axes), kinds.index(TIME) if TIME in kinds else None, []
     for n, (kind, axis) in enumerate(zip(kinds, axes, strict=True)):
         if kind is None or kind == TIME:
             continue
@@ -55,14 +55,14 @@ def select(path: Path, axes: Sequence[Axis], choice: Choice) -> tuple[list[int],
         elif str(wanted).isdecimal() and int(wanted) < axis.size and not _is_numbered(axis):
             index[n] = int(wanted)
         elif wanted is not None:
-            raise InputError(f"{path} has no {kind} {wanted!r}. It has {_offer(kind, axis)}.")
+            raise InputError(f"{path} has no {kind} {wanted!r}. It has {_describe(kind, axis)}.")
         elif axis.size > 1:
-            questions.append((kind, axis))
-    if questions:
-        offers = " and ".join(_offer(kind, axis) for kind, axis in questions)
-        or_all = "" if time is not None or questions[0][0] == DATASET else ", or give `all` to take them as frames"
+            unchosen.append((kind, axis))
+    if unchosen:
+        described = " and ".join(_describe(kind, axis) for kind, axis in unchosen)
+        or_all = "" if time is not None or unchosen[0][0] == DATASET else ", or give `all` to take them as frames"
         raise InputError(
-            f"{path} has {offers}. Choose with {' and '.join(f'--{kind}' for kind, _ in questions)}{or_all}."
+            f"{path} has {described}. Choose with {' and '.join(f'--{kind}' for kind, _ in unchosen)}{or_all}."
         )
     return index, time
 
@@ -72,8 +72,7 @@ def _is_numbered(axis: Axis) -> bool:
     return any(name.isdecimal() and int(name) < axis.size for name in axis.names)
 
 
-def _offer(kind: str, axis: Axis) -> str:
-    named = [name if _is_numbered(axis) else f"{n} {name!r}" for n, name in enumerate(axis.names[:_MOST_NAMED])] + [
-        "…"
-    ] * (len(axis.names) > _MOST_NAMED)
+def _describe(kind: str, axis: Axis) -> str:
+    named = [name if _is_numbered(axis) else f"{n} {name!r}" for n, name in enumerate(axis.names[:_MAX_NAMED])]
+    named += ["…"] * (len(axis.names) > _MAX_NAMED)
     return f"{axis.size} {kind}{'s' * (axis.size > 1)} ({', '.join(named) or f'0 to {axis.size - 1}'})"

@@ -36,12 +36,12 @@ def open_folder(path: Path, choice: Choice, open_file: OpenFile) -> Video:
     if are_tiffs and spans_files(files[0]):
         return replace(open_file(files[0], choice), path=path)
     series = _series(files, lambda file: (open_file(file, choice).count or 0) > 1)
-    if strays := sorted(each.name for each in {*files} - {*series}):
+    if others := sorted(each.name for each in {*files} - {*series}):
         _warn(
             "Warning: %s has %d images that are not named like the rest, and are left out: %s",
             path,
-            len(strays),
-            ", ".join(strays[:5]),
+            len(others),
+            ", ".join(others[:5]),
         )
     files, choice = _chosen(path, series, choice)
     if are_tiffs and len(files) > 1 and choice.plane is None and is_z_stack(files[0]):
@@ -91,7 +91,7 @@ def _stem(file: Path) -> str:
     return file.stem.removesuffix(".ome")
 
 
-def _form(file: Path) -> str:
+def _pattern(file: Path) -> str:
     return _NUMBER.sub("#", _stem(file))
 
 
@@ -112,18 +112,18 @@ def _images(path: Path, files: Iterable[Path]) -> list[Path]:
 
 def _series(files: list[Path], is_stack: Callable[[Path], bool]) -> list[Path]:
     """The files whose names differ from many others only in numbers. The first stack of a spool has no number."""
-    forms = Counter(map(_form, files))
-    usual, most = forms.most_common(1)[0]
-    series = {form for form, count in forms.items() if count > max(1, most / 2)}
-    if 2 * sum(forms[form] for form in series) <= len(files):  # the names follow no rule
+    patterns = Counter(map(_pattern, files))
+    usual, most = patterns.most_common(1)[0]
+    series = {pattern for pattern, count in patterns.items() if count > max(1, most / 2)}
+    if 2 * sum(patterns[pattern] for pattern in series) <= len(files):  # the names follow no rule
         return files
-    return [each for each in files if _form(each) in series or (usual.startswith(_form(each)) and is_stack(each))]
+    return [each for each in files if _pattern(each) in series or (usual.startswith(_pattern(each)) and is_stack(each))]
 
 
 def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], Choice]:
     """The files of one channel, position and plane, and the choice that remains within each file."""
     tags: dict[str, list[str]] = {}
-    forms = list(map(_form, files))
+    patterns = list(map(_pattern, files))
     candidates = [
         (kind, list(column))
         for kind, tag in _TAGS.items()
@@ -131,9 +131,9 @@ def _chosen(path: Path, files: list[Path], choice: Choice) -> tuple[list[Path], 
             *([found[found.lastindex or 0] for found in tag.finditer(_stem(file))] for file in files), strict=False
         )
     ]
-    if min(Counter(forms).values()) > 1:  # series that differ in a word, such as the dye
-        start, end = (_shared_letters([form[::way] for form in set(forms)]) for way in (1, -1))
-        candidates.append((CHANNEL, [form[start : len(form) - end] for form in forms]))
+    if min(Counter(patterns).values()) > 1:  # series that differ in a word, such as the dye
+        start, end = (_shared_letters([pattern[::way] for pattern in set(patterns)]) for way in (1, -1))
+        candidates.append((CHANNEL, [pattern[start : len(pattern) - end] for pattern in patterns]))
     for kind, found in candidates:
         if 1 < len(set(found)) < len(files):  # a tag that differs in every file is the frame number
             tags.setdefault(kind, [str(int(each)) if each.isdecimal() else each for each in found])

@@ -23,9 +23,9 @@ def open_raw(path: Path, choice: Choice) -> Video:
     if not (beside := yaml_of(path)).is_file():
         raise InputError(f"{path} needs {beside.name} beside it, with its Width, Height, Frames and Data Type.")
     with named_errors(beside, yaml.YAMLError, KeyError, TypeError, StopIteration):
-        said = next(yaml.safe_load_all(beside.read_bytes()))
-        width, height, count = (int(said[name]) for name in ("Width", "Height", "Frames"))
-        dtype = np.dtype(said["Data Type"]).newbyteorder(said.get("Byte Order", "<"))
+        metadata = next(yaml.safe_load_all(beside.read_bytes()))
+        width, height, count = (int(metadata[name]) for name in ("Width", "Height", "Frames"))
+        dtype = np.dtype(metadata["Data Type"]).newbyteorder(metadata.get("Byte Order", "<"))
     check_size(path, width, height)
     if path.stat().st_size < count * width * height * dtype.itemsize:
         raise InputError(f"{path} is truncated: it is too small for the {count} frames of {beside.name}.")
@@ -38,6 +38,6 @@ def open_raw(path: Path, choice: Choice) -> Video:
                 )
             )
 
-    exposure_s = in_s(said.get("Camera.Integration Time"), "ms")
-    pixel_size_um = in_um(said.get("Pixelsize", said.get("Camera.Pixelsize")), "nm")
+    exposure_s = in_s(metadata.get("Camera.Integration Time"), "ms")
+    pixel_size_um = in_um(metadata.get("Pixelsize", metadata.get("Camera.Pixelsize")), "nm")
     return Video(path, count, read, per_second(exposure_s), pixel_size_um, exposure_ms=in_ms(exposure_s, "s"))

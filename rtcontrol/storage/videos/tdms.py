@@ -14,20 +14,20 @@ def open_tdms(path: Path, choice: Choice) -> Video:
     select(path, [], choice)
     with tdms.open(path) as file:
         names = ("dimx", "dimy", "dimz", "frames", "exposure", "kinetic_cycle")
-        said = {
+        stated = {
             name: float(str(file.properties[name]).replace(",", ".")) for name in names if file.properties.get(name)
         }
-        if "Image" not in file or "Image" not in file["Image"] or min(said.get("dimx", 0), said.get("dimy", 0)) < 1:
+        if "Image" not in file or "Image" not in file["Image"] or min(stated.get("dimx", 0), stated.get("dimy", 0)) < 1:
             raise InputError(
                 f"{path} is not a video: it needs the properties dimx and dimy, and the channel Image/Image."
             )
-        width, height = int(said["dimx"]), int(said["dimy"])
+        width, height = int(stated["dimx"]), int(stated["dimy"])
         check_size(path, width, height)
         count, rest = divmod(len(file["Image"]["Image"]), width * height)
-        stated = int(said.get("dimz", said.get("frames", count)))
-        if rest or count < stated:
+        expected = int(stated.get("dimz", stated.get("frames", count)))
+        if rest or count < expected:
             raise InputError(
-                f"{path} is truncated: it has {count} whole frames of {width}×{height} px, and states {stated}."
+                f"{path} is truncated: it has {count} whole frames of {width}×{height} px, and states {expected}."
             )
 
     def read(start: int) -> Frames:
@@ -35,5 +35,5 @@ def open_tdms(path: Path, choice: Choice) -> Video:
             for number in range(start, count):  # a slice reuses the chunk that was read last
                 yield file["Image"]["Image"].read_data(number * width * height, width * height).reshape(height, width)
 
-    fps = per_second(said.get("kinetic_cycle") or said.get("exposure"))
-    return Video(path, count, read, fps, exposure_ms=in_ms(said.get("exposure"), "s"))
+    fps = per_second(stated.get("kinetic_cycle") or stated.get("exposure"))
+    return Video(path, count, read, fps, exposure_ms=in_ms(stated.get("exposure"), "s"))

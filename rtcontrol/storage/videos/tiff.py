@@ -16,11 +16,11 @@ from rtcontrol.storage.videos import tiff_metadata
 from rtcontrol.storage.videos.axes import CHANNEL, PLANE, POSITION, TIME, Axis, Choice, kind_of, select
 from rtcontrol.storage.videos.video import Frames, Video
 
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 _INDEXED = ("ome", "mmstack", "ndtiff")  # their metadata says which page holds which plane
 
 
-class _Damage(logging.Handler):
+class _RaiseOnError(logging.Handler):
     """Raises on tifffile's logged errors. tifffile would read a truncated stack and lose frames silently."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -30,7 +30,7 @@ class _Damage(logging.Handler):
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
-    damage = _Damage()
+    damage = _RaiseOnError()
     tifffile.logger().addHandler(damage)
     try:
         with tifffile.TiffFile(path) as file:
@@ -67,9 +67,11 @@ def open_tiff(path: Path, choice: Choice) -> Video:
         stacks, first = file.series, file.series[0].keyframe
         check_size(path, first.imagewidth, first.imagelength)
         axes = _outer_axes(file, stacks[0], choice)
-        if stacks[0].kind not in _INDEXED and all(len(_long(_outer_axes(file, each, choice))) <= 1 for each in stacks):
+        if stacks[0].kind not in _INDEXED and all(
+            len(_varying(_outer_axes(file, each, choice))) <= 1 for each in stacks
+        ):
             index, time = select(path, axes, choice)
-            if time is not None or not _long(axes):
+            if time is not None or not _varying(axes):
                 return _page_by_page(path, file)
         # Several series are the positions of one acquisition.
         positions = [Axis(POSITION, len(stacks), [each.name for each in stacks])] if len(stacks) > 1 else []
@@ -85,12 +87,10 @@ def open_tiff(path: Path, choice: Choice) -> Video:
         if stack.is_truncated:
             read = _block_reader(path, file, pages)
         else:
-            while (
-                pages and stack.kind == "mmstack" and stack[pages[-1]] is None
-            ):  # an acquisition that was stopped early
-                pages.pop()
+            while pages and stack.kind == "mmstack" and stack[pages[-1]] is None:
+                pages.pop()  # the acquisition was stopped early
             if missing := sum(stack[page] is None for page in pages):
-                raise ValueError(f"{missing} of its {len(pages)} frames are missing, or in files that are")
+                raise ValueError(f"{missing} of its {len(pages)} frames are missing, or are in missing files")
             read = _series_reader(path, series, pages)
         ends = [stack[page] for page in pages[:1] + pages[-1:]] if not stack.is_truncated else []
         fps = tiff_metadata.fps(file, series, ends, len(pages))
@@ -98,7 +98,7 @@ def open_tiff(path: Path, choice: Choice) -> Video:
         return Video(path, len(pages), read, fps, **tiff_metadata.stated(file, series, ends, channel))
 
 
-def _long(axes: list[Axis]) -> list[Axis]:
+def _varying(axes: list[Axis]) -> list[Axis]:
     return [axis for axis in axes if axis.size > 1]
 
 
@@ -110,7 +110,7 @@ def _outer_axes(file: tifffile.TiffFile, stack: tifffile.TiffPageSeries, choice:
     axes = [Axis(kind_of(letter), size, tiff_metadata.names(file, letter, size)) for letter, size in outer]
     # Some programs label the time axis of a TIFF stack as slices, or even channels.
     match axes:
-        case [Axis(kind, size)] if kind == PLANE or (kind == CHANNEL and size > _MOST_CHANNELS):
+        case [Axis(kind, size)] if kind == PLANE or (kind == CHANNEL and size > _MAX_CHANNELS):
             return axes if getattr(choice, kind) is not None else [Axis(TIME, size)]
     return axes
 

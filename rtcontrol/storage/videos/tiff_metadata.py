@@ -11,7 +11,7 @@ from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.videos.camera_metadata import camera_metadata, mosaic_in, positive_number
 from rtcontrol.storage.videos.video import aspect_of, in_ms, per_second
 
-_COARSEST_UM = 25.0  # a larger value is probably a screen or printer resolution
+_MAX_PIXEL_UM = 25.0  # a larger value is probably a screen or printer resolution
 _LOSSY = (tifffile.COMPRESSION.OJPEG, tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.JPEG_LOSSY)
 
 
@@ -48,7 +48,7 @@ def _pixel_size(file: tifffile.TiffFile, series: int) -> tuple[float | None, flo
     aspect = aspect_of(width, height) if "YResolution" in page.tags and "XResolution" in page.tags else 1.0
     if page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
         size_um = in_um(width, "cm")
-        return size_um if size_um and size_um <= _COARSEST_UM else None, aspect
+        return size_um if size_um and size_um <= _MAX_PIXEL_UM else None, aspect
     return in_um(width, (file.imagej_metadata or {}).get("unit")), aspect
 
 

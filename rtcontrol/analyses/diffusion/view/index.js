@@ -1,4 +1,4 @@
-// The view of the diffusion analysis: the running estimate, what follows from it, the flow, and the value that is held.
+// The view of the diffusion analysis: the running estimate, the derived value, the flow, and the set point.
 
 import { byId, element, swatch, write } from "/dashboard/dom.js";
 import { plot } from "/dashboard/plots.js";
@@ -22,7 +22,7 @@ export default function (first) {
 
   function drawFlow({ context, toScreen, perUm }, { position_um: places, velocity_um_s: velocities }) {
     fastest = Math.max(0, ...velocities.map((each) => Math.hypot(...each)));
-    // An arrow is a second's travel, unless that would reach the next one.
+    // An arrow shows the motion in one second, scaled down if arrows would overlap.
     const scale = perUm * Math.min(1, Math.min(...first.field_um) / 10 / fastest);
     Object.assign(context, { strokeStyle: FLOW, lineWidth: 1.5 }).beginPath();
     places.forEach((place, n) => {
@@ -57,7 +57,7 @@ export default function (first) {
       const [title, unit] = describe(derived?.name);
       cells = map_um2_s;
       write(estimate, value === null ? "–" : `${withError(value, stderr)} ${UNIT}`);
-      write(note, reason ?? (derived ? `${title}: ${withError(derived.value, derived.stderr)} ${unit}` : "With its standard error."));
+      write(note, reason ?? (derived ? `${title}: ${withError(derived.value, derived.stderr)} ${unit}` : "± is the standard error."));
       diffusion([value, setPoint(VALUE)], value?.toPrecision(3) ?? "–");
       if (derived) {
         derivedPlot ??= plot(title, { measured: FLOW, "set point": SET }, { unit });
