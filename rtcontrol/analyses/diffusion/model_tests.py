@@ -62,19 +62,19 @@ def tested(spectral: Pooled, blocks: Sequence[Results]) -> Pooled:
         pooling.require_precision(spectral)
     exponent, stderr = _exponent(found[0], np.sqrt(np.diag(found[1])), spectral.guarded)
     deviation = _significant(exponent - 1, 1.5 * stderr)
-    if 1 - exponent > max(_MIXTURE_DEVIATION, _SIGMAS * stderr) and (mean := _mean_of_mixture(blocks, exponent)):
-        return mean
-    if deviation > _MAX_EXPONENT_DEVIATION and (exponent < _FLAT_EXPONENT or abs(exponent - 1) > _SIGMAS * stderr):
-        flat = exponent < _FLAT_EXPONENT
-        raise UnmeasurableError(errors.DIRECTED if exponent > 1 else errors.NO_DISPLACEMENT if flat else errors.CURVED)
     long, long_stderr = math.inf, 0.0
     if (found := _average(blocks, LONG_LAG)) is not None:
         long, long_stderr = found[0].item(), math.sqrt(found[1].item())
     is_superlinear = spectral.diffusion > max(
         _MAX_BLUR_RATIO * spectral.direct, 1.5 * spectral.direct + 2 * spectral.stderr
     )
-    if is_superlinear and long + 1.5 * long_stderr > _MAX_LAG_RATIO * spectral.diffusion:
+    if exponent > _FLAT_EXPONENT and is_superlinear and long + 1.5 * long_stderr > _MAX_LAG_RATIO * spectral.diffusion:
         raise UnmeasurableError(errors.DIRECTED)
+    if 1 - exponent > max(_MIXTURE_DEVIATION, _SIGMAS * stderr) and (mean := _mean_of_mixture(blocks, exponent)):
+        return mean
+    if deviation > _MAX_EXPONENT_DEVIATION and (exponent < _FLAT_EXPONENT or abs(exponent - 1) > _SIGMAS * stderr):
+        flat = exponent < _FLAT_EXPONENT
+        raise UnmeasurableError(errors.DIRECTED if exponent > 1 else errors.NO_DISPLACEMENT if flat else errors.CURVED)
     if found is not None:
         skew = math.sqrt(min(max(1, spectral.diffusion / long), 2))  # a low value also has too low an error
         spectral = _tested_in_time(spectral, long, math.hypot(skew * long_stderr, spectral.stderr))
