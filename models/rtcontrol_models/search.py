@@ -112,7 +112,7 @@ def _molecule_errors(training: Any, model: Path) -> Array:
     psf = training.spec.psf
     movies = list(evaluation.movies(psf, test_scenes.Condition("validation", None, 0.5), 1000, VALIDATION_SEED))
     found = evaluation.score(str(model), movies, psf.pixel_size_nm or test_scenes.USUAL_PIXEL_NM, refine=False)
-    misses = np.sqrt(np.nansum(np.concatenate(found.misses_nm) ** 2, axis=1))
+    misses = np.sqrt(np.nansum(np.concatenate(found.errors_nm) ** 2, axis=1))
     return np.append(np.fmin(misses, _MISSED_NM), np.full(found.true + found.found - 2 * len(misses), _MISSED_NM))
 
 

@@ -22,7 +22,7 @@ class MoleculeDataset:
     def batch(self, rng: np.random.Generator, step: int) -> tuple[Array, Array]:
         """The targets are flat: the noise-free images, and then a row for each molecule."""
         inputs: list[Array] = []
-        cleans, rows, (low, high) = [], list[Array](), self._spec.psf.z_range
+        noise_free, rows, (low, high) = [], list[Array](), self._spec.psf.z_range
         while len(inputs) < self._frames or not any(each.size for each in rows):
             place, noisy, light, molecules = self._scenes.draw(rng, self._side, self._network.sequence)
             for photons, clean, (x, y, z, count) in zip(noisy, light, (each.T for each in molecules), strict=True):
@@ -32,8 +32,8 @@ class MoleculeDataset:
                 rows.append(np.column_stack([np.full(len(x), len(inputs)), x, y, depth, brightness]))
                 inputs.append(prepared.tensor)
                 level = prepared.background.mean()
-                cleans.append(np.arcsinh((clean - level) / (4 * np.sqrt(level))))
-        return np.stack(inputs), np.concatenate([np.ravel(cleans), np.concatenate(rows).ravel()], dtype=np.float32)
+                noise_free.append(np.arcsinh((clean - level) / (4 * np.sqrt(level))))
+        return np.stack(inputs), np.concatenate([np.ravel(noise_free), np.concatenate(rows).ravel()], dtype=np.float32)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         pixels = len(outputs) * self._side**2

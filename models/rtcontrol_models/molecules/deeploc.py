@@ -58,7 +58,7 @@ class DeepLoc(nn.Module):
 
     def __init__(self, filters: int) -> None:
         super().__init__()
-        self.carried = f = filters
+        self.state_channels = f = filters
         self.frame, self.context = _UNet(1, f), _UNet(3 * f, f)
         self.necks = nn.ModuleList(_CoordConv(f, f) for _ in range(4))
         # The probability; x, y, z and photons; their errors; and the image without its noise.
@@ -111,5 +111,5 @@ class _Streaming(nn.Module):
         self.network = network
 
     def forward(self, x: Tensor) -> Tensor:
-        (after, place), f = self.network.features(x), self.network.carried
+        (after, place), f = self.network.features(x), self.network.state_channels
         return torch.cat([self.network.evaluate(x[:, 4 : 4 + f], x[:, 4 + f :], after, place), after], dim=1)

@@ -32,14 +32,14 @@ CONDITIONS = (
     Condition("0.5 /µm²", None, 0.5),
     Condition("1.5 /µm²", None, 1.5),
 )
-_FRAMES_A_MOVIE = 20
+_MOVIE_FRAMES = 20
 
 
 @dataclass
 class Score:
     true: int = 0
     found: int = 0
-    misses_nm: list[Array] = field(default_factory=list)  # rows of x, y and z errors of the matches
+    errors_nm: list[Array] = field(default_factory=list)  # rows of x, y and z errors of the matches
     stated_nm: list[Array] = field(default_factory=list)
     depths_nm: list[Array] = field(default_factory=list)
 
@@ -51,23 +51,23 @@ class Score:
         rows, columns = linear_sum_assignment(costs)
         rows, columns = (each[costs[rows, columns] < 1e6] for each in (rows, columns))
         self.true, self.found = self.true + len(true), self.found + len(found)
-        self.misses_nm.append(found[rows] - true[columns])
+        self.errors_nm.append(found[rows] - true[columns])
         self.stated_nm.append(1000 * np.column_stack([table["error_um"], table["error_z_um"]])[rows])
         self.depths_nm.append(true[columns, 2])
 
     @property
     def jaccard(self) -> float:
-        matched = sum(map(len, self.misses_nm))
+        matched = sum(map(len, self.errors_nm))
         return matched / (self.true + self.found - matched)
 
     @property
     def rmse_nm(self) -> float:
-        return float(np.sqrt(np.nansum(np.concatenate(self.misses_nm) ** 2, axis=1).mean()))
+        return float(np.sqrt(np.nansum(np.concatenate(self.errors_nm) ** 2, axis=1).mean()))
 
     @property
     def coverage(self) -> float:
         """The fraction of errors within two predicted standard errors; ideally 95%."""
-        scaled = np.abs(np.concatenate(self.misses_nm) / np.concatenate(self.stated_nm))
+        scaled = np.abs(np.concatenate(self.errors_nm) / np.concatenate(self.stated_nm))
         return float((scaled[~np.isnan(scaled)] < 2).mean())
 
     def __str__(self) -> str:
@@ -75,16 +75,16 @@ class Score:
 
 
 def movies(psf: Psf, condition: Condition, molecules: int, seed: int) -> Iterator[Movie]:
-    rng, drawn = np.random.default_rng([seed, CONDITIONS.index(condition) if condition in CONDITIONS else 99]), 0
-    while drawn < molecules:
+    rng, count = np.random.default_rng([seed, CONDITIONS.index(condition) if condition in CONDITIONS else 99]), 0
+    while count < molecules:
         clip = test_scenes.movie(
             psf,
             condition,
-            _FRAMES_A_MOVIE if condition.per_um2 < 0.1 else 3,
+            _MOVIE_FRAMES if condition.per_um2 < 0.1 else 3,
             rng,
             side=test_scenes.SIDE_PX if condition.per_um2 < 0.1 else 128,
         )
-        drawn += sum(map(len, clip.truth))
+        count += sum(map(len, clip.truth))
         yield clip
 
 
@@ -126,22 +126,22 @@ def evaluate(request: Evaluation) -> str:
         if condition.place is None or psf.varies:
             clips = list(movies(psf, condition, molecules, seed))
             scores = {title: score(name, clips, pixel_nm, refine) for title, (name, refine) in variants.items()}
-            least = bound_nm(psf, clips, condition)
+            bounds = bound_nm(psf, clips, condition)
             rows.append(
                 [
                     condition.name,
-                    f"{np.sqrt(np.square(least[:, 1:]).sum(axis=1).mean()):.1f}",
+                    f"{np.sqrt(np.square(bounds[:, 1:]).sum(axis=1).mean()):.1f}",
                     *map(str, scores.values()),
                 ]
             )
             if condition == CONDITIONS[0]:
-                _plot(scores, least, psf, picture)
+                _plot(scores, bounds, psf, picture)
         request.progress(advance=1)
     legend = "Jaccard index / RMSE in nm / share of errors within two stated standard errors."
     return f"{markdown(['Case', 'Bound nm', *variants], rows)}\n\n{legend} The bound is for a lone molecule."
 
 
-def _plot(scores: dict[str, Score], least: Array, psf: Psf, path: Path) -> None:
+def _plot(scores: dict[str, Score], bounds: Array, psf: Psf, path: Path) -> None:
     figure = Figure((12, 4), layout="constrained")
     edges = np.linspace(*psf.z_range, 9) * 6 / 7 if psf.has_depth else np.array([-9, 9])
 
@@ -153,11 +153,11 @@ def _plot(scores: dict[str, Score], least: Array, psf: Psf, path: Path) -> None:
     for axis, axes in enumerate(figure.subplots(1, 2 + psf.has_depth)):
         for title, each in scores.items():
             axes.plot(
-                *by_depth(np.concatenate(each.depths_nm), np.concatenate(each.misses_nm)[:, axis]),
+                *by_depth(np.concatenate(each.depths_nm), np.concatenate(each.errors_nm)[:, axis]),
                 "o-",
                 label=title.replace("$", r"\$"),
             )
-        axes.plot(*by_depth(least[:, 0], least[:, 1 + axis]), "k_--", label="Cramér–Rao bound")
+        axes.plot(*by_depth(bounds[:, 0], bounds[:, 1 + axis]), "k_--", label="Cramér–Rao bound")
         axes.set(xlabel="z (nm)", ylabel=f"RMS error of {'xyz'[axis]} (nm)", ylim=(0, None))
     figure.axes[0].legend(frameon=False)
     figure.savefig(path, dpi=110)

@@ -12,10 +12,10 @@ from rtcontrol.physics.psf.spline import Spline, draw
 from rtcontrol.physics.psf.vectorial import ZERNIKES
 from rtcontrol_models.molecules.recipe import MoleculeRecipe
 
-_PLACES = 300  # field positions, each with its own aberration jitter
-_RIM_PX = 4  # molecules this far outside still light the frame
+_FIELD_POSITIONS = 300  # field positions, each with its own aberration jitter
+_MARGIN_PX = 4  # molecules this far outside still light the frame
 _STAYS_ON = 0.5
-_FAINTEST = 20.0  # photons over the noise of a pixel, for an ordinary PSF of σ = 1 px; about 5 σ of its total
+_MIN_SNR = 20.0  # photons over the noise of a pixel, for an ordinary PSF of σ = 1 px; about 5 σ of its total
 
 
 def _log_uniform(rng: np.random.Generator, ends: list[float] | tuple[float, float], count: int | None = None) -> Array:
@@ -32,7 +32,7 @@ class MoleculeScenes:
         if psf.microscope is None:
             return [((0.0, 0.0), psf.spline_at(0, 0, window))]
         jitter_nm = self._recipe.jitter_waves * psf.microscope.wavelength_nm
-        places = (rng.uniform(-1, 1, (_PLACES, 2)) * psf.varies).tolist()
+        places = (rng.uniform(-1, 1, (_FIELD_POSITIONS, 2)) * psf.varies).tolist()
         return [((u, v), psf.spline_at(u, v, window, rng.normal(0, jitter_nm, len(ZERNIKES)))) for u, v in places]
 
     def draw(
@@ -40,7 +40,7 @@ class MoleculeScenes:
     ) -> tuple[tuple[float, float], Array, Array, list[Array]]:
         """The place in the field; the frames in photons, with and without noise; and each frame's molecules."""
         recipe, (place, spline) = self._recipe, self._places[rng.integers(len(self._places))]
-        level, area = float(_log_uniform(rng, recipe.background)), (side + 2 * _RIM_PX) ** 2
+        level, area = float(_log_uniform(rng, recipe.background)), (side + 2 * _MARGIN_PX) ** 2
         # Favour dense scenes more than a log-uniform draw would, since each molecule is a training example.
         count = rng.poisson(area * recipe.most_per_px2 * rng.uniform(0.05, 1) ** 2.5)
         width = rng.uniform(*self._psf.z_range) * 0.8 + 0.2 * np.mean(self._psf.z_range) + rng.normal(0, 0.1)
@@ -48,7 +48,7 @@ class MoleculeScenes:
         if not self._psf.has_depth:
             count, typical = (
                 round(count / max(1, math.exp(2 * width) / 1.5)),
-                max(typical, 1.5 * _FAINTEST * math.exp(width) * math.sqrt(level)),
+                max(typical, 1.5 * _MIN_SNR * math.exp(width) * math.sqrt(level)),
             )
         light, molecules, before = np.repeat(self._background(rng, side, level)[None], frames, axis=0), [], None
         for frame in light:
@@ -68,7 +68,7 @@ class MoleculeScenes:
         return place, (noisy * error).astype(np.float32), light * np.float32(error), molecules
 
     def _molecules(self, rng: np.random.Generator, count: int, side: int, width: float, typical: float) -> Array:
-        places = rng.uniform(-0.5 - _RIM_PX, side - 0.5 + _RIM_PX, (count, 2))
+        places = rng.uniform(-0.5 - _MARGIN_PX, side - 0.5 + _MARGIN_PX, (count, 2))
         if rng.random() < 0.15:  # along a filament
             angle, along = rng.uniform(0, np.pi), rng.uniform(-side, side, (count // 3, 1)) * 0.6
             places[: count // 3] = (

@@ -13,7 +13,7 @@ _EDGE_WEIGHT = 0.3
 class Swift(nn.Module):
     """Channel counts are multiples of 16, for SIMD. The network sees 28 px around each cell."""
 
-    cell_px, carried, sequence = 2, 0, 1
+    cell_px, state_channels, sequence = 2, 0, 1
 
     def __init__(self, filters: int) -> None:
         super().__init__()

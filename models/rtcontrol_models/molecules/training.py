@@ -32,7 +32,7 @@ class MoleculeTraining:
         self.recipe, self.scenes = recipe, MoleculeScenes(psf, recipe)
         torch.manual_seed(recipe.seed)
         self.network: Swift | DeepLoc = (Swift if recipe.network == "swift" else DeepLoc)(recipe.filters)
-        self.spec = LocaliserSpec(psf, self.network.cell_px, self.network.carried)
+        self.spec = LocaliserSpec(psf, self.network.cell_px, self.network.state_channels)
         if recipe.start_from != "scratch":
             beside = folder / recipe.start_from
             model = Model(str(beside if beside.is_file() else recipe.start_from), TASK, "cpu")

@@ -1,6 +1,7 @@
 """The molecule analyzer: each frame becomes a table of molecules, and adds to a reconstruction."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,18 +20,18 @@ from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, W
 from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.interfaces.rig_paths import NameOrPath
 
-_MOST_KEPT = 2_000_000  # molecules kept for the picture; when full, every second one is dropped
+_MAX_ROWS = 2_000_000  # molecules kept for the picture; when full, every second one is dropped
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 300_000, 20
-_UPDATE_EVERY_S, _OVERDUE_S = 2.0, 0.2
+_UPDATE_EVERY_S, _STALE_AFTER_S = 2.0, 0.2
 _FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES = 0.008, 512, 50
 
 
 class MoleculeSettings(NetworkSettings):
-    model: NameOrPath = Field("deeploc-2d", description="A shipped model's name, or an ONNX file")
+    model: NameOrPath = Field("deeploc-2d", description="The name of a built-in model, or an ONNX file")
     refine: bool = Field(True, description="Fit each molecule by maximum likelihood")
-    offset_adu: float | None = Field(None, description="The counts without light; measured if unset", examples=[100.0])
+    offset_adu: float | None = Field(None, description="Camera offset. Default: measured", examples=[100.0])
     electrons_per_adu: float | None = Field(
-        None, gt=0, description="After any EM gain; measured if unset", examples=[0.5]
+        None, gt=0, description="Photoelectrons per count, including EM gain. Default: measured", examples=[0.5]
     )
 
     def localiser(self, shape: tuple[int, ...], pixel_size_nm: float, corner_px: tuple[int, int] | None) -> Localiser:
@@ -71,10 +72,8 @@ class MoleculeAnalyzer:
         self._samples: list[Array] = []
         self._camera_gain: float | None = None
         self._measure_at = 0
-        self._kept, self._correlation = (
-            np.zeros(_MOST_KEPT, molecule_table.WITH_FRAMES),
-            RingCorrelation(_FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES),
-        )
+        self._rows = np.zeros(_MAX_ROWS, molecule_table.WITH_FRAMES)
+        self._correlation = RingCorrelation(_FRC_BIN_UM, _FRC_SIDE, _FRC_BLOCK_FRAMES)
         self._warm_up(shape)
         self.clear()
 
@@ -83,11 +82,11 @@ class MoleculeAnalyzer:
         conversion = self._settings.conversion(list(frames))
         for proposal in self._localiser.proposals(frames, conversion):
             self._localiser.finish(proposal, conversion)
-        rendering.render(self._kept[:1], (0.0, 0.0), 1.0, (1, 1), None)
+        rendering.render(self._rows[:1], (0.0, 0.0), 1.0, (1, 1), None)
 
     def clear(self) -> None:
         """Begin a new reconstruction."""
-        self._count = self._held = self._frames = 0
+        self._count = self._row_count = self._frames = 0
         self._stride, self._since_update_s = 1, 0.0
         self._resolution_nm: float | None = None
         self._depths_um: tuple[float, float] | None = None
@@ -115,17 +114,12 @@ class MoleculeAnalyzer:
             return None
         table = self._localiser.finish(proposal, conversion)
         self._add(molecule_table.with_frames(table, frame.stamps.frame), frame_s)
-        return Result(frame.stamps, frame_s + _OVERDUE_S, {molecule_table.NAME: table})
+        return Result(frame.stamps, frame_s + _STALE_AFTER_S, {molecule_table.NAME: table})
 
     def picture(self, window: Window) -> Array:
         pixel_um = window.width_um / window.width_px
-        return rendering.render(
-            self._kept[: self._held],
-            (window.x_um, window.y_um),
-            pixel_um,
-            (window.height_px, window.width_px),
-            self._depths_um,
-        )
+        corner_um, shape = (window.x_um, window.y_um), (window.height_px, window.width_px)
+        return rendering.render(self._rows[: self._row_count], corner_um, pixel_um, shape, self._depths_um)
 
     def _conversion(self, frame: Frame, live: LiveSettings, frame_s: float) -> counts.Conversion | None:
         """The conversion is measured again until there is enough signal, and after a change of the camera's gain."""
@@ -136,29 +130,23 @@ class MoleculeAnalyzer:
             self._samples.append(frame.pixels[:1024, :1024].copy())
             if conversion is None or len(self._samples) >= self._samples_needed:
                 conversion = self._settings.conversion(self._samples)
-                whole = len(self._samples) >= self._samples_needed
-                self._noise = (
-                    conversion.scale,
-                    conversion.zero,
-                    conversion.gain,
-                    conversion.offset,
-                    conversion.is_certain and whole,
-                )
-                if whole:
+                complete = len(self._samples) >= self._samples_needed
+                self._noise = (*astuple(conversion)[:4], conversion.is_certain and complete)
+                if complete:
                     self._samples, self._measure_at = [], frame.stamps.frame + round(_UPDATE_EVERY_S / frame_s)
         return conversion
 
     def _add(self, table: Array, frame_s: float) -> None:
         self._correlation.add(table)
         self._count, self._frames = self._count + len(table), self._frames + 1
-        if self._held + len(table) > _MOST_KEPT:
-            self._kept[: self._held // 2] = self._kept[1 : self._held : 2].copy()
-            self._held, self._stride = self._held // 2, 2 * self._stride
+        if self._row_count + len(table) > _MAX_ROWS:
+            self._rows[: self._row_count // 2] = self._rows[1 : self._row_count : 2].copy()
+            self._row_count, self._stride = self._row_count // 2, 2 * self._stride
         if self._frames % self._stride == 0:
-            self._kept[self._held : self._held + len(table)] = table
-            self._held += len(table)
+            self._rows[self._row_count : self._row_count + len(table)] = table
+            self._row_count += len(table)
         self._since_update_s += frame_s
         if self._since_update_s >= _UPDATE_EVERY_S or self._frames == 20:
             self._since_update_s %= _UPDATE_EVERY_S
             self._resolution_nm = self._correlation.resolution_nm() if self._frames > _FRC_BLOCK_FRAMES else None
-            self._depths_um = rendering.depth_range_um(self._kept[: self._held])
+            self._depths_um = rendering.depth_range_um(self._rows[: self._row_count])

@@ -10,7 +10,7 @@ from rtcontrol.analyses.molecules.beads import Beads
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.psf import spline as splines
 
-_SHOWN, _MOST_FITTED = 7, 8
+_SHOWN, _MAX_FITTED = 7, 8
 
 
 def fitted_depths(beads: Beads) -> tuple[Array, Array]:
@@ -22,24 +22,24 @@ def fitted_depths(beads: Beads) -> tuple[Array, Array]:
     planes, middle = planes[:: 1 + len(planes) // 30], beads.crops.shape[2] // 2
 
     def fit(image: Array) -> float:
-        def misses(guess: Array) -> Array:
+        def residuals(guess: Array) -> Array:
             model = np.zeros(image.shape, np.float32)
             splines.draw(model, spline, np.array([[middle + guess[0], middle + guess[1], 100 * guess[2], 1.0]]))
             inner = (slice(6, -6),) * 2
             design = np.column_stack([model[inner].ravel(), np.ones(model[inner].size)])
             return np.asarray(design @ np.linalg.lstsq(design, image[inner].ravel())[0] - image[inner].ravel())
 
-        start = min(depths[planes[::3]] / 100, key=lambda z: np.square(misses(np.array([0, 0, z]))).sum())
+        start = min(depths[planes[::3]] / 100, key=lambda z: np.square(residuals(np.array([0, 0, z]))).sum())
         return float(
             100
             * least_squares(
-                lambda moved: misses(moved + (-1, -1, start - 1)), np.ones(3), diff_step=0.02, max_nfev=12
+                lambda moved: residuals(moved + (-1, -1, start - 1)), np.ones(3), diff_step=0.02, max_nfev=12
             ).x[2]
             + 100 * (start - 1)
         )
 
     return depths[planes], np.array(
-        [[fit(crop[plane] / crop.max()) for plane in planes] for crop in beads.crops[:_MOST_FITTED]]
+        [[fit(crop[plane] / crop.max()) for plane in planes] for crop in beads.crops[:_MAX_FITTED]]
     )
 
 

@@ -9,7 +9,7 @@ from rtcontrol.interfaces.arrays import Array
 
 _DARK_FRAMES = 1  # dark frames allowed within one blink
 _WITHIN_ERRORS = 3.7  # distance in standard errors; in 2D, 1 in 1,000 true pairs is further apart
-_LEAST_ERROR_UM, _FURTHEST_UM = 0.005, 0.15
+_MIN_ERROR_UM, _MAX_DISTANCE_UM = 0.005, 0.15
 
 
 def merge(table: Array) -> Array:
@@ -22,11 +22,11 @@ def merge(table: Array) -> Array:
     merged["detections"], merged["photons"] = (np.bincount(blink, table[name]) for name in ("detections", "photons"))
     for name in ("background", "width_um", "confidence"):
         merged[name] = np.bincount(blink, table[name] * table["photons"]) / merged["photons"]
-    places, errors = (
+    positions, errors = (
         np.column_stack([table[a], table[b]]) for a, b in (("position_um", "z_um"), ("error_um", "error_z_um"))
     )
     weights = np.array([np.bincount(blink, column) for column in errors.T**-2.0])
-    means = np.array([np.bincount(blink, column) for column in places.T * errors.T**-2.0]) / weights
+    means = np.array([np.bincount(blink, column) for column in positions.T * errors.T**-2.0]) / weights
     merged["position_um"], merged["z_um"] = means[:2].T, means[2]
     merged["error_um"], merged["error_z_um"] = weights[:2].T ** -0.5, weights[2] ** -0.5
     return np.asarray(merged[np.argsort(first)])
@@ -34,11 +34,11 @@ def merge(table: Array) -> Array:
 
 def _blinks(table: Array) -> Array:
     """The number of the blink that each row belongs to. The table must be sorted by frame."""
-    scaled = np.column_stack([table["position_um"] / _FURTHEST_UM, table["frame"] / (_DARK_FRAMES + 1.5)])
+    scaled = np.column_stack([table["position_um"] / _MAX_DISTANCE_UM, table["frame"] / (_DARK_FRAMES + 1.5)])
     earlier, later = cKDTree(scaled, balanced_tree=False).query_pairs(1, p=np.inf, output_type="ndarray").T
     a, b = table[earlier], table[later]
     distance2 = (
-        (a["position_um"] - b["position_um"]) ** 2 / (a["error_um"] ** 2 + b["error_um"] ** 2 + _LEAST_ERROR_UM**2)
+        (a["position_um"] - b["position_um"]) ** 2 / (a["error_um"] ** 2 + b["error_um"] ** 2 + _MIN_ERROR_UM**2)
     ).sum(axis=1)
     apart_in_z = np.abs(a["z_um"] - b["z_um"]) > _WITHIN_ERRORS * np.hypot(a["error_z_um"], b["error_z_um"])
     wait = b["frame"] - a["frame"]

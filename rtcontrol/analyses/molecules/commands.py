@@ -10,7 +10,9 @@ from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError, naming
 
-PixelSize = Annotated[float | None, typer.Option(min=10, max=1000, help="In the sample; by default the file's own.")]
+PixelSize = Annotated[
+    float | None, typer.Option(min=10, max=1000, help="Pixel size in the sample. Default: from the file.")
+]
 _RECIPE = """\
 # Trains a model for the PSF beside this file:  rtcontrol train {name}.psf.toml -o {name}.onnx
 version = 1
@@ -19,7 +21,7 @@ psf = {psf}
 start_from = "deeploc-astigmatic"
 steps = {steps}
 learning_rate = 0.002
-most_per_px2 = {crowding:.3f}
+most_per_px2 = {density:.3f}
 """
 
 
@@ -34,16 +36,14 @@ def localize(
     model: Annotated[
         str, typer.Option(help="deeploc-2d, deeploc-astigmatic, deeploc-lite, or an ONNX file.")
     ] = "deeploc-2d",
-    offset: Annotated[
-        float | None, typer.Option(metavar="ADU", help="The counts without light; by default measured.")
-    ] = None,
+    offset: Annotated[float | None, typer.Option(metavar="ADU", help="Camera offset. Default: measured.")] = None,
     gain: Annotated[
         float | None,
-        typer.Option(metavar="E_PER_ADU", help="Photoelectrons for a count, after any EM gain; by default measured."),
+        typer.Option(metavar="E_PER_ADU", help="Photoelectrons per count, including EM gain. Default: measured."),
     ] = None,
-    drift: Annotated[bool, typer.Option("--drift", help="Find the sample's drift, and remove it.")] = False,
+    drift: Annotated[bool, typer.Option("--drift", help="Correct the sample's drift.")] = False,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Make one row of a molecule that stays on for several frames.")
+        bool, typer.Option("--merge", help="Merge the rows of a molecule that stays on for several frames.")
     ] = False,
     image: Annotated[
         str | None, typer.Option(help="Also draw the reconstruction, coloured by depth, as a PNG; or a folder.")
@@ -53,7 +53,7 @@ def localize(
     ] = False,
     corner_px: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="X Y", help="Where the frames begin on the sensor, for a PSF that varies over it."),
+        typer.Option(metavar="X Y", help="The frames' position on the sensor, for a field-dependent PSF."),
     ] = None,
     refine: Annotated[bool, typer.Option(help="Fit each molecule by maximum likelihood.")] = True,
     provider: options.ProviderOption = Provider.auto,
@@ -63,7 +63,7 @@ def localize(
 ) -> None:
     """Localise the single molecules in each movie."""
     from rtcontrol.analyses.molecules.analyzer import MoleculeSettings
-    from rtcontrol.analyses.molecules.file_job import Localising
+    from rtcontrol.analyses.molecules.file_job import LocalizeJob
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.storage import output_formats as formats
@@ -77,7 +77,7 @@ def localize(
         given(model=model, provider=provider.value, refine=refine, offset_adu=offset, electrons_per_adu=gain),
     )
     model_file = model_path(settings.model)
-    job = Localising(settings, pixel_size_nm, corner_px, drift, merge)
+    job = LocalizeJob(settings, pixel_size_nm, corner_px, drift, merge)
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
     pictures = extras_for(movies, image, ".png")
     if tables[0].suffix.lower() == ".hdf5":
@@ -97,14 +97,14 @@ def beads(
         typer.Option("--output", "-o", help="The ONNX file to write. The PSF, its plot and the recipe go beside it."),
     ],
     step_nm: Annotated[
-        float, typer.Option(help="How far a bead rises over the focus from one plane to the next; may be negative.")
+        float, typer.Option(help="The z step between planes; positive if the bead rises above the focus.")
     ],
     pixel_size_nm: PixelSize = None,
     z_range_nm: Annotated[
         float, typer.Option(min=100, max=3000, help="The model covers this far on each side of the focus.")
     ] = 600,
-    steps: Annotated[int, typer.Option(min=0, help="Of training; 0 stops after the PSF and its plot.")] = 6000,
-    threads: Annotated[int | None, typer.Option(min=1, help="By default every core.")] = None,
+    steps: Annotated[int, typer.Option(min=0, help="Training steps. With 0, only the PSF is measured.")] = 6000,
+    threads: Annotated[int | None, typer.Option(min=1, help="Training threads. Default: all cores.")] = None,
     channel: options.Channel = None,
     position: options.Position = None,
     dataset: options.Dataset = None,
@@ -138,15 +138,15 @@ def beads(
     write_psf(psf_file, found.psf)
     with replacing(picture) as drawn:
         error_nm = bead_plot.plot(found, drawn)
-    crowding = float(np.clip(0.02 * (pixel_nm / 100) ** 2, 0.002, 0.03))
+    density = float(np.clip(0.02 * (pixel_nm / 100) ** 2, 0.002, 0.03))
     with replacing(recipe) as written:
         written.write_text(
-            _RECIPE.format(name=output.stem, psf=json.dumps(psf_file.name), steps=steps or 6000, crowding=crowding),
+            _RECIPE.format(name=output.stem, psf=json.dumps(psf_file.name), steps=steps or 6000, density=density),
             "utf-8",
         )
     beads_used = f"{len(found.crops)} beads" if len(found.crops) > 1 else "one bead"
     left_out = ", ".join(f"{count} {why}" for why, count in found.rejected.items() if count)
     print(f"Saved {psf_file}, from {beads_used}" + (f" (left out: {left_out})." if left_out else "."))
-    print(f"It gives the planes' depths to {error_nm:.0f} nm RMS. Look at {picture}.", flush=True)
+    print(f"The z error on these beads is {error_nm:.0f} nm RMS. See {picture}.", flush=True)
     if steps:
         train(str(recipe), output, False, threads, overwrite=overwrite)

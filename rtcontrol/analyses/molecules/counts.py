@@ -11,10 +11,10 @@ from rtcontrol.interfaces.arrays import Array
 
 # A high-order difference filter along both axes. It passes noise, and almost nothing that an objective resolves.
 _ORDER = 16
-_SHARP = np.array([(-1) ** n * comb(_ORDER, n) / comb(2 * _ORDER, _ORDER) ** 0.5 for n in range(_ORDER + 1)], "f4")
+_HIGH_PASS = np.array([(-1) ** n * comb(_ORDER, n) / comb(2 * _ORDER, _ORDER) ** 0.5 for n in range(_ORDER + 1)], "f4")
 _MEDIAN_OF_SQUARES = 0.4549  # for a standard normal distribution
-_FEWEST_PIXELS = 40
-_AGREE_WITHIN = 1.35
+_MIN_PIXELS = 40
+_GAIN_TOLERANCE = 1.35
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     images = [np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0) for frame in frames]
     squares, means = (
         np.concatenate([cv2.sepFilter2D(image, -1, kernel, kernel)[4:-4, 4:-4].ravel() for image in images])
-        for kernel in (_SHARP, _SHARP**2)
+        for kernel in (_HIGH_PASS, _HIGH_PASS**2)
     )
     squares **= 2
     level, ceiling = float(np.median(means)), max(float(image.max()) for image in images)
@@ -49,7 +49,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     groups = [
         inside
         for number in range(len(edges))
-        if (inside := (bins == number) & ((means < (level + ceiling) / 2) | (number == 0))).sum() >= _FEWEST_PIXELS
+        if (inside := (bins == number) & ((means < (level + ceiling) / 2) | (number == 0))).sum() >= _MIN_PIXELS
         or not number
     ]
     mean, variance, count = np.array(
@@ -60,7 +60,7 @@ def measure(frames: Sequence[Array], offset: float | None = None, gain: float | 
     information = (weights * rise**2).sum()
     slope = (weights * rise * (variance[1:] - variance[0])).sum() / (information + 1e-30)
     measured = 1 / slope if slope * np.sqrt(information) > 5 else None
-    if gain and not (measured and abs(np.log(measured / gain)) > np.log(_AGREE_WITHIN)):
+    if gain and not (measured and abs(np.log(measured / gain)) > np.log(_GAIN_TOLERANCE)):
         scale = gain
     else:
         scale = measured or (

@@ -10,18 +10,24 @@ from rtcontrol.physics.compiled import compiled
 
 # Columns of a molecule's row. x and y are in pixels. The standard error of column k < 4 is in column ERROR + k.
 X, Y, Z, PHOTONS, ERROR, BACKGROUND, CONFIDENCE, CROWDING, MISFIT, COLUMNS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
-_FAINTEST_LOGIT = -4.5
+_MIN_LOGIT = -4.5
 _ONE_MOLECULE = 1.65  # cells whose probabilities add up to more hold two
 
 
-def decode(output: Array, spec: LocaliserSpec, background: Array, shape: tuple[int, ...], least: float | None) -> Array:
-    """One row per molecule. `least` is the probability threshold; None uses FD-DeepLoc's published rule."""
+def decode(
+    output: Array, spec: LocaliserSpec, background: Array, shape: tuple[int, ...], threshold: float | None
+) -> Array:
+    """One row per molecule. `threshold` is a probability; None uses FD-DeepLoc's published rule."""
     side = spec.cell_px
     logits = output[LOGIT::CHANNELS][: side * side]
-    likely = np.flatnonzero(logits > (math.log(0.3 / 0.7) if least is None else _FAINTEST_LOGIT))
+    likely = np.flatnonzero(logits > (math.log(0.3 / 0.7) if threshold is None else _MIN_LOGIT))
     phases, rows, columns = np.unravel_index(likely[np.argsort(-logits.flat[likely])], logits.shape)
     rows, columns = side * rows + phases // side, side * columns + phases % side
-    found = _as_published(output, rows, columns) if least is None else _gather(output, side, rows, columns, least)
+    found = (
+        _as_published(output, rows, columns)
+        if threshold is None
+        else _merge_cells(output, side, rows, columns, threshold)
+    )
     _to_units(found, background, *spec.psf.z_range)
     inside = (np.abs(found[:, :2] + 0.5 - np.array(shape[::-1]) / 2) < np.array(shape[::-1]) / 2).all(axis=1)
     return np.asarray(found[inside])
@@ -38,7 +44,7 @@ def _read(output: Array, cell_px: int, row: int, column: int, out: Array) -> Non
 
 
 @compiled
-def _gather(output: Array, side: int, rows: Array, columns: Array, least: float) -> Array:
+def _merge_cells(output: Array, side: int, rows: Array, columns: Array, threshold: float) -> Array:
     """Merge neighbouring cells that point to the same position. The cells must be sorted, most probable first."""
     cells = np.zeros((len(rows), COLUMNS))
     numbers = np.zeros((side * output.shape[1] + 4, side * output.shape[2] + 4), np.int32)  # 0: empty or used
@@ -69,7 +75,7 @@ def _gather(output: Array, side: int, rows: Array, columns: Array, least: float)
                 total += cells[m, CONFIDENCE]
                 for k in range(COLUMNS):
                     found[count, k] += (cells[m, k] - found[count, k]) * cells[m, CONFIDENCE] / total
-        if total > least:
+        if total > threshold:
             found[count, CONFIDENCE] = min(total, 1.0)
             count += 1
     return found[:count]

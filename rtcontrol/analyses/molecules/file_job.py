@@ -25,11 +25,11 @@ from rtcontrol.storage.outputs import replacing
 
 _NOISE_FROM_PX, _NOISE_FROM_FRAMES = 1_500_000, 200
 _FINEST_UM, _LONGEST_SIDE_PX = 0.005, 4096
-_FRAMES_A_CHUNK = 1000
+_CHUNK_FRAMES = 1000
 
 
 @dataclass(frozen=True)
-class Localising:
+class LocalizeJob:
     settings: MoleculeSettings
     pixel_size_nm: float | None
     corner_px: tuple[int, int] | None
@@ -47,7 +47,7 @@ class Localising:
             first = itertools.islice(frames, int(np.clip(_NOISE_FROM_PX // math.prod(shape), 1, _NOISE_FROM_FRAMES)))
             conversion = self.settings.conversion(list(first))
         table, count = _localise(run, localiser, conversion)
-        lines, failure = _remarks(self.settings, localiser, conversion), None
+        lines, failure = _summary(self.settings, localiser, conversion), None
         if self.corrects_drift:
             try:
                 found = drift.estimate(blinks.merge(table))
@@ -58,7 +58,9 @@ class Localising:
                 lines.append(f"Drift: up to {1000 * np.linalg.norm(found.shifts_um, axis=1).max():.0f} nm, removed.")
         resolution = resolution_nm(table)
         lines.append(
-            f"Resolution: {resolution:.0f} nm by FRC." if resolution else "Resolution: too few molecules recur for FRC."
+            f"Resolution: {resolution:.0f} nm by FRC."
+            if resolution
+            else "Resolution: too few repeated localisations for FRC."
         )
         table = blinks.merge(table) if self.merges else table
         _write(output, table, localiser, pixel_nm, {"Width": shape[1], "Height": shape[0], "Frames": count})
@@ -77,13 +79,13 @@ def _localise(run: FileRun, localiser: Localiser, conversion: Conversion) -> tup
     )
     for (_, table), number in zip(run.counted(results), run.numbers(), strict=False):
         recent.append(molecule_table.with_frames(table, number))
-        if len(recent) > _FRAMES_A_CHUNK:
+        if len(recent) > _CHUNK_FRAMES:
             chunks, recent = [*chunks, np.concatenate(recent)], []
-    localiser.require_its_optics()
+    localiser.check_psf()
     return np.concatenate(chunks + recent), int(number) + 1
 
 
-def _remarks(settings: MoleculeSettings, localiser: Localiser, conversion: Conversion) -> list[str]:
+def _summary(settings: MoleculeSettings, localiser: Localiser, conversion: Conversion) -> list[str]:
     lines = [f"Provider: {localiser.model.provider}"]
     if settings.electrons_per_adu is None:
         how = (
@@ -91,15 +93,17 @@ def _remarks(settings: MoleculeSettings, localiser: Localiser, conversion: Conve
             if conversion.is_certain
             else "a guess, since there is too little signal to measure it"
         )
-        lines.append(f"Gain: {conversion.gain:.3g} photons a count, {how}. With --gain, photons are the camera's own.")
+        lines.append(
+            f"Gain: {conversion.gain:.3g} photons per count, {how}. With --gain, photons are the camera's own."
+        )
     elif conversion.scale != conversion.gain:
         lines.append(
-            f"The noise is that of {conversion.scale:.3g} photons a count, not {conversion.gain:g}, "
+            f"The noise is that of {conversion.scale:.3g} photons per count, not {conversion.gain:g}, "
             "and the uncertainties follow it. Half is usual for an EMCCD."
         )
     if localiser.spec.psf.varies:
         lines.append(
-            "The frames were taken to begin at {}, {} on the sensor; --corner-px changes that.".format(
+            "The frames are assumed to start at {}, {} on the sensor; --corner-px changes that.".format(
                 *localiser.corner_px
             )
         )

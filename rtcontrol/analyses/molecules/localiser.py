@@ -17,11 +17,11 @@ from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.interfaces.errors import InputError
 
 SMALLEST_SIDE_PX = 12
-_LIKELY, _WORTH_A_FIT = 0.5, 0.03
-_BEYOND_THE_RANGE = 0.06  # the spline is valid this fraction of the z range beyond each end
+_LIKELY, _MIN_TO_FIT = 0.5, 0.03
+_Z_MARGIN = 0.06  # the spline is valid this fraction of the z range beyond each end
 _WINGS_PX = 8  # a computed PSF is known far enough out to fit the wings of a defocused molecule
-_SAME_PIXEL_WITHIN = 0.03
-_CHECKED_FROM, _WORST_MISFIT, _BRIGHT = 30, 0.018, 10.0
+_PIXEL_TOLERANCE = 0.03
+_CHECKED_MOLECULES, _MAX_MISFIT, _BRIGHT = 30, 0.018, 10.0
 
 
 class Proposal(NamedTuple):
@@ -50,7 +50,7 @@ class Localiser:
         self._name, self._shape, self._pixel_um, psf = self.model.path.stem, shape, pixel_size_nm / 1000, self.spec.psf
         if min(shape) < SMALLEST_SIDE_PX:
             raise InputError(f"A frame of {shape[1]}×{shape[0]} px is too small. Each side needs {SMALLEST_SIDE_PX}.")
-        if psf.pixel_size_nm and abs(pixel_size_nm / psf.pixel_size_nm - 1) > _SAME_PIXEL_WITHIN:
+        if psf.pixel_size_nm and abs(pixel_size_nm / psf.pixel_size_nm - 1) > _PIXEL_TOLERANCE:
             raise InputError(
                 f"{self._name} was made for pixels of {psf.pixel_size_nm:g} nm, not {pixel_size_nm:g}. {_REMEDY}"
             )
@@ -60,7 +60,7 @@ class Localiser:
             self.corner_px = corner_px or (room[0] // 2, room[1] // 2)
             if not all(0 <= first <= most for first, most in zip(self.corner_px, room, strict=True)):
                 raise InputError(
-                    f"The frames reach beyond the {psf.microscope.sensor_px} px sensor that {self._name} was made for."
+                    f"The frames extend beyond the {psf.microscope.sensor_px} px sensor that {self._name} was made for."
                 )
         window_px = psf.window_px + _WINGS_PX * (psf.microscope is not None)
         self.spline, self._refines = psf.spline(self.corner_px, shape, window_px), refine
@@ -86,48 +86,48 @@ class Localiser:
     def _advance(self, prepared: Prepared) -> Proposal | None:
         """Run FD-DeepLoc on one more frame. Each frame's features are computed once, and reused."""
         filters, (before, self._before) = self.spec.filters, (self._before, prepared)
-        carried = (
+        features = (
             np.zeros((2 * filters, *prepared.tensor.shape[1:]), np.float32)
             if self._previous is None
             else self._previous
         )
-        output = self.model.run(np.concatenate([prepared.tensor, carried])[None])[0]
-        self._previous = np.concatenate([carried[filters:] if before else output[-filters:], output[-filters:]])
+        output = self.model.run(np.concatenate([prepared.tensor, features])[None])[0]
+        self._previous = np.concatenate([features[filters:] if before else output[-filters:], output[-filters:]])
         return before and Proposal(before, output[:CHANNELS])
 
     def finish(self, proposal: Proposal, conversion: Conversion) -> Array:
         """The table of molecules. Raises `InputError` once it is clear that the PSF is not the model's."""
         prepared, output = proposal
         output = self.model.run(prepared.tensor[None])[0] if output is None else output
-        least = self.threshold or (_WORTH_A_FIT if self._refines else None if self.spec.filters else _LIKELY)
-        found = d.decode(output, self.spec, prepared.background, self._shape, least)
+        threshold = self.threshold or (_MIN_TO_FIT if self._refines else None if self.spec.filters else _LIKELY)
+        found = d.decode(output, self.spec, prepared.background, self._shape, threshold)
         if self._refines:
             found = self._refined(prepared.photons, found)
-        elif self.spec.psf.has_depth and len(self._misfits) < _CHECKED_FROM:
+        elif self.spec.psf.has_depth and len(self._misfits) < _CHECKED_MOLECULES:
             self._refined(prepared.photons, found.copy())
         return self._table(found, conversion)
 
     def _refined(self, photons: Array, found: Array) -> Array:
         low, high = self.spec.psf.z_range
-        low, high = low - _BEYOND_THE_RANGE * (high - low), high + _BEYOND_THE_RANGE * (high - low)
+        low, high = low - _Z_MARGIN * (high - low), high + _Z_MARGIN * (high - low)
         fit.refine(photons, self.spline, found, low, high)
         found = found[found[:, d.PHOTONS] > 0]
-        if self.spec.psf.has_depth and len(self._misfits) < _CHECKED_FROM:
+        if self.spec.psf.has_depth and len(self._misfits) < _CHECKED_MOLECULES:
             bright = found[:, d.PHOTONS] > _BRIGHT * self.spline.window * np.sqrt(found[:, d.BACKGROUND])
-            self._check_psf(found[bright & (found[:, d.CROWDING] < fit.ALONE), d.MISFIT])
+            self._add_misfits(found[bright & (found[:, d.CROWDING] < fit.ISOLATED), d.MISFIT])
         return found
 
-    def _check_psf(self, misfits: Array) -> None:
+    def _add_misfits(self, misfits: Array) -> None:
         self._misfits += misfits.tolist()
-        if len(self._misfits) >= _CHECKED_FROM:
-            self.require_its_optics()
+        if len(self._misfits) >= _CHECKED_MOLECULES:
+            self.check_psf()
 
-    def require_its_optics(self) -> None:
+    def check_psf(self) -> None:
         """Check the PSF on the first bright, isolated molecules. Call it at the end too, for a movie that has few."""
-        if len(self._misfits) >= 3 and (misfit := float(np.median(self._misfits))) > _WORST_MISFIT:
+        if len(self._misfits) >= 3 and (misfit := float(np.median(self._misfits))) > _MAX_MISFIT:
             raise InputError(
-                f"These molecules do not look like the PSF that {self._name} was made for: it leaves {misfit:.0%} of "
-                f"their image unexplained, so its depths would be wrong. {_REMEDY}"
+                f"These molecules do not look like the PSF that {self._name} was made for: {misfit:.0%} of their "
+                f"image does not fit it, so the depths would be wrong. {_REMEDY}"
             )
 
     def _table(self, found: Array, conversion: Conversion) -> Array:

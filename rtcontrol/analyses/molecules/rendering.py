@@ -13,7 +13,7 @@ _HUES = (
     / 255
 )
 _HUES /= _HUES.max(axis=1, keepdims=True)
-_SHARPEST_PX, _WIDEST_PX = 0.6, 12.0
+_MIN_WIDTH_PX, _MAX_WIDTH_PX = 0.6, 12.0
 _GAMMA = 0.75
 
 
@@ -35,16 +35,8 @@ def render(
 ) -> Array:
     """Render the molecules as a BGR uint8 image. `corner_um` is the outer corner of its first pixel."""
     image = np.zeros((*shape, 4), np.float32)
-    _splat(
-        image,
-        table["position_um"],
-        table["error_um"],
-        table["z_um"],
-        corner_um,
-        pixel_um,
-        depths_um or (0.0, 1.0),
-        _HUES,
-    )
+    columns = table["position_um"], table["error_um"], table["z_um"]
+    _add_gaussians(image, *columns, corner_um, pixel_um, depths_um or (0.0, 1.0), _HUES)
     density = np.ascontiguousarray(image[..., 3])
     lit = (sample := density.ravel()[:: 1 + density.size // 200_000 | 1])[sample > 0]
     brightest = float(np.percentile(lit, 99.5)) if len(lit) else 1.0
@@ -55,7 +47,7 @@ def render(
 
 
 @compiled
-def _splat(
+def _add_gaussians(
     image: Array,
     positions: Array,
     errors: Array,
@@ -65,10 +57,10 @@ def _splat(
     span: tuple[float, float],
     hues: Array,
 ) -> None:
-    across = np.empty(int(6 * _WIDEST_PX) + 2, np.float32)
+    across = np.empty(int(6 * _MAX_WIDTH_PX) + 2, np.float32)
     for n in range(len(positions)):
         x, y = (positions[n, 0] - corner[0]) / pixel - 0.5, (positions[n, 1] - corner[1]) / pixel - 0.5
-        width = min(max(0.5 * (errors[n, 0] + errors[n, 1]) / pixel, _SHARPEST_PX), _WIDEST_PX)
+        width = min(max(0.5 * (errors[n, 0] + errors[n, 1]) / pixel, _MIN_WIDTH_PX), _MAX_WIDTH_PX)
         left, right = max(math.ceil(x - 2.7 * width), 0), min(math.floor(x + 2.7 * width) + 1, image.shape[1])
         top, bottom = max(math.ceil(y - 2.7 * width), 0), min(math.floor(y + 2.7 * width) + 1, image.shape[0])
         if left >= right or top >= bottom:

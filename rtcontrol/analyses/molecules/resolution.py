@@ -7,10 +7,10 @@ from scipy.ndimage import gaussian_filter1d
 from rtcontrol.interfaces.arrays import Array
 
 _THRESHOLD = 1 / 7
-_FEWEST = 200  # localisations in each half
+_MIN_ROWS = 200  # localisations in each half
 
 
-def folded(positions_um: Array, bin_um: float, side: int, image: Array | None = None) -> Array:
+def wrapped_histogram(positions_um: Array, bin_um: float, side: int, image: Array | None = None) -> Array:
     """A 2D histogram that wraps around, which keeps the correlations of a field of any size. Adds to `image`."""
     image = np.zeros((side, side), np.float32) if image is None else image
     columns, rows = (np.floor(positions_um / bin_um).astype(int) % side).T
@@ -29,12 +29,12 @@ class RingCorrelation:
     def add(self, table: Array) -> None:
         halves = table["frame"] // self._block_frames % 2
         for half in np.unique(halves):
-            folded(table["position_um"][halves == half], self._bin_um, self._side, self.halves[half])
+            wrapped_histogram(table["position_um"][halves == half], self._bin_um, self._side, self.halves[half])
 
     def resolution_nm(self) -> float | None:
         """The resolution beyond which the correlation stays below 1/7. None while the halves are uncorrelated."""
         a, b = fft.rfft2(self.halves)
-        if min(a[0, 0].real, b[0, 0].real) < _FEWEST:
+        if min(a[0, 0].real, b[0, 0].real) < _MIN_ROWS:
             return None
         cross, first, second = (
             np.bincount(self._rings, (p * q.conj()).real.ravel())[1 : self._side // 2]

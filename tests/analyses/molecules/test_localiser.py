@@ -19,7 +19,7 @@ ASTIGMATIC = NAMED["astigmatic"]
 def localise(model, frames, pixel_nm=100, **options):
     localiser, conversion = Localiser(model, frames.shape[1:], pixel_nm, **options), counts.measure(list(frames))
     tables = [localiser.finish(proposal, conversion) for proposal in localiser.proposals(frames, conversion)]
-    localiser.require_its_optics()
+    localiser.check_psf()
     return tables
 
 
