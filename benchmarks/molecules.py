@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from peers import machine, median_ms
 
-from rtcontrol.analyses.molecules import counts
 from rtcontrol.analyses.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.settings import FrameFormat, MoleculeSettings
 from rtcontrol.cli.launch import running
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces import molecule_table
@@ -43,9 +43,10 @@ def published_lite(folder):
 
 
 def ours(name, clip):
-    localiser = Localiser(name, clip.frames.shape[1:], 100, corner_px=clip.corner_px, provider="cpu")
-    conversion = counts.measure(list(clip.frames), 100, 0.5)
-    return lambda: [localiser.finish(each, conversion) for each in localiser.proposals(clip.frames, conversion)]
+    settings = MoleculeSettings(model=name, provider="cpu", offset_adu=100, electrons_per_adu=0.5)
+    localiser = Localiser(settings, FrameFormat(clip.frames.shape[1:], (100, 100), clip.corner_px))
+    localiser.calibrate(clip.frames)
+    return lambda: list(localiser.localise_all(clip.frames))
 
 
 def jaccard(tables, clip):

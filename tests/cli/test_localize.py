@@ -111,3 +111,48 @@ def test_a_stack_without_usable_beads_says_so(cli, tmp_path):
         tifffile.imwrite(tmp_path / "s.tif", Chip().read(20.0 + light, rng))
         run = cli("beads", tmp_path / "s.tif", "-o", tmp_path / "m.onnx", "--pixel-size-nm", 100, "--step-nm", 50)
         assert (run.returncode, cause in run.stderr, "s.tif" in run.stderr) == (1, True, True)
+
+
+def test_a_part_of_a_movie_keeps_the_whole_movies_frames_and_positions(cli, drifting, tmp_path):
+    movie, sites = drifting
+    options = "--pixel-size-nm", 100, "--frames", "100:140", "--crop", "14,26,48,36", "--image", tmp_path / "o.tif"
+    succeeds(cli("localize", movie, "-o", tmp_path / "o.csv", *options, "--image-pixel-nm", 20))
+    table = pd.read_csv(tmp_path / "o.csv")
+    distances_nm, _ = KDTree(100 * (sites + (1.1, 0.5))).query(table[["x [nm]", "y [nm]"]])
+    assert (table.frame.min() in (101, 102), table.frame.max(), np.median(distances_nm) < 12) == (True, 140, True)
+    counts = tifffile.imread(tmp_path / "o.tif")
+    assert (counts.shape, counts.sum()) == ((180, 240), len(table))
+    _, about = yaml.safe_load_all((tmp_path / "o.csv.yaml").read_text())
+    assert (about["source"], about["selection"]["crop"], about["settings"]["model"]) == (
+        str(movie),
+        "14,26,48,36",
+        "deeploc-2d",
+    )
+
+
+def test_a_saved_table_is_corrected_filtered_and_converted(cli, drifting, tmp_path):
+    movie, sites = drifting
+    succeeds(cli("localize", movie, "-o", tmp_path / "o.hdf5", "--pixel-size-nm", 100))
+    for _ in range(2):  # its own results may be replaced
+        options = "--drift", "--min-photons", 2900, "--image", tmp_path / "n.tif"
+        said = succeeds(cli("reconstruct", tmp_path / "o.hdf5", "-o", tmp_path / "n.csv", *options))
+    table, curve = pd.read_csv(tmp_path / "n.csv"), pd.read_csv(tmp_path / "n.drift.csv")
+    distances_nm, _ = KDTree(100 * (sites + 0.5)).query(table[["x [nm]", "y [nm]"]])
+    assert (np.median(distances_nm) < 8, table["intensity [photon]"].min() >= 2900, "by NeNA" in said) == (True,) * 3
+    np.testing.assert_allclose(curve[["dx [nm]", "dy [nm]"]], np.outer(curve.frame - 1, (150 / 299, 0)), atol=4)
+    said = succeeds(cli("reconstruct", tmp_path / "n.csv", "-o", tmp_path / "again.csv", "--drift"))
+    assert "Drift: none" in said
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "again.csv"), table, atol=0.011)
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    for arguments, cause in ((["other.csv"], "has no 'x [nm]'"), (["n.csv", "--z-nm", 0, 1], "for 3D")):
+        run = cli("reconstruct", tmp_path / arguments[0], *arguments[1:])
+        assert (run.returncode, cause in run.stderr) == (1, True), run.stderr
+
+
+def test_picassos_own_table_is_rendered(cli, data, tmp_path):
+    path = data / "picasso/testdata_locs.hdf5"
+    succeeds(cli("reconstruct", path, "--pixel-size-nm", 160, "--image", tmp_path / "o.tif", "--image-pixel-nm", 160))
+    with h5py.File(path) as file:
+        rows = file["locs"][:]
+    expected, *_ = np.histogram2d(rows["y"], rows["x"], 32, [(-0.5, 31.5)] * 2)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "o.tif"), expected)

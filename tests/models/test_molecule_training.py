@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rtcontrol.analyses.molecules.counts import measure
-from rtcontrol.analyses.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.settings import MoleculeSettings
 from rtcontrol_models.molecules.deeploc import DeepLoc
+from rtcontrol_models.molecules.evaluation import localise
 
 
 @pytest.mark.parametrize(("filters", "count"), [(48, 2_564_218), (6, 40_564)])
@@ -20,5 +20,4 @@ def test_a_recipe_for_own_optics_gives_a_model_that_runs(cli, tmp_path, network)
     run = cli("train", tmp_path / "r.toml", "-o", tmp_path / "m.onnx", "--threads", 1)
     assert run.returncode == 0, run.stderr
     frames = np.random.default_rng(0).poisson(30, (3, 37, 50))
-    localiser = Localiser(str(tmp_path / "m.onnx"), (37, 50), 110)
-    assert len(list(localiser.proposals(frames, measure(list(frames))))) == 3
+    assert len(localise(MoleculeSettings(model=str(tmp_path / "m.onnx")), frames, 110)) == 3

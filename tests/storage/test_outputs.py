@@ -56,7 +56,7 @@ WRITERS = {
     "a.mp4": film,
     "a.png": picture,
     "a.csv": lambda path: write_thunderstorm(path, MOLECULES, 100, True),
-    "a.hdf5": lambda path: write_picasso(path, MOLECULES, 100, np.ones((2000, 2)), {}),
+    "a.hdf5": lambda path: write_picasso(path, MOLECULES, 100, np.ones((2000, 2)), [{}]),
     "a.checkpoint": without_a_cause,
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from rtcontrol.analyses.molecules.prepare import prepare
+from rtcontrol.analyses.molecules.prepare import adjusted, prepare
 from rtcontrol.analyses.molecules.spec import BRIGHTNESS, LocaliserSpec
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol_models.molecules.deeploc import DeepLoc
@@ -24,9 +24,10 @@ class MoleculeDataset:
         inputs: list[Array] = []
         noise_free, rows, (low, high) = [], list[Array](), self._spec.psf.z_range
         while len(inputs) < self._frames or not any(each.size for each in rows):
-            place, noisy, light, molecules = self._scenes.draw(rng, self._side, self._network.sequence)
+            place, noisy, light, molecules, structure = self._scenes.draw(rng, self._side, self._network.sequence)
             for photons, clean, (x, y, z, count) in zip(noisy, light, (each.T for each in molecules), strict=True):
-                prepared = prepare(photons, self._spec, place=place)
+                known = None if structure is None else adjusted(structure, photons)
+                prepared = prepare(photons, self._spec, place=place, structure=known)
                 noise = np.sqrt(prepared.background[((y + 0.5) / 2).astype(int), ((x + 0.5) / 2).astype(int)])
                 depth, brightness = (2 * z - low - high) / (high - low), np.log(count / noise / BRIGHTNESS)
                 rows.append(np.column_stack([np.full(len(x), len(inputs)), x, y, depth, brightness]))

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from rtcontrol.analyses.molecules import counts
 from rtcontrol.analyses.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.settings import FrameFormat, MoleculeSettings
 from rtcontrol.analyses.molecules.spec import TASK, LocaliserSpec
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
@@ -90,12 +90,21 @@ def movies(psf: Psf, condition: Condition, molecules: int, seed: int) -> Iterato
 
 def score(model: str, clips: Sequence[Movie], pixel_nm: float, refine: bool = True) -> Score:
     total, chip = Score(), test_scenes.CHIP
+    camera = {"offset_adu": float(np.mean(chip.offset_adu)), "electrons_per_adu": chip.electrons_per_adu}
+    settings = MoleculeSettings.model_validate({"model": model, "refine": refine} | camera)
     for clip in clips:
-        localiser = Localiser(model, clip.frames.shape[1:], pixel_nm, corner_px=clip.corner_px, refine=refine)
-        conversion = counts.measure(list(clip.frames[:5]), float(np.mean(chip.offset_adu)), chip.electrons_per_adu)
-        for proposal, truth in zip(localiser.proposals(clip.frames, conversion), clip.truth, strict=True):
-            total.add(localiser.finish(proposal, conversion), truth, pixel_nm)
+        for table, truth in zip(localise(settings, clip.frames, pixel_nm, clip.corner_px), clip.truth, strict=True):
+            total.add(table, truth, pixel_nm)
     return total
+
+
+def localise(
+    settings: MoleculeSettings, frames: Array, pixel_nm: float = 100, corner_px: tuple[int, int] | None = None
+) -> list[Array]:
+    """A table for each frame, as `rtcontrol localize` finds them."""
+    localiser = Localiser(settings, FrameFormat(frames.shape[1:], (pixel_nm, pixel_nm), corner_px))
+    localiser.calibrate(frames)
+    return list(localiser.localise_all(frames))
 
 
 def bound_nm(psf: Psf, clips: Sequence[Movie], condition: Condition) -> Array:

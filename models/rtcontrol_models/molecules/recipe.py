@@ -48,6 +48,7 @@ class MoleculeRecipe:
     background: Annotated[list[float], span(0.5, 1e4)] = Field(default=[10.0, 300.0])
     most_per_px2: float = Field(default=0.02, ge=1e-3, le=0.1)
     jitter_waves: float = Field(default=0.01, ge=0, le=0.1)  # of each Zernike term
+    structured: float = Field(default=0.4, ge=0, le=1)  # the share of scenes with a cell's background
 
 
 def molecule_recipe(table: dict[str, Any], path: Path) -> tuple[MoleculeRecipe, Psf]:

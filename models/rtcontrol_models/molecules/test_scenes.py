@@ -1,12 +1,13 @@
 """Test movies, ground truth and Cramér–Rao bounds. A computed PSF is drawn from its formula, not its spline."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.psf import spline as splines
-from rtcontrol.physics.psf.kinds import Psf
+from rtcontrol.physics.psf.kinds import NAMED, Psf
 from rtcontrol.physics.sensors import Chip
 
 SIDE_PX, USUAL_PIXEL_NM = 256, 100.0
@@ -55,6 +56,31 @@ def movie(
         truth.append(molecules)
         images.append(chip.read(condition.background + light_of(psf, molecules, (left, top), side), rng))
     return Movie(np.array(images), truth, (left, top))
+
+
+def blinking_movie(
+    background: Array | Callable[[int], Array],
+    rng: np.random.Generator,
+    frames: int = 30,
+    *,
+    psf: Psf = NAMED["ordinary"],
+    count: int = 12,
+    photons: float = 2000,
+    width_px: float = _USUAL_WIDTH_PX,
+    stays_on: float = 0.0,
+    chip: Chip = CHIP,
+) -> Movie:
+    """Molecules on a square background, or on one for each frame number. `stays_on` is a probability per frame."""
+    at = background if callable(background) else lambda _: background
+    side, molecules = len(at(0)), np.zeros((count, 4))
+    corner = (psf.microscope.sensor_px - side) // 2 if psf.microscope else 0
+    chip, images, truth = chip.with_pattern((side, side), rng), [], []
+    for number in range(frames):
+        z = rng.uniform(*psf.z_range, count) * 0.7 if psf.has_depth else np.full(count, np.log(width_px))
+        new = np.column_stack([rng.uniform(4, side - 5, (count, 2)), z, photons * rng.uniform(0.6, 1.4, count)])
+        truth.append(molecules := np.where(rng.random((count, 1)) < stays_on * bool(number), molecules, new))
+        images.append(chip.read(at(number) + light_of(psf, molecules, (corner, corner), side), rng))
+    return Movie(np.array(images), truth, (corner, corner))
 
 
 def light_of(psf: Psf, molecules: Array, corner_px: tuple[int, int], side: int) -> Array:

@@ -45,7 +45,7 @@ class MoleculeTraining:
         """Save 24 scenes with their molecules marked."""
         rng, tiles = np.random.default_rng(self.recipe.seed), []
         for _ in range(24):
-            _, (frame,), _, (molecules,) = self.scenes.draw(rng, 64, 1)
+            _, (frame,), _, (molecules,), _ = self.scenes.draw(rng, 64, 1)
             tiles.append(to_picture(frame, display_range(frame), 3))
             count = len(molecules)
             overlay.mark(tiles[-1], np.ones(count, int), molecules[:, :2], np.zeros(count), np.full(count, np.nan), 3)
@@ -68,7 +68,7 @@ class MoleculeTraining:
         return difference
 
     def export(self, output: Path) -> float:
-        place, (frame,), _, _ = self.scenes.draw(np.random.default_rng(0), 96, 1)
+        place, (frame,), *_ = self.scenes.draw(np.random.default_rng(0), 96, 1)
         tensor = prepare(frame[:80], self.spec, place=place).tensor
         sample = np.concatenate([tensor, *[tensor[:1]] * 2 * self.spec.filters])[None]
         card = ModelCard(TASK, self.spec.to_dict(), asdict(self.recipe))

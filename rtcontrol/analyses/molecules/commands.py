@@ -10,6 +10,24 @@ from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError, naming
 
+Drift = Annotated[bool, typer.Option("--drift", help="Correct the sample's drift, and save it as OUTPUT.drift.csv.")]
+Merge = Annotated[bool, typer.Option("--merge", help="Merge the rows of a molecule that stays on for several frames.")]
+Image = Annotated[
+    str | None, typer.Option(help="Also save the reconstruction: a .png to look at, or a .tif of localisation counts.")
+]
+ImagePixel = Annotated[float | None, typer.Option(min=0.5, max=1000, help="Pixel size of --image. Default: 5 or more.")]
+MinPhotons = Annotated[
+    float | None, typer.Option(min=0, help="Keep only localisations with at least this many photons.")
+]
+MaxUncertainty = Annotated[
+    float | None, typer.Option(min=0, help="Keep only those with at most this uncertainty in x and y.")
+]
+SigmaRange = Annotated[
+    tuple[float, float] | None, typer.Option(metavar="MIN MAX", help="Keep only those with a σ in this range (2D).")
+]
+ZRange = Annotated[
+    tuple[float, float] | None, typer.Option(metavar="MIN MAX", help="Keep only those with a z in this range (3D).")
+]
 PixelSize = Annotated[
     float | None, typer.Option(min=10, max=1000, help="Pixel size in the sample. Default: from the file.")
 ]
@@ -41,13 +59,18 @@ def localize(
         float | None,
         typer.Option(metavar="E_PER_ADU", help="Photoelectrons per count, including EM gain. Default: measured."),
     ] = None,
-    drift: Annotated[bool, typer.Option("--drift", help="Correct the sample's drift.")] = False,
-    merge: Annotated[
-        bool, typer.Option("--merge", help="Merge the rows of a molecule that stays on for several frames.")
-    ] = False,
-    image: Annotated[
-        str | None, typer.Option(help="Also draw the reconstruction, coloured by depth, as a PNG; or a folder.")
+    dark: Annotated[
+        Path | None,
+        typer.Option(metavar="MOVIE", help="Frames without light, for each sCMOS pixel's offset and noise."),
     ] = None,
+    drift: Drift = False,
+    merge: Merge = False,
+    min_photons: MinPhotons = None,
+    max_uncertainty_nm: MaxUncertainty = None,
+    sigma_nm: SigmaRange = None,
+    z_nm: ZRange = None,
+    image: Image = None,
+    image_pixel_nm: ImagePixel = None,
     picasso: Annotated[
         bool, typer.Option("--picasso", help="Write Picasso's files into a folder, rather than CSV.")
     ] = False,
@@ -62,32 +85,51 @@ def localize(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Localise the single molecules in each movie."""
-    from rtcontrol.analyses.molecules.analyzer import MoleculeSettings
     from rtcontrol.analyses.molecules.file_job import LocalizeJob
+    from rtcontrol.analyses.molecules.reconstruction import Reconstruction
+    from rtcontrol.analyses.molecules.settings import MoleculeSettings
     from rtcontrol.inference.shipped import model_path
     from rtcontrol.interfaces.validation import validated
-    from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
-    from rtcontrol.storage.videos.picasso import yaml_of
 
     if gain is not None and not gain > 0:
         raise InputError("--gain must be above zero.")
-    settings = validated(
-        MoleculeSettings,
-        given(model=model, provider=provider.value, refine=refine, offset_adu=offset, electrons_per_adu=gain),
-    )
+    camera = given(offset_adu=offset, electrons_per_adu=gain, dark_frames=dark and str(dark))
+    settings = validated(MoleculeSettings, {"model": model, "provider": provider.value, "refine": refine} | camera)
     model_file = model_path(settings.model)
-    job = LocalizeJob(settings, pixel_size_nm, corner_px, drift, merge)
+    steps = Reconstruction(drift, merge, min_photons, max_uncertainty_nm, sigma_nm, z_nm, image_pixel_nm)
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
     pictures = extras_for(movies, image, ".png")
-    if tables[0].suffix.lower() == ".hdf5":
-        written = [(formats.PICASSO_TABLE, tables), (formats.PICASSO_YAML, list(map(yaml_of, tables)))]
-    elif tables[0].suffix.lower() == ".csv":
-        written = [(formats.CSV, tables)]
-    else:
-        raise InputError(f"{tables[0]} must end in .csv for ThunderSTORM's columns, or .hdf5 for Picasso's.")
-    check_outputs([*written, (formats.PICTURE, pictures)], [*movies, model_file], overwrite)
+    check_outputs(steps.outputs(tables, pictures), [*movies, model_file, dark], overwrite)
+    job = LocalizeJob(settings, pixel_size_nm, corner_px, steps, dict(choice))
     run_files(job, movies, tables, pictures, choice=choice, scheduler=scheduler)
+
+
+def reconstruct(
+    table: Annotated[Path, typer.Argument(help="Localisations, as ThunderSTORM's .csv or Picasso's .hdf5.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The new table, in either format.")] = None,
+    pixel_size_nm: PixelSize = None,
+    drift: Drift = False,
+    merge: Merge = False,
+    min_photons: MinPhotons = None,
+    max_uncertainty_nm: MaxUncertainty = None,
+    sigma_nm: SigmaRange = None,
+    z_nm: ZRange = None,
+    image: Image = None,
+    image_pixel_nm: ImagePixel = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Correct the drift of a saved table of localisations, filter it, merge its blinks, or render it."""
+    from rtcontrol.analyses.molecules.reconstruction import Reconstruction
+    from rtcontrol.analyses.molecules.saved_table import reconstruct_saved
+    from rtcontrol.storage.localisations import yaml_beside
+    from rtcontrol.storage.overwriting import check_outputs
+
+    steps = Reconstruction(drift, merge, min_photons, max_uncertainty_nm, sigma_nm, z_nm, image_pixel_nm)
+    picture = Path(image) if image else None
+    check_outputs(steps.outputs([output], [picture]), [table, yaml_beside(table)], overwrite, are_videos=False)
+    with naming(table, *filter(None, (output, picture))):
+        print(reconstruct_saved(table, pixel_size_nm, steps, output, picture))
 
 
 def beads(

@@ -9,7 +9,8 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 
 # Columns of a molecule's row. x and y are in pixels. The standard error of column k < 4 is in column ERROR + k.
-X, Y, Z, PHOTONS, ERROR, BACKGROUND, CONFIDENCE, CROWDING, MISFIT, COLUMNS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
+X, Y, Z, PHOTONS, ERROR = range(5)
+BACKGROUND, CONFIDENCE, CROWDING, MISFIT, FIRST_BACKGROUND, COLUMNS = range(8, 14)
 _MIN_LOGIT = -4.5
 _ONE_MOLECULE = 1.65  # cells whose probabilities add up to more hold two
 
@@ -105,6 +106,7 @@ def _to_units(found: Array, background: Array, low: float, high: float) -> None:
     for each in found:
         row = min(max(int((each[Y] + 0.5) / 2), 0), background.shape[0] - 1)
         each[BACKGROUND] = background[row, min(max(int((each[X] + 0.5) / 2), 0), background.shape[1] - 1)]
+        each[FIRST_BACKGROUND] = each[BACKGROUND]
         each[Z], each[ERROR + Z] = (low + high + each[Z] * (high - low)) / 2, each[ERROR + Z] * (high - low) / 2
         each[PHOTONS] = BRIGHTNESS * math.sqrt(each[BACKGROUND]) * math.exp(each[PHOTONS])
         each[ERROR + PHOTONS] *= each[PHOTONS]

@@ -1,31 +1,28 @@
-"""Localise the molecules in every frame of a movie, and write the outputs."""
+"""The job of `rtcontrol localize`: localise the molecules in every frame of a movie, and save the results."""
 
 import contextlib
-import itertools
-import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rtcontrol.analyses.molecules import blinks, drift, rendering
-from rtcontrol.analyses.molecules.analyzer import MoleculeSettings
-from rtcontrol.analyses.molecules.counts import Conversion
+from rtcontrol.analyses.molecules.dark_frames import with_maps
 from rtcontrol.analyses.molecules.localiser import Localiser
-from rtcontrol.analyses.molecules.resolution import resolution_nm
+from rtcontrol.analyses.molecules.reconstruction import Movie, Reconstruction
+from rtcontrol.analyses.molecules.repeats import RepeatFilter
+from rtcontrol.analyses.molecules.settings import FrameFormat, MoleculeSettings
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.runtime.file_runner import FileRun
-from rtcontrol.runtime.threads import in_order
-from rtcontrol.storage import localisations
-from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.videos.repeats import RepeatDetector
+from rtcontrol.storage.videos.video import Video
 
-_NOISE_FROM_PX, _NOISE_FROM_FRAMES = 1_500_000, 200
-_FINEST_UM, _LONGEST_SIDE_PX = 0.005, 4096
 _CHUNK_FRAMES = 1000
+_LONG_MOVIE = 200  # frames; the middle of such a movie is also used for calibration
 
 
 @dataclass(frozen=True)
@@ -33,99 +30,94 @@ class LocalizeJob:
     settings: MoleculeSettings
     pixel_size_nm: float | None
     corner_px: tuple[int, int] | None
-    corrects_drift: bool
-    merges: bool
+    reconstruction: Reconstruction
+    selection: Mapping[str, str]  # the options that chose the frames, for the YAML
 
     def __call__(self, run: FileRun, output: Path, picture: Path | None) -> str:
         video = run.video
-        pixel_nm = self.pixel_size_nm or 1000 * (video.pixel_size_um or 0)
-        if not pixel_nm:
-            raise InputError(f"{video.path} does not state its pixel size. Give --pixel-size-nm.")
-        shape = video.first().shape
-        localiser = self.settings.localiser(shape, pixel_nm, self.corner_px or video.corner_px)
-        with contextlib.closing(iter(video)) as frames:
-            first = itertools.islice(frames, int(np.clip(_NOISE_FROM_PX // math.prod(shape), 1, _NOISE_FROM_FRAMES)))
-            conversion = self.settings.conversion(list(first))
-        table, count = _localise(run, localiser, conversion)
-        lines, failure = _summary(self.settings, localiser, conversion), None
-        if self.corrects_drift:
-            try:
-                found = drift.estimate(blinks.merge(table))
-            except InputError as error:  # still save the localisations, which may have taken hours
-                failure = f"{error} {output} is saved without drift correction."
-            else:
-                table = found.removed_from(table)
-                lines.append(f"Drift: up to {1000 * np.linalg.norm(found.shifts_um, axis=1).max():.0f} nm, removed.")
-        resolution = resolution_nm(table)
-        lines.append(
-            f"Resolution: {resolution:.0f} nm by FRC."
-            if resolution
-            else "Resolution: too few repeated localisations for FRC."
+        localiser = Localiser(self.settings, frames := with_maps(self._format(video), self.settings.dark_frames))
+        self.reconstruction.check((psf := localiser.detector.spec.psf).has_depth)
+        for start in (0, video.count // 2) if video.count and video.count > _LONG_MOVIE else (0,):
+            with contextlib.closing(video.frames(start)) as sample:
+                if localiser.calibrate(sample):
+                    break
+        table, repeats = _localise(run, localiser)
+        pixel_nm, (rows, columns) = np.array(frames.pixel_size_nm), frames.whole_shape or frames.shape
+
+        def widths_px(rows: Array) -> Array:
+            if psf.has_depth:
+                return psf.widths_px(1000 * rows["z_um"])
+            return np.outer(1000 * rows["width_um"] / pixel_nm[0], (1, 1))
+
+        region_um = np.array([np.subtract(frames.origin_px, 0.5), frames.shape[::-1]]) * pixel_nm / 1000
+        problem = localiser.check.problem()
+        movie = Movie(pixel_nm, (columns, rows), region_um, len(repeats), psf.has_depth, widths_px, repeats, problem)
+        saved, *figures = self.reconstruction.run(
+            table, movie, "localize", self._about(video, localiser), output, picture
         )
-        table = blinks.merge(table) if self.merges else table
-        _write(output, table, localiser, pixel_nm, {"Width": shape[1], "Height": shape[0], "Frames": count})
-        if picture:
-            _draw(picture, table, shape, pixel_nm / 1000)
-        if failure:
-            raise InputError(failure)
-        return "\n".join([f"Saved {output}: {len(table)} localisations in {count} frames.", *lines])
+        return "\n".join([saved, *_summary(self.settings, localiser), *figures])
+
+    def _format(self, video: Video) -> FrameFormat:
+        if not (width_nm := self.pixel_size_nm or 1000 * (video.pixel_size_um or 0)):
+            raise InputError(f"{video.path} does not state its pixel size. Give --pixel-size-nm.")
+        (x, y), pixel_nm = video.origin_px, (width_nm, width_nm / video.pixel_aspect)
+        corner_px = (self.corner_px[0] + x, self.corner_px[1] + y) if self.corner_px else video.corner_px
+        return FrameFormat(
+            video.first().shape, pixel_nm, corner_px, (x, y), video.whole_shape, video.camera, bool(video.lossy_codec)
+        )
+
+    def _about(self, video: Video, localiser: Localiser) -> dict[str, Any]:
+        conversion = localiser.camera.conversion
+        camera = {"electrons_per_adu": conversion.gain, "offset_adu": conversion.offset, "emccd": conversion.is_emccd}
+        settings = self.settings.model_dump(mode="json") | {"corner_px": list(localiser.detector.corner_px)}
+        return {
+            "version": version("rtcontrol"),
+            "source": str(video.path.absolute()),
+            "selection": dict(self.selection),
+            "settings": settings,
+            "camera": camera | {"photons": "calibrated" if conversion.is_calibrated else "uncalibrated"},
+        }
 
 
-def _localise(run: FileRun, localiser: Localiser, conversion: Conversion) -> tuple[Array, int]:
-    """The table, and the number of frames."""
-    chunks, recent, number = list[Array](), [np.zeros(0, molecule_table.WITH_FRAMES)], -1
-    results = in_order(
-        partial(localiser.finish, conversion=conversion), localiser.proposals(run.video, conversion), run.cores
-    )
-    for (_, table), number in zip(run.counted(results), run.numbers(), strict=False):
+def _localise(run: FileRun, localiser: Localiser) -> tuple[Array, Array]:
+    """The table, and for each frame number whether it repeats an earlier frame."""
+    exact, seen = RepeatFilter(), list[bool]()
+    lossy = RepeatDetector() if run.video.lossy_codec else None
+
+    def frames() -> Iterator[Array]:
+        for frame in run.video:
+            seen.append(exact.has_seen(frame))
+            if lossy:
+                lossy.add(frame)
+            yield frame
+
+    chunks, recent, numbers = list[Array](), [np.zeros(0, molecule_table.WITH_FRAMES)], list[int]()
+    for table, number in zip(run.counted(localiser.localise_all(frames(), run.cores)), run.numbers(), strict=False):
         recent.append(molecule_table.with_frames(table, number))
+        numbers.append(number)
         if len(recent) > _CHUNK_FRAMES:
             chunks, recent = [*chunks, np.concatenate(recent)], []
-    localiser.check_psf()
-    return np.concatenate(chunks + recent), int(number) + 1
+    repeats = np.zeros(numbers[-1] + 1, bool)
+    repeats[numbers] = np.array(seen) | (lossy.repeats() if lossy else False)
+    return np.concatenate(chunks + recent), repeats
 
 
-def _summary(settings: MoleculeSettings, localiser: Localiser, conversion: Conversion) -> list[str]:
-    lines = [f"Provider: {localiser.model.provider}"]
-    if settings.electrons_per_adu is None:
-        how = (
-            "measured from the noise"
-            if conversion.is_certain
-            else "a guess, since there is too little signal to measure it"
-        )
+def _summary(settings: MoleculeSettings, localiser: Localiser) -> list[str]:
+    detector, conversion = localiser.detector, localiser.camera.conversion
+    lines, kind = [f"Provider: {detector.model.provider}"], " of an EMCCD" * conversion.is_emccd
+    if not conversion.is_calibrated:
         lines.append(
-            f"Gain: {conversion.gain:.3g} photons per count, {how}. With --gain, photons are the camera's own."
+            f"Photons are uncalibrated: the noise{kind} gives only a rough gain, of {conversion.gain:.3g} photons per "
+            "count. Give --gain."
         )
-    elif conversion.scale != conversion.gain:
+    elif settings.electrons_per_adu is None:
+        lines.append(f"Gain: {conversion.gain:.3g} photons per count, from the noise{kind} or the file's metadata.")
+    elif (measured := conversion.scale * (1 + conversion.is_emccd)) != conversion.gain:
         lines.append(
-            f"The noise is that of {conversion.scale:.3g} photons per count, not {conversion.gain:g}, "
-            "and the uncertainties follow it. Half is usual for an EMCCD."
+            f"The noise{kind} gives {measured:.3g} photons per count, not {conversion.gain:g}. "
+            "The uncertainties use that."
         )
-    if localiser.spec.psf.varies:
-        lines.append(
-            "The frames are assumed to start at {}, {} on the sensor; --corner-px changes that.".format(
-                *localiser.corner_px
-            )
-        )
+    if detector.spec.psf.varies:
+        x, y = detector.corner_px
+        lines.append(f"The frames are assumed to start at {x}, {y} on the sensor; --corner-px changes that.")
     return lines
-
-
-def _write(path: Path, table: Array, localiser: Localiser, pixel_nm: float, movie: dict[str, int]) -> None:
-    psf = localiser.spec.psf
-    if path.suffix.lower() == ".csv":
-        localisations.write_thunderstorm(path, table, pixel_nm, psf.has_depth)
-    else:
-        widths = (
-            psf.widths_px(1000 * table["z_um"])
-            if psf.has_depth
-            else np.outer(1000 * table["width_um"] / pixel_nm, (1, 1))
-        )
-        localisations.write_picasso(path, table, pixel_nm, widths, movie)
-
-
-def _draw(path: Path, table: Array, shape: tuple[int, ...], camera_pixel_um: float) -> None:
-    pixel_um, depths = max(_FINEST_UM, max(shape) * camera_pixel_um / _LONGEST_SIDE_PX), rendering.depth_range_um(table)
-    rows, columns = (round(side * camera_pixel_um / pixel_um) for side in shape)
-    picture = rendering.render(table, (-camera_pixel_um / 2,) * 2, pixel_um, (rows, columns), depths)
-    with replacing(path) as file:
-        write_png(file, rendering.with_scales(picture, pixel_um, depths))

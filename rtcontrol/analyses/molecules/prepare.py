@@ -20,33 +20,74 @@ class Prepared(NamedTuple):
     photons: Array  # float32, with the read noise's variance added, so that the variance equals the mean
     background: Array  # the same, at half the resolution
     tensor: Array  # (channels, rows, columns)
+    structure: Array | None  # the background at full resolution; None if it is smooth
+    saturation: float  # the level of clipped pixels; infinite if there are none
 
 
 def prepare(
-    photons: Array, spec: LocaliserSpec, corner_px: tuple[int, int] = (0, 0), place: tuple[float, float] | None = None
+    photons: Array,
+    spec: LocaliserSpec,
+    corner_px: tuple[int, int] = (0, 0),
+    place: tuple[float, float] | None = None,
+    structure: Array | None = None,
 ) -> Prepared:
-    """Prepare a frame, repairing hot pixels in place. `place` overrides the corner with one (u, v) for all pixels."""
+    """Prepare a frame, repairing hot pixels in place. `place` overrides the corner with one (u, v) for all pixels.
+
+    `structure` is the frame's background, if it is known in detail.
+    """
+    (height, width), cell = photons.shape, spec.cell_px
     rows, columns = (-(-side // MULTIPLE_PX) * MULTIPLE_PX for side in photons.shape)
-    background, cell = _background(photons, (columns // 2, rows // 2)), spec.cell_px
+    highest = float(photons.max())
+    saturation = 0.9999 * highest if np.count_nonzero(photons == highest) > 2 else np.inf
     tensor = np.zeros((cell * cell + 3, rows // cell, columns // cell), f32)
+    if structure is None:
+        background, detail = smooth_background(photons, (columns // 2, rows // 2)), None
+    else:
+        padded = cv2.copyMakeBorder(structure, 0, rows - height, 0, columns - width, cv2.BORDER_REPLICATE)
+        background = cv2.resize(padded, (columns // 2, rows // 2), interpolation=cv2.INTER_AREA)
+        detail = structure - cv2.resize(background, (columns, rows), interpolation=cv2.INTER_NEAREST)[:height, :width]
+        photons -= detail
     _repair(photons, background)
     _contrast(photons, background, cell, tensor)
     u, v = place or spec.psf.place(
         corner_px[0] + cell * np.arange(columns // cell), corner_px[1] + cell * np.arange(rows // cell)[:, None]
     )
     tensor[-2], tensor[-1] = u, v
-    return Prepared(photons, background, tensor)
+    return Prepared(photons if detail is None else photons + detail, background, tensor, structure, saturation)
 
 
-def _background(photons: Array, size: tuple[int, int]) -> Array:
-    """The background, interpolated from the lower quartile of each block, which molecules hardly raise."""
-    down, across = (max(1, round(side / _BLOCK_PX)) for side in photons.shape)
+def _blocks(image: Array) -> Array:
+    """(down, across, samples): a regular sample of the pixels of each block."""
+    down, across = (max(1, round(side / _BLOCK_PX)) for side in image.shape)
     n = _BLOCK_SAMPLES
-    samples = cv2.resize(photons, (across * n, down * n), interpolation=cv2.INTER_NEAREST)
-    blocks = np.sort(samples.reshape(down, n, across, n).swapaxes(1, 2).reshape(down, across, n * n))
-    quartiles = np.maximum(blocks[..., n * n // 4], 0)
-    levels = (_QUARTILE_Z / 2 + np.sqrt(quartiles + _QUARTILE_Z**2 / 4)) ** 2
+    samples = cv2.resize(image, (across * n, down * n), interpolation=cv2.INTER_NEAREST)
+    return samples.reshape(down, n, across, n).swapaxes(1, 2).reshape(down, across, n * n)
+
+
+def _quartile(samples: Array) -> Array:
+    return np.sort(samples)[..., samples.shape[-1] // 4]
+
+
+def smooth_background(photons: Array, size: tuple[int, int]) -> Array:
+    """The background, interpolated from the lower quartile of each block, which molecules hardly raise."""
+    levels = (_QUARTILE_Z / 2 + np.sqrt(np.maximum(_quartile(_blocks(photons)), 0) + _QUARTILE_Z**2 / 4)) ** 2
     return cv2.resize(np.maximum(levels, 1).astype(f32), size, interpolation=cv2.INTER_LINEAR)
+
+
+def brightness(photons: Array, reference: Array) -> float:
+    """A frame's background relative to `reference`, which must be positive. Bleaching and flicker change it."""
+    seen, known = _blocks(photons).ravel(), _blocks(reference).ravel()
+    bright = known >= 0.99 * known.mean()
+    seen, known = seen[bright], known[bright]
+    return max(float(_quartile((seen + _QUARTILE_Z * np.sqrt(seen.clip(0))) / known)), 0.01)
+
+
+def adjusted(structure: Array, photons: Array) -> Array:
+    """Scale a background from other frames to this one, and correct the level of each block."""
+    scaled = np.maximum(structure * f32(brightness(photons, structure)), 1)
+    known = _blocks(scaled)
+    shifts = _quartile((_blocks(photons) - known) / np.sqrt(known)) + f32(_QUARTILE_Z)
+    return np.asarray(np.maximum(scaled + cv2.resize(shifts, photons.shape[::-1]) * np.sqrt(scaled), 1))
 
 
 @compiled

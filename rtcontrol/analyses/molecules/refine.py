@@ -10,7 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from rtcontrol.analyses.molecules.decode import BACKGROUND, CONFIDENCE, CROWDING, ERROR, MISFIT, PHOTONS, X, Y, Z
+from rtcontrol.analyses.molecules.decode import (
+    BACKGROUND,
+    CONFIDENCE,
+    CROWDING,
+    ERROR,
+    FIRST_BACKGROUND,
+    MISFIT,
+    PHOTONS,
+    X,
+    Y,
+    Z,
+)
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.psf.spline import BY_X, BY_Y, BY_Z, SCRATCH_ROWS, VALUE, Spline, evaluate, stamp
@@ -19,7 +30,7 @@ _MAX_STEPS, _SWEEPS = 8, 2
 _CONVERGED = 0.3  # converged below this squared step, in standard errors; that step is still taken
 _BORDER_PX = 6  # width of the border around the window in which the background is measured
 ISOLATED = 0.03  # isolated below this crowding: the neighbours' light under a molecule's PSF, relative to its own
-_DATA, _OTHERS, _MASK, _RESIDUAL = range(4)
+_DATA, _OTHERS, _MASK, _RESIDUAL, _STRUCTURE = range(5)
 _LIKELY = 0.3
 _DUPLICATE = 0.7  # a duplicate, if likelier molecules already explain this fraction of its light
 _PRIOR_ISOLATED, _PRIOR_DENSE, _HALF_DENSE = 0.2, 2.0, 0.3  # weight of the prior; at 1, the network's errors
@@ -33,9 +44,11 @@ class _Workspace(NamedTuple):
     """A frame, the model image of the molecules fitted so far, and scratch arrays."""
 
     photons: Array
+    structure: Array  # the background; empty if it is smooth
+    saturation: float  # pixels at this level are not fitted
     light: Array
     out: Array  # the PSF and its derivatives
-    crop: Array  # a window's data, the others' light, its mask and its residual
+    crop: Array  # a window's data, the others' light, its mask, its residual and the background's variation
     fisher: Array
     score: Array
     shapes: Array  # each molecule's PSF, as added to `light`
@@ -45,17 +58,22 @@ class _Workspace(NamedTuple):
 
 
 @compiled
-def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: float) -> None:
-    """Fit the rows of `found`, sorted most probable first, in place. Rejected molecules get zero photons."""
+def refine(
+    photons: Array, structure: Array, saturation: float, spline: Spline, found: Array, low_z: float, high_z: float
+) -> Array:
+    """Fit the rows of `found`, sorted most probable first, in place. Rejected molecules get zero photons.
+
+    Returns the image of the fitted molecules.
+    """
     size, window = spline.planes.shape[3], spline.window
-    out, crop = np.zeros((SCRATCH_ROWS, size), f32), np.zeros((4, size), f32)
+    out, crop = np.zeros((SCRATCH_ROWS, size), f32), np.zeros((5, size), f32)
     light, prior = np.zeros(photons.shape, f32), found.copy()
     shapes, stamped = np.empty((len(found), size), f32), np.empty((len(found), 3))
     fisher, score, likely = np.empty((5, 5)), np.empty(5), np.zeros(len(found), np.bool_)
-    work = _Workspace(photons, light, out, crop, fisher, score, shapes, stamped, low_z, high_z)
+    work = _Workspace(photons, structure, saturation, light, out, crop, fisher, score, shapes, stamped, low_z, high_z)
     for n, each in enumerate(found):
         left, top = evaluate(spline, each[X], each[Y], each[Z], False, out)
-        _read_window(photons, light, window, left, top, crop)
+        _read_window(work, window, left, top, each)
         crowding = _normal_equations(out, crop, window, each[PHOTONS], each[BACKGROUND], fisher, score)
         # Leave the background free, because dense molecules make its first estimate too high.
         share = fisher[PHOTONS, 4] / fisher[4, 4]
@@ -68,7 +86,7 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
         for n, each in enumerate(found):
             if sweep and (each[CROWDING] < ISOLATED or each[PHOTONS] == 0):
                 continue
-            each[BACKGROUND], level_variance = _subtract(work, window, n, each[BACKGROUND])
+            each[BACKGROUND], level_variance = _subtract(work, window, n, each)
             left, top = _fit(work, spline, each, prior[n], 4 if likely[n] else 3, level_variance)
             snr = _SNR_LIKELY if likely[n] else _SNR_UNLIKELY + _SNR_DENSE * min(each[CROWDING], 1.0)
             # A fit that leaves the z range is a hot pixel, or too far out of focus to give a depth.
@@ -76,13 +94,14 @@ def refine(photons: Array, spline: Spline, found: Array, low_z: float, high_z: f
                 each[PHOTONS] = 0
             _add(light, out[VALUE], window, left, top, each[PHOTONS], shapes[n], stamped[n])
     _merge_split(work, spline, found)
+    return light
 
 
 @compiled
-def _subtract(work: _Workspace, window: int, n: int, guess: float) -> tuple[float, float]:
+def _subtract(work: _Workspace, window: int, n: int, each: Array) -> tuple[float, float]:
     """Subtract molecule n from the model image. Returns the background around it, and that estimate's variance."""
     left, top = int(work.stamped[n, 0]), int(work.stamped[n, 1])
-    around = _border_level(work.photons, work.light, window, left, top, guess)
+    around = _border_level(work, window, left, top, each)
     stamp(work.light, work.shapes[n], window, left, top, -work.stamped[n, 2])
     return around
 
@@ -98,7 +117,7 @@ def _fit(
         place = evaluate(spline, each[X], each[Y], each[Z], True, out)
         if place != (left, top):
             left, top = place
-            _read_window(work.photons, work.light, window, left, top, crop)
+            _read_window(work, window, left, top, each)
         crowding = _normal_equations(out, crop, window, each[PHOTONS], each[BACKGROUND], fisher, score)
         if step == 0:
             each[CROWDING], crowded = crowding, crowding / (crowding + _HALF_DENSE)
@@ -134,17 +153,17 @@ def _merge_split(work: _Workspace, spline: Spline, found: Array) -> None:
 def _try_merge(work: _Workspace, spline: Spline, found: Array, n: int, m: int) -> None:
     window, light, stamped, one = spline.window, work.light, work.stamped, found[n].copy()
     left, top = int(stamped[n, 0]), int(stamped[n, 1])
-    one[BACKGROUND], level_variance = _border_level(work.photons, light, window, left, top, one[BACKGROUND])
-    as_two = _chi_square(work, window, left, top, found[n, BACKGROUND])
+    one[BACKGROUND], level_variance = _border_level(work, window, left, top, one)
+    as_two = _chi_square(work, window, left, top, found[n])
     one[PHOTONS] += found[m, PHOTONS]
     for k in (n, m):
         stamp(light, work.shapes[k], window, int(stamped[k, 0]), int(stamped[k, 1]), -stamped[k, 2])
-    _read_window(work.photons, light, window, left, top, work.crop)
+    _read_window(work, window, left, top, one)
     others = (work.crop[_OTHERS] * work.shapes[n]).sum() / (one[PHOTONS] * (work.shapes[n] ** 2).sum())
     if others < _SPLIT_ISOLATED:  # in dense regions the network is more reliable
         x, y = _fit(work, spline, one, found[n], 0, level_variance)
         stamp(light, work.out[VALUE], window, x, y, one[PHOTONS])
-        as_one = _chi_square(work, window, left, top, one[BACKGROUND])
+        as_one = _chi_square(work, window, left, top, one)
         stamp(light, work.out[VALUE], window, x, y, -one[PHOTONS])
         penalty = _PENALTY + _PENALTY_PER_PHOTON * one[PHOTONS]
         if as_one < as_two + penalty and work.low_z < one[Z] < work.high_z:
@@ -158,12 +177,12 @@ def _try_merge(work: _Workspace, spline: Spline, found: Array, n: int, m: int) -
 
 
 @compiled
-def _chi_square(work: _Workspace, window: int, left: int, top: int, level: float) -> float:
+def _chi_square(work: _Workspace, window: int, left: int, top: int, each: Array) -> float:
     """χ² of a window against the model image of all molecules."""
-    _read_window(work.photons, work.light, window, left, top, work.crop)
+    _read_window(work, window, left, top, each)
     data, known, mask, total = work.crop[_DATA], work.crop[_OTHERS], work.crop[_MASK], f32(0)
     for i in range(len(data)):
-        model = max(f32(level) + known[i], f32(0.5))
+        model = max(f32(each[BACKGROUND]) + work.crop[_STRUCTURE, i] + known[i], f32(0.5))
         total += mask[i] * (data[i] - model) ** 2 / model
     return float(total)
 
@@ -180,8 +199,9 @@ def _add(
 
 
 @compiled
-def _border_level(photons: Array, light: Array, window: int, left: int, top: int, guess: float) -> tuple[float, float]:
+def _border_level(work: _Workspace, window: int, left: int, top: int, each: Array) -> tuple[float, float]:
     """The background on four sides of a window, and its variance, which grows as the sides disagree."""
+    photons, light, guess = work.photons, work.light, each[BACKGROUND]
     total, squares, sides, count = 0.0, 0.0, 0, 0
     for x, y, width, height in (
         (left, top - _BORDER_PX, window, _BORDER_PX),
@@ -194,6 +214,9 @@ def _border_level(photons: Array, light: Array, window: int, left: int, top: int
             data, known = photons[row, first:], light[row, first:]
             for i in range(last - first):
                 side += data[i] - known[i]
+            if work.structure.size:
+                for value in work.structure[row, first : max(first, last)]:
+                    side -= value - f32(each[FIRST_BACKGROUND])
             pixels += max(last - first, 0)
         if pixels >= window:
             mean = float(side) / pixels
@@ -206,7 +229,8 @@ def _border_level(photons: Array, light: Array, window: int, left: int, top: int
 
 
 @compiled
-def _read_window(photons: Array, light: Array, window: int, left: int, top: int, crop: Array) -> None:
+def _read_window(work: _Workspace, window: int, left: int, top: int, each: Array) -> None:
+    photons, light, crop, saturation = work.photons, work.light, work.crop, f32(work.saturation)
     crop[:] = 0
     first, last = max(0, -left), min(window, photons.shape[1] - left)
     for row in range(max(0, -top), min(window, photons.shape[0] - top)):
@@ -214,7 +238,11 @@ def _read_window(photons: Array, light: Array, window: int, left: int, top: int,
         data, others, mask = crop[_DATA, at:], crop[_OTHERS, at:], crop[_MASK, at:]
         source, known = photons[top + row, left + first :], light[top + row, left + first :]
         for i in range(last - first):
-            data[i], others[i], mask[i] = source[i], max(known[i], f32(0)), 1
+            data[i], others[i], mask[i] = source[i], max(known[i], f32(0)), source[i] < saturation
+        if work.structure.size:
+            variation, structure = crop[_STRUCTURE, at:], work.structure[top + row, left + first :]
+            for i in range(last - first):
+                variation[i] = structure[i] - f32(each[FIRST_BACKGROUND])
 
 
 @compiled
@@ -224,11 +252,11 @@ def _normal_equations(
     """Compute the Fisher information and the score for x, y, z, photons and background. Returns the crowding."""
     values, by_x, by_y, by_z = out[VALUE], out[BY_X], out[BY_Y], out[BY_Z]
     data, others, mask, residual = crop[_DATA], crop[_OTHERS], crop[_MASK], crop[_RESIDUAL]
-    n, b = f32(photons), f32(level)
+    n, b, variation = f32(photons), f32(level), crop[_STRUCTURE]
     xx = xy = xz = xv = xb = yy = yz = yv = yb = zz = zv = zb = vv = vb = bb = rx = ry = rz = rv = rb = ov = f32(0)
     for i in range(window * (window + 3) - 3):
         x, y, z, v = by_x[i], by_y[i], by_z[i], values[i]
-        model = b + others[i] + n * v
+        model = b + variation[i] + others[i] + n * v
         w, r = mask[i] / max(model, f32(0.5)), (data[i] - model) * mask[i]
         residual[i] = r
         wx, wy, wz, wv = w * x, w * y, w * z, w * v

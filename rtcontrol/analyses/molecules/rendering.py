@@ -1,12 +1,18 @@
 """A reconstruction as a picture: each molecule is a Gaussian as wide as its uncertainty, coloured by its depth."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
+import tifffile
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.compiled import compiled
+from rtcontrol.storage.images import write_png
+from rtcontrol.storage.outputs import replacing
 
 _HUES = (
     cv2.applyColorMap(np.linspace(22, 235, 256).astype(np.uint8), cv2.COLORMAP_TURBO).reshape(-1, 3).astype(np.float32)
@@ -15,6 +21,29 @@ _HUES = (
 _HUES /= _HUES.max(axis=1, keepdims=True)
 _MIN_WIDTH_PX, _MAX_WIDTH_PX = 0.6, 12.0
 _GAMMA = 0.75
+_FINEST_UM, _USUAL_SIDE_PX, _MAX_SIDE_PX = 0.005, 4096, 8192
+
+
+def save(path: Path, table: Array, region_um: Array, pixel_um: float | None) -> None:
+    """Save a region as a PNG with a scale bar, or as a TIFF with the number of localisations in each pixel."""
+    corner_um, size_um = region_um
+    pixel_um = pixel_um or max(_FINEST_UM, float(size_um.max()) / _USUAL_SIDE_PX)
+    columns, rows = np.rint(size_um / pixel_um).clip(1).astype(int).tolist()
+    if max(columns, rows) > _MAX_SIDE_PX:
+        raise InputError(f"{path} would have {columns}×{rows} px. The limit is {_MAX_SIDE_PX}. Raise --image-pixel-nm.")
+    x, y = corner_um.tolist()
+    with replacing(path) as file:
+        if path.suffix.lower() == ".png":
+            depths = depth_range_um(table)
+            write_png(file, with_scales(render([table], (x, y), pixel_um, (rows, columns), depths), pixel_um, depths))
+            return
+        at, counts = (
+            np.floor((table["position_um"] - corner_um) / pixel_um).astype(int),
+            np.zeros((rows, columns), "f4"),
+        )
+        np.add.at(counts, tuple(at[((at >= 0) & (at < (columns, rows))).all(axis=1)].T[::-1]), np.float32(1))
+        about = {"unit": "um", "content": "localisations per pixel", "format_version": 1}
+        tifffile.imwrite(file, counts, imagej=True, resolution=(1 / pixel_um,) * 2, metadata=about, compression="zlib")
 
 
 def depth_range_um(table: Array) -> tuple[float, float] | None:
@@ -27,7 +56,7 @@ def depth_range_um(table: Array) -> tuple[float, float] | None:
 
 
 def render(
-    table: Array,
+    tables: Sequence[Array],
     corner_um: tuple[float, float],
     pixel_um: float,
     shape: tuple[int, int],
@@ -35,8 +64,9 @@ def render(
 ) -> Array:
     """Render the molecules as a BGR uint8 image. `corner_um` is the outer corner of its first pixel."""
     image = np.zeros((*shape, 4), np.float32)
-    columns = table["position_um"], table["error_um"], table["z_um"]
-    _add_gaussians(image, *columns, corner_um, pixel_um, depths_um or (0.0, 1.0), _HUES)
+    for table in tables:
+        columns = table["position_um"], table["error_um"], table["z_um"]
+        _add_gaussians(image, *columns, corner_um, pixel_um, depths_um or (0.0, 1.0), _HUES)
     density = np.ascontiguousarray(image[..., 3])
     lit = (sample := density.ravel()[:: 1 + density.size // 200_000 | 1])[sample > 0]
     brightest = float(np.percentile(lit, 99.5)) if len(lit) else 1.0

@@ -1,20 +1,24 @@
-"""The resolution of a reconstruction, by Fourier ring correlation between two halves of its frames."""
+"""The resolution by Fourier ring correlation (FRC), and the precision by nearest-neighbour analysis (NeNA)."""
 
 import numpy as np
 from scipy import fft
 from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import cKDTree
 
 from rtcontrol.interfaces.arrays import Array
 
 _THRESHOLD = 1 / 7
 _MIN_ROWS = 200  # localisations in each half
+_MIN_PAIRS, _MAX_NENA_ROWS = 30, 300_000
 
 
-def wrapped_histogram(positions_um: Array, bin_um: float, side: int, image: Array | None = None) -> Array:
+def wrapped_histogram(
+    positions_um: Array, bin_um: float, side: int, image: Array | None = None, weights: Array | float = 1
+) -> Array:
     """A 2D histogram that wraps around, which keeps the correlations of a field of any size. Adds to `image`."""
     image = np.zeros((side, side), np.float32) if image is None else image
     columns, rows = (np.floor(positions_um / bin_um).astype(int) % side).T
-    np.add.at(image, (rows, columns), np.float32(1))
+    np.add.at(image, (rows, columns), np.asarray(weights, np.float32))
     return image
 
 
@@ -54,10 +58,29 @@ class RingCorrelation:
 
 
 def resolution_nm(table: Array) -> float | None:
-    """The resolution of a whole movie."""
+    """The resolution of a whole movie, from its merged blinks. Fiducials must be left out."""
     if not len(table):
         return None
     bin_um = float(np.clip(np.median(table["error_um"]) / 2, 0.001, 0.01))
     correlation = RingCorrelation(bin_um, 1024, int(np.clip(np.ptp(table["frame"]) // 10, 1, 500)))
     correlation.add(table)
     return correlation.resolution_nm()
+
+
+def precision_nm(table: Array) -> float | None:
+    """NeNA (Endesfelder et al., 2014): the error in x or y, from molecules that are localised in consecutive frames."""
+    table = table[max(0, len(table) - _MAX_NENA_ROWS) // 2 :][:_MAX_NENA_ROWS]
+    if len(table) < _MIN_PAIRS:
+        return None
+    variance = float(np.median(table["error_um"])) ** 2
+    radius = float(np.clip(12 * variance**0.5, 0.06, 0.3))
+    points = np.column_stack([table["position_um"], 2 * radius * table["frame"].astype(float)])
+    distances = cKDTree(points).query(points + (0, 0, 2 * radius), distance_upper_bound=radius)[0]
+    squares, share = distances[np.isfinite(distances)] ** 2, 0.5
+    if len(squares) < _MIN_PAIRS:
+        return None
+    for _ in range(50):  # expectation-maximisation: the same molecule twice, or another one anywhere in the radius
+        same = share * np.exp(-squares / 4 / variance) / 4 / variance
+        same /= same + (1 - share) / radius**2
+        share, variance = min(same.mean(), 0.99), (same * squares).sum() / 4 / (same.sum() + 1e-30) + 1e-12
+    return 1000 * float(variance) ** 0.5 if same.sum() >= _MIN_PAIRS and variance < (radius / 4) ** 2 else None

@@ -4,6 +4,7 @@ A window of n pixels needs (n + 3)² coefficients in each plane, and all its pix
 one long loop over a flat array whose rows are n + 3 apart, and whose last three columns are of no use.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ class Spline(NamedTuple):
     first_x: float  # where node (0, 0) lies in the frame, in pixels
     first_y: float
     node_step: float
+    # The share of a Gaussian of σ = exp(z) that is added to the planes. It is computed exactly, since a spline cannot
+    # interpolate a narrow one. At 1, the planes are not used.
+    gaussian: float = 0.0
 
 
 def scratch_for(spline: Spline) -> Array:
@@ -47,6 +51,44 @@ def _filter(source: Array, stride: int, weights: tuple[f32, f32, f32, f32], out:
 @compiled
 def evaluate(spline: Spline, x: float, y: float, z: float, slopes: bool, out: Array) -> tuple[int, int]:
     """Fills `out[VALUE]`, and with `slopes` the derivatives. Returns the window's first column and row in the frame."""
+    left, top = int(np.floor(x)) + 1 - spline.window // 2, int(np.floor(y)) + 1 - spline.window // 2
+    if spline.gaussian == 1:
+        out[:4] = 0
+    else:
+        _interpolate(spline, x, y, z, slopes, out)
+    if spline.gaussian:
+        _add_gaussian(spline, x - left, y - top, math.exp(z), out)
+    return left, top
+
+
+@compiled
+def _add_gaussian(spline: Spline, x: float, y: float, sigma: float, out: Array) -> None:
+    """Add a Gaussian's integral over each pixel, and its derivatives. x and y are from the window's first pixel."""
+    side = spline.window + 3
+    for profile, centre in ((out[4], x), (out[5], y)):  # each holds the values, and their slopes by position and by z
+        below = density = moment = 0.0
+        for i in range(-1, side):
+            t = (i + 0.5 - centre) / sigma
+            bell = math.exp(-t * t / 2) / math.sqrt(2 * math.pi) if abs(t) < 5 else 0.0
+            total = math.erf(t / math.sqrt(2)) / 2 if abs(t) < 5 else math.copysign(0.5, t)
+            if i >= 0:
+                profile[i], profile[side + i] = total - below, (density - bell) / sigma
+                profile[2 * side + i] = moment - t * bell
+            below, density, moment = total, bell, t * bell
+    across, across_x, across_z, share = out[4], out[4, side:], out[4, 2 * side :], f32(spline.gaussian)
+    for row in range(spline.window):
+        down, down_y, down_z = share * out[5, row], share * out[5, side + row], share * out[5, 2 * side + row]
+        at = row * side
+        values, by_x, by_y, by_z = out[VALUE, at:], out[BY_X, at:], out[BY_Y, at:], out[BY_Z, at:]
+        for i in range(spline.window if down else 0):
+            values[i] += down * across[i]
+            by_x[i] += down * across_x[i]
+            by_y[i] += down_y * across[i]
+            by_z[i] += down * across_z[i] + down_z * across[i]
+
+
+@compiled
+def _interpolate(spline: Spline, x: float, y: float, z: float, slopes: bool, out: Array) -> None:
     planes, side = spline.planes, spline.window + 3
     depth = min(max((z - spline.first_z) / spline.step_z, 1.0), planes.shape[2] - 2.001)
     plane, (wz, dz) = int(depth), _weights(depth - int(depth))
@@ -72,7 +114,6 @@ def evaluate(spline: Spline, x: float, y: float, z: float, slopes: bool, out: Ar
         _filter(out[7], side, wy, out[BY_X])
         _filter(flat_z, 1, wx, out[8])
         _filter(out[8], side, wy, out[BY_Z])
-    return left + 1 - spline.window // 2, top + 1 - spline.window // 2
 
 
 @compiled
@@ -92,3 +133,13 @@ def draw(image: Array, spline: Spline, emitters: Array) -> None:
     for emitter in emitters:
         left, top = evaluate(spline, emitter[0], emitter[1], emitter[2], False, out)
         stamp(image, out[VALUE], spline.window, left, top, emitter[3])
+
+
+@compiled
+def peaks(spline: Spline, emitters: Array) -> Array:
+    """The brightest pixel of each emitter's image."""
+    out, values = np.zeros((SCRATCH_ROWS, spline.planes.shape[3]), f32), np.empty(len(emitters))
+    for n, emitter in enumerate(emitters):
+        evaluate(spline, emitter[0], emitter[1], emitter[2], False, out)
+        values[n] = emitter[3] * out[VALUE].max()
+    return values

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from rtcontrol import InputError
-from rtcontrol.analyses.molecules import counts
-from rtcontrol.analyses.molecules.localiser import Localiser
+from rtcontrol.analyses.molecules.settings import MoleculeSettings
 from rtcontrol.physics.psf.kinds import NAMED
 from rtcontrol.physics.sensors import Chip
 from rtcontrol_models.molecules import evaluation, test_scenes
@@ -16,11 +15,8 @@ from rtcontrol_models.molecules.test_scenes import Condition
 ASTIGMATIC = NAMED["astigmatic"]
 
 
-def localise(model, frames, pixel_nm=100, **options):
-    localiser, conversion = Localiser(model, frames.shape[1:], pixel_nm, **options), counts.measure(list(frames))
-    tables = [localiser.finish(proposal, conversion) for proposal in localiser.proposals(frames, conversion)]
-    localiser.check_psf()
-    return tables
+def localise(model, frames, **options):
+    return evaluation.localise(MoleculeSettings(model=model), frames, **options)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +54,7 @@ def test_the_2d_model_takes_any_usual_width_and_measures_the_camera_itself(width
     grid = np.stack(np.meshgrid(np.arange(12, 70, 22), np.arange(12, 70, 22)), axis=-1).reshape(-1, 2)
     truth = [
         np.column_stack([grid + rng.uniform(-1, 1, grid.shape), np.full((9, 2), (np.log(width_px), 2000))])
-        for _ in range(40)
+        for _ in range(80)
     ]
     frames = np.array([chip.read(20 + test_scenes.light_of(psf, each, (0, 0), 70), rng) for each in truth])
     for table, molecules in zip(tables := localise("deeploc-2d", frames), truth, strict=True):
@@ -66,7 +62,7 @@ def test_the_2d_model_takes_any_usual_width_and_measures_the_camera_itself(width
     found = np.concatenate(tables)
     assert (score.jaccard > 0.98, 0.9 < score.coverage < 0.99) == (True, True)
     assert np.median(found["width_um"]) == pytest.approx(width_px / 10, rel=0.05)
-    assert np.median(found["photons"]) == pytest.approx(1000 if em_gain else 2000, rel=0.25)
+    assert np.median(found["photons"]) == pytest.approx(2000, rel=0.1)
 
 
 @pytest.mark.parametrize("model", ["deeploc-2d", "deeploc-astigmatic"])

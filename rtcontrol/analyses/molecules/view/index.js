@@ -13,11 +13,12 @@ export default function (first) {
   const picture = reconstruction(), count = element("span", { id: "molecule-count" });
   const tabs = ["Reconstruction", "Camera"].map((name) => element("button", { role: "tab", onclick: () => choose(name) }, name));
   const hint = element("p", { className: "hint" }, "Scroll on the image to zoom, and drag to move.");
+  const notice = element("p", { className: "hint", id: "molecule-notice" });
   const anew = element("button", { onclick: () => call("DELETE", "/picture") }, "Begin a new reconstruction");
   const bar = element("div", { className: "tabs", role: "tablist" }, ...tabs);
-  byId("view-panel").append(element("section", {}, element("h2", {}, "Image", count), bar, hint, anew));
+  byId("view-panel").append(element("section", {}, element("h2", {}, "Image", count), bar, hint, notice, anew));
   const regulation = first.policy?.regions && first.deflector !== "none" ? regulationPanel(byId("view-panel"), "Density", { set_point: 0.05 }) : null;
-  const resolution = plot("Resolution", { FRC: "#56b4e9" }, { unit: "nm" });
+  const resolution = plot("Resolution", { FRC: "#56b4e9", "NeNA precision": "#e69f00" }, { unit: "nm" });
   const density = plot("Density", { measured: MOLECULE, "set point": "#8f9bad" }, { unit: "/µm²" });
   const depths = element("span", { className: "depths" });
   let shown, counts = [];
@@ -46,11 +47,13 @@ export default function (first) {
       regulation?.draw(surface);
     },
     update({ status, goal }) {
-      const { molecules = 0, resolution_nm: nm = null, depths_um: range } = status.stages.inference;
+      const { molecules = 0, resolution_nm: nm = null, precision_nm: precision = null, drift_nm: drift = [], reason, depths_um: range } = status.stages.inference;
       write(count, `${molecules.toLocaleString("en")} molecules`);
+      const driftNm = Math.round(Math.hypot(...drift));
+      write(notice, reason ?? (driftNm ? `The reconstruction is corrected for ${driftNm} nm of drift.` : ""));
       write(depths, range ? `z from ${Math.round(1000 * range[0])} to ${Math.round(1000 * range[1])} nm` : "");
       byId("legend").replaceChildren(...(shown === "Camera" ? [swatch(MOLECULE, "molecule")] : range ? [depths] : []));
-      resolution([nm], nm === null ? "–" : `${nm.toFixed(0)} nm`);
+      resolution([nm, precision], nm === null ? "–" : `${nm.toFixed(0)} nm`);
       const regulated = status.laser === "armed" ? status.policy?.regions?.[0]?.measured : null;
       const overall = counts.reduce((sum, each) => sum + each, 0) / (counts.length || 1) / status.field_um[0] / status.field_um[1];
       const measured = valueOf(goal.regulation ?? {}) === "density" ? (regulated ?? overall) : overall;
