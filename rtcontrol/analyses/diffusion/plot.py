@@ -41,7 +41,7 @@ def _fit(axes: Axes, meter: Diffusometer, estimate: Estimate) -> None:
         shown = totals > 1e-3 * totals.max()
         x, y = (np.bincount(bins, weights * each)[shown] / totals[shown] for each in (q2, rates))
         colours = {"color": "C0"} if number == used else {"facecolors": "none", "edgecolors": "0.55"}
-        label = name + (", used" if number == used else "")
+        label = name + (", used" if number == used and estimate.method == "spectrum" else "")
         axes.scatter(x, y, 4 + 70 * totals[shown] / totals.max(), label=label, **colours)  # type: ignore[arg-type]
     ends, diffusion, margin = np.array([0, 1.05 * q2.max()]), estimate.diffusion_um2_s, 1.96 * estimate.stderr_um2_s
     axes.plot(ends, diffusion * ends, "C1", linewidth=1, label="q²D, with its 95% interval")
