@@ -16,6 +16,7 @@ from rtcontrol.storage.videos.camera_metadata import camera_metadata, mosaic_in
 from rtcontrol.storage.videos.video import Frames, Video, aspect_of, in_ms, per_second
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+ARRAY = Path("<array>")  # the `path` of a video that has no file
 _BLOCK_BYTES, _MAX_BLOCK_BYTES = 8 << 20, 256 << 20
 _MIN_SIDE_PX = 16
 
@@ -24,6 +25,28 @@ Opener = Callable[[], contextlib.AbstractContextManager[Any]]
 
 def open_numpy(path: Path, choice: Choice) -> Video:
     return _video(path, lambda: contextlib.nullcontext(np.lib.format.open_memmap(path, "r")), choice)
+
+
+def open_array(array: Any, choice: Choice) -> Video:
+    """An array that is in memory or lazy, or a sequence of frames."""
+    if isinstance(getattr(array, "dtype", None), np.dtype) and hasattr(array, "ndim"):
+        labels = [each for each in getattr(array, "dims", ()) if isinstance(each, str)]  # xarray's
+        return _video(ARRAY, lambda: contextlib.nullcontext(array), choice, labels)
+    if not (hasattr(array, "__len__") and hasattr(array, "__getitem__")) or isinstance(array, Mapping):
+        raise InputError(f"A video must be a path, an array or a list of frames, and not a {type(array).__name__}.")
+    select(ARRAY, [], choice)
+    if not len(array):
+        raise InputError(f"{ARRAY} holds no frames.")
+
+    def read(start: int) -> Frames:
+        for number in range(start, len(array)):
+            frame = np.array(array[number])
+            if frame.dtype.kind not in "buif" or frame.ndim - _has_colours(frame.shape) != 2 or not frame.size:
+                raise InputError(f"{ARRAY}: frame {number} is {frame.dtype} of shape {frame.shape}, and not an image.")
+            check_size(ARRAY, frame.shape[1], frame.shape[0])
+            yield grey(frame)
+
+    return Video(ARRAY, len(array), read)
 
 
 def open_hdf5(path: Path, choice: Choice) -> Video:
@@ -159,7 +182,7 @@ def _video(
     time, chosen = None if time is None else outer[time], dict(zip(outer, index, strict=True))
     count, frame_bytes = 1 if time is None else shape[time], shape[plane[0]] * shape[plane[1]] * dtype.itemsize
     # Read whole chunks, so that none is decompressed twice.
-    deep = chunks[time] if chunks and time is not None else 1
+    deep = int(np.max(chunks[time])) if chunks and time is not None else 1  # Dask lists every chunk
     block = max(1, min(deep * max(1, _BLOCK_BYTES // (deep * frame_bytes)), _MAX_BLOCK_BYTES // frame_bytes))
 
     def read(start: int) -> Frames:

@@ -48,4 +48,5 @@ def cropped(video: Video, text: str) -> Video:
 
     corner_px = video.corner_px and (video.corner_px[0] + x, video.corner_px[1] + y)
     mosaic = video.mosaic and "".join(video.mosaic[n ^ (x % 2) ^ (2 * (y % 2))] for n in range(4))
-    return replace(video, _read=read, corner_px=corner_px, mosaic=mosaic, origin_px=(x, y), whole_shape=(rows, columns))
+    origin_px, whole_shape = (video.origin_px[0] + x, video.origin_px[1] + y), video.whole_shape or (rows, columns)
+    return replace(video, _read=read, corner_px=corner_px, mosaic=mosaic, origin_px=origin_px, whole_shape=whole_shape)

@@ -1,14 +1,19 @@
 """Find the reader for a file or a folder."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict
 from xml.etree.ElementTree import ParseError
+
+from numpy.typing import ArrayLike
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_image
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.recording.layout import MANIFEST
 from rtcontrol.storage.unreadable import named_errors
-from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, open_hdf5, open_numpy, open_zarr
+from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, open_array, open_hdf5, open_numpy, open_zarr
 from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.excerpt import cropped, frame_range
 from rtcontrol.storage.videos.film import FILM_SUFFIXES, open_film
@@ -29,26 +34,47 @@ _WITH_AXES = {
 }
 VIDEO_SUFFIXES = tuple(dict.fromkeys([*IMAGE_SUFFIXES, *FILM_SUFFIXES, *_WITH_AXES, ".zarr"]))
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+VideoSource = str | os.PathLike[str] | Video | ArrayLike
+
+
+class VideoOptions(TypedDict, total=False):
+    """The keywords of `open_video`."""
+
+    channel: int | str | None
+    position: int | str | None
+    plane: int | str | None
+    dataset: int | str | None
+    frames: str | tuple[int | None, int | None] | None
+    crop: str | Sequence[int] | None
 
 
 def open_video(
-    path: str | Path,
+    path: VideoSource,
     *,
     channel: int | str | None = None,
     position: int | str | None = None,
     plane: int | str | None = None,
     dataset: int | str | None = None,
-    frames: str | None = None,
-    crop: str | None = None,
+    frames: str | tuple[int | None, int | None] | None = None,
+    crop: str | Sequence[int] | None = None,
 ) -> Video:
-    """Open a file, a folder of images or a recording.
+    """Open a file, a folder of images, a recording, an array or a list of frames.
 
     The first four keywords select one of several videos, by number or name. `frames="START:STOP"` and
-    `crop="X,Y,WIDTH,HEIGHT"` select a part of it.
+    `crop="X,Y,WIDTH,HEIGHT"` select a part of it. These two may also be tuples.
     """
-    video = _open(Path(path), Choice(channel, position, plane, dataset))
-    video = video if frames is None else frame_range(video, frames)
-    return video if crop is None else cropped(video, crop)
+    choice = Choice(channel, position, plane, dataset)
+    if isinstance(path, Video):
+        select((video := path).path, [], choice)
+    else:
+        video = _open(Path(path), choice) if isinstance(path, str | os.PathLike) else open_array(path, choice)
+    video = video if frames is None else frame_range(video, _as_text(frames, ":"))
+    return video if crop is None else cropped(video, _as_text(crop, ","))
+
+
+def _as_text(value: object, separator: str) -> str:
+    parts = value if isinstance(value, tuple | list) else [value]
+    return separator.join("" if each is None else str(each) for each in parts)
 
 
 def is_image_folder(path: Path) -> bool:

@@ -123,6 +123,8 @@ def _page_by_page(path: Path, file: tifffile.TiffFile) -> Video:
     for each in file.series:
         if _planes_are_frames(first := each.keyframe, file):
             planes[first.index : first.index + len(each)] = first.samplesperpixel
+        for level in (level for level in each.levels if level.keyframe.is_reduced and not level.keyframe.is_subifd):
+            planes[[page.index for page in level if page is not None]] = 0  # thumbnails
     ends = np.cumsum(planes)
 
     def read(start: int) -> Frames:

@@ -2,22 +2,30 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.units import in_s
 from rtcontrol.storage.unreadable import named_errors
 from rtcontrol.storage.videos.camera_metadata import CameraMetadata
-
-Frames = Generator[Array, None, None]
+from rtcontrol.storage.videos.random_access import Frames as Frames
+from rtcontrol.storage.videos.random_access import RandomAccess
 
 
 @dataclass(frozen=True)
 class Video:
-    """Iterating reads the frames from the start, as grey arrays. Metadata that the file lacks is None."""
+    """Iterating reads the frames from the start, as grey arrays. Metadata that the file lacks is None.
+
+    It is also a lazy array of (frames, rows, columns): indexing reads only the frames that are asked for. `count` is
+    what the header states. `len` is exact, so for a film it decodes every frame once.
+    """
 
     path: Path
     count: int | None
@@ -54,6 +62,42 @@ class Video:
     def first(self) -> Array:
         with contextlib.closing(iter(self)) as frames:
             return next(frames)
+
+    def __len__(self) -> int:
+        return len(self._access)
+
+    def __bool__(self) -> bool:
+        """A video is never empty, so there is no need to count its frames."""
+        return True
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._access[key]  # type: ignore[no-any-return]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A video must be read to become an array, which makes a copy.")
+        return np.asarray(self[:], dtype)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.first().shape
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return self.first().dtype
+
+    @property
+    def ndim(self) -> int:
+        return 3
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def _access(self) -> RandomAccess:
+        # With a copy there is no reference cycle, so the file closes as soon as this video is dropped.
+        return RandomAccess(replace(self).frames, self.count if self.seeks_exactly else None)
 
 
 def aspect_of(width: float | None, height: float | None) -> float:
