@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 from running_service import until
 
-from rtcontrol import InputError, Recording
+from rtcontrol import InputError, Recording, open_video
 from rtcontrol.interfaces.messages import Result, Scanning, Sensor, Stamps
 from rtcontrol.recording import recorder as module
 from rtcontrol.recording.journal import Analysed, Exposed
@@ -140,3 +141,17 @@ def test_a_recording_that_loses_any_other_file_fails(tmp_path, monkeypatch, name
     until(lambda: not recorder.is_open)
     said = recorder.status()
     assert (said["state"], "deleted" in said["trouble"], said["stored"]) == ("failed", True, 0 if name == "." else 9)
+
+
+def test_the_tiffs_state_their_frame_interval_while_they_grow_and_when_they_are_closed(tmp_path):
+    recorder, path = begin(tmp_path / "a", every=2), tmp_path / "a/frames/000000.tif"
+    feed(recorder, range(4))
+    until(lambda: recorder.status()["stored"] == 2)
+    killed = open_video(shutil.copy(path, tmp_path / "killed.tif"))
+    assert (killed.fps, killed.pixel_size_um, list(killed[:, 0, 0])) == (50, pytest.approx(0.1), [0, 2])
+    recorder.accept([Exposed(Stamps(frame, frame * 10**7, period_s=0.0125)) for frame in range(4, 10)])
+    end(recorder)
+    assert (open_video(path).fps, list(open_video(path)[:, 0, 0])) == (40, [0, 2, 4, 6, 8])
+    with tifffile.TiffFile(path) as file:
+        assert (file.series[0].axes, file.series[0].shape) == ("TYX", (5, 50, 100))
+        assert "images" not in file.imagej_metadata  # ImageJ would then read the pixels as one block

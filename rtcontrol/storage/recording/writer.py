@@ -73,7 +73,7 @@ class RecordingWriter:
             (self.folder / name).write_bytes(content)
         self._tables = {name: GrowingArray(self.folder / f"{name}.npy", dtype) for name, dtype in layout.TABLES.items()}
         self._results: dict[str, GrowingArray] = {}
-        self._pixels = PixelWriter(self.folder, sensor.pixel_size_um, self._inventory)
+        self._pixels = PixelWriter(self.folder, sensor, facts["every"], self._inventory)
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         manifest = {"format_version": layout.FORMAT_VERSION, "started": started, "sensor": sensor, **facts}
         self._write_json(layout.MANIFEST, manifest)
@@ -88,7 +88,7 @@ class RecordingWriter:
                 self.problem = "the disk is down to its reserve, so frames are missing"
             else:
                 try:
-                    place = self._pixels.write(pixels)
+                    place = self._pixels.write(pixels, stamps.period_s)
                     self.bytes, self.usable_bytes = self.bytes + pixels.nbytes, self.usable_bytes - pixels.nbytes
                 except OSError as error:
                     self._wants_pixels = False
