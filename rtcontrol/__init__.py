@@ -9,25 +9,44 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from rtcontrol.analyses.particles.detector import Detector
+    from rtcontrol.analyses.particles.python_api import track
     from rtcontrol.client import Client
     from rtcontrol.interfaces.errors import InputError, StateError
     from rtcontrol.policies.steer.swarm import Swarm
     from rtcontrol.recording.reader import Recording
     from rtcontrol.runtime.lockstep import Simulation
+    from rtcontrol.storage.track_files import export_tracks
     from rtcontrol.storage.videos.opening import open_video
 
-__all__ = ["Client", "Detector", "InputError", "Recording", "Simulation", "StateError", "Swarm", "open_video"]
+__all__ = [
+    "Client",
+    "Detector",
+    "InputError",
+    "Recording",
+    "Simulation",
+    "StateError",
+    "Swarm",
+    "export_tracks",
+    "open_video",
+    "track",
+]
 # Imported on first use, so that importing one module of the package stays fast.
 _MODULES = {
     "Client": "client",
     "Recording": "recording.reader",
     "open_video": "storage.videos.opening",
+    "track": "analyses.particles.python_api",
+    "export_tracks": "storage.track_files",
     "Detector": "analyses.particles.detector",
     "InputError": "interfaces.errors",
     "Simulation": "runtime.lockstep",
     "StateError": "interfaces.errors",
     "Swarm": "policies.steer.swarm",
 }
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:

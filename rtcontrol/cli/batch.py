@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -17,15 +18,35 @@ Scheduler = Annotated[
 ]
 
 
+class TrackFormat(StrEnum):
+    csv = "csv"
+    xml = "xml"
+    geff = "geff"
+
+
+TrackFormatOption = Annotated[
+    TrackFormat | None,
+    typer.Option("--format", help="csv, TrackMate's xml, or geff. Default: the suffix of --output, or csv."),
+]
+
+
+def track_suffix(output: str | Path | None, chosen: TrackFormat | None) -> str:
+    named = Path(output or "").suffix.lower()[1:]
+    if named in set(TrackFormat) and chosen not in (None, named):
+        raise InputError(f"--format is {chosen}, but {output} ends in .{named}.")
+    return f".{chosen or (named if named in set(TrackFormat) else TrackFormat.csv)}"
+
+
 def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     """The output path for a single source; for several, one file each in the folder `given`."""
     from rtcontrol.runtime.batch import output_names
     from rtcontrol.storage.outputs import write_errors
 
     output = Path(given)
-    if len(sources) == 1 and not output.is_dir() and not given.endswith(("/", os.sep)):
+    is_store = output.suffix.lower() == suffix == ".geff"  # one result, although it is a folder
+    if len(sources) == 1 and (is_store or (not output.is_dir() and not given.endswith(("/", os.sep)))):
         return [output]
-    if output.is_file() or (output.suffix.lower() == suffix and not output.is_dir()):
+    if is_store or output.is_file() or (output.suffix.lower() == suffix and not output.is_dir()):
         raise InputError(f"{output} names a file. For several inputs, name a folder.")
     names = output_names(sources)
     with write_errors(output):

@@ -16,7 +16,7 @@ _COMMANDS = {  # by module
     "disarm": ("disarm",),
     "pattern": ("pattern",),
     "analyse": ("analyse",),
-    "recordings": ("report", "export", "compare"),
+    "recordings": ("report", "export", "movie", "compare"),
     "setup": ("init", "doctor"),
     "bench": ("bench",),
     "calibrate": ("calibrate",),

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, outputs_for, run_each
+from rtcontrol.cli.batch import Scheduler, TrackFormatOption, outputs_for, run_each, track_suffix
 from rtcontrol.cli.options import given, progress_bar
 from rtcontrol.interfaces.errors import InputError
 
 Recordings = Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of the recordings.")]
 _REPORT_HELP = "The HTML file, or a folder for several recordings. Default: DIR/report.html."
+_EXPORT_HELP = "The output folder. Default: DIR/csv. A name that ends in .xml or .geff gets only the tracks."
+_MOVIE_HELP = "The MP4 file, or a folder for several recordings. Default: DIR/movie.mp4."
 
 
 def report(
@@ -34,20 +36,54 @@ def report(
 
 def export(
     recordings: Recordings,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The output folder. Default: DIR/csv.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help=_EXPORT_HELP)] = None,
+    file_format: TrackFormatOption = None,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write each recording's results, laser commands, timing and events as CSV files."""
-    from rtcontrol.recording.export import FILES, write_tables
+    """Write each recording's results, laser commands, timing and events as CSV, or its tracks for other programs."""
+    from rtcontrol.recording.export import FILES, write_tables, write_track_file
     from rtcontrol.runtime.batch import output_names
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.overwriting import check_outputs
 
+    if (suffix := track_suffix(output, file_format)) != ".csv":
+        given_as = str(output) if output and output.suffix.lower() == suffix else f"{output}/"
+        files = outputs_for(recordings, given_as, suffix) if output else [r / f"tracks{suffix}" for r in recordings]
+        check_outputs([(formats.track_format(files[0]), files)], recordings, overwrite)
+        run_each(write_track_file, recordings, [[file] for file in files], scheduler=scheduler)
+        return
     names = output_names(recordings) if len(recordings) > 1 else [""]
     folders = [output / name if output else each / "csv" for each, name in zip(recordings, names, strict=True)]
     check_outputs([(formats.CSV, [folder / name for folder in folders for name in FILES])], recordings, overwrite)
     run_each(write_tables, recordings, [[folder] for folder in folders], overwrite, scheduler=scheduler)
+
+
+def movie(
+    recordings: Recordings,
+    output: Annotated[str | None, typer.Option("--output", "-o", help=_MOVIE_HELP)] = None,
+    speed: Annotated[float, typer.Option(help="1 is real time, 10 is ten times as fast, and 0.1 is slow motion.")] = 1,
+    start_s: Annotated[float, typer.Option(min=0, help="Start at this time of the recording.")] = 0,
+    stop_s: Annotated[float | None, typer.Option(help="Stop at this time. Default: the end.")] = None,
+    trail_s: Annotated[
+        float | None, typer.Option(min=0, help="The length of the trails in recorded time. Default: 2 s of the film.")
+    ] = None,
+    height_px: Annotated[
+        int, typer.Option(min=240, max=2160, help="The film fits a 16:9 slide of this height.")
+    ] = 1080,
+    scheduler: Scheduler = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Make a film of each recording for a talk, with trails, targets, laser spots, a scale bar and a clock."""
+    from rtcontrol.recording.movie import MovieJob
+    from rtcontrol.storage import output_formats as formats
+    from rtcontrol.storage.overwriting import check_outputs
+
+    options.require_positive(speed=speed, stop_s=stop_s)
+    films = outputs_for(recordings, output, ".mp4") if output else [each / "movie.mp4" for each in recordings]
+    check_outputs([(formats.OVERLAY, films)], recordings, overwrite)
+    job = MovieJob(speed, start_s, stop_s, trail_s, height_px)
+    run_each(job, recordings, [[film] for film in films], scheduler=scheduler)
 
 
 def compare(

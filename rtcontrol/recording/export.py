@@ -1,16 +1,30 @@
-"""A recording's tables as CSV files, for programs other than Python."""
+"""A recording's tables as CSV files, and its tracks in the formats of other programs."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from rtcontrol.interfaces import particle_table
+from rtcontrol.interfaces.errors import InputError
 from rtcontrol.recording.reader import Recording
 from rtcontrol.storage.outputs import replacing, write_errors
 from rtcontrol.storage.result_tables import flat_columns, table_writer
 from rtcontrol.storage.spreadsheets import as_text
+from rtcontrol.storage.track_files import write_tracks
 
 FILES = ("tracks.csv", "commands.csv", "timing.csv", "events.csv")
+
+
+def write_track_file(source: Path, outputs: Sequence[Path], *_: object) -> str:
+    recording, (path,) = Recording(source), outputs
+    if particle_table.NAME not in recording.folder.results:
+        raise InputError(f"{source} holds no tracks. Export its results as CSV.")
+    tracks, assumed = recording.tracks(), recording.sensor.assumed
+    if period_s := recording.sensor.filmed_period_s:  # a replay may run at any speed
+        tracks["time_s"] = tracks["frame"] * period_s
+    unknown = ["x_um", "y_um"] * ("pixel_size_um" in assumed) + ["time_s"] * ("fps" in assumed)
+    write_tracks(path, tracks.drop(columns=unknown))
+    return f"Saved {path}: {len(tracks)} detections in {tracks['particle'].nunique()} tracks."
 
 
 def write_tables(source: Path, outputs: Sequence[Path], overwrite: bool, *_: object) -> str:

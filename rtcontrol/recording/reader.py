@@ -1,5 +1,7 @@
 """Read a recording as arrays and tidy tables. Frames count from 0, and times from the first frame."""
 
+import itertools
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from rtcontrol.geometry.pattern import pattern_of
+from rtcontrol.geometry.pattern import Pattern, pattern_of
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
@@ -122,13 +124,9 @@ class Recording:
         frames, particles = self.folder.analyses["frame"][::every], self._particles
         times_s = self._times_s(frames) + self.folder.origin_s
         edges = np.searchsorted(np.ascontiguousarray(particles["frame"]), [frames, frames + 1])
-        patterns = [event for event in self.folder.events if event["kind"] == "pattern"]
-        in_force = np.maximum(np.searchsorted([event["host_s"] for event in patterns], times_s) - 1, 0)
         parts: list[Array] = [np.zeros((0, 7))]
-        for number in np.unique(in_force) if patterns else ():
-            event = patterns[number]
-            pattern = pattern_of(Goal().changed("pattern", event["value"], event["since_s"]), self.sensor)
-            for n in range(*np.searchsorted(in_force, [number, number + 1])) if len(pattern) else ():
+        for n, pattern in enumerate(self.patterns_at(times_s)):
+            if len(pattern):
                 targets, seen = pattern.targets(times_s[n]), particles[edges[0, n] : edges[1, n]]
                 seen = seen[pattern.request.selects(seen)]
                 squares = cdist(targets, seen["position_um"], "sqeuclidean")
@@ -141,6 +139,14 @@ class Recording:
         columns = ["frame", "time_s", "target", "x_um", "y_um", "particle", "error_um"]
         table = pd.DataFrame(np.concatenate(parts), columns=columns)
         return table.astype({"frame": int, "target": int, "particle": int})
+
+    def patterns_at(self, host_s: Array) -> Iterator[Pattern]:
+        """The pattern that was in force at each of these times, which are on the host's clock."""
+        events = [event for event in self.folder.events if event["kind"] == "pattern"]
+        in_force = np.maximum(np.searchsorted([event["host_s"] for event in events], host_s) - 1, 0)
+        for number, times in itertools.groupby(in_force):
+            goal = Goal().changed("pattern", events[number]["value"], events[number]["since_s"]) if events else Goal()
+            yield from [pattern_of(goal, self.sensor)] * len(list(times))
 
     @property
     def _particles(self) -> Array:

@@ -1,18 +1,25 @@
 """Run any analysis over a video file, without a ring buffer or a clock."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from rtcontrol.interfaces.errors import naming
+from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.storage.output_formats import GEFF
 from rtcontrol.storage.outputs import check_writable
 from rtcontrol.storage.videos.opening import open_video
 from rtcontrol.storage.videos.video import Video
 from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class WarningLine(str):
+    """A line of a summary that limits trust in the result. A Python caller gets it as a warning."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,17 @@ def run_file(
 ) -> str:
     """`job` takes a `FileRun` and the outputs, and returns what to tell the user. `choice` is for `open_video`."""
     keep_opencv_to_one_thread()
-    video, written = open_video(source, **choice), list(filter(None, outputs))
-    for path in written:
-        check_writable(path)
-    with naming(source, *written):
-        return job(FileRun(video, cores, update), *outputs)
+    return run_video(job, FileRun(open_video(source, **choice), cores, update), outputs)
+
+
+def run_video(job: Callable[..., Result], run: FileRun, outputs: Sequence[Path | None]) -> Result:
+    for path in (written := list(filter(None, outputs))):
+        check_writable(path, may_be_folder=path.suffix.lower() in GEFF.suffixes)
+    with naming(run.video.path, *written):
+        return job(run, *outputs)
+
+
+def require_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be above zero.")

@@ -1,9 +1,16 @@
-"""Scale a frame to 8 bits for display."""
+"""Scale a frame to 8 bits for display, and choose the colours of marks on it."""
 
 import cv2
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
+
+# Okabe and Ito's colours, which stay distinct with colour blindness, as BGR.
+_COLOURS = ((233, 180, 86), (66, 228, 240), (167, 121, 204), (115, 200, 0), (0, 110, 240), (0, 170, 255))
+
+
+def class_colour(label: int) -> tuple[int, int, int]:
+    return _COLOURS[label % len(_COLOURS)]
 
 
 def display_range(frame: Array) -> tuple[float, float]:

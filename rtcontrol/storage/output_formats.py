@@ -1,6 +1,7 @@
 """Output formats: their suffixes, and how to tell an earlier result from other data."""
 
 import csv
+import json
 import mimetypes
 import re
 import zipfile
@@ -15,6 +16,7 @@ from PIL import Image
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.extras import library
 from rtcontrol.interfaces.model_card import METADATA_KEY
 from rtcontrol.storage.images import SOFTWARE
 from rtcontrol.storage.localisations import PICASSO_COLUMNS
@@ -141,6 +143,18 @@ def _is_overlay(path: Path) -> bool:
     return bool(is_legend) and re.search(rb"x264 .* subme=2 .* crf=18\.0 ", _head(path)) is not None
 
 
+def is_geff(path: Path) -> bool:
+    """Whether the folder is a GEFF store, from any program."""
+    return any((path / name).is_file() and b'"geff"' in (path / name).read_bytes() for name in (".zattrs", "zarr.json"))
+
+
+def _is_own_geff(path: Path) -> bool:
+    """Other programs may add to a store, for example a segmentation."""
+    metadata = json.loads((path / ".zattrs").read_bytes())["geff"]
+    entries = {each.name for each in path.iterdir() if each.name[0] != "."}
+    return SOFTWARE in metadata["extra"] and entries <= {"nodes", "edges"}
+
+
 def _is_model(path: Path) -> bool:
     return re.search(METADATA_KEY.encode() + rb"\x12.{1,5}\{", path.read_bytes(), re.DOTALL) is not None
 
@@ -149,6 +163,13 @@ def _is_checkpoint(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         pickled = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
     return b"optimiser" in pickled and b"identity" in pickled
+
+
+def track_format(path: Path) -> Format:
+    """The format of tracks that the suffix names, by default CSV. Fails now if it needs a library that is missing."""
+    if (kind := TRACK_FILES.get(path.suffix.lower(), TABLE)) is GEFF:
+        library("geff", "geff")
+    return kind
 
 
 def table_with(heading: Sequence[str]) -> Format:
@@ -168,6 +189,11 @@ DENSITY_MAP = Format("a TIFF image", (".tif", ".tiff"), _is_density_map)
 PICTURE = Format("a PNG picture", (".png",), _is_picture)
 PLOT = Format("a plot", (".png", ".pdf", ".svg"), _is_picture)
 BEAM_PICTURE = PICTURE._replace(recognises=_is_beam_picture)
+TRACKMATE = Format(
+    "TrackMate's XML", (".xml",), _begins(rb'<\?xml [^>]*>\s*<TrackMate version="7.0.0">\s*<Log>Written by rtcontrol')
+)
+GEFF = Format("a GEFF store", (".geff",), _is_own_geff)
+TRACK_FILES = {".xml": TRACKMATE, ".geff": GEFF}
 OVERLAY = Format("an H.264 film", MOVIE_SUFFIXES, _is_overlay)
 PSF = Format("JSON", (".json",), _begins(rb'\{\s*"format_version":.*"stack":'))
 RECIPE = Format("TOML", (".toml",), _begins(rb"# Trains a model for the PSF beside this file"))

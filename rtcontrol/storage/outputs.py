@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,10 +26,10 @@ def free_bytes(folder: Path) -> int:
     return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, may_be_folder: bool = False) -> None:
     """Fail now rather than after the work is done."""
     with write_errors(path):
-        if path.exists() and not path.is_file():
+        if path.exists() and not path.is_file() and not (may_be_folder and path.is_dir()):
             raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
         _partial(path).touch()
         _partial(path).unlink()
@@ -57,6 +58,22 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """As `replacing`, for a format that is a folder."""
+    check_writable(path, may_be_folder=True)
+    with write_errors(path), tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        yield (partial := Path(folder, path.name))
+        with contextlib.suppress(FileNotFoundError):
+            path.rename(earlier := Path(folder, "earlier"))
+        try:
+            partial.rename(path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                earlier.rename(path)
+            raise
 
 
 def cause_of(error: Exception) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.output_formats import Format
+from rtcontrol.storage.output_formats import GEFF, Format, is_geff
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.videos.companions import companions
 from rtcontrol.storage.videos.folder import would_be_frames
@@ -35,9 +35,13 @@ def check_outputs(
     for path, kind in wanted:
         kind.check_suffix(path)
         _refuse_part_of_recording(path)
+    stores = [path for path, kind in wanted if kind is GEFF and path.is_dir()]
+    for store in stores:
+        _refuse_other_folder(store, [*sources, *(path for path in paths if path != store)])
     if are_videos:
         _refuse_new_frames(sources, paths)
-    if others := [path for path, kind in wanted if _holds_data(path) and not kind.is_earlier_result(path)]:
+    taken = [(path, kind) for path, kind in wanted if _holds_data(path) or path in stores]
+    if others := [path for path, kind in taken if not kind.is_earlier_result(path)]:
         _refuse_files_of({source: companions(source) for source in sources}, others, "belongs to the input")
         if not overwrite:
             more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
@@ -90,6 +94,15 @@ def _refuse_part_of_recording(path: Path) -> None:
     for folder in real.parents:
         if real.relative_to(folder).parts[0].lower() in layout.NAMES and _holds_data(folder / layout.MANIFEST):
             raise InputError(f"{path} would change the recording {folder}. Choose another place for the output.")
+
+
+def _refuse_other_folder(store: Path, others: Sequence[Path]) -> None:
+    """A GEFF store is a folder, and is replaced with everything in it."""
+    if not is_geff(store):
+        raise InputError(f"{store} is a folder, and not a GEFF store. Choose another name for the output.")
+    for other in others:
+        if any(_identities(store) & _identities(folder) for folder in _real(other).parents):
+            raise InputError(f"{store} would be replaced, and holds {other}. Choose another name for the output.")
 
 
 def _refuse_new_frames(sources: Sequence[Path], paths: Sequence[Path]) -> None:

@@ -82,7 +82,7 @@ def lab(root, tmp_path, monkeypatch):
     [
         ("track -o a.tif b.tif", "a.tif would be CSV text"),
         ("track -o a.tif b.tif mv.tif", "a.tif names a file"),
-        *((f"track a.tif -o x{suffix}", "must end in .csv") for suffix in (".xml", ".XLSX", ".csv.gz", ".tsv", ".h5")),
+        *((f"track a.tif -o x{suffix}", "must end in .csv") for suffix in (".svg", ".XLSX", ".csv.gz", ".tsv", ".h5")),
         ("report run -o x.pdf", "must end in .html"),
         ("compare run -o x.json", "must end in .csv"),
         (f"{FLOW} a.tif -o day1/../a.tif", "is the input"),

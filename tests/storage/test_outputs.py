@@ -31,7 +31,7 @@ def little_room():
 
 
 def maps(path):
-    with map_writer(path, {}, None, None) as write:
+    with map_writer(path, {}, None, (1, 1, False)) as write:
         write(NOISE[..., 0])
 
 

@@ -1,19 +1,21 @@
 """The command that tracks the particles in videos."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
-from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
+from rtcontrol.cli.batch import Scheduler, TrackFormatOption, extras_for, outputs_for, run_files, track_suffix
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider
+from rtcontrol.interfaces.errors import InputError
 
 
 @options.with_choice
 def track(
     videos: options.Videos,
-    output: Annotated[str, typer.Option("--output", "-o", help="The CSV file to write; for several videos, a folder.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="The .csv, TrackMate's .xml or .geff; for several videos, a folder.")
+    ],
     model: Annotated[
         str, typer.Option(help="particles, tinyyolov2, an ONNX file, or your own function as FILE.py:NAME.")
     ] = "particles",
@@ -35,38 +37,23 @@ def track(
     memory: Annotated[int, typer.Option(min=0, help="Frames for which a track may go missing.")] = 3,
     pixel_size_um: Annotated[float | None, typer.Option(help="For x_um and y_um, unless the file states it.")] = None,
     fps: Annotated[float | None, typer.Option(help="For time_s, unless the file states it.")] = None,
+    file_format: TrackFormatOption = None,
     provider: options.ProviderOption = Provider.auto,
     choice: Choice = NO_CHOICE,
     scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Detect and link the particles in every frame of each video."""
-    from rtcontrol.analyses.particles.analyzer import ParticleSettings
-    from rtcontrol.analyses.particles.external.function import is_function
     from rtcontrol.analyses.particles.file_job import Tracking
     from rtcontrol.cli.analyse import analyzer_values
-    from rtcontrol.inference.shipped import model_path
-    from rtcontrol.interfaces.validation import validated
-    from rtcontrol.laser.settings import Settings
-    from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.overwriting import check_outputs
 
-    settings = validated(
-        ParticleSettings,
-        given(
-            model=model,
-            invert=invert,
-            refine=refine,
-            contrast=contrast and contrast.value,
-            scale=scale,
-            max_step_px=max_step_px,
-            provider=provider.value,
-        ),
+    settings = {"refine": refine, "invert": invert, "contrast": contrast and contrast.value, "provider": provider.value}
+    arguments, suffix = analyzer_values(setting, Provider.auto), track_suffix(output, file_format)
+    job = Tracking.of(
+        model, threshold, memory, pixel_size_um, fps, arguments, scale=scale, max_step_px=max_step_px, **settings
     )
-    options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
-    model_file = Path(settings.model.rpartition(":")[0]) if is_function(model) else model_path(settings.model)
-    validated(Settings, given(threshold=threshold))
-    job = Tracking(settings, threshold, memory, pixel_size_um, fps, analyzer_values(setting, Provider.auto))
-    tables, films = outputs_for(videos, output, ".csv"), extras_for(videos, overlay, ".mp4")
-    check_outputs([(formats.TABLE, tables), (formats.OVERLAY, films)], [*videos, model_file], overwrite)
+    tables, films = outputs_for(videos, output, suffix), extras_for(videos, overlay, ".mp4")
+    if suffix != ".csv" and tables[0].suffix.lower() != suffix:
+        raise InputError(f"{output} must end in {suffix}, or in / for a folder.")
+    job.check_outputs(videos, tables, films, overwrite)
     run_files(job, videos, tables, films, choice=choice, scheduler=scheduler)

@@ -6,9 +6,8 @@ import cv2
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
+from rtcontrol.storage.display import class_colour
 
-# Okabe and Ito's colours, which stay distinct with colour blindness, as BGR.
-_COLOURS = ((233, 180, 86), (66, 228, 240), (167, 121, 204), (115, 200, 0), (0, 110, 240), (0, 170, 255))
 _SUBPIXEL_BITS = 4
 
 
@@ -21,7 +20,7 @@ def mark(
     for label, centre, radius, angle, dashes in zip(
         labels, (centres + 0.5) * zoom - 0.5, radii * zoom + 2, angles, dashed, strict=True
     ):
-        colour, middle = _COLOURS[label % len(_COLOURS)], np.round(centre * unit).astype(int).tolist()
+        colour, middle = class_colour(label), np.round(centre * unit).astype(int).tolist()
         for start in (20, 110, 200, 290) if dashes else (0,):
             end, axes = start + (50 if dashes else 360), (round(radius * unit),) * 2
             cv2.ellipse(picture, middle, axes, 0, start, end, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
@@ -32,7 +31,7 @@ def mark(
 
 def write(picture: Array, text: str, label: int, corner: Sequence[float], size: float = 0.45) -> None:
     """Text in the colour of class `label`."""
-    at, colour = (round(corner[0]), round(corner[1])), _COLOURS[label % len(_COLOURS)]
+    at, colour = (round(corner[0]), round(corner[1])), class_colour(label)
     cv2.putText(picture, text, at, cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA)
 
 
