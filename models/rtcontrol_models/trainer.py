@@ -12,8 +12,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.storage.outputs import replacing
 from rtcontrol.transport.tuning import keep_opencv_to_one_thread
+from rtcontrol_models.exporter import export
 from rtcontrol_models.optimiser import Optimiser
 from rtcontrol_models.tasks import Report
 
@@ -104,3 +106,15 @@ def fit(
         save()
         raise
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+
+
+def fit_and_export(
+    network: nn.Module, dataset: TrainingData, card: ModelCard, sample: Array, output: Path, report: Report
+) -> float:
+    """Train by the card's recipe, with a checkpoint beside `output`. Returns the export's difference from torch."""
+    checkpoint, identity = output.with_suffix(".checkpoint"), json.dumps(card.recipe)
+    steps, rate, seed = (card.recipe[key] for key in ("steps", "learning_rate", "seed"))
+    fit(network, dataset, steps=steps, rate=rate, seed=seed, checkpoint=checkpoint, identity=identity, report=report)
+    difference = export(network, card, sample, output)
+    checkpoint.unlink()
+    return difference

@@ -1,7 +1,6 @@
 """Choose the provider for each input shape of a network, by checking and timing every one that works."""
 
 import math
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -89,7 +88,7 @@ class Selector:
             runs, reason = {None: self._on_cpu}, f"No GPU can be used for an input of {size}."
         elif is_timed:
             runs[None] = self._on_cpu
-            took_s = {gpu: _median_time_s(run, example) for gpu, run in runs.items()}
+            took_s = {gpu: np.median(times_s(run, example, _TIMING_S, _MOST_TIMED_RUNS)) for gpu, run in runs.items()}
             runs = {gpu: runs[gpu] for gpu in sorted(runs, key=took_s.__getitem__)}
             times = ", ".join(f"{gpu.label if gpu else 'CPU'} {1000 * took_s[gpu]:.2f} ms" for gpu in runs)
             reason = f"It is the fastest for an input of {size}: {times}."
@@ -127,10 +126,6 @@ def times_s(run: Run, tensor: Array, seconds: float, most: float = math.inf) -> 
         run(tensor)
         marks.append(time.perf_counter())
     return list(np.diff(marks))
-
-
-def _median_time_s(run: Run, tensor: Array) -> float:
-    return statistics.median(times_s(run, tensor, _TIMING_S, _MOST_TIMED_RUNS))
 
 
 def _choice(gpu: Gpu | None, reason: str, errors: dict[str, GpuError]) -> Choice:

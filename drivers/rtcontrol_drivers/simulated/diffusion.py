@@ -1,13 +1,12 @@
 """The simulated diffusometer: fluorescent beads in a channel of water, which the laser warms."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics import stokes_einstein
 from rtcontrol.physics.diffusion_clips import brownian_step, channel_flow
 from rtcontrol.physics.diffusion_optics import DEPTH_UM, PIXEL_UM, bead_image
@@ -105,5 +104,5 @@ class BeadWorld(LitWorld):
 
 
 class BeadCamera(SimulatedCamera):
-    Settings: ClassVar[type[Strict]] = BeadSettings
+    Settings = BeadSettings
     World = BeadWorld

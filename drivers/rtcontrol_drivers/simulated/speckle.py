@@ -1,13 +1,12 @@
 """The simulated speckle imager: a fast camera on a piece of cortex."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Frame
-from rtcontrol.interfaces.protocols import Strict
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.physics.sensors import Chip
 from rtcontrol.physics.speckle.field import Grains, Speckle
@@ -61,7 +60,7 @@ class SpeckleWorld(LitWorld):
 
 
 class SpeckleCamera(SimulatedCamera):
-    Settings: ClassVar[type[Strict]] = SpeckleRigSettings
+    Settings = SpeckleRigSettings
     World = SpeckleWorld
 
     def read(self, timeout_s: float) -> Frame | None:

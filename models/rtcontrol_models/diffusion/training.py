@@ -1,6 +1,5 @@
 """Train a DPD model and export it to ONNX."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics.diffusion_clips import FIELD_PX, PX2_PER_UM2_S
 from rtcontrol.storage.images import write_png
-from rtcontrol_models import exporter, trainer
+from rtcontrol_models import trainer
 from rtcontrol_models.diffusion.dataset import DiffusionDataset, random_clip
 from rtcontrol_models.diffusion.network import Dpd
 from rtcontrol_models.diffusion.recipe import DiffusionRecipe
@@ -39,21 +38,9 @@ class DiffusionTraining:
         write_png(path, np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 12, 4)]))
 
     def run(self, output: Path, report: Report) -> float:
-        recipe, checkpoint = self.recipe, output.with_suffix(".checkpoint")
-        trainer.fit(
-            self.network,
-            self.dataset,
-            steps=recipe.steps,
-            rate=recipe.learning_rate,
-            seed=recipe.seed,
-            checkpoint=checkpoint,
-            identity=json.dumps(asdict(recipe)),
-            report=report,
-        )
+        card = ModelCard(TASK, asdict(self.spec), asdict(self.recipe))
         sample = self.dataset.batch(np.random.default_rng(0), 0)[0][:1]
-        difference = exporter.export(self.network, ModelCard(TASK, self.spec.to_dict(), asdict(recipe)), sample, output)
-        checkpoint.unlink()
-        return difference
+        return trainer.fit_and_export(self.network, self.dataset, card, sample, output, report)
 
     def errors(self, model: Path) -> Array:
         """Errors of D on whole fields, in µm²/s at the scale of the paper's data sets."""

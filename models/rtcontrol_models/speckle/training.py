@@ -1,6 +1,5 @@
 """Train a flow model and export it to ONNX."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import replacing
 from rtcontrol_models import exporter, trainer
 from rtcontrol_models.layers import fold_norms
 from rtcontrol_models.speckle import dataset, measured
@@ -63,32 +61,18 @@ class FlowTraining:
             pair = np.vstack([0.4 * (example[0] + 1), np.log(example[-1] / MIN_RATE + 1) / 10])
             grey = (255 * cv2.resize(pair, (160, 320), interpolation=cv2.INTER_NEAREST).clip(0, 1)).astype(np.uint8)
             tiles.append(cv2.applyColorMap(grey, cv2.COLORMAP_INFERNO))
-        with replacing(path) as partial:
-            write_png(partial, np.vstack([np.hstack(tiles[:6]), np.hstack(tiles[6:])]))
+        write_png(path, np.vstack([np.hstack(tiles[:6]), np.hstack(tiles[6:])]))
 
     def run(self, output: Path, report: Report) -> float:
-        recipe, checkpoint, side = self.recipe, output.with_suffix(".checkpoint"), self.recipe.patch_px
-
         def after_step(done: int, losses: dict[str, float]) -> None:
-            self.network.train(done < _FREEZE_NORMS_AT * recipe.steps)
+            self.network.train(done < _FREEZE_NORMS_AT * self.recipe.steps)
             report(done, losses)
 
-        trainer.fit(
-            self.network,
-            dataset.FlowDataset(self._draw, self._count, side // self.spec.cell_px, recipe.batch),
-            steps=recipe.steps,
-            rate=recipe.learning_rate,
-            seed=recipe.seed,
-            checkpoint=checkpoint,
-            identity=json.dumps(asdict(recipe)),
-            report=after_step,
-        )
-        card = ModelCard(TASK, self.spec.to_dict(), asdict(recipe))
-        cells = side // self.spec.cell_px
+        cells = self.recipe.patch_px // self.spec.cell_px
+        patches = dataset.FlowDataset(self._draw, self._count, cells, self.recipe.batch)
+        card = ModelCard(TASK, asdict(self.spec), asdict(self.recipe))
         sample = self._draw(0)[None, :-1, :cells, :cells].astype(np.float32)
-        difference = exporter.export(self.network, card, sample, output)
-        checkpoint.unlink()
-        return difference
+        return trainer.fit_and_export(self.network, patches, card, sample, output, after_step)
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> FlowTraining:

@@ -20,7 +20,7 @@ class Network:
 
     def __init__(self, name: str, provider: Provider, shape: tuple[int, ...], threads: int = 1) -> None:
         self.model = Model(name, TASK, provider, threads)
-        self.spec, self._name = DpdSpec.of(self.model.card, name), self.model.path.stem
+        self.spec, self._name = self.model.card.spec_as(DpdSpec, name), self.model.path.stem
         if min(shape) < self.spec.crop_px:
             raise InputError(f"{self._name} needs frames of at least {self.spec.crop_px} px on each side.")
 

@@ -54,9 +54,14 @@ def pool(diffusions: Array, covariances: Array, frames: Array) -> Pooled:
 
 
 def require_precision(pooled: Pooled) -> Pooled:
-    if not pooled.stderr < _MAX_ERROR * pooled.diffusion:
-        raise UnmeasurableError(TOO_SLOW if pooled.diffusion < 0.1 else _imprecise(pooled.stderr / pooled.diffusion))
-    return pooled
+    if pooled.stderr < _MAX_ERROR * pooled.diffusion:
+        return pooled
+    if pooled.diffusion < 0.1:
+        raise UnmeasurableError(TOO_SLOW)
+    raise UnmeasurableError(
+        f"D would be uncertain by {min(pooled.stderr / pooled.diffusion, 1):.0%} or more: the particles are too few or "
+        "too faint, or the frames too far apart. Film more of them, for longer or faster."
+    )
 
 
 def disagree(both: Array, covariance: Array) -> bool:
@@ -66,10 +71,3 @@ def disagree(both: Array, covariance: Array) -> bool:
 
 def _gap(both: Array, covariance: Array) -> tuple[float, float]:
     return both[0] - both[1], max(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 1e-100)
-
-
-def _imprecise(error: float) -> str:
-    return (
-        f"D would be uncertain by {min(error, 1):.0%} or more: the particles are too few or too faint, or the frames "
-        "too far apart. Film more of them, for longer or faster."
-    )

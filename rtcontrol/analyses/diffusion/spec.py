@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "diffusion"
 BINNING = 2
@@ -28,16 +25,6 @@ class DpdSpec:
     averaged: bool  # DPD-v1: the network sees only the stack's mean
     diffusion_px2: tuple[float, float]  # the training range, in px² per frame
     fastest_px: float  # the fastest flow in training, in px per frame
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def of(cls, card: ModelCard, name: str) -> "DpdSpec":
-        try:
-            return cls(**card.spec)
-        except TypeError:
-            raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
 
     def predict(self, run: Callable[[Array], Array], frames: Sequence[Array]) -> float:
         """The network's mean D over crops and stacks, or NaN without beads. An overlapping last stack counts less."""

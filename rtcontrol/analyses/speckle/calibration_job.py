@@ -58,25 +58,16 @@ def calibrate_flow(
             found = calibrations.from_still(sets, schedule, settings.window_px, noise, has_gain)
         else:
             found = stack.estimator.calibrate(sets, noise)
-    return _with_speed(found, settings, fps, *known, choice, stack.shape) if known else found
-
-
-def _with_speed(
-    found: Calibration,
-    settings: SpeckleSettings,
-    fps: float | None,
-    path: Path,
-    region: Region,
-    speed_mm_s: float,
-    choice: Mapping[str, str],
-    shape: tuple[int, ...],
-) -> Calibration:
-    stack = Stack(open_video(path, **choice), settings.method(), settings.exposures_ms, settings.frame_ms, fps)
-    with naming(stack.video.path):
-        if stack.shape != shape:
+    if known is None:
+        return found
+    path, region, speed_mm_s = known
+    flowing = Stack(open_video(path, **choice), settings.method(), *timing)
+    with naming(flowing.video.path):
+        if flowing.shape != stack.shape:
             raise InputError("Its frame size differs from that of the static target.")
-        inside, sets = region.pixels(shape, stack.video.origin_px), itertools.islice(stack.checked_sets(), _MAX_SETS)
-        rate = mean_flow(np.array([stack.estimator.map(frames, found).rates.take(inside) for frames in sets]))
+        inside = region.pixels(stack.shape, flowing.video.origin_px)
+        maps = (flowing.estimator.map(frames, found) for frames in itertools.islice(flowing.checked_sets(), _MAX_SETS))
+        rate = mean_flow(np.array([each.rates.take(inside) for each in maps]))
         if not rate > _MIN_RATE:
             raise InputError("Nothing flows in the region, or most of it is masked.")
     return replace(found, mm_s_per_rate=speed_mm_s / rate)

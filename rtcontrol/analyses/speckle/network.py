@@ -17,7 +17,7 @@ _TILE_CELLS = 384
 class FlowNetwork:
     def __init__(self, name: str, provider: Provider = "auto", threads: int = 1, tile_cells: int = _TILE_CELLS) -> None:
         self.model, self._tile_cells = Model(name, TASK, provider, threads), tile_cells
-        self.spec = FlowSpec.of(self.model.card, name)
+        self.spec = self.model.card.spec_as(FlowSpec, name)
 
     def check(self, schedule: Schedule, window_px: int) -> None:
         """Raise `InputError` if the network was not trained for this schedule and window."""

@@ -1,7 +1,6 @@
 """The model card of a flow network, and the preparation of its input."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -9,8 +8,6 @@ import numpy as np
 from rtcontrol.analyses.speckle.contrast import Contrast, Noise, difference_contrasts
 from rtcontrol.analyses.speckle.exposures import MIN_FRAME_MS, FrameSet, Schedule
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.model_card import ModelCard
 
 TASK = "speckle"
 
@@ -29,16 +26,6 @@ class FlowSpec:
     reach_cells: int  # the radius of the receptive field
     least_lit_share: float  # the lowest duty cycle of a summed exposure
     mm_s_per_rate: float | None = None  # set if it was trained on measured speeds
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def of(cls, card: ModelCard, name: str) -> "FlowSpec":
-        try:
-            return cls(**card.spec)
-        except TypeError:
-            raise InputError(f"{name} is not an rtcontrol model. Make one with `rtcontrol train`.") from None
 
     def was_trained_for(self, schedule: Schedule) -> bool:
         given_ms = schedule.sorted_ms

@@ -27,7 +27,7 @@ def check_speckle(image: Array, other: Array | None, noise: Noise) -> None:
     tiles, saturated = sampled_tiles(image, TILE_PX, _MAX_TILES), sampled_tiles(clipped([image]), TILE_PX, _MAX_TILES)
     dark = sampled_tiles(np.broadcast_to(noise.dark, image.shape), TILE_PX, _MAX_TILES)
     with np.errstate(all="ignore"):  # a comparison with NaN is false, so broken tiles never count as speckle
-        usable = (saturated.mean(axis=(1, 2)) < _MAX_SATURATED) & (_mean(tiles - dark) > 0) & (_variance(tiles) > 0)
+        usable = (_mean(saturated) < _MAX_SATURATED) & (_mean(tiles - dark) > 0) & (tiles.var((1, 2)) > 0)
         if not usable.any():
             raise InputError("There is no speckle to measure: the frames are dark, saturated or smooth.")
         tiles = (tiles - dark)[usable]
@@ -162,7 +162,3 @@ def _blocks(tiles: Array, side_px: int) -> Array:
 
 def _mean(tiles: Array) -> Array:
     return np.asarray(tiles.mean(axis=(1, 2)))
-
-
-def _variance(tiles: Array) -> Array:
-    return np.asarray(tiles.var(axis=(1, 2)))
