@@ -45,7 +45,8 @@ def scored(tables, clip):
     score = evaluation.Score()
     for table, truth in zip(tables, clip.truth, strict=True):
         score.add(table, truth, 100)
-    return score.jaccard, np.median(np.hypot(*np.concatenate(score.errors_nm)[:, :2].T))
+    errors_nm = np.hypot(*np.concatenate(score.errors_nm)[:, :2].T)
+    return score.jaccard, np.median(errors_nm) if len(errors_nm) else np.nan
 
 
 def bound_nm(clip, background):

@@ -11,6 +11,8 @@ CAMERA = {"Baseline": 100, "Sensitivity": 0.5, "Gain": 1, "Qe": 1}
 
 def find(movie, gradient, box):
     found = localize.identify(movie, gradient, box, threaded=False, return_info=False)
+    if not len(found):
+        return np.zeros((0, 3))
     fits = gaussmle.gaussmle(localize.get_spots(movie, found, box, CAMERA), 0.001, 100, "sigmaxy")
     return gaussmle.locs_from_fits(found, *fits, box)[["frame", "x", "y"]].to_numpy(float)
 

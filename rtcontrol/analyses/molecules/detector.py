@@ -20,7 +20,7 @@ REMEDY = "Make a model for your own microscope with `rtcontrol beads`, or use de
 _Z_MARGIN = 0.06  # the spline is valid this fraction of the z range beyond each end
 _WINGS_PX = 8  # a computed PSF is known far enough out to fit the wings of a defocused molecule
 _PIXEL_TOLERANCE = 0.03
-_LIKELY, _LIKELY_IN_HAZE, _MIN_TO_FIT = 0.5, 0.7, 0.03  # probabilities
+_CERTAIN, _LIKELY, _LIKELY_IN_HAZE, _MIN_TO_FIT = 0.9, 0.5, 0.7, 0.03  # probabilities
 _SATURATED_ERRORS = 10.0  # the network underestimates its errors there
 _MAX_PASSES = 3
 _RINGS_SIGMAS, _RINGS_SHARE = 5.0, 0.08
@@ -104,6 +104,10 @@ class Detector:
     def fit(self, prepared: Prepared, found: Array, spline: Spline) -> tuple[Array, Array]:
         """The molecules that the fit confirms, and their image."""
         (low, high), found = self.spec.psf.z_range, _one_per_saturated_spot(prepared, found)
+        if (
+            spline.gaussian
+        ):  # the network underestimates a fiducial, and a neighbour that is fitted first takes its light
+            found = found[np.argsort(-found[:, d.PHOTONS] * (found[:, d.CONFIDENCE] > _CERTAIN), kind="stable")]
         structure, margin = (
             _NO_STRUCTURE if prepared.structure is None else prepared.structure,
             _Z_MARGIN * (high - low),

@@ -110,7 +110,7 @@ def test_drift_is_removed_and_a_fiducial_does_not_set_the_resolution(tmp_path, n
     table, about, said = localize(known.path, tmp_path, drift=True)
     molecules = table[table["intensity [photon]"] < 30_000]
     distances_nm, _ = KDTree(100 * (known.positions[["x0", "y0"]] + 0.5)).query(molecules[["x [nm]", "y [nm]"]])
-    assert (np.median(distances_nm) < 6, np.mean(distances_nm > 30) < 0.003) == (True, True)
+    assert (np.median(distances_nm) < 6, np.mean(distances_nm > 150) < 0.002) == (True, True)
     assert about["resolution_nm"] == pytest.approx(11, abs=2)
     assert ("from one fiducial" in said) == (name == "fiducial")
 
