@@ -76,7 +76,7 @@ def picassos(peer, folder, frames, clip):
 def main():
     command, rows = [sys.argv[1], Path(__file__).with_name("picasso_peer.py")], []
     settings = MoleculeSettings(provider="cpu", model=sys.argv[2] if sys.argv[2:] else "deeploc-2d")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as peer:
         for name, clip, background, singly in cases():
             parts = clip.frames[:, None] if singly else [clip.frames]

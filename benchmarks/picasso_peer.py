@@ -9,11 +9,25 @@ from picasso import gaussmle, localize
 CAMERA = {"Baseline": 100, "Sensitivity": 0.5, "Gain": 1, "Qe": 1}
 
 
+def can_be_fitted(spot):
+    """Picasso's fit fails for some spots on a structured background."""
+    try:
+        gaussmle.gaussmle(spot[None], 0.001, 100, "sigmaxy")
+    except ZeroDivisionError:
+        return False
+    return True
+
+
 def find(movie, gradient, box):
     found = localize.identify(movie, gradient, box, threaded=False, return_info=False)
     if not len(found):
         return np.zeros((0, 3))
-    fits = gaussmle.gaussmle(localize.get_spots(movie, found, box, CAMERA), 0.001, 100, "sigmaxy")
+    spots = localize.get_spots(movie, found, box, CAMERA)
+    try:
+        fits = gaussmle.gaussmle(spots, 0.001, 100, "sigmaxy")
+    except ZeroDivisionError:
+        is_kept = np.array([can_be_fitted(spot) for spot in spots])
+        found, fits = found[is_kept].reset_index(drop=True), gaussmle.gaussmle(spots[is_kept], 0.001, 100, "sigmaxy")
     return gaussmle.locs_from_fits(found, *fits, box)[["frame", "x", "y"]].to_numpy(float)
 
 

@@ -160,12 +160,19 @@ def are_points(image: Array, variance: Array, found: Array, heights: Array) -> A
     return np.asarray((excess > 0.4 * heights) & (np.minimum(excess, 0.55 * heights) > 0.3 * (centres - lowest)))
 
 
+def _binned(image: Array, size: tuple[int, int]) -> Array:
+    """In steps of two, for which linear interpolation is the mean, and is much faster."""
+    if image.shape[1] > 3 * size[0]:
+        image = cv2.resize(image, (2 * size[0], 2 * size[1]))
+    return cv2.resize(image, size)
+
+
 def haze(photons: Array, background: Array, light: Array) -> Array | None:
     """The background of one frame, corrected by what the fitted molecules leave. None if it needs no correction."""
-    size = tuple(max(1, side // _HAZE_BIN_PX) for side in photons.shape[::-1])
-    rest, light = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in (photons - light, light))
-    level = cv2.resize(background, size, interpolation=cv2.INTER_AREA)
-    variance, bias = np.maximum(rest + light, 1) / _HAZE_BIN_PX**2, 0.3 * cv2.blur(light, (3, 3))
+    size = (photons.shape[1] // _HAZE_BIN_PX, len(photons) // _HAZE_BIN_PX)
+    seen, light, level = (_binned(each, size) for each in (photons, light, background))
+    rest = seen - light
+    variance, bias = np.maximum(seen, 1) / _HAZE_BIN_PX**2, 0.3 * cv2.blur(light, (3, 3))
     weight = 1 / (variance + bias * bias)
     difference = rest - level
     difference -= cv2.blur(difference * weight, (9, 9)) / cv2.blur(weight, (9, 9))

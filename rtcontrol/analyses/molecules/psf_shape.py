@@ -90,7 +90,7 @@ class ShapeLearner:
         """Learn from the examples, each time their number has grown fourfold. Returns whether it did."""
         blinking, steady = self._examples
         examples = blinking if len(blinking) >= max(_MIN_CROPS, len(steady) / 8) else blinking + steady
-        if len(examples) < max(_MIN_CROPS, self._used + 1 if at_once else min(4 * self._used, _MAX_CROPS)):
+        if len(examples) < max(_MIN_CROPS, self._used + 1, 0 if at_once else min(4 * self._used, _MAX_CROPS)):
             return False
         self._used = len(examples)
         crops, z = np.array([crop for crop, _ in examples]), np.array([z for _, z in examples])
