@@ -1,6 +1,5 @@
 """Localisation on the backgrounds of cells, beside Picasso. Give the Python of an environment with `picassosr`."""
 
-import itertools
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from rtcontrol_models.molecules import backgrounds, evaluation, test_scenes
 from rtcontrol_models.tables import markdown
 
 FIELD = Path(__file__).parents[2] / "shared/data/field/molecules"
-SIDE, SETTINGS = 128, list(itertools.product((500, 1000, 2000, 4000), (5, 7)))  # Picasso's gradient and box
+SIDE, BOXES, GRADIENTS = 128, (5, 7), (16_000, 8000, 5600, 4000, 2800, 2000, 1400, 1000, 700, 500)  # Picasso's
 
 
 def cases():
@@ -63,19 +62,24 @@ def picassos(peer, folder, frames, clip):
     """With the best of its settings for this movie."""
     np.save(folder / "movie.npy", frames)
     scores = []
-    for gradient, box in SETTINGS:
-        print(folder / "movie.npy", gradient, box, file=peer.stdin, flush=True)
-        peer.stdout.readline()
-        rows = np.nan_to_num(np.load(folder / "movie-found.npy"))
-        table = np.zeros(len(rows), molecule_table.COLUMNS)
-        table["position_um"], table["z_um"] = rows[:, 1:] / 10, np.nan
-        scores.append(scored([table[rows[:, 0] == frame] for frame in range(len(frames))], clip))
+    for box in BOXES:
+        best = 0
+        for gradient in GRADIENTS:
+            print(folder / "movie.npy", gradient, box, file=peer.stdin, flush=True)
+            peer.stdout.readline()
+            rows = np.nan_to_num(np.load(folder / "movie-found.npy"))
+            table = np.zeros(len(rows), molecule_table.COLUMNS)
+            table["position_um"], table["z_um"] = rows[:, 1:] / 10, np.nan
+            scores.append(scored([table[rows[:, 0] == frame] for frame in range(len(frames))], clip))
+            if scores[-1][0] < best - 0.005 or best == scores[-1][0] > 0.9:  # lower thresholds only add noise
+                break
+            best = max(best, scores[-1][0])
     return max(scores)
 
 
 def main():
     command, rows = [sys.argv[1], Path(__file__).with_name("picasso_peer.py")], []
-    settings = MoleculeSettings(provider="cpu", model=sys.argv[2] if sys.argv[2:] else "deeploc-2d")
+    settings = MoleculeSettings(provider="cpu")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as peer:
         for name, clip, background, singly in cases():
@@ -86,6 +90,7 @@ def main():
             scores += [picassos(peer, Path(folder), each, clip) for each in (clip.frames, levelled)[: 2 - singly]]
             bound = "" if background is None else f"{bound_nm(clip, background):.1f}"
             rows.append([name, bound, *(f"{jaccard:.3f} / {nm:.1f}" for jaccard, nm in scores), *[""] * singly])
+            print(*rows[-1], file=sys.stderr, flush=True)
     print(markdown(["Background", "Bound nm", "Ours", "Picasso", "Picasso after a temporal median"], rows))
     print("\nJaccard index / median error in nm.")
 

@@ -18,6 +18,8 @@ from rtcontrol.storage import localisations
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.outputs import replacing
 
+_MOVING = 6.0  # NeNA over the stated uncertainty; real, fixed molecules stay below about 3
+
 
 @dataclass(frozen=True)
 class Movie:
@@ -156,11 +158,15 @@ def _figures(table: Array, problem: str | None) -> tuple[dict[str, float | None]
     if problem:
         return {"resolution_nm": None, "precision_nm": None}, [f"{problem} No resolution is given."]
     molecules = table[fiducials.find(table) < 0]
-    resolution, precision = resolution_nm(blinks.merge(molecules)), precision_nm(molecules)
+    if (precision := precision_nm(molecules)) and precision > _MOVING * 1000 * np.median(molecules["error_um"]):
+        return _figures(
+            table, f"The spots move by {precision:.0f} nm from frame to frame, far more than their uncertainty."
+        )
+    resolution = resolution_nm(blinks.merge(molecules))
     lines = [
         f"Resolution: {resolution:.0f} nm by FRC."
         if resolution
-        else "Resolution: too few molecules blink again for FRC.",
+        else "Resolution: too few frames or repeated blinks for FRC.",
         f"Precision: {precision:.1f} nm by NeNA."
         if precision
         else "Precision: too few molecules last two frames for NeNA.",

@@ -9,6 +9,7 @@ from rtcontrol.interfaces.arrays import Array
 
 _THRESHOLD = 1 / 7
 _MIN_ROWS = 200  # localisations in each half
+_MIN_FRAMES = 40  # in fewer, the same molecules are on in both halves
 _MIN_PAIRS, _MAX_NENA_ROWS = 30, 300_000
 
 
@@ -59,7 +60,7 @@ class RingCorrelation:
 
 def resolution_nm(table: Array) -> float | None:
     """The resolution of a whole movie, from its merged blinks. Fiducials must be left out."""
-    if not len(table):
+    if not len(table) or np.ptp(table["frame"]) < _MIN_FRAMES:
         return None
     bin_um = float(np.clip(np.median(table["error_um"]) / 2, 0.001, 0.01))
     correlation = RingCorrelation(bin_um, 1024, int(np.clip(np.ptp(table["frame"]) // 10, 1, 500)))

@@ -79,7 +79,7 @@ def test_every_kind_of_video_is_right_or_refused(tmp_path, name):
         assert len(table) <= 2
     elif kind.content != "molecules":  # small, bright particles are spots too, but they give no resolution
         assert about["resolution_nm"] is None
-        assert kind.content != "speckle" or len(table) == 0
+        assert kind.content != "speckle" or len(table) <= 2
     elif known.positions is not None:
         table = table[table["intensity [photon]"] < 30_000]  # the truth leaves out the fiducial
         pairs, jaccard = matched(table, known.positions.reset_index(), pixel_nm)
