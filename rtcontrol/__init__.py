@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from rtcontrol.analyses.diffusion.python_api import diffusion
     from rtcontrol.analyses.particles.detector import Detector
     from rtcontrol.analyses.particles.python_api import track
+    from rtcontrol.analyses.speckle.python_api import flow
     from rtcontrol.client import Client
     from rtcontrol.interfaces.errors import InputError, StateError
     from rtcontrol.policies.steer.swarm import Swarm
@@ -26,7 +28,9 @@ __all__ = [
     "Simulation",
     "StateError",
     "Swarm",
+    "diffusion",
     "export_tracks",
+    "flow",
     "open_video",
     "track",
 ]
@@ -36,6 +40,8 @@ _MODULES = {
     "Recording": "recording.reader",
     "open_video": "storage.videos.opening",
     "track": "analyses.particles.python_api",
+    "flow": "analyses.speckle.python_api",
+    "diffusion": "analyses.diffusion.python_api",
     "export_tracks": "storage.track_files",
     "Detector": "analyses.particles.detector",
     "InputError": "interfaces.errors",

@@ -1,14 +1,12 @@
 """The command that measures the diffusion of beads in a video."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtcontrol.cli import options
 from rtcontrol.cli.batch import Scheduler, extras_for, run_files
-from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
-from rtcontrol.interfaces.errors import InputError
+from rtcontrol.cli.options import NO_CHOICE, Choice, Provider
 
 
 @options.with_choice
@@ -37,17 +35,11 @@ def diffusion(
 ) -> None:
     """Measure the diffusion coefficient of the beads in each video. They may be defocused, or in a flow."""
     from rtcontrol.analyses.diffusion.file_job import Diffusometry
-    from rtcontrol.analyses.diffusion.settings import DiffusionSettings
-    from rtcontrol.interfaces.validation import validated
-    from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.overwriting import check_outputs
 
-    for name, value in given(pixel_size_um=pixel_size_um, fps=fps, exposure_ms=exposure_ms).items():
-        if not 1e-6 <= value <= 1e7:
-            raise InputError(f"--{name.replace('_', '-')} is {value:g}, and must be above zero: from 1e-6 to 1e7.")
-    sample = given(diameter_um=diameter_um, temperature_c=temperature_c, viscosity_mpa_s=viscosity_mpa_s)
-    settings = validated(DiffusionSettings, {"model": model, "provider": provider.value, "map_cells": cells, **sample})
-    job = Diffusometry(settings, pixel_size_um, fps, exposure_ms, as_json)
+    sample = {"diameter_um": diameter_um, "temperature_c": temperature_c, "viscosity_mpa_s": viscosity_mpa_s}
+    job = Diffusometry.of(
+        pixel_size_um, fps, exposure_ms, as_json, model=model, provider=provider.value, map_cells=cells, **sample
+    )
     pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
-    check_outputs([(formats.PLOT, pictures), (formats.CSV, flows)], [*videos, Path(model)], overwrite)
+    job.check_outputs(videos, pictures, flows, overwrite)
     run_files(job, videos, pictures, flows, choice=choice, scheduler=scheduler)

@@ -2,9 +2,10 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from rtcontrol.analyses.diffusion.sample import QUANTITIES
 from rtcontrol.analyses.diffusion.settings import DiffusionSettings
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.runtime.file_runner import FileRun
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.runtime.file_runner import FileRun, WarningLine
+from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
+FLOW_COLUMNS = ["x_um", "y_um", "vx_um_s", "vy_um_s"]
 
 _GAP_FRACTION = 0.5  # a frame interval that differs from the median by this fraction starts a new block
 _FLOW_NODES = slice(None, None, 4)
@@ -31,9 +36,36 @@ class Diffusometry:
     pixel_size_um: float | None
     fps: float | None
     exposure_ms: float | None
-    as_json: bool
+    as_json: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        pixel_size_um: float | None,
+        fps: float | None,
+        exposure_ms: float | None,
+        as_json: bool = False,
+        **values: Any,
+    ) -> Self:
+        """Check the options. `values` are fields of `DiffusionSettings`."""
+        for name, value in (("pixel-size-um", pixel_size_um), ("fps", fps), ("exposure-ms", exposure_ms)):
+            if value is not None and not 1e-6 <= value <= 1e7:
+                raise InputError(f"--{name} is {value:g}, and must be above zero: from 1e-6 to 1e7.")
+        return cls(validated(DiffusionSettings, values), pixel_size_um, fps, exposure_ms, as_json)
+
+    def check_outputs(
+        self, videos: Sequence[Path], pictures: Sequence[Path | None], flows: Sequence[Path | None], overwrite: bool
+    ) -> None:
+        check_outputs([(formats.PLOT, pictures), (formats.CSV, flows)], [*videos, Path(self.settings.model)], overwrite)
 
     def __call__(self, run: FileRun, picture: Path | None, flow: Path | None) -> str:
+        (report, _), lines = self.measure(run, picture, flow)
+        return json.dumps(report, allow_nan=False) if self.as_json else "\n".join(lines)
+
+    def measure(
+        self, run: FileRun, picture: Path | None, flow: Path | None
+    ) -> tuple[tuple[dict[str, Any], Array], list[str]]:
+        """The report and the rows of the flow field; and the summary."""
         scale, first = self._scale(run.video), run.video.first()
         measurement = Measurement(first.shape, scale, self.settings.network(first.shape), self.settings.map_cells)
         gaps, meter, cells = _gaps(run.video), measurement.meter, measurement.cells
@@ -50,10 +82,12 @@ class Diffusometry:
 
             with replacing(picture) as partial:
                 plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
+        flow_rows = _flow_rows(estimate.flow_um_s, first.shape, run.video.origin_px, scale.sides_um)
         if flow:
-            _write_flow(flow, estimate.flow_um_s, first.shape, run.video.origin_px, scale.sides_um)
+            with replacing(flow) as partial:
+                np.savetxt(partial, flow_rows, "%.5g", ",", header=",".join(FLOW_COLUMNS), comments="")
         report = self._report(run.video.path, measurement, estimate, mapped)
-        return json.dumps(report, allow_nan=False) if self.as_json else _as_text(report)
+        return (report, flow_rows), _summary(report)
 
     def _scale(self, video: Video) -> Scale:
         pixel_size_um, fps = self.pixel_size_um or video.pixel_size_um, self.fps or video.fps
@@ -104,17 +138,13 @@ def _gaps(video: Video) -> set[int]:
     return set((1 + np.flatnonzero(np.abs(steps - usual) > _GAP_FRACTION * usual)).tolist()) if usual > 0 else set()
 
 
-def _write_flow(
-    path: Path, flow_um_s: Array, shape: tuple[int, ...], origin_px: tuple[int, int], sides_um: Array
-) -> None:
+def _flow_rows(flow_um_s: Array, shape: tuple[int, ...], origin_px: tuple[int, int], sides_um: Array) -> Array:
     flow_um_s = flow_um_s[_FLOW_NODES, _FLOW_NODES]
     places = np.meshgrid(*((origin_px + np.linspace(0, np.subtract(shape[::-1], 1), len(flow_um_s))) * sides_um).T)
-    rows = np.dstack([*places, flow_um_s]).reshape(-1, 4)
-    with replacing(path) as partial:
-        np.savetxt(partial, rows, "%.5g", ",", header="x_um,y_um,vx_um_s,vy_um_s", comments="")
+    return np.dstack([*places, flow_um_s]).reshape(-1, 4)
 
 
-def _as_text(report: dict[str, Any]) -> str:
+def _summary(report: dict[str, Any]) -> list[str]:
     diffusion, stderr = report["diffusion_um2_s"], report["stderr_um2_s"]
     used = (
         report["frames_used"]
@@ -135,7 +165,7 @@ def _as_text(report: dict[str, Any]) -> str:
         if f"stderr_{name}" in report:
             lines.append(f"{word}: {_with_error(report[name], report['stderr_' + name])} {unit}.")
     if report["frames_repeated"]:
-        lines.append(f"{report['frames_repeated']} frames repeat the frame before. They were left out.")
+        lines.append(WarningLine(f"{report['frames_repeated']} frames repeat the frame before. They were left out."))
     if report["method"] == "tracks":
         lines.append("The particles are few, so D is from their tracks.")
     if report["guarded"]:
@@ -143,7 +173,7 @@ def _as_text(report: dict[str, Any]) -> str:
     if "map_um2_s" in report:
         lines.append("Map of D, in µm²/s:")
         lines += ["".join("–".rjust(9) if d is None else f"{d:9.3g}" for d in row) for row in report["map_um2_s"]]
-    return "\n".join(lines)
+    return lines
 
 
 def _with_error(value: float, stderr: float) -> str:

@@ -1,9 +1,8 @@
 """The speckle commands: mapping flow, and calibrating for it."""
 
-import math
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,9 +10,6 @@ from rtcontrol.cli import options
 from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError
-
-if TYPE_CHECKING:
-    from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
 
 
 class Motion(StrEnum):
@@ -60,27 +56,15 @@ def flow(
 ) -> None:
     """Map blood flow from multi-exposure speckle."""
     from rtcontrol.analyses.speckle.file_job import FlowMapping
-    from rtcontrol.analyses.speckle.time_courses import Region
-    from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.overwriting import check_outputs
 
-    _require_positive(fps=fps, baseline_s=baseline_s, beta=beta)
-    if raw and (gain or calibration):
-        raise InputError("--raw cannot be combined with --gain or --calibration.")
-    more = given(calibration=calibration, beta=beta, smooth_px=smooth_px, motion=motion.value, corrects_noise=not raw)
-    settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, more)
-    regions = [Region.parse(text, number) for number, text in enumerate(region or (), 1)]
-    if len({each.name for each in regions}) < len(regions):
-        raise InputError("--region: two regions have the same name.")
-    job, maps = FlowMapping(settings, fps, regions, baseline_s), outputs_for(stacks, output, ".tif")
+    values = given(exposures_ms=exposures_ms, frame_ms=frame_ms, model=model, offset=offset, gain=gain, beta=beta)
+    values |= given(calibration=calibration, window_px=window_px, smooth_px=smooth_px, motion=motion.value)
+    job = FlowMapping.of(fps, region or (), baseline_s, raw, provider=provider.value, **values)
+    maps = outputs_for(stacks, output, ".tif")
     beside = [each.with_suffix(".csv") for each in maps]
-    tables = beside if regions and not courses else extras_for(stacks, courses, ".csv")
+    tables = beside if region and not courses else extras_for(stacks, courses, ".csv")
     pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
-    check_outputs(
-        [(formats.FLOW_MAPS, [*maps, *contrasts]), (formats.PICTURE, pictures), (formats.CSV, tables)],
-        [*stacks, calibration, Path(model)],
-        overwrite,
-    )
+    job.check_outputs(stacks, [maps, pictures, tables, contrasts], overwrite)
     run_files(job, stacks, maps, pictures, tables, contrasts, choice=choice, scheduler=scheduler)
 
 
@@ -105,17 +89,21 @@ def flow_calibrate(
 ) -> None:
     """Measure a speckle rig's dark level, noise and β, and the scale of its flow."""
     from rtcontrol.analyses.speckle.calibration_job import calibrate_flow
+    from rtcontrol.analyses.speckle.file_job import settings_of
     from rtcontrol.analyses.speckle.time_courses import Region
+    from rtcontrol.runtime.file_runner import require_positive
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.outputs import check_writable, replacing
     from rtcontrol.storage.overwriting import check_outputs
 
-    _require_positive(fps=fps, speed_mm_s=speed_mm_s)
+    require_positive(fps=fps, speed_mm_s=speed_mm_s)
     if not (known is None) == (speed_mm_s is None) == (region is None):
         raise InputError("--known, --speed-mm-s and --region go together.")
     check_outputs([(formats.FLOW_CALIBRATION, [output])], [dark, still, known, Path(model)], overwrite)
     check_writable(output)
-    settings = _settings(exposures_ms, frame_ms, model, offset, gain, window_px, provider, {})
+    settings = settings_of(
+        exposures_ms, frame_ms, offset, gain, model=model, window_px=window_px, provider=provider.value
+    )
     reference = (known, Region.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
     found = calibrate_flow(settings, fps, dark, still, reference, choice)
     with replacing(output) as written:
@@ -125,35 +113,3 @@ def flow_calibrate(
     print(f"One count is {1 / per_electron:.3g} electrons." if per_electron else "The gain could not be measured.")
     if found.mm_s_per_rate:
         print(f"1 mm/s is an inverse correlation time of {1000 / found.mm_s_per_rate:.0f}/s.")
-
-
-def _require_positive(**values: float | None) -> None:
-    for name, value in given(**values).items():
-        if not 0 < value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be above zero.")
-
-
-def _settings(
-    exposures_ms: str | None,
-    frame_ms: float | None,
-    model: str,
-    offset: float | None,
-    gain: float | None,
-    window_px: int,
-    provider: Provider,
-    more: dict[str, Any],
-) -> "SpeckleSettings":
-    from rtcontrol.analyses.speckle.analyzer import SpeckleSettings
-    from rtcontrol.interfaces.validation import validated
-
-    if exposures_ms is not None and frame_ms is not None:
-        raise InputError("Give either --exposures-ms or --frame-ms, not both.")
-    _require_positive(frame_ms=frame_ms, gain=gain)
-    try:
-        exposures = None if exposures_ms is None else [float(each) for each in exposures_ms.split(",")]
-    except ValueError:
-        raise InputError(f"--exposures-ms is {exposures_ms!r}, and must be numbers such as 1,2,5.") from None
-    values = given(exposures_ms=exposures, frame_ms=frame_ms, offset_adu=offset, electrons_per_adu=gain)
-    return validated(
-        SpeckleSettings, values | more | {"model": model, "window_px": window_px, "provider": provider.value}
-    )

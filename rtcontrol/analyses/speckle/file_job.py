@@ -2,10 +2,10 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,15 +17,50 @@ from rtcontrol.analyses.speckle.exposures import FrameSet
 from rtcontrol.analyses.speckle.stacks import Stack
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.runtime.file_runner import FileRun
+from rtcontrol.interfaces.validation import validated
+from rtcontrol.runtime.file_runner import FileRun, WarningLine, require_positive
 from rtcontrol.runtime.threads import in_order
+from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.flow_maps import map_writer, write_courses
 from rtcontrol.storage.images import write_png
 from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.videos.video import Video
 
+_MUCH_MASKED = 0.01  # of the pixels
 _BASELINE_SHARE = 0.1  # of the stack
 _MAX_PX_AT_ONCE = 100_000_000  # over all exposures; each pixel needs about 20 bytes during processing
+
+
+class Averages(NamedTuple):
+    """What is kept of the maps, which are written one at a time."""
+
+    mean: Array  # over time
+    times_s: Array
+    names: list[str]  # of the regions
+    flows: Array  # (times, regions)
+    changes: Array  # likewise, relative to the baseline
+    metadata: dict[str, Any]
+
+
+def settings_of(
+    exposures_ms: str | float | Sequence[float] | None = None,
+    frame_ms: float | None = None,
+    offset: float | None = None,
+    gain: float | None = None,
+    **values: Any,
+) -> SpeckleSettings:
+    """Check the options. `values` are fields of `SpeckleSettings`, and None leaves a field at its default."""
+    if exposures_ms is not None and frame_ms is not None:
+        raise InputError("Give either --exposures-ms or --frame-ms, not both.")
+    require_positive(frame_ms=frame_ms, gain=gain, beta=values.get("beta"))
+    try:
+        listed = exposures_ms.split(",") if isinstance(exposures_ms, str) else exposures_ms
+        exposures = None if listed is None else [float(each) for each in np.ravel(listed)]
+    except ValueError:
+        raise InputError(f"--exposures-ms is {exposures_ms!r}, and must be numbers such as 1,2,5.") from None
+    values |= {"exposures_ms": exposures, "frame_ms": frame_ms, "offset_adu": offset, "electrons_per_adu": gain}
+    return validated(SpeckleSettings, {name: value for name, value in values.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -35,9 +70,38 @@ class FlowMapping:
     regions: Sequence[time_courses.Region]
     baseline_s: float | None
 
-    def __call__(
-        self, run: FileRun, maps: Path, picture: Path | None, course_file: Path | None, contrast_file: Path | None
-    ) -> str:
+    @classmethod
+    def of(cls, fps: float | None, regions: Sequence[str], baseline_s: float | None, raw: bool, **values: Any) -> Self:
+        """Check the options. `values` are for `settings_of`."""
+        require_positive(fps=fps, baseline_s=baseline_s)
+        if raw and (values.get("gain") or values.get("calibration")):
+            raise InputError("--raw cannot be combined with --gain or --calibration.")
+        settings = settings_of(**values, corrects_noise=not raw)
+        parsed = [time_courses.Region.parse(str(text), number) for number, text in enumerate(regions, 1)]
+        if len({each.name for each in parsed}) < len(parsed):
+            raise InputError("--region: two regions have the same name.")
+        return cls(settings, fps, parsed, baseline_s)
+
+    def check_outputs(self, stacks: Sequence[Path], outputs: Sequence[Sequence[Path | None]], overwrite: bool) -> None:
+        """`outputs` has a path for each stack, for each of the outputs of `measure`."""
+        kinds = formats.FLOW_MAPS, formats.PICTURE, formats.CSV, formats.FLOW_MAPS
+        inputs = [*stacks, self.settings.calibration, Path(self.settings.model)]
+        check_outputs(zip(kinds, outputs, strict=True), inputs, overwrite)
+
+    def __call__(self, run: FileRun, *outputs: Path | None) -> str:
+        return "\n".join(self.measure(run, *outputs, keep=lambda _: None)[1])
+
+    def measure(
+        self,
+        run: FileRun,
+        maps: Path | None = None,
+        picture: Path | None = None,
+        course_file: Path | None = None,
+        contrast_file: Path | None = None,
+        *,
+        keep: Callable[[Array], None],
+    ) -> tuple[Averages, list[str]]:
+        """`keep` gets each map. Also returns the summary."""
         settings, video = self.settings, run.video
         stack = Stack(video, settings.method(), settings.exposures_ms, settings.frame_ms, self.fps)
         estimator, count = stack.estimator, video.count
@@ -48,37 +112,42 @@ class FlowMapping:
         calibration = stack.mapper.calibration
         assert calibration is not None
         metadata, page_bytes = _metadata(stack, calibration), 4 * stack.shape[0] * stack.shape[1]
-        unit, whole = metadata["unit"], np.arange(np.prod(stack.shape))
+        unit, names = metadata["unit"], [region.name for region in self.regions]
+        if course_file and not names:
+            indices, names = [np.arange(np.prod(stack.shape))], ["field"]
         total, counts, flows = np.zeros(stack.shape), np.zeros(stack.shape, np.int32), []
         with contextlib.ExitStack() as files:
             pixel_um, exposures = _pixel_um(video), len(estimator.schedule.exposures_ms)
-            write = files.enter_context(map_writer(maps, metadata, pages and pages * page_bytes, pixel_um))
+            write = maps and files.enter_context(map_writer(maps, metadata, pages and pages * page_bytes, pixel_um))
             write_contrast = contrast_file and files.enter_context(
                 map_writer(contrast_file, metadata | {"unit": "K"}, pages and pages * page_bytes * exposures, pixel_um)
             )
             scale = estimator.unit(calibration)[1]
             for flow, contrast in run.counted(_pages(stack, sets, scale, bool(write_contrast), run.cores), pages):
-                write(flow)
+                keep(flow)
+                if write:
+                    write(flow)
                 if write_contrast:
                     write_contrast(contrast[0] if exposures == 1 else contrast)
                 known = ~np.isnan(flow)
                 np.add(total, flow, out=total, where=known)
                 counts += known
-                flows.append([time_courses.mean_flow(flow.take(each)) for each in indices or [whole] if course_file])
+                flows.append([time_courses.mean_flow(flow.take(each)) for each in indices])
             if not counts.any():
                 raise InputError("Every pixel is saturated, dark or without speckle, so there is no flow to map.")
+        mean = total / np.where(counts, counts, np.nan)
+        times_s, table = stack.start_s + (np.arange(len(flows)) + 0.5) * stack.set_s, np.array(flows)
+        baseline_s = self.baseline_s or _BASELINE_SHARE * len(flows) * stack.set_s
+        changes = time_courses.relative_changes(times_s, table, baseline_s)
         if picture:
             with replacing(picture) as partial:
-                mean = total / np.where(counts, counts, np.nan)
                 write_png(partial, colours.with_scale(mean, unit, video.pixel_aspect))
         if course_file:
-            times_s, table = stack.start_s + (np.arange(len(flows)) + 0.5) * stack.set_s, np.array(flows)
-            baseline_s = self.baseline_s or _BASELINE_SHARE * len(flows) * stack.set_s
-            names = [region.name for region in self.regions] or ["field"]
-            changes = time_courses.relative_changes(times_s, table, baseline_s)
             write_courses(course_file, times_s, table, changes, names, unit)
-        saved = f"Saved {maps}: {len(flows)} map{'s' * (len(flows) != 1)} in {unit}, by {estimator.name}."
-        return "\n".join([saved, *_notes(stack, calibration, len(flows), 1 - counts.mean() / stack.mapped)])
+        made = f"{len(flows)} map{'s' * (len(flows) != 1)} in {unit}, by {estimator.name}."
+        notes = _notes(stack, calibration, len(flows), 1 - counts.mean() / stack.mapped)
+        lines = [f"Saved {maps}: {made}" if maps else made, *notes]
+        return Averages(mean, times_s, names, table, changes, metadata), lines
 
 
 def _pixel_um(video: Video) -> tuple[float, float, bool]:
@@ -132,20 +201,22 @@ def _notes(stack: Stack, calibration: Calibration, pages: int, masked: float) ->
             per_count, dark = 1 / noise.counts_per_electron, np.mean(noise.dark)
             yield f"Noise: subtracted, for {per_count:.3g} electrons per count and a dark level of {dark:.0f}."
         else:
-            yield "Noise: not subtracted, so fast flow may read low. Give --gain or --calibration."
+            yield WarningLine("Noise: not subtracted, so fast flow may read low. Give --gain or --calibration.")
     if schedule.frame_ms and schedule.period_ms > 1.001 * schedule.frame_ms:
         yield f"Dead time: {schedule.period_ms - schedule.frame_ms:.3g} ms between frames."
     if stack.numbers is not None and (lost := int(stack.numbers[-1]) + 1 - len(stack.numbers)):
-        yield f"Missing frames: {lost}."
+        yield WarningLine(f"Missing frames: {lost}.")
     if stack.is_stated:
         stated = ", ".join(f"{ms:g}" for ms in ([schedule.frame_ms] if schedule.frame_ms else schedule.exposures_ms))
         yield f"Exposure: {stated} ms, as the file states."
     if repeats := stack.mapper.grouper.repeats:
-        yield f"Repeated frames: {repeats}, left out."
+        yield WarningLine(f"Repeated frames: {repeats}, left out.")
     if shifts := stack.mapper.cycle_shifts:
         later = f", and moves {shifts - bool(stack.start)} more times" * (shifts > bool(stack.start))
         yield f"The cycle of exposures starts at frame {stack.first + stack.start}{later}."
     if pages > stack.mapped:
-        yield f"Pages of NaN: {pages - stack.mapped}. {stack.problem or 'Too many of their frames are missing.'}"
+        cause = stack.problem or "Too many of their frames are missing."
+        yield WarningLine(f"Pages of NaN: {pages - stack.mapped}. {cause}")
     if masked > 0:
-        yield f"Masked as NaN: {100 * masked:.2g}% of the pixels, which are saturated, dark or could not be fitted."
+        line = f"Masked as NaN: {100 * masked:.2g}% of the pixels, which are saturated, dark or could not be fitted."
+        yield WarningLine(line) if masked > _MUCH_MASKED else line
