@@ -9,15 +9,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from rtcontrol.analyses.diffusion.python_api import diffusion
+    from rtcontrol.analyses.molecules.python_api import localize
     from rtcontrol.analyses.particles.detector import Detector
-    from rtcontrol.analyses.particles.python_api import track
+    from rtcontrol.analyses.particles.python_api import export_tracks, track
     from rtcontrol.analyses.speckle.python_api import flow
     from rtcontrol.client import Client
     from rtcontrol.interfaces.errors import InputError, StateError
     from rtcontrol.policies.steer.swarm import Swarm
     from rtcontrol.recording.reader import Recording
     from rtcontrol.runtime.lockstep import Simulation
-    from rtcontrol.storage.track_files import export_tracks
     from rtcontrol.storage.videos.opening import open_video
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "diffusion",
     "export_tracks",
     "flow",
+    "localize",
     "open_video",
     "track",
 ]
@@ -40,9 +41,10 @@ _MODULES = {
     "Recording": "recording.reader",
     "open_video": "storage.videos.opening",
     "track": "analyses.particles.python_api",
+    "localize": "analyses.molecules.python_api",
     "flow": "analyses.speckle.python_api",
     "diffusion": "analyses.diffusion.python_api",
-    "export_tracks": "storage.track_files",
+    "export_tracks": "analyses.particles.python_api",
     "Detector": "analyses.particles.detector",
     "InputError": "interfaces.errors",
     "Simulation": "runtime.lockstep",

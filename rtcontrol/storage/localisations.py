@@ -52,18 +52,24 @@ def read_yaml(table_path: Path) -> list[dict[str, Any]]:
     return documents
 
 
+def thunderstorm_columns(
+    table: Array, pixel_size_nm: float | Array, has_depth: bool, start: int = 0, stop: int | None = None
+) -> dict[str, Array]:
+    """Of `table[start:stop]`. Frames count from 1, and the first pixel's centre is half a pixel from the origin."""
+    rows = table[start:stop]
+    x, y = (1000 * rows["position_um"].astype(float) + pixel_size_nm / 2).T
+    columns = {"id": start + 1 + np.arange(len(rows)), "frame": rows["frame"] + 1, "x [nm]": x, "y [nm]": y}
+    columns |= {"z [nm]": 1000 * rows["z_um"]} if has_depth else {"sigma [nm]": 1000 * rows["width_um"]}
+    columns |= {"intensity [photon]": rows["photons"], "offset [photon]": rows["background"]}
+    columns["uncertainty_xy [nm]"] = 1000 * np.sqrt(np.square(rows["error_um"]).mean(axis=1))
+    columns |= {"uncertainty_z [nm]": 1000 * rows["error_z_um"]} if has_depth else {}
+    return columns | ({"detections": rows["detections"]} if table["detections"].max(initial=1) > 1 else {})
+
+
 def write_thunderstorm(path: Path, table: Array, pixel_size_nm: float | Array, has_depth: bool) -> None:
-    """Frames count from 1, and the first pixel's centre is half a pixel from the origin."""
     with replacing(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
         for start in range(0, max(len(table), 1), _ROWS_AT_ONCE):
-            rows = table[start : start + _ROWS_AT_ONCE]
-            x, y = (1000 * rows["position_um"].astype(float) + pixel_size_nm / 2).T
-            columns = {"id": start + 1 + np.arange(len(rows)), "frame": rows["frame"] + 1, "x [nm]": x, "y [nm]": y}
-            columns |= {"z [nm]": 1000 * rows["z_um"]} if has_depth else {"sigma [nm]": 1000 * rows["width_um"]}
-            columns |= {"intensity [photon]": rows["photons"], "offset [photon]": rows["background"]}
-            columns["uncertainty_xy [nm]"] = 1000 * np.sqrt(np.square(rows["error_um"]).mean(axis=1))
-            columns |= {"uncertainty_z [nm]": 1000 * rows["error_z_um"]} if has_depth else {}
-            columns |= {"detections": rows["detections"]} if table["detections"].max(initial=1) > 1 else {}
+            columns = thunderstorm_columns(table, pixel_size_nm, has_depth, start, start + _ROWS_AT_ONCE)
             line = ",".join("%d" if each.dtype.kind == "i" else "%.2f" for each in columns.values()) + "\n"
             if not start:
                 file.write(",".join(f'"{name}"' for name in columns) + "\n")

@@ -16,7 +16,6 @@ from rtcontrol.interfaces.extras import library
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.images import SOFTWARE
 from rtcontrol.storage.outputs import replacing, replacing_folder
-from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
@@ -47,17 +46,6 @@ class _Graph(NamedTuple):
     edges: Array  # (n, 2), in the order of the tracks
     pixel_um: tuple[float, float] | None  # if known, lengths are in µm
     has_seconds: bool  # otherwise `t` is the frame number
-
-
-def export_tracks(tracks: pd.DataFrame, output: str | Path, *, overwrite: bool = False) -> None:
-    """Save a table with the columns frame, particle, x and y as TrackMate's `.xml`, or as `.geff`.
-
-    Lengths are in µm if the table has `x_um` and `y_um`, and times in seconds if it has `time_s`.
-    """
-    if (path := Path(output)).suffix.lower() not in formats.TRACK_FILES:
-        raise InputError(f"{path} must end in .xml for TrackMate, or in .geff.")
-    check_outputs([(formats.track_format(path), [path])], [], overwrite)
-    write_tracks(path, tracks)
 
 
 def write_tracks(path: Path, tracks: pd.DataFrame, video: Video | None = None) -> None:

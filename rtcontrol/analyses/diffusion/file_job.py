@@ -36,16 +36,11 @@ class Diffusometry:
     pixel_size_um: float | None
     fps: float | None
     exposure_ms: float | None
-    as_json: bool = False
+    as_json: bool
 
     @classmethod
     def of(
-        cls,
-        pixel_size_um: float | None,
-        fps: float | None,
-        exposure_ms: float | None,
-        as_json: bool = False,
-        **values: Any,
+        cls, pixel_size_um: float | None, fps: float | None, exposure_ms: float | None, as_json: bool, **values: Any
     ) -> Self:
         """Check the options. `values` are fields of `DiffusionSettings`."""
         for name, value in (("pixel-size-um", pixel_size_um), ("fps", fps), ("exposure-ms", exposure_ms)):

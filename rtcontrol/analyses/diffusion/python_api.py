@@ -69,7 +69,7 @@ def diffusion(
     with keyword_errors():
         sample = {"diameter_um": diameter_um, "temperature_c": temperature_c, "viscosity_mpa_s": viscosity_mpa_s}
         job = Diffusometry.of(
-            pixel_size_um, fps, exposure_ms, model=str(model), provider=provider, map_cells=map, **sample
+            pixel_size_um, fps, exposure_ms, as_json=False, model=str(model), provider=provider, map_cells=map, **sample
         )
         opened, (picture, flow_file) = open_video(video, **selection), as_paths(plot, flow)
         job.check_outputs([opened.path], [picture], [flow_file], overwrite)

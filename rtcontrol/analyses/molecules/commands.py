@@ -85,23 +85,15 @@ def localize(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Localise the single molecules in each movie."""
-    from rtcontrol.analyses.molecules.file_job import LocalizeJob
+    from rtcontrol.analyses.molecules.file_job import LocalizeJob, settings_of
     from rtcontrol.analyses.molecules.reconstruction import Reconstruction
-    from rtcontrol.analyses.molecules.settings import MoleculeSettings
-    from rtcontrol.inference.shipped import model_path
-    from rtcontrol.interfaces.validation import validated
-    from rtcontrol.storage.overwriting import check_outputs
 
-    if gain is not None and not gain > 0:
-        raise InputError("--gain must be above zero.")
-    camera = given(offset_adu=offset, electrons_per_adu=gain, dark_frames=dark and str(dark))
-    settings = validated(MoleculeSettings, {"model": model, "provider": provider.value, "refine": refine} | camera)
-    model_file = model_path(settings.model)
+    settings = settings_of(model, provider.value, refine, offset, gain, dark)
     steps = Reconstruction(drift, merge, min_photons, max_uncertainty_nm, sigma_nm, z_nm, image_pixel_nm)
+    job = LocalizeJob(settings, pixel_size_nm, corner_px, steps, dict(choice))
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
     pictures = extras_for(movies, image, ".png")
-    check_outputs(steps.outputs(tables, pictures), [*movies, model_file, dark], overwrite)
-    job = LocalizeJob(settings, pixel_size_nm, corner_px, steps, dict(choice))
+    job.check_outputs(movies, tables, pictures, overwrite)
     run_files(job, movies, tables, pictures, choice=choice, scheduler=scheduler)
 
 

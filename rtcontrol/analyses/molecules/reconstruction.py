@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from rtcontrol.analyses.molecules.drift_curve import NO_DRIFT, Drift
 from rtcontrol.analyses.molecules.resolution import precision_nm, resolution_nm
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
+from rtcontrol.runtime.file_runner import WarningLine
 from rtcontrol.storage import localisations
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.outputs import replacing
@@ -55,6 +56,19 @@ def unpacked_repeats(packed: str) -> Array:
     return np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)).astype(bool)
 
 
+class Processed(NamedTuple):
+    table: Array
+    figures: dict[str, float | None]  # the resolution and the precision
+    lines: list[str]  # of the summary
+    failure: str | None  # why the drift could not be corrected
+
+    def summary(self) -> str:
+        """For a command, which fails if the drift could not be corrected."""
+        if self.failure:
+            raise InputError(self.failure)
+        return "\n".join(self.lines)
+
+
 @dataclass(frozen=True)
 class Reconstruction:
     drift: bool = False
@@ -89,17 +103,19 @@ class Reconstruction:
 
     def run(
         self, table: Array, movie: Movie, command: str, about: dict[str, Any], output: Path | None, picture: Path | None
-    ) -> list[str]:
-        """Process and save a table, and return the summary. `about` goes into the YAML."""
+    ) -> Processed:
+        """Process and save a table. `about` goes into the YAML."""
         lines, failure, curve = list[str](), None, None
         new = np.flatnonzero(~np.pad(movie.repeats, (0, movie.frames))[: movie.frames])  # frames that are no repeats
         if len(new) < movie.frames:
-            lines.append(f"{movie.frames - len(new)} frames repeat earlier ones. The figures below leave them out.")
+            repeats = movie.frames - len(new)
+            lines.append(WarningLine(f"{repeats} frames repeat earlier ones. The figures below leave them out."))
         if self.drift:
             try:
                 curve = _drift_of(table, new, movie.problem)
             except InputError as error:  # still save the localisations, which may have taken hours
-                failure = f"{error} {output or picture or 'Nothing'} is saved without drift correction."
+                target = f"{output or picture} is saved" if output or picture else "The table is"
+                failure = f"{error} {target} without drift correction."
             else:
                 table = curve.removed_from(table)
                 lines.append(_drift_summary(curve))
@@ -118,10 +134,9 @@ class Reconstruction:
                 _write_drift(_drift_path(output), curve, movie)
         if picture:
             rendering.save(picture, table, movie.region_um, self.image_pixel_nm and self.image_pixel_nm / 1000)
-        if failure:
-            raise InputError(failure)
         saved = f"Saved {output or picture}: " if output or picture else ""
-        return [f"{saved}{len(table)} localisations in {movie.frames} frames.", *lines, *said]
+        lines = [f"{saved}{len(table)} localisations in {movie.frames} frames.", *lines, *said]
+        return Processed(table, figures, lines, failure)
 
     def _passes(self, table: Array) -> Array:
         passes = table["photons"] >= (self.min_photons or 0)
@@ -156,7 +171,7 @@ def _drift_summary(curve: Drift) -> str:
 def _figures(table: Array, problem: str | None) -> tuple[dict[str, float | None], list[str]]:
     """The resolution and the precision, as values and as lines of the summary."""
     if problem:
-        return {"resolution_nm": None, "precision_nm": None}, [f"{problem} No resolution is given."]
+        return {"resolution_nm": None, "precision_nm": None}, [WarningLine(f"{problem} No resolution is given.")]
     molecules = table[fiducials.find(table) < 0]
     if (precision := precision_nm(molecules)) and precision > _MOVING * 1000 * np.median(molecules["error_um"]):
         return _figures(

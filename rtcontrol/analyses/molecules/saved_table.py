@@ -47,4 +47,4 @@ def reconstruct_saved(
         known.get("problem"),
     )
     kept = {name: known[name] for name in ("source", "selection", "settings", "camera") if name in known}
-    return "\n".join(steps.run(table, movie, "reconstruct", kept | {"table": str(path.absolute())}, output, picture))
+    return steps.run(table, movie, "reconstruct", kept | {"table": str(path.absolute())}, output, picture).summary()

@@ -1,4 +1,4 @@
-"""`rtcontrol.track`: the command as a Python function."""
+"""`rtcontrol.track` and `rtcontrol.export_tracks`: the command as Python functions."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +9,12 @@ import pandas as pd
 from rtcontrol.analyses.particles.file_job import Tracking
 from rtcontrol.analyses.particles.opening import ModelSource
 from rtcontrol.inference.providers import Provider
+from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.runtime.python_calls import as_paths, keyword_errors, run_job
+from rtcontrol.storage import output_formats as formats
+from rtcontrol.storage.overwriting import check_outputs
+from rtcontrol.storage.track_files import write_tracks
 from rtcontrol.storage.videos.opening import VideoOptions, VideoSource, open_video
 
 
@@ -47,3 +51,15 @@ def track(
         table, summary = run_job(job.table, opened, table_file, film)
     table.attrs["summary"] = summary
     return table
+
+
+def export_tracks(tracks: pd.DataFrame, output: str | Path, *, overwrite: bool = False) -> None:
+    """Save a table with the columns frame, particle, x and y as TrackMate's `.xml`, or as `.geff`.
+
+    Lengths are in µm if the table has `x_um` and `y_um`, and times in seconds if it has `time_s`.
+    """
+    if (path := Path(output)).suffix.lower() not in formats.TRACK_FILES:
+        raise InputError(f"{path} must end in .xml for TrackMate, or in .geff.")
+    with keyword_errors():
+        check_outputs([(formats.track_format(path), [path])], [], overwrite)
+    write_tracks(path, tracks)

@@ -59,8 +59,8 @@ def flow(
     The keywords are the options of `rtcontrol flow`. `region` is one or more texts, such as "vessel=120,80,10".
     """
     with keyword_errors():
-        values = {"exposures_ms": exposures_ms, "frame_ms": frame_ms, "model": str(model), "provider": provider}
-        values |= {"calibration": calibration and str(calibration), "beta": beta, "offset": offset, "gain": gain}
+        values: dict[str, Any] = {"exposures_ms": exposures_ms, "frame_ms": frame_ms, "model": str(model)}
+        values |= {"calibration": calibration, "beta": beta, "offset": offset, "gain": gain, "provider": provider}
         regions = [region] if isinstance(region, str) else region or ()
         job = FlowMapping.of(
             fps, regions, baseline_s, raw, window_px=window, smooth_px=smooth_px, motion=motion, **values
