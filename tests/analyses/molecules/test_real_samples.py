@@ -6,8 +6,10 @@ import pytest
 import tifffile
 
 from rtcontrol.analyses.molecules import counts, dark_frames
+from rtcontrol.analyses.molecules.analyzer import MoleculeAnalyzer
 from rtcontrol.analyses.molecules.localiser import Localiser
 from rtcontrol.analyses.molecules.settings import FrameFormat, MoleculeSettings
+from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics.psf.kinds import NAMED
 from rtcontrol.physics.sensors import Chip
 from rtcontrol.storage.videos.camera_metadata import CameraMetadata
@@ -121,3 +123,24 @@ def test_dark_frames_take_out_noisy_pixels(tmp_path):
     assert (with_maps.jaccard > 0.96, with_maps.coverage > 0.92) == (True, True), str(with_maps)
     errors_nm = [np.nanmedian(np.abs(np.concatenate(each.errors_nm))) for each in (with_maps, without)]
     assert errors_nm[0] < 0.95 * errors_nm[1]
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (13, 47), (61, 14)])
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])
+def test_small_and_odd_frames_with_bad_pixels_give_finite_tables(shape, dtype):
+    clip = blinking_movie(background("fibres haze") / 8, np.random.default_rng(9), 8, count=30, photons=500)
+    frames = clip.frames[:, : shape[0], : shape[1]].clip(0, 255).astype(dtype)
+    frames[3], frames[5, 6, 6] = 0, np.nan if dtype == "float32" else 255
+    table = np.concatenate(evaluation.localise(MoleculeSettings(), frames))
+    assert np.isfinite(table["position_um"] + table["error_um"]).all()
+    assert ((table["position_um"] > -0.3) & (table["position_um"] < 0.1 * np.array(shape[::-1]) + 0.3)).all()
+
+
+def test_a_looped_replay_adds_nothing_to_the_live_picture():
+    clip = blinking_movie(FLAT[:48, :48], np.random.default_rng(10), 20, count=3)
+    analyzer = MoleculeAnalyzer(MoleculeSettings(), Sensor("replay", 48, 48, "uint16", 0.1, 50.0, 0.01))
+    frames = [Frame(clip.frames[number % 20], Stamps(number, 0)) for number in range(60)]
+    found = [
+        len(analyzer.analyse(frame, LiveSettings(0.1, 0.1, None, 100, None)).tables["molecules"]) for frame in frames
+    ]
+    assert (analyzer.about["molecules"], sum(found) > 170) == (sum(found[:20]), True)
