@@ -43,3 +43,8 @@ def tune_process() -> None:
         # Windows 11 ignores that and throttles the process while its window is hidden, as by the dashboard.
         off = (ctypes.c_uint32 * 3)(_VERSION, _SLOW_EXECUTION | _IGNORE_TIMER_RESOLUTION, 0)
         ctypes.windll.kernel32.SetProcessInformation(_THIS_PROCESS, _POWER_THROTTLING, off, ctypes.sizeof(off))
+
+
+def keep_freed_memory() -> None:
+    """glibc returns freed blocks to the system unless it has seen a larger one. Refilling them slows every frame."""
+    bytes(30 << 20)

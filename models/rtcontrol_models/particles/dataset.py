@@ -38,6 +38,7 @@ class ParticleDataset:
         styles[4] = "touching" if step >= self._steps / 2 else "usual"
         if step >= self._steps * 5 / 6:
             styles[1] = _LATE_STYLES[step % len(_LATE_STYLES)]
+            styles[3] = "rods" if step % 3 else "faint"
         scenes = [self._scenes.draw(rng, side, styles[n % 5]) for n in range(count)]
         levels, inputs = zip(*(normalise(scene.frame, network.spec) for scene in scenes), strict=True)
         grids = torch.from_numpy(np.stack([network.targets(scene) for scene in scenes]))

@@ -20,7 +20,8 @@ from rtcontrol_models.particles.network import ParticleNetwork
 from rtcontrol_models.particles.scenes import Scene
 from rtcontrol_models.particles.verifier import FIRST_CLASS, Verifier
 
-_CELL_PX = 4
+_CELL_PX = 4  # of the targets; the network predicts 2 × 2 of them as the anchors of one 8 px cell
+_QUARTERS = np.array([(-0.25, -0.25), (0.25, -0.25), (-0.25, 0.25), (0.25, 0.25)], np.float32)
 _SCORE, _X, _Y, _LOG_RADIUS, _SCORE_WEIGHT, _SHAPE_WEIGHT = range(6)  # channels of a target; a prediction has four
 
 
@@ -43,10 +44,10 @@ class FineGrid(ParticleNetwork):
     def __init__(self, classes: Sequence[spec.ParticleClass], width: float) -> None:
         super().__init__()
         self.spec = spec.DetectorSpec(
-            tuple(classes), binning=1, multiple=16, cell_px=_CELL_PX,
+            tuple(classes), binning=1, multiple=16, cell_px=2 * _CELL_PX,
             threshold=0.5, overlap=1.0, refine=True, verified=True,
         )  # fmt: skip
-        stem, fine, coarse = (16 * max(1, round(units * width)) for units in (1, 4, 5))
+        stem, fine, coarse = (16 * max(1, round(units * width)) for units in (1, 3, 4))
         self.stem = nn.Conv2d(1, stem, 8, stride=4, padding=2)
         self.fine = Block(stem, fine, 3, stride=2)
         self.down = Block(fine, coarse, 2, stride=2)
@@ -54,37 +55,43 @@ class FineGrid(ParticleNetwork):
         self.up = nn.Sequential(Block(coarse, fine, 1, slope=1), nn.Upsample(scale_factor=2))
         self.detail = nn.Sequential(_Residual(fine, 3), _Residual(fine, 3))
         self.head = nn.Conv2d(fine, 4 * 4, 1)  # four channels for each quarter of an 8 px cell
-        self.verifier = Verifier(len(classes), fine)
+        self.verifier = Verifier(len(classes))
         assert self.head.bias is not None
         with torch.no_grad():
             self.head.weight *= 0.1
-            self.head.bias.view(4, 4)[:] = torch.tensor([-4.5, 0, 0, 1.8])[:, None]
+            self.head.bias.view(4, 4)[:] = torch.tensor([(-4.5, x, y, 1.8) for x, y in _QUARTERS])
 
     def forward(self, x: Tensor) -> Tensor:
         fine = self.fine(torch.relu(self.stem(x)))
         merged = torch.relu(fine + self.up(self.context(self.down(fine))))
-        return functional.pixel_shuffle(self.head(self.detail(merged)), 2).unsqueeze(1)
+        # A reshape would export shape arithmetic, which a GPU leaves to the CPU.
+        return torch.stack(self.head(self.detail(merged)).split(4, dim=1), dim=1)
 
     def targets(self, scene: Scene) -> Array:
         cells = len(scene.frame) // _CELL_PX
-        targets = np.zeros((1, cells, cells, _SHAPE_WEIGHT + 1), np.float32)
+        targets = np.zeros((cells, cells, _SHAPE_WEIGHT + 1), np.float32)
         targets[..., _SCORE_WEIGHT] = 1
-        _assign(targets[0], scene.shapes, scene.optional_rows)
+        _assign(targets, scene.shapes, scene.optional_rows)
         # Weight dense scenes down: a crystal has 100 times the particles of a sparse scene, but teaches less than that.
         targets[..., _SCORE_WEIGHT:] /= max(1, len(scene.shapes) / cells**2 * 80) ** 0.7
-        return targets
+        anchors = np.stack([targets[row::2, column::2] for row in (0, 1) for column in (0, 1)])
+        anchors[..., _X : _Y + 1] = anchors[..., _X : _Y + 1] / 2 + _QUARTERS[:, None, None]
+        return anchors
 
     def losses(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        count = (
-            targets[..., _SCORE].numel() / 100
-        )  # a fixed scale, so that an empty batch weighs no more than a full one
+        # A fixed scale, so that an empty batch weighs no more than a full one.
+        count = targets[..., _SCORE].numel() / 100
         found = functional.binary_cross_entropy_with_logits(
             predictions[..., _SCORE], targets[..., _SCORE], weight=targets[..., _SCORE_WEIGHT], reduction="sum"
         )
         near = targets[..., _SHAPE_WEIGHT] > 0
         predicted, wanted = predictions[near], targets[near]
-        error = functional.smooth_l1_loss(predicted[:, _X:], wanted[:, _X:_SCORE_WEIGHT], beta=0.1, reduction="none")
-        return {"proposals": found / count, "their shapes": 0.4 * wanted[:, _SHAPE_WEIGHT] @ error.sum(dim=1) / count}
+        error = (predicted[:, _X:] - wanted[:, _X:_SCORE_WEIGHT]) * predicted.new_tensor([2, 2, 1])
+        error = functional.smooth_l1_loss(error, torch.zeros_like(error), beta=0.1, reduction="none")
+        return {
+            "proposals": found / count,
+            "proposal shapes": 0.4 * wanted[:, _SHAPE_WEIGHT] @ error.sum(dim=1) / count,
+        }
 
 
 @compiled

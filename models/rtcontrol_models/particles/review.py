@@ -14,18 +14,9 @@ from rtcontrol_models.particles.scenes import Scenes, Style
 _SIDE_PX = 352
 _MAX_PER_SCENE, _BATCH, _EPOCHS, _WIDTH = 60, 512, 12, 24
 _STYLES: tuple[Style, ...] = (
-    *("dirty", "faint") * 4,
-    "dirty",
-    "usual",
-    "touching",
-    "chains",
-    "lobed",
-    "unequal",
-    "overlapping",
+    *("dirty", "faint", "lone", "lone") * 4,
+    *("dirty", "usual", "touching", "chains", "lobed", "unequal", "overlapping", "rods", "sparse", "sparse", "sparse"),
 )
-_FAINT_CROWD = 4.0  # the weight of such a scene, whose particles look like dirt but for their number
-# How much worse than a miss a phantom is. Real backgrounds have more that looks like a particle than drawn ones do.
-_FALSE_COST, _FALSE_COST_ON_DIRT, _FALSE_COST_ALONE = 2.0, 4.0, 60.0
 
 
 class Reviewer(nn.Module):
@@ -60,13 +51,19 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
         features = search.features(levels, textures, found, len(found))
         real, labelled = verification.best_candidates(rows.shapes_of(found), found[:, rows.LOGIT], scene)
         chosen = rng.permutation(np.flatnonzero(labelled))[:_MAX_PER_SCENE]
-        false_cost = (
-            _FALSE_COST_ALONE if len(scene.labels) < 3 else _FALSE_COST_ON_DIRT if style == "dirty" else _FALSE_COST
-        )
-        costs = np.where(real[chosen], 1, false_cost).astype(np.float32)
-        costs *= _FAINT_CROWD if style == "faint" and len(scene.labels) > 10 else 1
+        costs = np.where(real[chosen], *_costs(style, len(scene.labels))).astype(np.float32)
         parts.append((features[:, chosen].transpose(1, 0, 2).astype(np.float16), real[chosen], costs))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def _costs(style: Style, particles: int) -> tuple[float, float]:
+    """The costs of a miss and of a false detection in such a scene."""
+    if particles < 4:  # nearly all frames of plain noise must give nothing
+        return (1.0, 100.0) if style in ("faint", "lone") else (4.0, 24.0)
+    if style == "faint" and particles > 10:  # only their number tells these from dirt
+        return 4.0, 8.0
+    # Real backgrounds have more that looks like a particle than drawn ones do.
+    return 1.0, 4.0 if style == "dirty" else 2.0
 
 
 def fit(reviewer: Reviewer, features: Array, real: Array, costs: Array, rate: float, rng: np.random.Generator) -> None:

@@ -22,7 +22,9 @@ _HAZE, _IN_VIEW = 0.1, 0.22  # a defocused particle's peak, relative to its spec
 _TOO_LARGE_PX = (40, 160)
 _COMMON = np.array([3.2, 1.7, 0.6, 0.9, 1.1, 2.2, 2.0])  # how often each profile is drawn; the last is for crops
 # Dirt looks like faint particles, so dirty scenes are only for a network that sees context.
-Style = Literal["usual", "faint", "touching", "chains", "lobed", "unequal", "overlapping", "dirty", "sparse", "lone"]
+Style = Literal[
+    "usual", "faint", "touching", "chains", "lobed", "unequal", "overlapping", "rods", "dirty", "sparse", "lone"
+]
 
 
 class Scene(NamedTuple):
@@ -96,7 +98,7 @@ class DrawnScenes:
         for n in np.unique(members):
             species[n].draw(rng, light, Particles(*(each[members == n] for each in particles)), peaks[members == n])
         contrast = max(contrast, min(float(np.abs(peaks).max(initial=0)), 3.0))
-        light = _distort(rng, light, shapes, float(np.abs(peaks[~haze]).min(initial=contrast)))
+        light = _distort(rng, light, shapes, float(np.abs(peaks[~haze]).min(initial=contrast)), style == "rods")
         labels, optional = self._relabelled(labels, particles)
         backdrop = imperfections.background(rng, side, contrast)
         light += backdrop + imperfections.texture(rng, side, texture) if texture else backdrop
@@ -169,6 +171,8 @@ class DrawnScenes:
             return self._lobed(rng, side, int(spots[0]))
         if style == "overlapping" and len(spots) and len(rings):
             return self._overlapping(rng, side, int(rings[0]), int(spots[0]))
+        if style == "rods" and p.ROD in self._kinds and self._optics:
+            return self._rods(rng, side, int(np.argmax(self._kinds == p.ROD)))
         if style == "chains" and self._crowding >= 1:
             return self._chains(rng, side)
         return self._usual(rng, side, int(rng.integers(4)) if style == "sparse" else None)
@@ -261,6 +265,17 @@ class DrawnScenes:
         particles = species.particles(rng, np.full(len(sites), size))
         return _one_species(species, label, particles, _arrange(rng, particles, side, sites, 1.0, 0.0))
 
+    def _rods(self, rng: np.random.Generator, side: int, label: int) -> _Population:
+        """Rods that touch, as bacteria do. Their halos and shadows look like rods of the other contrast."""
+        size = float(np.clip(log_uniform(rng, 8, 26), *self._radii[label]))
+        species, count = self._species(rng, label, size, True), 3 + rng.poisson(side**2 / size**2 / rng.uniform(8, 30))
+        particles = species.particles(rng, np.clip(size * np.exp(rng.normal(0, 0.22, count)), *self._radii[label]))
+        if rng.random() < 0.35:  # side by side
+            particles.shapes[:, p.ANGLE] = rng.uniform(0, 7) + rng.normal(0, 0.25, count)
+        return _one_species(
+            species, label, particles, _arrange(rng, particles, side, None, rng.uniform(0.85, 1.2), 0.7)
+        )
+
     def _overlapping(self, rng: np.random.Generator, side: int, ring: int, spot: int) -> _Population:
         """Rings that pass over specks of dirt, and under tracers at another depth."""
         size = float(np.clip(log_uniform(rng, 7, 20), *self._radii[ring]))
@@ -343,7 +358,7 @@ def _arrange(
     return np.sort(order[placed])
 
 
-def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: float) -> Array:
+def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: float, favours_halos: bool) -> Array:
     """Apply illumination and optical effects to the whole image."""
     if not len(shapes):
         return light
@@ -353,13 +368,13 @@ def _distort(rng: np.random.Generator, light: Array, shapes: Array, faintest: fl
         light *= np.exp(imperfections.smooth_field(rng, side, grain) * np.float32(rng.uniform(0.04, 0.22)))
     if faintest < 3:
         return light
-    if rng.random() < 0.15:  # halos, as from phase contrast or from sharpening
+    if rng.random() < (0.5 if favours_halos else 0.15):  # halos, as from phase contrast or from sharpening
         light -= cv2.GaussianBlur(light, (0, 0), min(width * rng.uniform(0.8, 2.5), 8)) * np.float32(
             rng.uniform(0.3, 1)
         )
     if rng.random() < 0.08 and faintest > 5 and width > 3:  # cells and grains are not regular
         light = _warped(rng, light, shapes)
-    if rng.random() < 0.13 and width > 1.8:  # the relief of oblique illumination
+    if rng.random() < (0.45 if favours_halos else 0.13) and width > 1.8:  # the relief of oblique illumination
         turn, length = rng.uniform(0, 2 * np.pi), min(width, 8) * float(log_uniform(rng, 0.1, 1.0))
         dx, dy = length * np.cos(turn) / 2, length * np.sin(turn) / 2
         light = cv2.filter2D(light, -1, np.array([[0, -dy, 0], [-dx, 1, dx], [0, dy, 0]], np.float32))

@@ -132,12 +132,12 @@ class Training:
         )
 
     def train_reviewer(self) -> None:
-        """Train on the other two networks' outputs, with one scene per four training steps."""
+        """Train on the other two networks' outputs, with one scene per three training steps."""
         with TemporaryDirectory() as folder:
             self.export(path := Path(folder) / "unreviewed.onnx")
             search = Search(Model(str(path), spec.TASK, "cpu"), self.network.spec)
         rng = np.random.default_rng([_REVIEW_STREAM, self.recipe.seed])
-        features, real, costs = review.examples(search, self.scenes, 1 + self.recipe.steps // 4, rng)
+        features, real, costs = review.examples(search, self.scenes, 1 + self.recipe.steps // 3, rng)
         review.fit(self.reviewer, features, real, costs, self._rate, rng)
 
     def export(self, output: Path) -> float:

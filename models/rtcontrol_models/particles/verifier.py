@@ -43,7 +43,7 @@ class Verifier(nn.Module):
 
     waves: Tensor
 
-    def __init__(self, classes: int, channels: int) -> None:
+    def __init__(self, classes: int, channels: int = 64) -> None:
         super().__init__()
         self.stem = _Dense(CHANNELS, channels)
         self.mixers = nn.Sequential(*(_Mixer(channels) for _ in range(4)))

@@ -14,7 +14,6 @@ from rtcontrol.analyses.particles.follower import follower_for
 from rtcontrol.analyses.particles.linking import Linker, Links
 from rtcontrol.analyses.particles.push import PushResponse
 from rtcontrol.geometry.measurement import measures_of
-from rtcontrol.inference.session import Model
 from rtcontrol.inference.settings import NetworkSettings
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.arrays import Array
@@ -107,11 +106,10 @@ class ParticleAnalyzer:
 
     @property
     def about(self) -> dict[str, Any]:
-        model, scales = self._detector.model, self._detector.scales_for(self._shape)
+        scales = self._detector.scales_for(self._shape)
         return {
             "view": "particles",
             "model": self._detector.search.name,
-            "cuda_graph": isinstance(model, Model) and model.uses_cuda_graph,
             "contrast": self._detector.contrast,
             "follows": self._follower is not None,
             "scales": scales and list(scales),

@@ -94,17 +94,6 @@ def features(found: Array, wanted: int, around: Array, texture: Array, height: i
     return out[:, :wanted]
 
 
-def isolation(features: Array) -> Array:
-    """What to add to the reviewer's logits for candidates with few neighbours.
-
-    Most frames of plain noise must give nothing, so a lone faint candidate loses. A lone clear one gains, because the
-    reviewer learns to distrust all that is alone.
-    """
-    own, neighbours = features[:, :, 0], features[PRESENCE, :, 1:].sum(axis=1)
-    clear = np.maximum(own[17] - 1.2, own[5] - 0.7).clip(0, 1) * (own[0] - 2).clip(0, 1)
-    return np.asarray(4 * clear * (1.5 - neighbours / 2).clip(0, 1) - 1.5 * (1 - clear) * (1 - neighbours / 2).clip(0))
-
-
 @compiled
 def _extent(row: Array, direction: float) -> float:
     turn = direction - row[p.ANGLE]

@@ -25,6 +25,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.particle_table import Contrast
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.physics import profiles as p
+from rtcontrol.transport.tuning import keep_freed_memory
 
 _MAX_POPULATION_CHANGE = np.log([1.6, 1.25])  # in the number of particles, and in their radius
 _NOTHING_CHOSEN: tuple[tuple[int, ...], Scales, Array] = (), (), np.zeros(2)
@@ -69,6 +70,7 @@ class Detector:
         refine: bool = False,
         arguments: Mapping[str, Any] = {},
     ) -> None:
+        keep_freed_memory()
         self.search = open_search(model, provider, threads, refine)
         self.model, self.spec, self.threshold = self.search.model, (layout := self.search.layout), threshold
         self.function = self.model if isinstance(self.model, FunctionModel) else None

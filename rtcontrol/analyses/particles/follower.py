@@ -11,7 +11,7 @@ import numpy as np
 
 from rtcontrol.analyses.particles import rays, refine, rows
 from rtcontrol.analyses.particles.detector import Detections, Detector
-from rtcontrol.analyses.particles.measure import follow, follow_rim
+from rtcontrol.analyses.particles.measure import follow
 from rtcontrol.analyses.particles.neighbours import cell_list, count_within, within
 from rtcontrol.analyses.particles.normalise import CELL_PX, Levels, local_levels, repair_around
 from rtcontrol.analyses.particles.search import Search
@@ -155,12 +155,6 @@ class Follower:
             return np.asarray(known[good])
         repair_around(levels.image, shapes, rays.reach_px(shapes[:, p.RADIUS]) * ~good, around)
         rechecked = search.verified(levels, shapes[~good], np.zeros((~good).sum(), bool), quick=True)
-        covered = ~good & (known[:, rows.KIND] == p.RING) & (known[:, rows.LOGIT] >= _CLEAR_LOGIT) & (self._missed == 0)
-        for n in np.flatnonzero(covered & ~_has_successor(known, rechecked[rechecked[:, rows.KIND] == p.RING])):
-            specks = np.concatenate([rechecked, known[good]])
-            specks = specks[(specks[:, rows.KIND] == p.SPOT) | (specks[:, rows.KIND] == p.BEAD)]
-            if (np.hypot(*(specks[:, :2] - known[n, :2]).T) < known[n, p.RADIUS]).any():
-                good[n] = follow_rim(levels.image, around[n], known[n])
         rechecked = rechecked[~_has_successor(rechecked, known[good])]
         # Their neighbours' light matters to their fits.
         near = good & (known[:, rows.REPORT + refine.CHI2] < _MAX_CHI2)
@@ -227,8 +221,5 @@ def _has_successor(before: Array, after: Array) -> Array:
     out, cells, near = np.zeros(len(before), np.bool_), cell_list(after), np.empty(len(after), np.int64)
     for n, row in enumerate(before):
         for m in near[: within(after, cells, row[p.X], row[p.Y], 2.5 + 0.5 * row[p.MINOR], near)]:
-            over_a_speck = (
-                row[rows.KIND] == p.RING and after[m, rows.KIND] == p.SPOT and row[rows.LOGIT] >= _CLEAR_LOGIT
-            )
-            out[n] |= not over_a_speck and 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
+            out[n] |= 0.5 < after[m, p.RADIUS] / row[p.RADIUS] < 2
     return out

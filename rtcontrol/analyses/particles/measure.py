@@ -107,19 +107,6 @@ def follow(image: Array, around: Array, known: Array, chosen: Array, verified: b
 
 
 @compiled
-def follow_rim(image: Array, around: Array, row: Array) -> bool:
-    """Move a ring that lies over a speck, which makes it look filled. Returns whether its rim is still there."""
-    moved = row.copy()
-    moved[p.BLUR] = min(row[p.BLUR], 0.12 * row[p.RADIUS])
-    moved[p.X], moved[p.Y], error = _symmetry_centre(image, moved, around[NOISE])
-    rim = _intensity(image, moved, around[LEVEL])
-    if not (error < _OFF_CENTRE_PX and row[rows.INTENSITY] / _MAX_RATIO < rim < row[rows.INTENSITY] * 2):
-        return False
-    row[p.X], row[p.Y] = moved[p.X], moved[p.Y]
-    return True
-
-
-@compiled
 def verifier_rows(shapes: Array, outputs: Array, signs: Array, symmetries: Array, kinds: Array, both: bool) -> Array:
     """The rows that the verifier's outputs give for these candidates, whose samples were multiplied by `signs`."""
     found = as_rows(rays.moved(shapes, outputs), outputs, symmetries, kinds)

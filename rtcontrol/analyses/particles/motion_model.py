@@ -32,7 +32,6 @@ _LEAK_OF_WEIGHTS, _LEAK_OF_SIZES = 0.3, 0.03
 _SIGMAS = 5.5
 _OUTLIER, _MAX_OUTLIER_PX = 1e-3, 60.0  # an outlier step; its density falls as 1/r²
 _OVERLAP = 1e-3  # probability that a particle moves to anywhere within its own radius
-_NUDGE, _LARGE_PX = 0.05, 8.0  # that a large one's centre slips by a part of its radius, as over a speck of dirt
 _MIN_OUTLIER_ODDS = 30.0  # the odds that an outlier step needs to keep the track's id
 _APPEARANCE_CHANGE = 0.02  # probability that a particle looks like a different one in the next frame
 
@@ -153,7 +152,6 @@ def candidates(
                     squared = (found[d, X] - places[kind, 0]) ** 2 + (found[d, Y] - places[kind, 1]) ** 2
                     density, least = density + _density(model, kind, squared), min(least, squared)
                 density += _OVERLAP / body if least < body and not track[MISSED] else 0.0
-                density += _NUDGE / body if least < body / 6 and body > _LARGE_PX**2 else 0.0
                 outlier_density = _OUTLIER / (least + 4) if least < _MAX_OUTLIER_PX**2 and not track[MISSED] else 0.0
                 odds = (
                     _appearance_ratio(track, found[d], appearance) / thresholds[t]

@@ -18,15 +18,10 @@ def shapes_of(rows: Array) -> Array:
     return rows[:, : p.SHAPE_COLUMNS].astype(np.float32)
 
 
-def rank(rows: Array) -> Array:
-    """Which of two rows in one place is kept. A ring that passes over a speck of dirt outranks the speck."""
-    return np.asarray(rows[:, LOGIT] + 20 * ((rows[:, KIND] == p.RING) & (rows[:, LOGIT] > 0)))
-
-
 def joined(*parts: Array) -> Array:
     """Concatenate rows and remove duplicates, the most confident first."""
     rows = np.concatenate(parts)
-    return np.asarray(rows[non_max_suppression(shapes_of(rows), rank(rows), 1.0)])
+    return np.asarray(rows[non_max_suppression(shapes_of(rows), rows[:, LOGIT], 1.0)])
 
 
 def magnified(rows: Array, factor: float) -> Array:

@@ -17,8 +17,8 @@ from rtcontrol.physics.compiled import compiled
 _MIN_PROPOSAL_LOGIT, _MIN_LOGIT = -3.5, -3.0  # to be verified, and then to be reviewed
 # A background whose texture exceeds its noise by this factor gives many more proposals, so they need a higher logit.
 _MAX_PLAIN_TEXTURE, _MIN_LOGIT_ON_TEXTURE = 1.6, -2.5
-# Weaker proposals are verified only if they have a high contrast, or several faint particles nearby.
-_MIN_WEAK_LOGIT, _MIN_FAINT_NEIGHBOURS, _NEIGHBOURHOOD_PX = -5.5, 3, 160.0
+# Proposals that are weaker by up to this margin are verified if they have a high contrast, or a faint particle nearby.
+_WEAK_MARGIN, _NEIGHBOURHOOD_PX = 3.0, 160.0
 _MIN_WEAK_CONTRAST = 1.0  # in the units of the proposal network's input: five times the noise
 _FINAL_LOGIT = 7.0  # a second pass of the verifier never rejects a candidate above this
 _BATCH, _REVIEW_BATCH = 64, 512  # more candidates would not fit the processor's cache
@@ -50,7 +50,8 @@ class Search:
         levels, tensor = normalise(frame, self.layout)
         textures, verified = context.measure_texture(levels.quartered), self.layout.verified
         predictions = self.model.run(tensor[None, None])[0]
-        shapes, outputs = decode(predictions, self.layout, _MIN_WEAK_LOGIT if verified else _MIN_LOGIT)
+        min_logit = _MIN_PROPOSAL_LOGIT - _WEAK_MARGIN if verified else _MIN_LOGIT
+        shapes, outputs = decode(predictions, self.layout, min_logit)
         if not verified:
             return levels, textures, self.measured(levels, as_rows(shapes, outputs, self._symmetry, self._kinds))
         expected = outputs[:, spec.SCORE] > 0
@@ -73,7 +74,7 @@ class Search:
         for centred in _CENTRED[quick:]:
             if not _needs_another_pass(shapes, found, expected, centred).any():
                 break
-            kept = non_max_suppression(rows.shapes_of(found), rows.rank(found) + 9 * expected, 1.0)
+            kept = non_max_suppression(rows.shapes_of(found), found[:, rows.LOGIT] + 9 * expected, 1.0)
             found, expected = found[kept], expected[kept]
             again, shapes = _needs_another_pass(shapes[kept], found, expected, centred), rows.shapes_of(found)
             found[again] = self._verify_once(levels, shapes[again])
@@ -96,7 +97,6 @@ class Search:
             for start in range(0, count, _REVIEW_BATCH):
                 batch = slice(start, start + _REVIEW_BATCH)
                 logits[batch] = self._reviewer(features[:, batch])[:, 0]
-            logits += context.isolation(features)
         return np.asarray(found[found[:, rows.LOGIT] > min_logit])
 
     def angles(self, found: Array) -> Array:
@@ -126,7 +126,8 @@ def _strong_and_weak(
         ratios[n] = interpolate(texture, x, y) / (interpolate(noise, x, y) + 1e-30)
         if shape[p.RADIUS] > smallest_px:
             min_logit = _MIN_PROPOSAL_LOGIT if ratios[n] < _MAX_PLAIN_TEXTURE else _MIN_LOGIT_ON_TEXTURE
-            strong[n], weak[n] = outputs[n, spec.SCORE] > min_logit, outputs[n, spec.SCORE] <= min_logit
+            excess = outputs[n, spec.SCORE] - min_logit
+            strong[n], weak[n] = excess > 0, -_WEAK_MARGIN < excess <= 0
     return np.flatnonzero(strong), np.flatnonzero(weak), ratios
 
 
@@ -170,9 +171,9 @@ def _alternatives(starts: Array, found: Array, expected: Array, has_janus: bool)
 
 @compiled
 def _worth_verifying(weak: Array, texture: Array, tensor: Array, confident: Array, expected: Array) -> Array:
-    """Which weak proposals have a high contrast, or lie in plain noise among faint particles."""
+    """Which weak proposals have a high contrast, or lie in plain noise near a faint particle."""
     faint = confident[count_within(confident, expected, 8.0) == 0]
-    chosen: Array = count_within(weak, faint, _NEIGHBOURHOOD_PX) >= _MIN_FAINT_NEIGHBOURS
+    chosen: Array = count_within(weak, faint, _NEIGHBOURHOOD_PX) > 0
     chosen &= texture < _MAX_PLAIN_TEXTURE
     cells, near = cell_list(confident), np.empty(len(confident), np.int64)
     for n, shape in enumerate(weak):
