@@ -38,7 +38,7 @@ def sensor_of(video: Video, frame: Array, pixel_size_um: float | None, fps: floa
     (height, width), corner = frame.shape, video.corner_px or (0, 0)
     scale = pixel_size_um or 1.0, fps or _DEFAULT_FPS, (video.exposure_ms or 0) / 1000
     stated: dict[str, Any] = {"assumed": assumed, "filmed_fps": video.fps, "lossy_codec": video.lossy_codec}
-    return Sensor(REPLAY, width, height, frame.dtype.name, *scale, corner, **stated)
+    return Sensor(REPLAY, width, height, frame.dtype.name, *scale, corner, pixel_aspect=video.pixel_aspect, **stated)
 
 
 class ReplayCamera:

@@ -29,6 +29,7 @@ class Sensor(msgspec.Struct, frozen=True):
     assumed: tuple[str, ...] = ()  # which of "pixel_size_um" and "fps" a replay had to assume
     filmed_fps: float | None = None  # a replayed file's own rate, whatever the playback speed
     lossy_codec: str | None = None  # of a replayed file
+    pixel_aspect: float = 1.0  # a pixel's width divided by its height, in a replayed file
 
     @property
     def field_um(self) -> tuple[float, float]:

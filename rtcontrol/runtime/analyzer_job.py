@@ -19,6 +19,7 @@ from rtcontrol.interfaces.protocols import AnalyzerMembers, Exporter, analyse_fu
 from rtcontrol.runtime.file_runner import FileRun
 from rtcontrol.storage.outputs import replacing
 from rtcontrol.storage.result_tables import flat_columns, table_writer
+from rtcontrol.storage.videos.video import Video
 from rtcontrol_drivers.replay import sensor_of
 
 
@@ -42,7 +43,7 @@ class AnalyzerJob:
                 time_s = number / sensor.fps if times_s is None else times_s[frames - 1]
                 frame = Frame(np.array(pixels), Stamps(number, round(1e9 * time_s), period_s=1 / sensor.fps))
                 if (result := analyse_fully(analyzer, frame, self.live)) is not None:
-                    exporter.add(result)
+                    exporter.add(_in_whole_video(result, video, sensor))
                     results += 1
             summary = optional(AnalyzerMembers, analyzer).about.get("summary", "")
             if not results:
@@ -50,6 +51,15 @@ class AnalyzerJob:
             exporter.finish()
         units = "The file states no pixel size, so positions are in pixels." * ("pixel_size_um" in sensor.assumed)
         return "\n".join(filter(None, (f"Saved {output}: {results} results from {frames} frames.", summary, units)))
+
+
+def _in_whole_video(result: Result, video: Video, sensor: Sensor) -> Result:
+    """An analyzer's positions start at a crop's corner, and take the pixels as square."""
+    tables = {name: table.copy() for name, table in result.tables.items() if "position_um" in (table.dtype.names or ())}
+    for table in tables.values():
+        table["position_um"] += np.multiply(video.origin_px, sensor.pixel_size_um)
+        table["position_um"] /= (1, video.pixel_aspect)
+    return replace(result, tables=result.tables | tables)
 
 
 class _CsvExporter:

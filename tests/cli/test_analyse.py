@@ -137,3 +137,11 @@ def test_a_part_of_a_video_can_be_replayed(analyse):
     with closing(camera.build({})) as replay:
         replay.start()
         np.testing.assert_array_equal(replay.read(1).pixels, STACK[2, :16, :20])
+
+
+def test_a_crop_keeps_the_whole_videos_coordinates(cli, tmp_path):
+    y, x = np.indices((96, 96))
+    frames = np.random.default_rng(0).normal(100, 2, (2, 96, 96)) + 50 * np.exp(-((x - 60) ** 2 + (y - 50) ** 2) / 12)
+    np.save(tmp_path / "a.npy", frames)
+    assert cli("analyse", tmp_path / "a.npy", "--crop", "30,20,60,64", "-o", tmp_path / "a.csv").returncode == 0
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "a.csv")[["x_um", "y_um"]], [[60, 50]] * 2, atol=0.2)
