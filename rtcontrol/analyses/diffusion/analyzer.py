@@ -53,10 +53,8 @@ class DiffusionAnalyzer:
         if sensor.assumed:
             raise unknown_scale(sensor.assumed)
         self._settings, self._sensor, shape = settings, sensor, (sensor.height_px, sensor.width_px)
-        network, scale = (
-            settings.network(shape),
-            Scale(sensor.pixel_size_um, sensor.fps, pixel_aspect=sensor.pixel_aspect),
-        )
+        network = settings.network(shape)
+        scale = Scale(sensor.pixel_size_um, sensor.fps, pixel_aspect=sensor.pixel_aspect)
         self.provider = network.model.provider if network else "CPU"
         self._model = network.model.path.stem if network else SPECTRAL
         self._measurement = Measurement(
