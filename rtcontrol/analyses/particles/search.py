@@ -20,7 +20,7 @@ _MAX_PLAIN_TEXTURE, _MIN_LOGIT_ON_TEXTURE = 1.6, -2.5
 # Proposals that are weaker by up to this margin are verified if they have a high contrast, or a faint particle nearby.
 _WEAK_MARGIN, _NEIGHBOURHOOD_PX = 3.0, 160.0
 _MIN_WEAK_CONTRAST = 1.0  # in the units of the proposal network's input: five times the noise
-_FINAL_LOGIT = 7.0  # a second pass of the verifier never rejects a candidate above this
+_FINAL_LOGIT, _FINAL_CENTRED = 6.5, 0.25  # a second pass of the verifier barely changes such a candidate
 _BATCH, _REVIEW_BATCH = 64, 512  # more candidates would not fit the processor's cache
 _CENTRED = (0.07, 0.15)  # in `rays.unit_px`; a start further off gets a second pass of the verifier, and a third
 
@@ -138,7 +138,7 @@ def _needs_another_pass(starts: Array, found: Array, expected: Array, centred: f
     for n, row in enumerate(found):
         start, logit = starts[n], row[rows.LOGIT]
         moved = abs(row[p.X] - start[p.X]) + abs(row[p.Y] - start[p.Y]) + 0.3 * abs(row[p.RADIUS] - start[p.RADIUS])
-        limit = centred if logit < _FINAL_LOGIT else _CENTRED[1]
+        limit = centred if logit < _FINAL_LOGIT else _FINAL_CENTRED
         again[n] = moved > limit * rays.unit_px(start[p.RADIUS]) and (expected[n] or logit > _MIN_LOGIT)
     return again
 
