@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import trackpy
 from laptrack import LapTrack
+from motions import MOTIONS, as_detections, link, linked_share, simulate
 from peers import machine
 from trackpy import predict
 
 from rtcontrol.analyses.particles.linking import Linker
-from rtcontrol_models.particles.motions import MOTIONS, as_detections, link, linked_share, simulate
 from rtcontrol_models.tables import markdown
 
 SIDE_PX, TUNING_SEED, TUNING_FRAMES, SEEDS = 512, 0, 16, (1, 2, 3)

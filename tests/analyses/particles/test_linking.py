@@ -1,5 +1,6 @@
 """Linking, on detections whose identities are known."""
 
+import motions
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,6 @@ from rtcontrol.analyses.particles.assignment import best_matching
 from rtcontrol.analyses.particles.linking import Linker
 from rtcontrol.analyses.particles.push import PushResponse
 from rtcontrol.interfaces.messages import Pushes
-from rtcontrol_models.particles import motions
 
 FIELD = (512, 512)
 
