@@ -12,9 +12,9 @@ from scipy.optimize import curve_fit
 
 from rtcontrol.analyses.speckle.estimator import FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
-from rtcontrol.runtime.threads import in_order
+from rtcontrol.runtime.threads import parallel_map
 from rtcontrol_models.speckle import test_scenes
 from rtcontrol_models.speckle.phantoms import CHANNELS, Imaging, paper_channel
 from rtcontrol_models.tables import markdown
@@ -46,12 +46,12 @@ def scipy_ms(contrast, beta, inside, bounded):
 def maps_a_second(call, count=40):
     """As `rtcontrol flow` runs: a set on each core."""
     start = time.perf_counter()
-    return len(list(in_order(lambda _: call().rates.shape, range(count), 2))) / (time.perf_counter() - start)
+    return len(list(parallel_map(lambda _: call().rates.shape, range(count), 2))) / (time.perf_counter() - start)
 
 
 def speed():
     rng = np.random.default_rng(0)
-    phantom, imaging = paper_channel(SHAPE, 300, 4, 0.3, 0.9), Imaging(Grains(SHAPE, 3, rng))
+    phantom, imaging = paper_channel(SHAPE, 300, 4, 0.3, 0.9), Imaging(SpeckleNoise(SHAPE, 3, rng))
     seven, fifty = (test_scenes.acquire(phantom, imaging, schedule, rng) for schedule in (CYCLE, SUMS))
 
     def mapping(model, shot=seven, threads=1):
@@ -96,7 +96,7 @@ def linearity():
     header = ["Set", "e/px/ms", "Speckle, px", "Slopes", "Least R²", "Slopes, uncalibrated", "Least R², uncalibrated"]
     print(markdown(header, rows))
     shape = (128, 64)
-    phantom, imaging = paper_channel(shape, 100, 2, 0, 0.9), Imaging(Grains(shape, 3, rng))
+    phantom, imaging = paper_channel(shape, 100, 2, 0, 0.9), Imaging(SpeckleNoise(shape, 3, rng))
     for schedule in (CYCLE, SUMS):
         before, after = test_scenes.two_percent(methods[0], phantom, imaging, schedule, 100, rng)
         change, scatter = 100 * (after.mean() / before.mean() - 1), 100 * before.std(ddof=1) / before.mean()

@@ -15,7 +15,7 @@ from rtcontrol import InputError, open_video
 from rtcontrol.analyses.speckle.exposures import Schedule
 from rtcontrol.interfaces.discovery import installed_analyses, load
 from rtcontrol.physics.diffusion_clips import PX2_PER_UM2_S, Clip
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol_models.speckle.phantoms import Imaging, Recorder, paper_channel
 
 # Options that only the command line has, or that have another name in Python.
@@ -121,7 +121,7 @@ def test_localize_returns_the_commands_table(cli, tmp_path, blinking):
 def speckle():
     """Two sets of 1 ms frames of a channel, whose flow rises by half."""
     rng, shape = np.random.default_rng(5), (131, 97)
-    imaging = Imaging(Grains(shape, 2.5, rng))
+    imaging = Imaging(SpeckleNoise(shape, 2.5, rng))
     phantoms = (paper_channel(shape, 100, flow) for flow in (1, 1.5))
     return np.concatenate([Recorder(each, imaging, Schedule.summing(1), rng).take().frames for each in phantoms])
 

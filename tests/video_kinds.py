@@ -85,7 +85,7 @@ def _film(stem, world, count, **truth):
         frames.append(world.expose((number + 1) / sensor.fps).copy())
         rows += [{"frame": number} | each for each in world.particles() if each.get("in_view", True)]
         if isinstance(world, PoreWorld):
-            for row, photons in zip(rows[len(rows) - len(world.shining) :], world.shining[:, 3], strict=True):
+            for row, photons in zip(rows[len(rows) - len(world.emitting) :], world.emitting[:, 3], strict=True):
                 row["photons"] = photons
     table = pd.DataFrame(rows)
     table = table.assign(x=table.x_um / sensor.pixel_size_um, y=table.y_um / sensor.pixel_size_um)

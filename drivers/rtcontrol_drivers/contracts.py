@@ -12,7 +12,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS, Frame, ScanTable
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.plugins import Plugin
 from rtcontrol.interfaces.protocols import Addresses, Adjustable, Camera, Clocked, Deflector
 from rtcontrol.transport.instance import Instance
 
@@ -26,7 +26,7 @@ Photodiode = Callable[[], float]  # the `time.perf_counter` when light was last 
 
 def _build(role: str, table: Table, addresses: Addresses) -> Any:
     values = dict(table)
-    return Part(role, values.pop("type"), values, Path.cwd()).build(addresses)
+    return Plugin(role, values.pop("type"), values, Path.cwd()).build(addresses)
 
 
 class CameraContract:

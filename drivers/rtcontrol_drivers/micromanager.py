@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.interfaces.messages import Control, Frame, Sensor
 from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol.interfaces.rig_paths import RigPath
@@ -54,9 +54,11 @@ class MicroManagerCamera:
         self._settings, self._is_started = settings, False
         if settings.folder is not None and not settings.folder.is_dir():
             raise InputError(f"camera.folder: {settings.folder} is not a folder.")
-        self._core: Any = library("pymmcore_plus", "micromanager").CMMCorePlus(settings.folder and str(settings.folder))
+        self._core: Any = import_extra("pymmcore_plus", "micromanager").CMMCorePlus(
+            settings.folder and str(settings.folder)
+        )
         # Turn off events: they are unused, and one that arrives while Python exits aborts the process.
-        library("pymmcore", "micromanager").CMMCore.registerCallback(self._core, None)
+        import_extra("pymmcore", "micromanager").CMMCore.registerCallback(self._core, None)
         with contextlib.ExitStack() as opening:
             opening.callback(self.close)
             with _input_errors("The Micro-Manager camera cannot be opened"):

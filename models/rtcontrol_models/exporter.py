@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from rtcontrol.inference.session import Model
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.model_card import METADATA_KEY, ModelCard
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol_models.layers import fold_norms
 
 _HALF = ".half"
@@ -52,7 +52,7 @@ def export(
         graph = _traced(part, given[:, :2], {"items": {1: "count"}, "predictions": {0: "count"}}, fold=False)
         properties[f"{METADATA_KEY}.{companion.name}"] = base64.b64encode(graph.SerializeToString()).decode()
     helper.set_model_props(model, properties)
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         onnx.save(model, partial, format="protobuf")
         written = Model(str(partial), card.task, "cpu")
         outputs = [written.run(sample), *(written.companion(each.name)(each.sample) for each in companions)]

@@ -19,7 +19,7 @@ LearningRate = Annotated[float, Field(ge=1e-6, le=0.1)]
 Text = Annotated[str, Field(min_length=1)]
 
 
-def rising(fewest: int, most: int, low: float, high: float) -> AfterValidator:
+def ascending(fewest: int, most: int, low: float, high: float) -> AfterValidator:
     def check(values: list[float]) -> list[float]:
         if not (fewest <= len(values) <= most and [low, *values, high] == sorted([low, *values, high])):
             count = most if most == fewest else f"{fewest} to {most}"
@@ -39,7 +39,7 @@ def one_of(choices: Collection[str]) -> AfterValidator:
 
 
 def span(low: float, high: float) -> AfterValidator:
-    return rising(2, 2, low, high)
+    return ascending(2, 2, low, high)
 
 
 def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
@@ -48,7 +48,7 @@ def read_recipe(name: str) -> tuple[dict[str, Any], Path]:
     return read_toml(path), path
 
 
-def checked(kind: type[Recipe], table: dict[str, Any], where: str) -> Recipe:
+def validate_recipe(kind: type[Recipe], table: dict[str, Any], where: str) -> Recipe:
     """Validate `table` as `kind`, a pydantic dataclass."""
     names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
     for name in table.keys() - names:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.model_card import ModelCard
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.transport.tuning import keep_opencv_to_one_thread
 from rtcontrol_models.exporter import export
 from rtcontrol_models.optimiser import Optimiser
@@ -81,7 +81,7 @@ def fit(
 
     def save() -> float:
         state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-        with replacing(checkpoint) as partial:
+        with atomic_write(checkpoint) as partial:
             torch.save({**state, "identity": identity, "done": done}, partial)
         return time.monotonic()
 

@@ -47,7 +47,7 @@ def analyse(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run any analysis, or your own function, on every frame of each video."""
-    from rtcontrol.interfaces.plugins import Part
+    from rtcontrol.interfaces.plugins import Plugin
     from rtcontrol.interfaces.validation import validated
     from rtcontrol.laser.settings import LaserSettings
     from rtcontrol.runtime.analyzer_job import AnalyzerJob
@@ -57,7 +57,7 @@ def analyse(
 
     options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
     values = analyzer_values(setting, provider)
-    analyzer = Part("analyzer", analysis, values, Path.cwd())
+    analyzer = Plugin("analyzer", analysis, values, Path.cwd())
     model, fixed = settings_model(analyzer), analyzer.kind.Settings.model_fields
     live = validated(model, {key: values.pop(key) for key in values.keys() & model.model_fields - fixed.keys()})
     named = analysis.rpartition(":")[0], *dict(analyzer.settings).values()

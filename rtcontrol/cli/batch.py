@@ -54,7 +54,7 @@ def outputs_for(sources: Sequence[Path], given: str, suffix: str) -> list[Path]:
     return [output.absolute() / f"{name}{suffix}" for name in names]
 
 
-def extras_for(sources: Sequence[Path], given: str | None, suffix: str) -> Sequence[Path | None]:
+def optional_outputs_for(sources: Sequence[Path], given: str | None, suffix: str) -> Sequence[Path | None]:
     """`outputs_for`, for an optional output."""
     return outputs_for(sources, given, suffix) if given else [None] * len(sources)
 

@@ -39,7 +39,7 @@ def bench(
         print(_ROW.format("Analysis", "Frame", "fps", "Analysed", "Median ms", "p99 ms", "").rstrip(), flush=True)
     rows = []
     for kind in [analysis] if analysis else demo_cameras().values():
-        for side, rate in [(size, fps), *([] if size or fps else demo_of(kind).harder)]:
+        for side, rate in [(size, fps), *([] if size or fps else demo_of(kind).bench_cases)]:
             rows.append(row := _measure(kind, given(width_px=side, height_px=side, fps=rate), provider, seconds))
             if not as_json:
                 print(_line(row), flush=True)
@@ -84,11 +84,11 @@ def _measure(kind: str, camera: dict[str, Any], provider: Provider, seconds: flo
     import tomlkit
 
     from rtcontrol.cli.launch import running
-    from rtcontrol.interfaces.plugins import Part
+    from rtcontrol.interfaces.plugins import Plugin
     from rtcontrol.runtime.rig import make_rig
 
     demo = demo_of(kind)
-    defaults = Part("camera", demo.camera, {}, Path()).settings
+    defaults = Plugin("camera", demo.camera, {}, Path()).settings
     if (area := (camera.get("width_px", defaults.width_px) / defaults.width_px) ** 2) < 1:  # keep the demo's density
         camera |= {name: max(int(getattr(defaults, name) * area), int(n == 0)) for n, name in enumerate(demo.counts)}
     tables = {"camera": {"type": demo.camera, **camera}, "analyzer": {"provider": provider.value}}

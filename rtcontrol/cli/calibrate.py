@@ -36,7 +36,7 @@ def calibrate(
     from rtcontrol.runtime.calibration.alignment_rigs import WITHOUT_FILTER
     from rtcontrol.runtime.rig import read_rig
     from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol_drivers.simulated.settings import SimulatedSettings
 
@@ -79,7 +79,7 @@ def calibrate(
         result = msgspec.structs.replace(_run_in_alignment_mode(parts, power_mw, seconds, measure), wiring=parts.wiring)
     except InputError as error:
         raise InputError(f"{error} {path.name} is unchanged." if path.exists() else str(error)) from None
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(msgspec.json.format(msgspec.json.encode(result)))
     trip = "" if result.round_trip_ms is None else f", round trip from light to frame {result.round_trip_ms:.2f} ms"
     print(f"Saved {path}: residual {result.residual_px:.3f} px{trip}.")
@@ -90,10 +90,10 @@ def _ask_user(aligned: "AlignmentRig", picture: Path, volts: "Array") -> "Array 
 
     from rtcontrol.storage.display import display_range, to_picture
     from rtcontrol.storage.images import write_png
-    from rtcontrol.storage.outputs import replacing
+    from rtcontrol.storage.outputs import atomic_write
 
     frame = aligned.frame(aligned.light(volts) + 0.5).pixels
-    with replacing(picture) as temporary:
+    with atomic_write(picture) as temporary:
         write_png(temporary, to_picture(frame, display_range(frame)))
     while True:
         print(f"The beam is at ({volts[0]:.3f}, {volts[1]:.3f}) V, and the frame is in {picture}.")

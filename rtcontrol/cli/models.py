@@ -30,7 +30,7 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model for your own particles or optics. Run it again to resume after an interruption."""
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol_models.tasks import training_for
 
@@ -47,7 +47,7 @@ def train(
         raise InputError(f"Training needs {error.name}. Install rtcontrol with its `train` extra.") from None
     device = use_cores(threads)
     training = training_for(recipe)
-    with replacing(picture := output.with_suffix(".preview.png")) as drawn:
+    with atomic_write(picture := output.with_suffix(".preview.png")) as drawn:
         training.preview(drawn)
     print(f"Examples of the training scenes: {picture}", flush=True)
     if preview:
@@ -100,9 +100,9 @@ def _recipe_files(recipe: str) -> list[Path]:
 
 
 def _best_values(recipe: str, journal: Path, trials: int, trial_steps: int | None) -> dict[str, Any]:
-    from rtcontrol.interfaces.extras import library
+    from rtcontrol.interfaces.extras import import_extra
 
-    library("optuna", "train")
+    import_extra("optuna", "train")
     from rtcontrol_models.search import Search
 
     def words(values: dict[str, Any]) -> str:
@@ -132,14 +132,14 @@ def evaluate(
 ) -> None:
     """Score models on scenes that they have never seen, as a table and plots."""
     from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol_models import tasks
 
     read = [*map(Path, models or ()), *(_recipe_files(recipe) if recipe else ())]
     check_outputs([(formats.PLOT, [output])], read, overwrite, are_videos=False)
     check_writable(output)
-    with progress_bar("Evaluating", None) as update, replacing(output) as picture:
+    with progress_bar("Evaluating", None) as update, atomic_write(output) as picture:
         evaluation = tasks.Evaluation(models or [tasks.TASKS[0]], recipe, scenes, seed, provider.value, picture, update)
         tables = tasks.evaluate(evaluation)
     print(f"{tables}\nPlots: {output}")

@@ -100,7 +100,7 @@ def compare(
     from rtcontrol.recording.rerun import Detected
     from rtcontrol.recording.rerun_setup import prepare_rerun
     from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.recording.folder import RecordingFolder
 
@@ -124,7 +124,7 @@ def compare(
     print(f"Detections: {differences.detections.describe('frames', things)}.")
     print(f"Commands:   {differences.commands.describe('steps', 'spots')}.", *remarks, sep="\n")
     if output:
-        with replacing(output) as partial_file, partial_file.open("w", encoding="utf-8", newline="") as file:
+        with atomic_write(output) as partial_file, partial_file.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([COLUMNS, *rows])
     if differences.detections.differing or differences.commands.differing:
         raise typer.Exit(1)

@@ -14,7 +14,7 @@ from rtcontrol.cli import options
 from rtcontrol.cli.analyse import DEFAULT, NAMES, AnalysisOption, AnalyzerSettings, analyzer_values
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.discovery import demo_of
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="HTTP port on 127.0.0.1; 0 picks a free one.")]
 Record = Annotated[Path | None, typer.Option(metavar="DIR", help="Record from the first frame, into this new folder.")]
@@ -153,7 +153,7 @@ def serve(
         supervisor.instance.url_file.write_text(url)
         if goal:
             supervisor.control.set_goal(*goal, time.perf_counter())
-        with naming(pattern):
+        with error_prefix(pattern):
             supervisor.control.set_goal("pattern", targets, time.perf_counter())
 
     def on_ready() -> None:

@@ -50,10 +50,6 @@ class Network:
     def provider(self) -> str:
         return self.choice.provider
 
-    @property
-    def uses_cuda_graph(self) -> bool:
-        return self.choice.uses_cuda_graph
-
     def run(self, tensor: Array) -> Array:
         """The first output. Thread-safe."""
         return self.run_all(tensor)[0]

@@ -20,7 +20,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 
 GPUS: dict[Provider, type[Gpu]] = {"cuda": Cuda, "webgpu": WebGpu}
-_MOST_TIMED_SHAPES, _MOST_TIMED_RUNS, _TIMING_S = 8, 9, 0.2
+_MAX_TIMED_SHAPES, _MAX_TIMED_RUNS, _TIMING_S = 8, 9, 0.2
 # All GPU work runs here: a CUDA graph belongs to the thread that captured it, and WebGPU sessions share one queue.
 _GPU_THREAD = ThreadPoolExecutor(1, "gpu")
 
@@ -68,7 +68,7 @@ class Selector:
     def _plan(self, tensor: Array) -> _Plan:
         if tensor.shape in self._plans:  # another thread asked first
             return self._plans[tensor.shape]
-        example, may_open = with_noise(tensor), not live.has_begun() and len(self._plans) < _MOST_TIMED_SHAPES
+        example, may_open = with_noise(tensor), not live.has_begun() and len(self._plans) < _MAX_TIMED_SHAPES
         is_timed, gpus = self._provider == "auto" and (may_open or not self._plans), self._gpus
         reason = "It was asked for."
         if self._provider == "auto" and not is_timed:
@@ -88,7 +88,7 @@ class Selector:
             runs, reason = {None: self._on_cpu}, f"No GPU can be used for an input of {size}."
         elif is_timed:
             runs[None] = self._on_cpu
-            took_s = {gpu: np.median(times_s(run, example, _TIMING_S, _MOST_TIMED_RUNS)) for gpu, run in runs.items()}
+            took_s = {gpu: np.median(times_s(run, example, _TIMING_S, _MAX_TIMED_RUNS)) for gpu, run in runs.items()}
             runs = {gpu: runs[gpu] for gpu in sorted(runs, key=took_s.__getitem__)}
             times = ", ".join(f"{gpu.label if gpu else 'CPU'} {1000 * took_s[gpu]:.2f} ms" for gpu in runs)
             reason = f"It is the fastest for an input of {size}: {times}."

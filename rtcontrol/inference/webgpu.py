@@ -14,7 +14,7 @@ from rtcontrol.inference.providers import GpuError, NoGpuError, Options, last_cl
 from rtcontrol.interfaces.arrays import Array
 
 _PLUGIN, _VULKAN = "onnxruntime_ep_webgpu", "libvulkan.so.1"
-_VULKAN_CPU, _MOST_ADAPTERS = 4, 16
+_VULKAN_CPU, _MAX_ADAPTERS = 4, 16
 
 
 class WebGpu:
@@ -65,7 +65,7 @@ def vulkan_adapters() -> dict[str, bool]:
         vulkan = ctypes.CDLL(_VULKAN)
     except OSError:
         raise GpuError(f"{_VULKAN} is missing. Install the package libvulkan1") from None
-    instance, count, handles = ctypes.c_void_p(), ctypes.c_uint32(_MOST_ADAPTERS), (ctypes.c_void_p * _MOST_ADAPTERS)()
+    instance, count, handles = ctypes.c_void_p(), ctypes.c_uint32(_MAX_ADAPTERS), (ctypes.c_void_p * _MAX_ADAPTERS)()
     request = (ctypes.c_uint32 * 16)(1)  # a VkInstanceCreateInfo that has only its type set
     adapters = {}
     if vulkan.vkCreateInstance(request, None, ctypes.byref(instance)) == 0:

@@ -21,7 +21,7 @@ class Demo(NamedTuple):
     settings: Mapping[str, Any] = {}  # extra settings for the demo
     goal: tuple[str, dict[str, Any]] | None = None  # its slot and its body
     counts: Sequence[str] = ()  # camera settings that `bench` lowers for a smaller frame
-    harder: Sequence[tuple[int, float]] = ()  # extra `bench` cases: frame side in pixels, and frame rate
+    bench_cases: Sequence[tuple[int, float]] = ()  # extra `bench` cases: frame side in pixels, and frame rate
 
 
 class Analysis(NamedTuple):

@@ -13,7 +13,7 @@ class StateError(RuntimeError):
 
 
 @contextmanager
-def naming(subject: object, *others: object) -> Iterator[None]:
+def error_prefix(subject: object, *others: object) -> Iterator[None]:
     """Prefix an `InputError` from the block with `subject`, unless it already names that or one of `others`."""
     try:
         yield

@@ -6,7 +6,7 @@ from typing import Any
 from rtcontrol.interfaces.errors import InputError
 
 
-def library(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rtcontrol.interfaces.declarations import Analysis
 from rtcontrol.interfaces.discovery import load
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.interfaces.rig_paths import code_name, relative_to
 from rtcontrol.interfaces.validation import validated
 
@@ -16,7 +16,7 @@ _GROUPS = {"analyzer": ("analyzers", "analyses"), "policy": ("policies",)}
 
 
 @dataclass(frozen=True)
-class Part:
+class Plugin:
     """A plug-in and its settings as plain values, so that only the process that runs it need import it."""
 
     role: str
@@ -29,7 +29,7 @@ class Part:
 
     @cached_property
     def _target(self) -> Any:
-        with relative_to(self.folder), naming(f"{self.role}.type"):
+        with relative_to(self.folder), error_prefix(f"{self.role}.type"):
             return load(code_name(self.type), *_GROUPS.get(self.role, (f"{self.role}s",)))
 
     @property

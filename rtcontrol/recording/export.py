@@ -7,7 +7,7 @@ from pathlib import Path
 from rtcontrol.interfaces import particle_table
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.recording.reader import Recording
-from rtcontrol.storage.outputs import replacing, write_errors
+from rtcontrol.storage.outputs import atomic_write, write_errors
 from rtcontrol.storage.result_tables import flat_columns, table_writer
 from rtcontrol.storage.spreadsheets import as_text
 from rtcontrol.storage.track_files import write_tracks
@@ -37,7 +37,7 @@ def write_tables(source: Path, outputs: Sequence[Path], overwrite: bool, *_: obj
     for name, table in zip(FILES, tables, strict=True):
         for column in table.select_dtypes(exclude=["number", "bool"]):
             table[column] = [as_text(cell) if isinstance(cell, str) else cell for cell in table[column]]
-        with replacing(folder / name) as partial:
+        with atomic_write(folder / name) as partial:
             table.round(6).to_csv(partial, index=False)
     for name, rows in recording.folder.results.items():
         if name != particle_table.NAME and "image" not in (rows.dtype.names or ()):

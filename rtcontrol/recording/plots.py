@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-MOST_POINTS = 4000
+MAX_POINTS = 4000
 
 
 def picture(draw: Any, *arguments: Any) -> str:

@@ -13,16 +13,16 @@ from matplotlib.axes import Axes
 from rtcontrol.interfaces import value_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.discovery import installed_analyses, load
-from rtcontrol.recording.plots import COLOURS, MOST_POINTS, legend, picture
+from rtcontrol.recording.plots import COLOURS, MAX_POINTS, legend, picture
 from rtcontrol.recording.reader import Recording
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 _MAX_EVENTS = 200
 
 
 def write_report(source: Path, outputs: Sequence[Path], *_: object) -> str:
     recording, (page,) = Recording(source), outputs
-    with replacing(page) as partial:
+    with atomic_write(page) as partial:
         partial.write_text(_page(recording), "utf-8")
     return f"Saved {page}."
 
@@ -72,7 +72,7 @@ def _short(value: Any) -> str:
 
 
 def _values(axes: Axes, values: Array, name: str, fps: float) -> None:
-    shown = values[:: 1 + len(values) // MOST_POINTS]
+    shown = values[:: 1 + len(values) // MAX_POINTS]
     axes.plot(shown["frame"] / fps, shown[name], color=COLOURS[0], linewidth=0.9)
     axes.set(xlabel="time (s)")
 

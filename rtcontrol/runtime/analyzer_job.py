@@ -14,10 +14,10 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.discovery import load
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Result, Sensor, Stamps
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.plugins import Plugin
 from rtcontrol.interfaces.protocols import AnalyzerMembers, Exporter, analyse_fully, optional
 from rtcontrol.runtime.file_runner import FileRun
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.storage.result_tables import flat_columns, table_writer
 from rtcontrol.storage.videos.video import Video
 from rtcontrol_drivers.replay import sensor_of
@@ -25,7 +25,7 @@ from rtcontrol_drivers.replay import sensor_of
 
 @dataclass(frozen=True)
 class AnalyzerJob:
-    analyzer: Part
+    analyzer: Plugin
     live: LiveSettings
     pixel_size_um: float | None
     fps: float | None
@@ -38,7 +38,7 @@ class AnalyzerJob:
         times_s = None if self.fps or video.times_s is None else video.times_s - video.times_s[0]
         with ExitStack() as files:
             as_csv = _CsvExporter(output, sensor, video.path, self.overwrite, files)
-            exporter: Exporter = own(files.enter_context(replacing(output)), sensor) if own else as_csv
+            exporter: Exporter = own(files.enter_context(atomic_write(output)), sensor) if own else as_csv
             for frames, (pixels, number) in enumerate(zip(run.counted(video), run.numbers(), strict=False), 1):
                 time_s = number / sensor.fps if times_s is None else times_s[frames - 1]
                 frame = Frame(np.array(pixels), Stamps(number, round(1e9 * time_s), period_s=1 / sensor.fps))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rtcontrol.interfaces.errors import InputError, message_of
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.runtime.termination import clean_termination
 from rtcontrol.transport.tuning import limit_thread_pools
 
@@ -54,7 +54,7 @@ def output_names(sources: Sequence[Path]) -> list[str]:
 def run_all(jobs: Sequence[Job], scheduler: str | None = None) -> Iterator[Outcome]:
     """Yield outcomes as the jobs finish."""
     if scheduler is not None:
-        distributed = library("distributed", "dask")
+        distributed = import_extra("distributed", "dask")
         try:
             client = distributed.Client(scheduler, timeout=_CONNECT_WITHIN_S, set_as_default=False)
         except (OSError, ValueError) as error:

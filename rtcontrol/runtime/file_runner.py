@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.storage.output_formats import GEFF
 from rtcontrol.storage.outputs import check_writable
 from rtcontrol.storage.videos.opening import open_video
@@ -56,7 +56,7 @@ def run_file(
 def run_video(job: Callable[..., Result], run: FileRun, outputs: Sequence[Path | None]) -> Result:
     for path in (written := list(filter(None, outputs))):
         check_writable(path, may_be_folder=path.suffix.lower() in GEFF.suffixes)
-    with naming(run.video.path, *written):
+    with error_prefix(run.video.path, *written):
         return job(run, *outputs)
 
 

@@ -24,7 +24,7 @@ from rtcontrol.runtime.control_state import ControlState
 from rtcontrol.runtime.goal_methods import GoalMethods
 from rtcontrol.runtime.rig import Table, make_rig, read_rig
 from rtcontrol.storage.toml import read_toml
-from rtcontrol_drivers.simulated.world import LitWorld
+from rtcontrol_drivers.simulated.world import BaseWorld
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Simulation(GoalMethods):
         tables["camera"] = camera | rate | tables.get("camera", {})
         parts = read_rig(Path(rig), tables) if rig else make_rig(tables)
         calibration = calibration_for(parts)
-        self.world: LitWorld = parts.camera.kind.World(parts.camera.settings)
+        self.world: BaseWorld = parts.camera.kind.World(parts.camera.settings)
         self.sensor = self.world.sensor
         if calibration:
             calibration.check_fits(self.sensor, parts.laser.objective)

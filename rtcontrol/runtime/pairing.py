@@ -8,7 +8,7 @@ from rtcontrol.geometry.pattern import PatternRequest
 from rtcontrol.interfaces.discovery import built_in_policies, installed_analyses
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.goals import GoalRequest
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.plugins import Plugin
 from rtcontrol.interfaces.protocols import AnalyzerMembers, PolicyMembers, optional
 from rtcontrol.laser.settings import Settings
 
@@ -19,7 +19,7 @@ def demo_defaults(analysis: str, camera: str) -> dict[str, Any]:
     return dict(demo.defaults) if demo and demo.camera == camera else {}
 
 
-def default_policy(analyzer: Part) -> str:
+def default_policy(analyzer: Plugin) -> str:
     if analyzer.analysis.default_policy:
         return analyzer.analysis.default_policy
     policies = {name: optional(PolicyMembers, kind) for name, kind in built_in_policies().items()}
@@ -27,7 +27,7 @@ def default_policy(analyzer: Part) -> str:
     return max(suitable, key=lambda name: len(policies[name].needs))
 
 
-def check_needs(analyzer: Part, policy: Part) -> None:
+def check_needs(analyzer: Plugin, policy: Plugin) -> None:
     if unmet := _unmet(analyzer, optional(PolicyMembers, policy.kind)):
         raise InputError(
             f"policy.type: {policy.type} needs the output {unmet[0]!r}, which {analyzer.type} does not give. "
@@ -35,7 +35,7 @@ def check_needs(analyzer: Part, policy: Part) -> None:
         )
 
 
-def _unmet(analyzer: Part, policy: PolicyMembers) -> list[str]:
+def _unmet(analyzer: Plugin, policy: PolicyMembers) -> list[str]:
     outputs = optional(AnalyzerMembers, analyzer.kind).outputs
     return [] if outputs is None else sorted(set(policy.needs) - {each.name for each in outputs})
 
@@ -46,7 +46,7 @@ def goal_models(*policies: type) -> dict[str, type[GoalRequest]]:
     return {model.slot: model for goals in declared for model in ((PatternRequest,) if goals is None else goals)}
 
 
-def settings_model(*parts: Part) -> type[Settings]:
+def settings_model(*parts: Plugin) -> type[Settings]:
     """The core's live settings, and those that the analyzer and the policy declare."""
     fields: dict[str, Any] = {}
     owners = [each for part in parts for each in (part.kind, part.settings)]

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from pydantic import Field, IPvAnyAddress
 
 from rtcontrol.interfaces.discovery import default_analysis, demo_cameras
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS, LiveSettings, Sensor
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.plugins import Plugin
 from rtcontrol.interfaces.protocols import DriverMembers, DriverSettingsMembers, Playable, Strict, optional
 from rtcontrol.interfaces.rig_paths import RigPath, relative_to
 from rtcontrol.interfaces.validation import validated
@@ -47,10 +47,10 @@ class _RigFile(Strict):
 
 @dataclass(frozen=True)
 class Rig:
-    camera: Part
-    analyzer: Part
-    policy: Part
-    deflector: Part
+    camera: Plugin
+    analyzer: Plugin
+    policy: Plugin
+    deflector: Plugin
     laser: LaserSettings
     live: LiveSettings
     api: ApiSettings
@@ -91,7 +91,7 @@ class Rig:
             _require_no_laser(sensor.name, self.deflector)
 
 
-def check_pairing(camera: Part, deflector: Part) -> bool:
+def check_pairing(camera: Plugin, deflector: Plugin) -> bool:
     """Returns whether the deflector is real. Checks go by class, since one class may have many names."""
     if deflector.type == "simulated" and not _simulates(camera.kind):
         raise InputError("deflector.type: the simulated deflector needs the simulated camera")
@@ -100,7 +100,7 @@ def check_pairing(camera: Part, deflector: Part) -> bool:
     return deflector.type not in _DEFLECTORS_WITHOUT_LASER
 
 
-def _require_no_laser(camera: str, deflector: Part) -> None:
+def _require_no_laser(camera: str, deflector: Plugin) -> None:
     if deflector.type != "none" and not _simulates(deflector.kind):
         raise InputError(
             f"deflector.type: a {camera} camera does not see the sample, so it cannot drive a real deflector"
@@ -117,7 +117,7 @@ def read_rig(path: Path, changes: Mapping[str, Table] | None = None) -> Rig:
     for name, values in (changes or {}).items():
         if isinstance(table.get(name, {}), dict):
             table[name] = table.get(name, {}) | values
-    with naming(path):
+    with error_prefix(path):
         return replace(make_rig(table, path.parent), text=path.read_text("utf-8-sig"))
 
 
@@ -126,7 +126,7 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
     with relative_to(folder):
         file = validated(_RigFile, table)
 
-    def part(role: str, default: str | None) -> Part:
+    def part(role: str, default: str | None) -> Plugin:
         values = dict(getattr(file, role))
         if not isinstance(name := values.pop("type", default), str):
             raise InputError(f'{role}.type: a name is required, such as "{default or "simulated"}"')
@@ -134,7 +134,7 @@ def make_rig(table: Table, folder: Path = Path()) -> Rig:
             values.setdefault("seed", secrets.randbits(32))  # drawn here, so that a recording can state it
         if role == "analyzer":
             values = demo_defaults(name, file.camera["type"]) | values
-        plugin = Part(role, name, values, folder.absolute())
+        plugin = Plugin(role, name, values, folder.absolute())
         plugin.settings  # noqa: B018 (this checks them)
         return plugin
 

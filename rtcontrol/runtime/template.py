@@ -9,7 +9,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import CAMERA_CONTROLS
-from rtcontrol.interfaces.plugins import Part
+from rtcontrol.interfaces.plugins import Plugin
 from rtcontrol.laser.settings import LaserSettings, Settings
 from rtcontrol.recording.requests import RecordingSettings
 from rtcontrol.runtime.pairing import default_policy, demo_defaults, settings_model
@@ -26,11 +26,11 @@ version = 1
 
 def rig_template(analysis: str, camera: str, deflector: str) -> str:
     """Values that must be measured stay unset, so that no rig runs on example numbers."""
-    analyzer = Part("analyzer", analysis, {}, Path())
+    analyzer = Plugin("analyzer", analysis, {}, Path())
     if camera == "simulated" and analyzer.analysis.demo:
         camera = analyzer.analysis.demo.camera
     names = {"camera": camera, "policy": default_policy(analyzer), "deflector": deflector}
-    source, policy, output = (Part(role, name, {}, Path()) for role, name in names.items())
+    source, policy, output = (Plugin(role, name, {}, Path()) for role, name in names.items())
     real, lines = check_pairing(source, output), [_HEAD]
     for part in (source, analyzer, policy, output):
         set_keys = demo_defaults(analysis, camera) if part is analyzer else {}

@@ -11,7 +11,9 @@ Outcome = TypeVar("Outcome")
 MAX_WORKERS = 8  # with more, reading is the bottleneck
 
 
-def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Outcome]]:
+def parallel_map(
+    work: Callable[[Item], Outcome], items: Iterable[Item], workers: int
+) -> Iterator[tuple[Item, Outcome]]:
     """Parallel map in input order. Reads ahead by `workers` items. `work` must release the GIL to run faster."""
     waiting, workers = deque[tuple[Item, Future[Outcome]]](), min(workers, MAX_WORKERS)
     with ThreadPoolExecutor(workers) as pool:

@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 FORMAT_VERSION = 1
 _BIGTIFF_ABOVE_BYTES = 4e9
@@ -30,7 +30,7 @@ def map_writer(
     per_unit, unit = (1e4, "CENTIMETER") if is_um else (1, "NONE")
     scale: dict[str, Any] = {"resolution": (per_unit / width, per_unit / height), "resolutionunit": unit}
     big = expected_bytes is None or expected_bytes > _BIGTIFF_ABOVE_BYTES
-    with replacing(path) as partial, tifffile.TiffWriter(partial, bigtiff=big) as writer:
+    with atomic_write(path) as partial, tifffile.TiffWriter(partial, bigtiff=big) as writer:
 
         def write(page: Array) -> None:
             writer.write(
@@ -45,7 +45,7 @@ def write_courses(path: Path, times_s: Array, flows: Array, changes: Array, name
     suffix = {"1/s": "per_s", "mm/s": "mm_s"}[unit]
     header = [column for name in names for column in (f"{name}_flow_{suffix}", f"{name}_change_percent")]
     pairs = np.stack([flows, 100 * changes], axis=2).reshape(len(flows), -1)
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+    with atomic_write(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["map", "time_s", *header])
         for number, (time_s, row) in enumerate(zip(times_s, pairs, strict=True)):

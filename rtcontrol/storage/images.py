@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 SOFTWARE = "rtcontrol"  # tags the pictures and videos that we write, to tell them from raw data
 MAX_SIDE_PX = 8192
@@ -33,7 +33,7 @@ def grey(image: Array) -> Array:
 
 
 def read_image(path: Path) -> Array:
-    with named_errors(path, cv2.error, Image.DecompressionBombError):
+    with read_errors(path, cv2.error, Image.DecompressionBombError):
         if path.suffix.lower() in TIFF_SUFFIXES:
             return grey(tifffile.imread(path, key=0))
         # Pillow reads only the header. Ignore its size warning, since `check_size` refuses such images.

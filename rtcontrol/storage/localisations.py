@@ -12,8 +12,8 @@ import numpy as np
 from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, check_format
-from rtcontrol.storage.outputs import replacing
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.outputs import atomic_write
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.picasso import yaml_of
 
 PICASSO_COLUMNS = ("frame", "x", "y", "photons", "sx", "sy", "bg", "lpx", "lpy", "z", "lpz")
@@ -35,7 +35,7 @@ def yaml_beside(path: Path) -> Path:
 def write_yaml(table_path: Path, documents: Documents) -> None:
     import yaml
 
-    with replacing(yaml_beside(table_path)) as partial:
+    with atomic_write(yaml_beside(table_path)) as partial:
         partial.write_text(yaml.safe_dump_all(documents, sort_keys=False))
 
 
@@ -45,7 +45,7 @@ def read_yaml(table_path: Path) -> list[dict[str, Any]]:
 
     if not (path := yaml_beside(table_path)).is_file():
         return []
-    with named_errors(path, yaml.YAMLError, TypeError):
+    with read_errors(path, yaml.YAMLError, TypeError):
         documents = [dict(each) for each in yaml.safe_load_all(path.read_bytes())]
     for each in documents:
         check_format(path, "table", each.get("format_version", 1), FORMAT_VERSION)
@@ -67,7 +67,7 @@ def thunderstorm_columns(
 
 
 def write_thunderstorm(path: Path, table: Array, pixel_size_nm: float | Array, has_depth: bool) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
         for start in range(0, max(len(table), 1), _ROWS_AT_ONCE):
             columns = thunderstorm_columns(table, pixel_size_nm, has_depth, start, start + _ROWS_AT_ONCE)
             line = ",".join("%d" if each.dtype.kind == "i" else "%.2f" for each in columns.values()) + "\n"
@@ -87,14 +87,14 @@ def write_picasso(path: Path, table: Array, pixel_size_nm: float, widths_px: Arr
     types = [(name, "<u4" if name == "frame" else "<f4") for name in PICASSO_COLUMNS[: 1 + len(columns)]]
     with h5py.File(content := io.BytesIO(), "w") as file:  # HDF5 cannot close a file on a full disk
         file["locs"] = np.rec.fromarrays([table["frame"], *columns], types)
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(content.getbuffer())
         write_yaml(path, documents)
 
 
 def read_table(path: Path, pixel_size_nm: Array) -> Array:
     """Either format, sorted by frame, with the extra column `widths_um`. `pixel_size_nm` is the width and height."""
-    with named_errors(path, csv.Error, StopIteration, TypeError):
+    with read_errors(path, csv.Error, StopIteration, TypeError):
         try:
             columns = (
                 _picasso_columns(path, pixel_size_nm[0]) if is_picasso(path) else _csv_columns(path, pixel_size_nm)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.storage.images import SOFTWARE
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 MOVIE_SUFFIXES = (".mp4", ".mov", ".mkv")
 
@@ -18,7 +18,7 @@ MOVIE_SUFFIXES = (".mp4", ".mov", ".mkv")
 @contextmanager
 def movie_writer(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
     """Yields a function that appends one BGR uint8 picture."""
-    with replacing(path) as partial, av.open(str(partial), "w") as container:
+    with atomic_write(path) as partial, av.open(str(partial), "w") as container:
         container.metadata["comment"] = SOFTWARE
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("h264", rate, {"crf": "18", "preset": "veryfast"})

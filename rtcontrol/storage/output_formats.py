@@ -16,7 +16,7 @@ from PIL import Image
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.interfaces.model_card import METADATA_KEY
 from rtcontrol.storage.images import SOFTWARE
 from rtcontrol.storage.localisations import PICASSO_COLUMNS
@@ -168,7 +168,7 @@ def _is_checkpoint(path: Path) -> bool:
 def track_format(path: Path) -> Format:
     """The format of tracks that the suffix names, by default CSV. Fails now if it needs a library that is missing."""
     if (kind := TRACK_FILES.get(path.suffix.lower(), TABLE)) is GEFF:
-        library("geff", "geff")
+        import_extra("geff", "geff")
     return kind
 
 

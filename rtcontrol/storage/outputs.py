@@ -38,7 +38,7 @@ def check_writable(path: Path, may_be_folder: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` when the block ends without an error."""
     check_writable(path)
     partial = _partial(path)
@@ -62,7 +62,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """As `replacing`, for a format that is a folder."""
+    """As `atomic_write`, for a format that is a folder."""
     check_writable(path, may_be_folder=True)
     with write_errors(path), tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         yield (partial := Path(folder, path.name))

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.storage.units import in_um
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 MAX_BYTES = 1 << 18
 _SPREADSHEET_ERROR = re.compile(r"#+|#[A-ZÀ-Ý/0¡¿]+[!?]?")
@@ -19,9 +19,9 @@ _HEADING = re.compile(
 
 
 def read_pattern(path: Path) -> dict[str, Any]:
-    with named_errors(path), path.open("rb") as file:
+    with read_errors(path), path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
-    with naming(path):
+    with error_prefix(path):
         return parse_pattern(data)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.storage.output_formats import table_with
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.spreadsheets import as_text
 
@@ -36,6 +36,6 @@ def table_writer(
         writer.writerows(zip(*cells, strict=True))
 
     check_outputs([(table_with(heading := list(map(as_text, names))), [path])], inputs, overwrite)
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         (writer := csv.writer(file)).writerow(heading)
         yield write

@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 _MIN_LENGTH = 20
 
 
 def persistent_token(path: Path) -> str:
     """Read the token, or generate it if the file does not exist."""
-    with named_errors(path):
+    with read_errors(path):
         if not path.exists():
             path.touch(0o600)
             path.write_text(secrets.token_urlsafe())

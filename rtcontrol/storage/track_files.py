@@ -12,10 +12,10 @@ import pandas as pd
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.images import SOFTWARE
-from rtcontrol.storage.outputs import replacing, replacing_folder
+from rtcontrol.storage.outputs import atomic_write, replacing_folder
 from rtcontrol.storage.videos.video import Video
 
 FORMAT_VERSION = 1
@@ -54,7 +54,7 @@ def write_tracks(path: Path, tracks: pd.DataFrame, video: Video | None = None) -
     if formats.track_format(path) is formats.GEFF:
         _write_geff(path, graph)
     else:
-        with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in _trackmate_lines(graph, video))
 
 
@@ -85,7 +85,7 @@ def _ratio(scaled: "pd.Series[float]", plain: "pd.Series[float]") -> float:
 
 
 def _write_geff(path: Path, graph: _Graph) -> None:
-    geff, nodes = library("geff", "geff"), graph.nodes
+    geff, nodes = import_extra("geff", "geff"), graph.nodes
     space = {"type": "space", "unit": "micrometer" if graph.pixel_um else "pixel"}
     time = {"name": "t", "type": "time", "unit": "second" if graph.has_seconds else "frame"}
     metadata = geff.GeffMetadata(
@@ -99,7 +99,7 @@ def _write_geff(path: Path, graph: _Graph) -> None:
     )
     columns = {str(name): {"values": _plain(column.to_numpy()), "missing": None} for name, column in nodes.items()}
     with replacing_folder(path) as partial:
-        write = library("geff.core_io", "geff").write_arrays
+        write = import_extra("geff.core_io", "geff").write_arrays
         write(partial, np.arange(len(nodes), dtype=np.uint64), columns, graph.edges.astype(np.uint64), {}, metadata)
 
 

@@ -9,7 +9,7 @@ from rtcontrol.interfaces.errors import InputError
 
 
 @contextlib.contextmanager
-def named_errors(path: Path, *others: type[Exception]) -> Iterator[None]:
+def read_errors(path: Path, *others: type[Exception]) -> Iterator[None]:
     damage: tuple[type[Exception], ...] = (OSError, ValueError, RuntimeError, IndexError, struct.error, *others)
     try:
         yield

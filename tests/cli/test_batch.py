@@ -66,11 +66,11 @@ from pathlib import Path
 
 import typer
 
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 
 def endless(path, *_):
-    with replacing(path) as written:
+    with atomic_write(path) as written:
         written.write_text("half")
         Path(f"../{path.name}.begun").touch()
         while True:

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, paper_channel
 
 SHAPE = (131, 97)
@@ -19,7 +19,7 @@ MIDDLE = "20,60,50,11"
 def stacks(tmp_path_factory):
     """A 100 µm channel, in which 1 µl/min is 3.3 mm/s in the middle."""
     folder, rng = tmp_path_factory.mktemp("stacks"), np.random.default_rng(5)
-    imaging, sums = Imaging(Grains(SHAPE, 2.5, rng)), Schedule.summing(1)
+    imaging, sums = Imaging(SpeckleNoise(SHAPE, 2.5, rng)), Schedule.summing(1)
 
     def write(name, schedule, *phantoms):
         frames = [Recorder(each, imaging, schedule, rng).take().frames for each in phantoms]

@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from rtcontrol.physics.psf.kinds import NAMED
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 from rtcontrol_models.molecules import test_scenes
 
 
@@ -52,7 +52,7 @@ def drifting(tmp_path_factory):
     for number in range(300):
         lit = sites[rng.random(25) < 0.3] + (1.5 * number / 299, 0)
         molecules = np.column_stack([lit, np.full((len(lit), 2), (np.log(1.3), 3000))])
-        frames.append(Chip().read(30 + test_scenes.light_of(NAMED["ordinary"], molecules, (0, 0), 70)[:67], rng))
+        frames.append(CameraNoise().read(30 + test_scenes.light_of(NAMED["ordinary"], molecules, (0, 0), 70)[:67], rng))
     tifffile.imwrite(path, frames)
     return path, sites
 
@@ -94,7 +94,7 @@ def test_depths_are_recovered_with_a_model_made_from_a_measured_stack(cli, data,
     stack, rng = tifffile.imread(path).astype(float), np.random.default_rng(0)
     planes = np.tile(np.arange(22, 39), 6)  # ± 400 nm
     images = [ndimage.shift(stack[plane], rng.uniform(-3, 3, 2)).clip(0) / stack[30].sum() for plane in planes]
-    tifffile.imwrite(tmp_path / "movie.tif", Chip().read(20 + 8000 * np.array(images), rng))
+    tifffile.imwrite(tmp_path / "movie.tif", CameraNoise().read(20 + 8000 * np.array(images), rng))
     succeeds(cli("localize", tmp_path / "movie.tif", "-o", tmp_path / "o.csv", *options, "--model", model))
     table = pd.read_csv(tmp_path / "o.csv")
     assert table.frame.tolist() == list(range(1, len(planes) + 1))
@@ -108,7 +108,7 @@ def test_a_stack_without_usable_beads_says_so(cli, tmp_path):
     width = 1.3 * np.hypot(1, (z - 20) / 8)
     round_bead = 20_000 * np.exp(-((x - 30) ** 2 + (y - 30) ** 2) / 2 / width**2) / width**2 / 2 / np.pi
     for light, cause in ((0 * z, "no usable bead"), (round_bead, "alike above and below")):
-        tifffile.imwrite(tmp_path / "s.tif", Chip().read(20.0 + light, rng))
+        tifffile.imwrite(tmp_path / "s.tif", CameraNoise().read(20.0 + light, rng))
         run = cli("beads", tmp_path / "s.tif", "-o", tmp_path / "m.onnx", "--pixel-size-nm", 100, "--step-nm", 50)
         assert (run.returncode, cause in run.stderr, "s.tif" in run.stderr) == (1, True, True)
 

@@ -31,7 +31,7 @@ def test_every_shipped_model_runs_wholly_on_the_gpu_and_agrees_with_the_cpu(gpu,
     assert difference(gpu.session(path, settings, {}).run(None, {"image": tensor}), expected) < 1e-4
     network = Network(path, "webgpu")
     assert difference(network.run_all(tensor), expected) < 1e-4
-    assert (network.provider, network.choice.is_captured, network.uses_cuda_graph) == (gpu.name, True, False)
+    assert (network.provider, network.choice.is_captured, network.choice.uses_cuda_graph) == (gpu.name, True, False)
 
 
 def test_bound_buffers_serve_many_threads_and_networks(tmp_path):

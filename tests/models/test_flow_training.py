@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from rtcontrol.analyses.speckle.exposures import Schedule
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol_models.speckle import test_scenes
 from rtcontrol_models.speckle.networks import Res3D
 from rtcontrol_models.speckle.phantoms import Imaging, paper_channel
@@ -45,7 +45,7 @@ def test_a_published_network_is_trained_for_other_exposures_and_used(cli, tmp_pa
 def test_a_lab_teaches_the_default_its_own_speeds(cli, tmp_path):
     """Its flowmeter reads twice what the simulator's optics imply."""
     rng, shape = np.random.default_rng(0), (96, 64)
-    imaging, recipe = Imaging(Grains(shape, 2.5, rng)), 'task = "speckle"\nstart_from = "flow"\nsteps = 120\n'
+    imaging, recipe = Imaging(SpeckleNoise(shape, 2.5, rng)), 'task = "speckle"\nstart_from = "flow"\nsteps = 120\n'
     recipe += "learning_rate = 0.001\npatch_px = 64\nbatch = 2\n"
     for flow in (1, 2, 3):
         shot = test_scenes.acquire(paper_channel(shape, 70, flow), imaging, Schedule.summing(1), rng)

@@ -9,7 +9,7 @@ from scipy.special import j1
 from rtcontrol.physics.psf import spline as splines
 from rtcontrol.physics.psf.kinds import NAMED
 from rtcontrol.physics.psf.vectorial import ZERNIKES, Microscope
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 
 ASTIGMATIC = NAMED["astigmatic"]
 SPLINE = ASTIGMATIC.spline((1700, 100), (256, 256))
@@ -54,5 +54,5 @@ def test_the_spline_and_its_derivatives_match_the_formula(x, y, z):
 
 @pytest.mark.parametrize(("em_gain", "variance"), [(None, 40 + 1.5**2), (100, 2 * 40)])
 def test_an_scmos_adds_read_noise_and_an_emccd_doubles_the_variance(em_gain, variance):
-    electrons = (Chip(em_gain=em_gain).read(np.full((400, 400), 40.0), np.random.default_rng(0)) - 100.0) * 0.5
+    electrons = (CameraNoise(em_gain=em_gain).read(np.full((400, 400), 40.0), np.random.default_rng(0)) - 100.0) * 0.5
     assert (electrons.mean(), electrons.var()) == pytest.approx((40, variance), rel=0.015)

@@ -5,7 +5,7 @@ import pytest
 from scipy.integrate import quad
 
 from rtcontrol.physics.speckle import vessels
-from rtcontrol.physics.speckle.field import Grains, Speckle
+from rtcontrol.physics.speckle.field import Speckle, SpeckleNoise
 from rtcontrol.physics.speckle.model import blur, squared_contrast, summed_blur
 
 SHAPE = (192, 192)
@@ -13,7 +13,7 @@ SHAPE = (192, 192)
 
 @pytest.fixture(scope="module")
 def grains():
-    return Grains(SHAPE, 2.0, np.random.default_rng(0))
+    return SpeckleNoise(SHAPE, 2.0, np.random.default_rng(0))
 
 
 def speckle(grains, rate, dynamic, beta=1.0):

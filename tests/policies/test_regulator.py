@@ -84,7 +84,7 @@ def densities(simulation, seconds, half=None):
     counts = []
     for _ in range(100 * seconds):
         simulation.step()
-        x_um = simulation.world.shining[:, 0]
+        x_um = simulation.world.emitting[:, 0]
         counts.append(
             len(x_um) / 9.6**2 if half is None else np.histogram(x_um, [0, 3.2, 6.4, 9.6])[0][::2] / (3.2 * 9.6)
         )
@@ -99,10 +99,10 @@ def test_the_density_holds_while_the_unregulated_control_decays():
     free = pores(**sample | {"spontaneous_per_s": 0.055})
     for _ in range(2):
         free.world.advance(free.world.time_s + 0.05)
-    first = len(free.world.sample.shining(0.01))
+    first = len(free.world.sample.emitting(0.01))
     for _ in range(220):
         free.world.advance(free.world.time_s + 0.1)
-    assert len(free.world.sample.shining(0.01)) < 0.7 * first
+    assert len(free.world.sample.emitting(0.01)) < 0.7 * first
 
 
 def test_only_the_chosen_region_is_lit_and_bad_requests_are_refused(small):

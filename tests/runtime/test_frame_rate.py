@@ -9,7 +9,7 @@ from rtcontrol.analyses.speckle.analyzer import SpeckleAnalyzer, SpeckleSettings
 from rtcontrol.analyses.speckle.exposures import Schedule
 from rtcontrol.interfaces.frame_rate import PeriodMeter, next_frame_within_s
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder
 
@@ -68,7 +68,7 @@ def test_a_result_lasts_for_the_measured_period_but_no_stall_prolongs_it(period_
 @pytest.mark.parametrize("model", ["fit", "flow"])
 def test_speckle_flow_is_right_after_a_free_running_camera_has_sped_up(model):
     shape, rng = (160, 160), np.random.default_rng(0)
-    imaging = Imaging(Grains(shape, 2.6, rng), electrons_per_ms=400)
+    imaging = Imaging(SpeckleNoise(shape, 2.6, rng), electrons_per_ms=400)
     camera = Recorder(Phantom(np.full(shape, 0.2), np.ones(shape)), imaging, Schedule.summing(1), rng)
     frames = np.concatenate([camera.take().frames for _ in range(4)])
     settings = SpeckleSettings(

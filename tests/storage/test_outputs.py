@@ -13,7 +13,7 @@ from rtcontrol.storage.flow_maps import map_writer
 from rtcontrol.storage.images import write_png
 from rtcontrol.storage.localisations import write_picasso, write_thunderstorm
 from rtcontrol.storage.movie_writer import movie_writer
-from rtcontrol.storage.outputs import check_writable, replacing
+from rtcontrol.storage.outputs import atomic_write, check_writable
 from rtcontrol.storage.spreadsheets import as_text
 
 NOISE = np.random.default_rng(0).integers(0, 255, (200, 200, 3), np.uint8)
@@ -41,12 +41,12 @@ def film(path):
 
 
 def picture(path):
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         write_png(partial, NOISE)
 
 
 def without_a_cause(path):
-    with replacing(path) as partial, contextlib.suppress(OSError), partial.open("wb", buffering=0) as file:
+    with atomic_write(path) as partial, contextlib.suppress(OSError), partial.open("wb", buffering=0) as file:
         file.write(NOISE.tobytes())
         raise RuntimeError("unexpected pos 64 vs 0")  # as torch has it
 

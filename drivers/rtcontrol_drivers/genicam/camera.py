@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.interfaces.messages import Control, Frame, Sensor, Stamps
 from rtcontrol.interfaces.protocols import Addresses
 from rtcontrol.transport.claims import claim
@@ -30,9 +30,9 @@ class GenICamCamera:
     Settings = GenICamSettings
 
     def __init__(self, settings: GenICamSettings, addresses: Addresses) -> None:
-        self._gentl = library("genicam.gentl", "genicam")
+        self._gentl = import_extra("genicam.gentl", "genicam")
         with ExitStack() as opening:
-            harvester = opening.enter_context(library("harvesters.core", "genicam").Harvester())
+            harvester = opening.enter_context(import_extra("harvesters.core", "genicam").Harvester())
             name, self._acquirer = self._open(harvester, settings)
             self._features = features = Features(self._acquirer.remote_device.node_map)
             features.apply(settings)
@@ -106,7 +106,7 @@ class GenICamCamera:
         def count(*_: object, **__: object) -> None:
             self._incomplete += 1
 
-        counter = type("Counter", (library("harvesters.core", "genicam").Callback,), {"emit": count})()
+        counter = type("Counter", (import_extra("harvesters.core", "genicam").Callback,), {"emit": count})()
         self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, counter)
         self._checked_s = time.perf_counter()
         self._arrivals = Arrivals()

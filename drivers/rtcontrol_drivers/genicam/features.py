@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.interfaces.messages import Control
 from rtcontrol_drivers.device_settings import Value, verify
 from rtcontrol_drivers.genicam.pixels import FORMATS
@@ -46,7 +46,7 @@ _NO_GAMMA: dict[str, Value] = {"Gamma": 1.0, "GammaEnable": False, "GammaEnabled
 
 class Features:
     def __init__(self, node_map: Any) -> None:
-        self._nodes, self._genapi = node_map, library("genicam.genapi", "genicam")
+        self._nodes, self._genapi = node_map, import_extra("genicam.genapi", "genicam")
         self._node = node_map.get_node
         self._wanted: dict[str, tuple[str, Value, float]] = {}
 

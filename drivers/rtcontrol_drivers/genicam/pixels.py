@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 
 # Bits per pixel of each format, in order of preference. Unpacking costs several ms per megapixel. Mono14p is left out
 # because harvesters decodes it wrongly.
@@ -28,6 +28,6 @@ def unpack(data: Array, pixel_format: str, width: int, height: int, padding: int
         colours = data.reshape(height, width, -1)
         return np.asarray(colours[..., 0].astype(np.uint16) + colours[..., 1] + colours[..., 2])
     if bits % 8:
-        packing = library("harvesters.util.pfnc", "genicam").Dictionary.get_proxy(symbolic=pixel_format)
+        packing = import_extra("harvesters.util.pfnc", "genicam").Dictionary.get_proxy(symbolic=pixel_format)
         return np.asarray(packing.expand(data), np.uint16).reshape(height, width)
     return data.view("<u2" if bits == 16 else np.uint8).reshape(height, width).copy()

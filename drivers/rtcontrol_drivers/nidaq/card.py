@@ -10,7 +10,7 @@ from typing import Any
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.interfaces.protocols import DEAD_MAN_S
 from rtcontrol.transport.claims import claim
 from rtcontrol_drivers.nidaq.settings import NiDaqSettings
@@ -31,8 +31,8 @@ class Card:
     """Not thread-safe."""
 
     def __init__(self, settings: NiDaqSettings) -> None:
-        self._settings, self._daq = settings, library("nidaqmx", "nidaq")
-        self._constants = library("nidaqmx.constants", "nidaq")
+        self._settings, self._daq = settings, import_extra("nidaqmx", "nidaq")
+        self._constants = import_extra("nidaqmx.constants", "nidaq")
         self.written = self.generated = 0  # `generated` is as last read
         self._started_s, self._fed_s, self.gate_is_open = 0.0, 0.0, False
         calls = ("write", "gate", "position", "interlock", "watchdog")
@@ -42,7 +42,7 @@ class Card:
         with self._errors(), contextlib.ExitStack() as self._tasks:
             self._options = None
             if settings.grpc:
-                channel = self._tasks.enter_context(library("grpc", "nidaq").insecure_channel(settings.grpc))
+                channel = self._tasks.enter_context(import_extra("grpc", "nidaq").insecure_channel(settings.grpc))
                 self._options = self._daq.GrpcSessionOptions(channel, "")
             self._check_channels()
             self._create_gate_task()
@@ -52,14 +52,16 @@ class Card:
                 task = self._task("interlock")
                 task.di_channels.add_di_chan(self._channel_name(settings.interlock))
                 task.start()
-                self._interlock = library("nidaqmx.stream_readers", "nidaq").DigitalSingleChannelReader(task.in_stream)
+                self._interlock = import_extra("nidaqmx.stream_readers", "nidaq").DigitalSingleChannelReader(
+                    task.in_stream
+                )
             self._opened = self._tasks.pop_all()
 
     def _channel_name(self, channel: str) -> str:
         return f"{self._settings.device}/{channel}"
 
     def _check_channels(self) -> None:
-        system, settings = library("nidaqmx.system", "nidaq").System, self._settings
+        system, settings = import_extra("nidaqmx.system", "nidaq").System, self._settings
         devices = (system.remote(self._options) if self._options else system.local()).devices
         if settings.device not in devices.device_names:
             found = ", ".join(devices.device_names) or "none"
@@ -92,12 +94,12 @@ class Card:
 
     def _create_gate_task(self) -> None:
         """Create the gate task, and set the gate low before removing a dead process's watchdog."""
-        watchdog = library("nidaqmx.system.watchdog", "nidaq")
+        watchdog = import_extra("nidaqmx.system.watchdog", "nidaq")
         line, task = self._channel_name(self._settings.gate), self._task("gate")
         task.do_channels.add_do_chan(line)
         with contextlib.suppress(FellBehindError), self._errors():
             task.start()
-        self._gate = library("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
+        self._gate = import_extra("nidaqmx.stream_writers", "nidaq").DigitalSingleChannelWriter(task.out_stream)
         self._ignoring_errors(lambda: self._gate.write_one_sample_one_line(False))  # an expired watchdog may refuse it
         self._watchdog = self._task("watchdog", watchdog.WatchdogTask)
         self._watchdog.cfg_watchdog_do_expir_states([watchdog.DOExpirationState(line, self._constants.Level.LOW)])
@@ -125,7 +127,7 @@ class Card:
         # A regenerating buffer would mix old samples with new ones.
         outputs.out_stream.regen_mode = self._constants.RegenerationMode.DONT_ALLOW_REGENERATION
         outputs.out_stream.output_buf_size = 2 * round(_BUFFER_S * self.rate / 2)
-        self._writer = library("nidaqmx.stream_writers", "nidaq").AnalogMultiChannelWriter(outputs.out_stream)
+        self._writer = import_extra("nidaqmx.stream_writers", "nidaq").AnalogMultiChannelWriter(outputs.out_stream)
         self._writer.verify_array_shape = False  # the check calls the driver on every write
 
     def start(self, first: Array) -> None:

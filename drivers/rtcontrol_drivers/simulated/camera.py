@@ -13,13 +13,13 @@ from rtcontrol.transport.codec import encode
 from rtcontrol.transport.links import Receiver
 from rtcontrol_drivers.pacing import Pacer
 from rtcontrol_drivers.simulated.settings import RigSettings, SimulatedSettings
-from rtcontrol_drivers.simulated.world import LitWorld, World
+from rtcontrol_drivers.simulated.world import BaseWorld, World
 
 
 class SimulatedCamera:
     Settings: ClassVar[type[Strict]] = SimulatedSettings
     simulated: ClassVar[bool] = True
-    World: ClassVar[Callable[..., LitWorld]] = World
+    World: ClassVar[Callable[..., BaseWorld]] = World
 
     def __init__(self, settings: RigSettings, addresses: Addresses) -> None:
         self._settings, self._count = settings, 0

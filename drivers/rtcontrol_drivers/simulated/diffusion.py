@@ -10,10 +10,10 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics import stokes_einstein
 from rtcontrol.physics.diffusion_clips import brownian_step, channel_flow
 from rtcontrol.physics.diffusion_optics import DEPTH_UM, PIXEL_UM, bead_image
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 from rtcontrol_drivers.simulated.camera import SimulatedCamera
 from rtcontrol_drivers.simulated.settings import RigSettings
-from rtcontrol_drivers.simulated.world import LitWorld
+from rtcontrol_drivers.simulated.world import BaseWorld
 
 _SUBSTEPS = 16  # time samples, if the exposure fills the frame time
 
@@ -70,7 +70,7 @@ class Beads:
         self._due_s = self._due_um2 = 0.0
 
 
-class BeadWorld(LitWorld):
+class BeadWorld(BaseWorld):
     sample: Beads
 
     def __init__(self, settings: BeadSettings, time_s: float = 0.0) -> None:
@@ -78,7 +78,7 @@ class BeadWorld(LitWorld):
         self._settings, self._image = settings, bead_image(settings.shape)
         super().__init__(settings, Beads(settings, self._image.reach_px + 8, motion), time_s)
         self._shape = (settings.height_px, settings.width_px)
-        self._chip = Chip().with_pattern(self._shape, self._rng)
+        self._chip = CameraNoise().with_pattern(self._shape, self._rng)
 
     def expose(self, until_s: float) -> Array:
         exposure_s, beads = self.exposure_s, self.sample

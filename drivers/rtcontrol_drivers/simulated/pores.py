@@ -53,7 +53,7 @@ class Pores:
         self._blinks = np.concatenate([self._blinks, np.column_stack([dyes, on_s, off_s])])
         self._time_s += seconds
 
-    def shining(self, exposure_s: float) -> Array:
+    def emitting(self, exposure_s: float) -> Array:
         """Rows of x, y and z in µm and photons, for the exposure that ends now."""
         dyes, on_s, off_s = self._blinks.T
         lit_s = np.minimum(off_s, self._time_s) - np.maximum(on_s, self._time_s - exposure_s)

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.messages import Frame
 from rtcontrol.physics.compiled import compiled
-from rtcontrol.physics.sensors import Chip
-from rtcontrol.physics.speckle.field import Grains, Speckle
+from rtcontrol.physics.sensors import CameraNoise
+from rtcontrol.physics.speckle.field import Speckle, SpeckleNoise
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol_drivers.simulated.camera import SimulatedCamera
 from rtcontrol_drivers.simulated.cortex import Cortex, SpeckleRigSettings
-from rtcontrol_drivers.simulated.world import LitWorld
+from rtcontrol_drivers.simulated.world import BaseWorld
 
 _CLOT_EVERY_S = 0.05
 _NOISE_POOL = 1 << 20  # random values in addition to one frame's
 
 
-class SpeckleWorld(LitWorld):
+class SpeckleWorld(BaseWorld):
     """The speckle advances one frame period per frame, even when the host is late."""
 
     sample: Cortex
@@ -31,7 +31,9 @@ class SpeckleWorld(LitWorld):
         rates, dynamic = np.full(shape, RATE_PER_MM_S * settings.tissue_mm_s), np.full(shape, settings.tissue_dynamic)
         rates.flat[self.sample.inside] = RATE_PER_MM_S * self.sample.speeds_mm_s()
         dynamic.flat[self.sample.inside] = settings.vessel_dynamic
-        self._speckle = Speckle(Grains(shape, settings.speckle_px, self._rng), rates, dynamic, settings.beta, self._rng)
+        self._speckle = Speckle(
+            SpeckleNoise(shape, settings.speckle_px, self._rng), rates, dynamic, settings.beta, self._rng
+        )
         self._normal = self._rng.standard_normal(rates.size + _NOISE_POOL, np.float32)
         self._frame, self._clotted_s, self._clotted_mj = np.empty(shape, np.uint16), time_s, 0.0
 
@@ -43,7 +45,7 @@ class SpeckleWorld(LitWorld):
         exposure_ms, settings = 1000 * self.exposure_s, self._settings
         self._speckle.pause(round(1000 / self.sensor.fps - exposure_ms, 9))
         electrons = settings.electrons_per_ms * exposure_ms
-        camera = electrons, settings.read_noise_e**2, Chip.electrons_per_adu, Chip.offset_adu
+        camera = electrons, settings.read_noise_e**2, CameraNoise.electrons_per_adu, CameraNoise.offset_adu
         normal = self._normal[self._rng.integers(_NOISE_POOL) :]
         _read(self._frame.ravel(), self._speckle.expose(exposure_ms).ravel(), normal, np.array(camera, np.float32))
         return self._frame

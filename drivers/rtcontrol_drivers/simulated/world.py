@@ -36,7 +36,7 @@ def sensor_for(settings: RigSettings) -> Sensor:
     return Sensor(SIMULATED, *size_px, "uint16", settings.pixel_size_um, settings.fps, exposure_s)
 
 
-class LitWorld(ABC):
+class BaseWorld(ABC):
     """A sample lit by the deflector. `time_s` is the start time, on the clock that stamps the scan tables."""
 
     def __init__(self, settings: RigSettings, sample: Specimen, time_s: float) -> None:
@@ -94,7 +94,7 @@ class LitWorld(ABC):
         return {"time_s": self.time_s - self._start_s, "beam_on": beam_on, "particles": self.particles()}
 
 
-class World(LitWorld):
+class World(BaseWorld):
     """Swimmers and tracers in darkfield."""
 
     sample: Sample

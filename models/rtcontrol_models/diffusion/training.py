@@ -17,7 +17,7 @@ from rtcontrol_models import trainer
 from rtcontrol_models.diffusion.dataset import DiffusionDataset, random_clip
 from rtcontrol_models.diffusion.network import Dpd
 from rtcontrol_models.diffusion.recipe import DiffusionRecipe
-from rtcontrol_models.recipe import checked
+from rtcontrol_models.recipe import validate_recipe
 from rtcontrol_models.tasks import VALIDATION_SEED, Report
 
 _VALIDATION_FRAMES = 20
@@ -53,4 +53,4 @@ class DiffusionTraining:
 
 
 def from_recipe(table: dict[str, Any], path: Path) -> DiffusionTraining:
-    return DiffusionTraining(checked(DiffusionRecipe, table, f"{path}: "))
+    return DiffusionTraining(validate_recipe(DiffusionRecipe, table, f"{path}: "))

@@ -7,10 +7,10 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.physics.psf.kinds import NAMED, Psf, usual_window_px
+from rtcontrol.physics.psf.kinds import NAMED, Psf, default_window_px
 from rtcontrol.physics.psf.vectorial import ZERNIKES, Microscope
 from rtcontrol.storage.psf_file import read_psf
-from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, checked, one_of, span
+from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, one_of, span, validate_recipe
 
 _Term = Annotated[str, one_of([f"{n},{m}" for n, m in ZERNIKES])]
 _Factor = Annotated[float, Field(ge=-2000, le=2000)]
@@ -52,14 +52,14 @@ class MoleculeRecipe:
 
 
 def molecule_recipe(table: dict[str, Any], path: Path) -> tuple[MoleculeRecipe, Psf]:
-    recipe = checked(MoleculeRecipe, table, f"{path}: ")
+    recipe = validate_recipe(MoleculeRecipe, table, f"{path}: ")
     if (recipe.psf is None) == (recipe.optics is None):
         raise InputError(
             f"{path} needs either `psf` ({', '.join(NAMED)}, or a file from `rtcontrol beads`) or [optics]."
         )
     if recipe.psf is not None:
         return recipe, NAMED.get(recipe.psf) or read_psf(path.parent / recipe.psf)
-    own = checked(OpticsRecipe, table["optics"], f"{path}: optics.")
+    own = validate_recipe(OpticsRecipe, table["optics"], f"{path}: optics.")
     sample, glass, oil = own.indices or Microscope().indices
     if own.na >= min(glass, oil) or not own.aberrations_nm:
         raise InputError(
@@ -68,5 +68,5 @@ def molecule_recipe(table: dict[str, Any], path: Path) -> tuple[MoleculeRecipe, 
     microscope = Microscope(
         own.na, own.wavelength_nm, (sample, glass, oil), own.depth_nm, own.sensor_px, own.aberrations_nm
     )
-    window = usual_window_px(own.pixel_size_nm, 3 * own.z_range_nm)
+    window = default_window_px(own.pixel_size_nm, 3 * own.z_range_nm)
     return recipe, Psf(own.pixel_size_nm, (-own.z_range_nm, own.z_range_nm), window, microscope)

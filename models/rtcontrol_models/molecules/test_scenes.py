@@ -8,10 +8,10 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.physics.psf import spline as splines
 from rtcontrol.physics.psf.kinds import NAMED, Psf
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 
 SIDE_PX, USUAL_PIXEL_NM = 256, 100.0
-CHIP = Chip()
+CHIP = CameraNoise()
 _DRAWN_PX, _STAYS_ON = 36, 0.5
 _USUAL_WIDTH_PX = 1.3
 
@@ -31,7 +31,7 @@ class Movie(NamedTuple):
 
 
 def movie(
-    psf: Psf, condition: Condition, frames: int, rng: np.random.Generator, chip: Chip = CHIP, side: int = SIDE_PX
+    psf: Psf, condition: Condition, frames: int, rng: np.random.Generator, chip: CameraNoise = CHIP, side: int = SIDE_PX
 ) -> Movie:
     """Half of the molecules stay on for the next frame. Depths cover six sevenths of the range."""
     room = psf.microscope.sensor_px - side if psf.microscope and psf.varies else 0
@@ -68,7 +68,7 @@ def blinking_movie(
     photons: float = 2000,
     width_px: float = _USUAL_WIDTH_PX,
     stays_on: float = 0.0,
-    chip: Chip = CHIP,
+    chip: CameraNoise = CHIP,
 ) -> Movie:
     """Molecules on a square background, or on one for each frame number. `stays_on` is a probability per frame."""
     at = background if callable(background) else lambda _: background

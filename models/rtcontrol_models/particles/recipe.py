@@ -8,7 +8,7 @@ from pydantic.dataclasses import dataclass
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.profiles import PROFILES
-from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, checked, one_of, read_recipe, span
+from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, one_of, read_recipe, span, validate_recipe
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -59,12 +59,12 @@ def particle_recipe(table: dict[str, Any], path: Path) -> tuple[Recipe, Path]:
     if not isinstance(entries, dict) or not all(isinstance(each, dict) for each in entries.values()):
         raise InputError(f"{path}: classes must be one [classes.NAME] table for each class.")
     for label, entry in entries.items():
-        classes[label] = checked(ClassRecipe, entry, f"{path}: classes.{label}.")
+        classes[label] = validate_recipe(ClassRecipe, entry, f"{path}: classes.{label}.")
         if not (label in PROFILES or {"profile", "crops"} & entry.keys() or "voc" in table):
             raise InputError(f"{path}: classes.{label} needs `crops`, or a `profile` ({', '.join(PROFILES)}).")
         if "voc" in table and "crops" in entry:
             raise InputError(f"{path}: classes.{label}.crops cannot be combined with `voc`. Use one of them.")
-    recipe = checked(Recipe, table | {"classes": classes}, f"{path}: ")
+    recipe = validate_recipe(Recipe, table | {"classes": classes}, f"{path}: ")
     if not classes and "voc" not in table:
         raise InputError(f"{path} names nothing to detect. Add a [classes.NAME] table, or `voc`.")
     return recipe, path.parent

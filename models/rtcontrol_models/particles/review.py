@@ -59,9 +59,9 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
 def _costs(style: Style, particles: int) -> tuple[float, float]:
     """The costs of a miss and of a false detection in such a scene."""
     if particles < 4:  # nearly all frames of plain noise must give nothing
-        return (1.0, 100.0) if style in ("faint", "lone") else (4.0, 24.0)
+        return (1.0, 60.0) if style in ("faint", "lone") else (4.0, 24.0)
     if style == "faint" and particles > 10:  # only their number tells these from dirt
-        return 4.0, 8.0
+        return 5.0, 5.0
     # Real backgrounds have more that looks like a particle than drawn ones do.
     return 1.0, 4.0 if style == "dirty" else 2.0
 

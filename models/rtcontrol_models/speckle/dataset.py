@@ -12,7 +12,7 @@ from rtcontrol.analyses.speckle import contrast
 from rtcontrol.analyses.speckle.exposures import Schedule
 from rtcontrol.analyses.speckle.spec import MIN_RATE, FlowSpec
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol_models.speckle.phantoms import Imaging, Recorder, log_uniform, random_phantom
 from rtcontrol_models.speckle.recipe import FlowRecipe
 
@@ -33,8 +33,10 @@ def simulated(recipe: FlowRecipe, spec: FlowSpec) -> Example:
     sizes_px, frame_ms = np.geomspace(recipe.speckle_px[0], recipe.speckle_px[1], _GRAIN_SIZES), spec.exposures_ms[0]
 
     @cache
-    def grains(size: int) -> Grains:
-        return Grains((_SIDE_PX, _SIDE_PX), sizes_px[size], np.random.default_rng([_STREAM, recipe.seed, size, 1]))
+    def grains(size: int) -> SpeckleNoise:
+        return SpeckleNoise(
+            (_SIDE_PX, _SIDE_PX), sizes_px[size], np.random.default_rng([_STREAM, recipe.seed, size, 1])
+        )
 
     @cache
     def draw(number: int) -> Array:

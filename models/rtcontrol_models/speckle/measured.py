@@ -13,11 +13,11 @@ from rtcontrol.analyses.speckle.mapper import FlowMapper
 from rtcontrol.analyses.speckle.masks import unusable
 from rtcontrol.analyses.speckle.spec import FlowSpec
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.physics.speckle import vessels
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol.storage.images import read_image
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.axes import Choice
 from rtcontrol.storage.videos.tiff import open_tiff
 from rtcontrol_models.speckle.dataset import example
@@ -29,10 +29,10 @@ _MAX_MASKED = 0.05
 
 def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: int) -> list[Array]:
     """Each stack is calibrated as `rtcontrol flow` would calibrate it."""
-    with named_errors(path := folder / str(phantom.stack)):
+    with read_errors(path := folder / str(phantom.stack)):
         video = open_tiff(path, Choice())
     shape, frame_ms = video.first().shape, phantom.frame_ms
-    with naming(video.path):
+    with error_prefix(video.path):
         if min(shape) < patch_px:
             raise InputError(f"Its frames are smaller than the recipe's patch_px of {patch_px}.")
         rates = RATE_PER_MM_S * _speeds_mm_s(phantom, folder, shape)
@@ -44,8 +44,10 @@ def examples(phantom: MeasuredPhantom, folder: Path, spec: FlowSpec, patch_px: i
             raise InputError(f"Frames of {frame_ms:g} ms do not add up to the recipe's exposures_ms.")
         mapper = FlowMapper(estimator)
         with contextlib.closing(iter(video)) as frames:
-            checked = (mapper.checked_set(number, np.array(pixels), None) for number, pixels in enumerate(frames))
-            sets = list(itertools.islice(filter(None, checked), _MAX_SETS))
+            validate_recipe = (
+                mapper.checked_set(number, np.array(pixels), None) for number, pixels in enumerate(frames)
+            )
+            sets = list(itertools.islice(filter(None, validate_recipe), _MAX_SETS))
         if not sets:
             raise InputError(mapper.problem or f"It has fewer than the {estimator.schedule.frames} frames of one set.")
         calibration, found = estimator.calibrate(sets), []

@@ -9,9 +9,9 @@ import numpy as np
 from rtcontrol.analyses.speckle.contrast import WINDOW_PX, Noise
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 from rtcontrol.physics.speckle import vessels
-from rtcontrol.physics.speckle.field import Grains, Speckle
+from rtcontrol.physics.speckle.field import Speckle, SpeckleNoise
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 
 # The paper's widths in µm, each with its flows in µl/min. Training avoids these widths.
@@ -30,7 +30,7 @@ class Phantom:
 
 @dataclass(frozen=True)
 class Imaging:
-    grains: Grains
+    grains: SpeckleNoise
     beta: float = 0.6
     electrons_per_ms: float = 1000.0
     read_noise_e: float = 2.0
@@ -55,7 +55,7 @@ class Recorder:
         self._lit_ms = [min(self._exposures_ms) if imaging.levelled else ms for ms in self._exposures_ms]
         self._light = np.float32(imaging.electrons_per_ms) * phantom.brightness
         per_count = max(0.5, imaging.electrons_per_ms * max(self._lit_ms) / _MAX_MEAN)
-        self._chip = Chip(100.0, per_count, imaging.read_noise_e).with_pattern(imaging.grains.shape, rng)
+        self._chip = CameraNoise(100.0, per_count, imaging.read_noise_e).with_pattern(imaging.grains.shape, rng)
         floor = float(np.mean(np.square(self._chip.read_noise_e))) / per_count**2 + 1 / 12
         self.noise = Noise(self._chip.offset_adu, 1 / per_count, floor)
 
@@ -65,7 +65,7 @@ class Recorder:
             frames.append(self._chip.read(self.speckle.expose(exposure_ms) * self._light * lit_ms, self._rng))
             self.speckle.pause(self._schedule.period_ms - frame_ms if frame_ms else _READOUT_MS)
             if self._imaging.decorrelation and not frame_ms:
-                self.speckle.disturb(self._imaging.decorrelation)
+                self.speckle.decorrelate(self._imaging.decorrelation)
         return FrameSet(0, frames, np.arange(len(frames)))
 
 

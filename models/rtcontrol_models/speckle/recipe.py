@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 from rtcontrol.analyses.speckle.exposures import PAPER_MS
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.speckle.vessels import DEPTH_UM
-from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, checked, rising, span
+from rtcontrol_models.recipe import STRICT, LearningRate, Seed, Steps, Text, ascending, span, validate_recipe
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -35,7 +35,7 @@ class FlowRecipe:
     task: Literal["speckle"] = "speckle"
     network: Literal["swift", "res3d", "msr"] = "swift"
     blocks: int = Field(default=5, ge=1, le=16)  # of res3d and msr
-    exposures_ms: Annotated[list[float], rising(3, 15, 0.01, 1000)] = Field(default=list(PAPER_MS))
+    exposures_ms: Annotated[list[float], ascending(3, 15, 0.01, 1000)] = Field(default=list(PAPER_MS))
     start_from: Text = "scratch"
     steps: Steps = 10_000
     learning_rate: LearningRate = 4e-3
@@ -49,13 +49,13 @@ class FlowRecipe:
 
 
 def flow_recipe(table: dict[str, Any], path: Path) -> tuple[FlowRecipe, list[MeasuredPhantom]]:
-    recipe, phantoms = checked(FlowRecipe, table, f"{path}: "), []
+    recipe, phantoms = validate_recipe(FlowRecipe, table, f"{path}: "), []
     if len(set(recipe.exposures_ms)) < len(recipe.exposures_ms):
         raise InputError(f"{path}: exposures_ms has an exposure twice.")
     if recipe.network == "res3d" and len(recipe.exposures_ms) % 2 == 0:
         raise InputError(f"{path}: res3d needs an odd number of exposures, since each joint block removes two.")
     for number, entry in enumerate(recipe.measured):
-        phantoms.append(each := checked(MeasuredPhantom, entry, f"{path}: measured[{number}]."))
+        phantoms.append(each := validate_recipe(MeasuredPhantom, entry, f"{path}: measured[{number}]."))
         is_channel = None not in (each.axis_px, each.width_um, each.flow_ul_min, each.pixel_size_um)
         if each.stack is None or is_channel == (each.speeds_mm_s is not None):
             raise InputError(

@@ -13,7 +13,7 @@ from rtcontrol.analyses.speckle.estimator import FIT, FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import FrameSet, Schedule
 from rtcontrol.inference.session import Provider
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol.physics.speckle.vessels import PIXEL_UM
 from rtcontrol_models.speckle.phantoms import CHANNELS, Imaging, Phantom, Recorder, log_uniform, paper_channel
@@ -92,7 +92,7 @@ def paper_shots(schedule: Schedule, count: int, rng: np.random.Generator) -> Ite
     for width_um, flow_ul_min in sorted(np.resize(cases, (count, 2)).tolist()):
         shape = shape_for(width_um)
         phantom = paper_channel(shape, width_um, flow_ul_min, rng.uniform(-0.15, 0.15), rng.uniform(0.8, 1))
-        grains = Grains(shape, rng.uniform(2.3, 4.5), rng)
+        grains = SpeckleNoise(shape, rng.uniform(2.3, 4.5), rng)
         imaging = Imaging(grains, rng.uniform(0.3, 0.9), log_uniform(rng, 300, 3000), rng.uniform(1.5, 5))
         yield acquire(phantom, imaging, schedule, rng)
 
@@ -102,7 +102,7 @@ def flow_series(
 ) -> Iterator[Acquisition]:
     """One channel at each of its flows."""
     shape = shape_for(width_um)
-    imaging = Imaging(Grains(shape, size_px, rng), electrons_per_ms=electrons_per_ms)
+    imaging = Imaging(SpeckleNoise(shape, size_px, rng), electrons_per_ms=electrons_per_ms)
     for flow_ul_min in CHANNELS[width_um]:
         yield acquire(paper_channel(shape, width_um, flow_ul_min, 0.1, dynamic), imaging, schedule, rng)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, run_files
+from rtcontrol.cli.batch import Scheduler, optional_outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider
 
 
@@ -40,6 +40,6 @@ def diffusion(
     job = Diffusometry.of(
         pixel_size_um, fps, exposure_ms, as_json, model=model, provider=provider.value, map_cells=cells, **sample
     )
-    pictures, flows = extras_for(videos, plot, ".png"), extras_for(videos, flow, ".csv")
+    pictures, flows = optional_outputs_for(videos, plot, ".png"), optional_outputs_for(videos, flow, ".csv")
     job.check_outputs(videos, pictures, flows, overwrite)
     run_files(job, videos, pictures, flows, choice=choice, scheduler=scheduler)

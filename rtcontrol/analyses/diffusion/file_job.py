@@ -19,7 +19,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.runtime.file_runner import FileRun, WarningLine
 from rtcontrol.storage import output_formats as formats
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.videos.video import Video
 
@@ -75,11 +75,11 @@ class Diffusometry:
         if picture:
             from rtcontrol.analyses.diffusion.plot import plot  # matplotlib takes longer to load than a clip to measure
 
-            with replacing(picture) as partial:
+            with atomic_write(picture) as partial:
                 plot(partial, meter, estimate, first, None if mapped is None else mapped[0])
         flow_rows = _flow_rows(estimate.flow_um_s, first.shape, run.video.origin_px, scale.sides_um)
         if flow:
-            with replacing(flow) as partial:
+            with atomic_write(flow) as partial:
                 np.savetxt(partial, flow_rows, "%.5g", ",", header=",".join(FLOW_COLUMNS), comments="")
         report = self._report(run.video.path, measurement, estimate, mapped)
         return (report, flow_rows), _summary(report)

@@ -68,7 +68,6 @@ class MoleculeAnalyzer:
             "view": "molecules",
             "summary": f"{picture.count} molecules{resolved}",
             "model": model.path.stem,
-            "cuda_graph": model.uses_cuda_graph,
             "molecules": picture.count,
             "resolution_nm": resolution_nm,
             "precision_nm": None if problem else picture.precision_nm,

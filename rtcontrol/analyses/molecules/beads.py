@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.physics.psf.kinds import Psf, usual_window_px
+from rtcontrol.physics.psf.kinds import Psf, default_window_px
 
 _MIN_SNR = 15.0  # the least signal-to-noise ratio of a bead's peak, after smoothing
 _MAX_BEADS, _MIN_CORRELATION = 60, 0.9
@@ -25,7 +25,7 @@ class Beads(NamedTuple):
 
 def calibrate(stack: Array, pixel_size_nm: float, step_nm: float, z_range_nm: float) -> Beads:
     """Measure the PSF. `step_nm` is the bead's rise above the focal plane per plane, and may be negative."""
-    window, step = usual_window_px(pixel_size_nm), abs(step_nm)
+    window, step = default_window_px(pixel_size_nm), abs(step_nm)
     half = np.array([int(np.ceil((z_range_nm + _MARGIN_NM) / step)), window // 2 + 4, window // 2 + 4])
     if len(stack) < 2 * half[0] + 1:
         raise InputError(

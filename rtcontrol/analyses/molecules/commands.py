@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
+from rtcontrol.cli.batch import Scheduler, optional_outputs_for, outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 
 Drift = Annotated[bool, typer.Option("--drift", help="Correct the sample's drift, and save it as OUTPUT.drift.csv.")]
 Merge = Annotated[bool, typer.Option("--merge", help="Merge the rows of a molecule that stays on for several frames.")]
@@ -92,7 +92,7 @@ def localize(
     steps = Reconstruction(drift, merge, min_photons, max_uncertainty_nm, sigma_nm, z_nm, image_pixel_nm)
     job = LocalizeJob(settings, pixel_size_nm, corner_px, steps, dict(choice))
     tables = outputs_for(movies, output, ".hdf5" if picasso or output.endswith(".hdf5") else ".csv")
-    pictures = extras_for(movies, image, ".png")
+    pictures = optional_outputs_for(movies, image, ".png")
     job.check_outputs(movies, tables, pictures, overwrite)
     run_files(job, movies, tables, pictures, choice=choice, scheduler=scheduler)
 
@@ -120,7 +120,7 @@ def reconstruct(
     steps = Reconstruction(drift, merge, min_photons, max_uncertainty_nm, sigma_nm, z_nm, image_pixel_nm)
     picture = Path(image) if image else None
     check_outputs(steps.outputs([output], [picture]), [table, yaml_beside(table)], overwrite, are_videos=False)
-    with naming(table, *filter(None, (output, picture))):
+    with error_prefix(table, *filter(None, (output, picture))):
         print(reconstruct_saved(table, pixel_size_nm, steps, output, picture))
 
 
@@ -153,7 +153,7 @@ def beads(
     from rtcontrol.analyses.molecules.beads import calibrate
     from rtcontrol.cli.models import train, training_outputs
     from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.psf_file import write_psf
     from rtcontrol.storage.videos.opening import open_video
@@ -167,13 +167,13 @@ def beads(
     video = open_video(stack, plane="all", **given(channel=channel, position=position, dataset=dataset))
     if not (pixel_nm := pixel_size_nm or 1000 * (video.pixel_size_um or 0)):
         raise InputError(f"{stack} does not state its pixel size. Give --pixel-size-nm.")
-    with naming(stack):
+    with error_prefix(stack):
         found = calibrate(np.array(list(video)), pixel_nm, step_nm, z_range_nm)
     write_psf(psf_file, found.psf)
-    with replacing(picture) as drawn:
+    with atomic_write(picture) as drawn:
         error_nm = bead_plot.plot(found, drawn)
     density = float(np.clip(0.02 * (pixel_nm / 100) ** 2, 0.002, 0.03))
-    with replacing(recipe) as written:
+    with atomic_write(recipe) as written:
         written.write_text(
             _RECIPE.format(name=output.stem, psf=json.dumps(psf_file.name), steps=steps or 6000, density=density),
             "utf-8",

@@ -21,7 +21,7 @@ from rtcontrol.interfaces import molecule_table
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.declarations import StoredState
 from rtcontrol.physics.psf.spline import Spline, draw, peaks
-from rtcontrol.runtime.threads import in_order
+from rtcontrol.runtime.threads import parallel_map
 
 _MOSTLY_POINTS, _MAX_STEADY_MISFIT, _CROWDED = 0.65, 0.03, 0.4
 _CALIBRATION_PX, _MAX_CALIBRATION_FRAMES = 4_000_000, 200
@@ -103,7 +103,7 @@ class Localiser:
 
     def localise_all(self, frames: Iterable[Array], workers: int = 1) -> Iterator[Array]:
         """One table per frame, after `calibrate`. The background is also estimated from later frames."""
-        for _, fit in in_order(self._fit, self._tasks(frames), workers):
+        for _, fit in parallel_map(self._fit, self._tasks(frames), workers):
             yield self._learn(fit)
         self.check.require_right_depths()
 

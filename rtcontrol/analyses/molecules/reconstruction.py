@@ -17,7 +17,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.runtime.file_runner import WarningLine
 from rtcontrol.storage import localisations
 from rtcontrol.storage import output_formats as formats
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 _MOVING = 6.0  # NeNA over the stated uncertainty; real, fixed molecules stay below about 3
 
@@ -213,5 +213,5 @@ def _write_drift(path: Path, curve: Drift, movie: Movie) -> None:
     frames, axes = np.arange(movie.frames), "xyz"[: 2 + movie.has_depth]
     heading = ",".join(['"frame"', *(f'"d{axis} [nm]"' for axis in axes)])
     rows = np.column_stack([frames + 1, 1000 * curve.at(frames)[:, : len(axes)]])
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         np.savetxt(partial, rows, ["%d"] + ["%.2f"] * len(axes), ",", header=heading, comments="")

@@ -12,7 +12,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.physics.compiled import compiled
 from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 
 _HUES = (
     cv2.applyColorMap(np.linspace(22, 235, 256).astype(np.uint8), cv2.COLORMAP_TURBO).reshape(-1, 3).astype(np.float32)
@@ -32,7 +32,7 @@ def save(path: Path, table: Array, region_um: Array, pixel_um: float | None) -> 
     if max(columns, rows) > _MAX_SIDE_PX:
         raise InputError(f"{path} would have {columns}×{rows} px. The limit is {_MAX_SIDE_PX}. Raise --image-pixel-nm.")
     x, y = corner_um.tolist()
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         if path.suffix.lower() == ".png":
             depths = depth_range_um(table)
             write_png(file, with_scales(render([table], (x, y), pixel_um, (rows, columns), depths), pixel_um, depths))

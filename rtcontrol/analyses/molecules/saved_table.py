@@ -8,7 +8,7 @@ import numpy as np
 from rtcontrol.analyses.molecules.reconstruction import Movie, Reconstruction, unpacked_repeats
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage import localisations
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 _MAX_FRAMES = 100_000_000
 
@@ -17,7 +17,7 @@ def reconstruct_saved(
     path: Path, pixel_size_nm: float | None, steps: Reconstruction, output: Path | None, picture: Path | None
 ) -> str:
     known = {key: value for each in localisations.read_yaml(path) for key, value in each.items() if value is not None}
-    with named_errors(localisations.yaml_beside(path), TypeError, zlib.error):
+    with read_errors(localisations.yaml_beside(path), TypeError, zlib.error):
         pixel_nm = np.ones(2) * (pixel_size_nm or known.get("pixel_size_nm") or known.get("Pixelsize", 0))
         repeats = (
             unpacked_repeats(known["repeated_frames_packed"]) if known.get("repeated_frames") else np.zeros(0, bool)

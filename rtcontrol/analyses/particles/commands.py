@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, TrackFormatOption, extras_for, outputs_for, run_files, track_suffix
+from rtcontrol.cli.batch import Scheduler, TrackFormatOption, optional_outputs_for, outputs_for, run_files, track_suffix
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider
 from rtcontrol.interfaces.errors import InputError
 
@@ -52,7 +52,7 @@ def track(
     job = Tracking.of(
         model, threshold, memory, pixel_size_um, fps, arguments, scale=scale, max_step_px=max_step_px, **settings
     )
-    tables, films = outputs_for(videos, output, suffix), extras_for(videos, overlay, ".mp4")
+    tables, films = outputs_for(videos, output, suffix), optional_outputs_for(videos, overlay, ".mp4")
     if suffix != ".csv" and tables[0].suffix.lower() != suffix:
         raise InputError(f"{output} must end in {suffix}, or in / for a folder.")
     job.check_outputs(videos, tables, films, overwrite)

@@ -27,11 +27,11 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.laser.settings import Settings
 from rtcontrol.runtime.file_runner import FileRun, WarningLine, require_positive
-from rtcontrol.runtime.threads import in_order
+from rtcontrol.runtime.threads import parallel_map
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.display import display_range, to_picture
 from rtcontrol.storage.movie_writer import movie_writer
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.storage.overwriting import check_outputs
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Tracking:
     def __call__(self, run: FileRun, output: Path, film: Path | None) -> str:
         if formats.track_format(output) is not formats.TABLE:
             return "\n".join(self.table(run, output, film)[1])
-        with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as text:
+        with atomic_write(output) as partial, partial.open("w", encoding="utf-8", newline="") as text:
             return "\n".join(self._write(run, text, output, film))
 
     def table(self, run: FileRun, output: Path | None, film: Path | None) -> tuple["pd.DataFrame", list[str]]:
@@ -101,7 +101,7 @@ class Tracking:
             table = pd.read_csv(text, keep_default_na=False, na_values=["", "nan"], low_memory=False)
             if output and formats.track_format(output) is formats.TABLE:
                 text.seek(0)
-                with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as saved:
+                with atomic_write(output) as partial, partial.open("w", encoding="utf-8", newline="") as saved:
                     saved.writelines(text)
             elif output:
                 write_tracks(output, table, run.video)
@@ -173,7 +173,7 @@ def _detect(frames: Iterator[Array], detector: Detector, workers: int) -> Iterat
     while detector.scales is None and (frame := next(frames, None)) is not None:
         yield frame, detector.settle(frame)
     # A lab's function may keep state, so it gets the frames in order.
-    yield from in_order(detector, frames, 1 if detector.function else workers)
+    yield from parallel_map(detector, frames, 1 if detector.function else workers)
 
 
 def _picture(frame: Array, rows: Array, levels: tuple[float, float], classes: tuple[str, ...]) -> Array:

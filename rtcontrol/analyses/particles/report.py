@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 
 from rtcontrol.analyses.particles.msd import mean_squared_displacement
 from rtcontrol.interfaces import particle_table
-from rtcontrol.recording.plots import COLOURS, MOST_POINTS, legend, picture
+from rtcontrol.recording.plots import COLOURS, MAX_POINTS, legend, picture
 from rtcontrol.recording.reader import Recording
 from rtcontrol.storage.display import display_range
 
@@ -20,7 +20,7 @@ _MAX_DRAWN_POINTS, _MAX_MARKS = 60_000, 200
 def add_to(recording: Recording, facts: dict[str, str], plots: dict[str, Any]) -> None:
     if recording.folder.results and particle_table.NAME not in recording.folder.results:
         return
-    tracks, errors = recording.tracks(), recording.errors(every=1 + len(recording.folder.analyses) // MOST_POINTS)
+    tracks, errors = recording.tracks(), recording.errors(every=1 + len(recording.folder.analyses) // MAX_POINTS)
     colours = {kind: COLOURS[n % len(COLOURS)] for n, kind in enumerate(tracks["class"].value_counts().index)}
     plots["Trajectories"] = len(tracks) and picture(_trajectories, recording, tracks, errors, colours)
     plots["Mean squared displacement"] = len(tracks) and picture(_displacements, recording, tracks, colours)

@@ -14,7 +14,7 @@ from rtcontrol.analyses.speckle.noise import estimate_noise
 from rtcontrol.analyses.speckle.stacks import Stack
 from rtcontrol.analyses.speckle.texture import lossy_error
 from rtcontrol.analyses.speckle.time_courses import Region, mean_flow
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.storage.videos.opening import open_video
 
 _MAX_DARK_FRAMES, _MAX_SETS = 1000, 20
@@ -35,7 +35,7 @@ def calibrate_flow(
     timing = settings.exposures_ms, settings.frame_ms, fps
     stack = Stack(open_video(source, **choice), replace(settings.method(), model="fit"), *timing)
     schedule, has_gain = stack.estimator.schedule, settings.electrons_per_adu is not None
-    with naming(stack.video.path):
+    with error_prefix(stack.video.path):
         sets = list(itertools.islice(stack.checked_sets(), max(2, stack.estimator.sets_needed)))
     if dark:
         video = open_video(dark, **choice)
@@ -43,7 +43,7 @@ def calibrate_flow(
             raise InputError(f"{dark}: {lossy_error(video.lossy_codec)}")
         if (shape := video.first().shape) != stack.shape:
             raise InputError(f"{dark} has frames of {shape[1]}×{shape[0]} px, unlike {source}.")
-        with naming(dark):
+        with error_prefix(dark):
             noise = calibrations.from_dark(itertools.islice(video, _MAX_DARK_FRAMES))
         if np.mean(noise.dark) > 0.9 * np.mean(sets[0].frames[int(np.argmax(schedule.exposures_ms))]):
             raise InputError(f"{dark} is about as bright as {source}. Take it with no light.")
@@ -53,7 +53,7 @@ def calibrate_flow(
             noise = estimate_noise(sets, schedule, noise.dark)
     else:
         noise = stack.estimator.noise(sets)
-    with naming(stack.video.path):
+    with error_prefix(stack.video.path):
         if still:
             found = calibrations.from_still(sets, schedule, settings.window_px, noise, has_gain)
         else:
@@ -62,7 +62,7 @@ def calibrate_flow(
         return found
     path, region, speed_mm_s = known
     flowing = Stack(open_video(path, **choice), settings.method(), *timing)
-    with naming(flowing.video.path):
+    with error_prefix(flowing.video.path):
         if flowing.shape != stack.shape:
             raise InputError("Its frame size differs from that of the static target.")
         inside = region.pixels(stack.shape, flowing.video.origin_px)

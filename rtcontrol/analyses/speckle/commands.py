@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rtcontrol.cli import options
-from rtcontrol.cli.batch import Scheduler, extras_for, outputs_for, run_files
+from rtcontrol.cli.batch import Scheduler, optional_outputs_for, outputs_for, run_files
 from rtcontrol.cli.options import NO_CHOICE, Choice, Provider, given
 from rtcontrol.interfaces.errors import InputError
 
@@ -62,8 +62,11 @@ def flow(
     job = FlowMapping.of(fps, region or (), baseline_s, raw, provider=provider.value, **values)
     maps = outputs_for(stacks, output, ".tif")
     beside = [each.with_suffix(".csv") for each in maps]
-    tables = beside if region and not courses else extras_for(stacks, courses, ".csv")
-    pictures, contrasts = extras_for(stacks, image, ".png"), extras_for(stacks, contrast, ".contrast.tif")
+    tables = beside if region and not courses else optional_outputs_for(stacks, courses, ".csv")
+    pictures, contrasts = (
+        optional_outputs_for(stacks, image, ".png"),
+        optional_outputs_for(stacks, contrast, ".contrast.tif"),
+    )
     job.check_outputs(stacks, [maps, pictures, tables, contrasts], overwrite)
     run_files(job, stacks, maps, pictures, tables, contrasts, choice=choice, scheduler=scheduler)
 
@@ -93,7 +96,7 @@ def flow_calibrate(
     from rtcontrol.analyses.speckle.time_courses import Region
     from rtcontrol.runtime.file_runner import require_positive
     from rtcontrol.storage import output_formats as formats
-    from rtcontrol.storage.outputs import check_writable, replacing
+    from rtcontrol.storage.outputs import atomic_write, check_writable
     from rtcontrol.storage.overwriting import check_outputs
 
     require_positive(fps=fps, speed_mm_s=speed_mm_s)
@@ -106,7 +109,7 @@ def flow_calibrate(
     )
     reference = (known, Region.parse(region, 1), speed_mm_s) if known and region and speed_mm_s else None
     found = calibrate_flow(settings, fps, dark, still, reference, choice)
-    with replacing(output) as written:
+    with atomic_write(output) as written:
         written.write_text(found.to_json(), "utf-8")
     per_electron = found.noise.counts_per_electron
     print(f"Saved {output}. β is {found.beta:.3g}, from {found.beta_from}.")

@@ -19,11 +19,11 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.validation import validated
 from rtcontrol.runtime.file_runner import FileRun, WarningLine, require_positive
-from rtcontrol.runtime.threads import in_order
+from rtcontrol.runtime.threads import parallel_map
 from rtcontrol.storage import output_formats as formats
 from rtcontrol.storage.flow_maps import map_writer, write_courses
 from rtcontrol.storage.images import write_png
-from rtcontrol.storage.outputs import replacing
+from rtcontrol.storage.outputs import atomic_write
 from rtcontrol.storage.overwriting import check_outputs
 from rtcontrol.storage.videos.video import Video
 
@@ -140,7 +140,7 @@ class FlowMapping:
         baseline_s = self.baseline_s or _BASELINE_SHARE * len(flows) * stack.set_s
         changes = time_courses.relative_changes(times_s, table, baseline_s)
         if picture:
-            with replacing(picture) as partial:
+            with atomic_write(picture) as partial:
                 write_png(partial, colours.with_scale(mean, unit, video.pixel_aspect))
         if course_file:
             write_courses(course_file, times_s, table, changes, names, unit)
@@ -169,7 +169,7 @@ def _pages(
             return scale * found.rates, blank
         return scale * found.rates, np.where(found.unusable, np.nan, np.sqrt(found.contrast.squared.clip(0)))
 
-    for frames, pages in in_order(work, sets, max(1, min(cores, _MAX_PX_AT_ONCE // blank.size))):
+    for frames, pages in parallel_map(work, sets, max(1, min(cores, _MAX_PX_AT_ONCE // blank.size))):
         yield from [(blank[0], blank)] * (frames.index - due)
         yield pages
         due = frames.index + 1

@@ -105,14 +105,14 @@ class FlowMapper:
                 raise InputError(self.problem or "The frames before these had no speckle.")
 
     def _check_cycle(self, images: Sequence[Array], levels: Array) -> None:
-        exposures_ms, (in_order, is_unsteady) = self.estimator.schedule.exposures_ms, self._cycle
+        exposures_ms, (parallel_map, is_unsteady) = self.estimator.schedule.exposures_ms, self._cycle
         if start := exposure_checks.cycle_start(images, levels, exposures_ms):
             self.grouper.shift(start)
-            self._cycle, self.cycle_shifts = (0, in_order < _STEADY_SETS), self.cycle_shifts + 1
+            self._cycle, self.cycle_shifts = (0, parallel_map < _STEADY_SETS), self.cycle_shifts + 1
             order = ",".join(f"{ms:g}" for ms in np.roll(exposures_ms, start))
             raise InputError(f"The frames' order is {order} ms, so the cycle of exposures starts {start} frames later.")
-        self._cycle = in_order + 1, is_unsteady
-        if is_unsteady and in_order < _STEADY_SETS:
+        self._cycle = parallel_map + 1, is_unsteady
+        if is_unsteady and parallel_map < _STEADY_SETS:
             raise InputError(WRONG_CYCLE)
 
     def _check_speckle(self, frames: FrameSet) -> None:

@@ -11,7 +11,7 @@ from rtcontrol.analyses.speckle.exposures import FrameSet
 from rtcontrol.analyses.speckle.mapper import WRONG_CYCLE, FlowMapper
 from rtcontrol.analyses.speckle.texture import lossy_error
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.toml import read_toml
@@ -33,7 +33,7 @@ class Stack:
         fps: float | None = None,
     ) -> None:
         self.video, self.shape = video, video.first().shape
-        with naming(video.path):
+        with error_prefix(video.path):
             if video.lossy_codec:
                 raise lossy_error(video.lossy_codec)
             self.is_stated = not (exposures_ms or frame_ms)

@@ -116,7 +116,7 @@ class Psf:
         return cls(**fields | parsed)
 
 
-def usual_window_px(pixel_size_nm: float, width_nm: float = _DEFAULT_WINDOW_NM) -> int:
+def default_window_px(pixel_size_nm: float, width_nm: float = _DEFAULT_WINDOW_NM) -> int:
     return min(48, max(12, 2 * round(width_nm / pixel_size_nm / 2)))
 
 

@@ -17,7 +17,7 @@ _POOL_MARGIN_PX = 384  # a pool is this much larger than a frame, so that two dr
 _LOG_X = np.linspace(np.log(1e-3), np.log(1e6), 2048)
 
 
-class Grains:
+class SpeckleNoise:
     """Pools of noise with the grain of speckle. `size_px` is λ/2NA, so that 2 just meets Nyquist's criterion."""
 
     def __init__(self, shape: tuple[int, int], size_px: float, rng: np.random.Generator) -> None:
@@ -45,7 +45,9 @@ class Grains:
 class Speckle:
     """A sample's speckle intensity, with mean 1. β is the K² when static; the rest of the light is incoherent."""
 
-    def __init__(self, grains: Grains, rates: Array, dynamic: Array, beta: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, grains: SpeckleNoise, rates: Array, dynamic: Array, beta: float, rng: np.random.Generator
+    ) -> None:
         self._grains, self._rng, self._coherent = grains, rng, np.float32(np.sqrt(beta))
         self._moving, self._static = grains.field(rng), grains.field(rng)
         self._shares = np.sqrt([dynamic, 1 - dynamic]).astype(np.float32)
@@ -75,7 +77,7 @@ class Speckle:
                 self._pause_ms, self._kept = pause_ms, np.exp(-self._rates * np.float32(pause_ms))
             self._moving = self._kept * self._moving + np.sqrt(1 - self._kept**2) * self._grains.field(self._rng)
 
-    def disturb(self, share: float) -> None:
+    def decorrelate(self, share: float) -> None:
         """Decorrelate this fraction of the static field, as a slight movement of the whole sample does."""
         self._static = (1 - share) ** 0.5 * self._static + share**0.5 * self._grains.field(self._rng)
 

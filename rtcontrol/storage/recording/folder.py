@@ -15,7 +15,7 @@ from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError, check_format
 from rtcontrol.interfaces.messages import Sensor, Stamps
 from rtcontrol.storage.recording import layout
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 
 class RecordingFolder:
@@ -26,7 +26,7 @@ class RecordingFolder:
         if not (path / layout.MANIFEST).is_file():
             cause = f"it has no {layout.MANIFEST}" if path.exists() else "it does not exist"
             raise InputError(f"{path} is not a recording: {cause}.")
-        with named_errors(path / layout.MANIFEST, KeyError):
+        with read_errors(path / layout.MANIFEST, KeyError):
             self.manifest: dict[str, Any] = msgspec.json.decode((path / layout.MANIFEST).read_bytes(), type=dict)
             check_format(path, "recording", self.manifest["format_version"], layout.FORMAT_VERSION)
             self.sensor = msgspec.convert(self.manifest["sensor"], Sensor)
@@ -52,12 +52,12 @@ class RecordingFolder:
         self.origin_s = float(self.frames["exposed_ns"][0] / 1e9) if len(self.frames) else 0.0
 
     def _load(self, name: str) -> Array:
-        with named_errors(self.path / name, EOFError):
+        with read_errors(self.path / name, EOFError):
             return np.asarray(np.load(self.path / name, mmap_mode="r"))
 
     @cached_property
     def events(self) -> list[dict[str, Any]]:
-        with named_errors(self.path / layout.EVENTS):
+        with read_errors(self.path / layout.EVENTS):
             whole_lines = (self.path / layout.EVENTS).read_bytes().rpartition(b"\n")[0]
             return msgspec.json.Decoder(dict).decode_lines(whole_lines)
 
@@ -108,7 +108,7 @@ class RecordingFolder:
         rows = self.stored[start:stop]
         for number, pages in itertools.groupby(zip(rows["file"], rows["page"], strict=True), lambda place: place[0]):
             path = self.path / layout.pixel_file(number)
-            with named_errors(path), tifffile.TiffFile(path) as file:
+            with read_errors(path), tifffile.TiffFile(path) as file:
                 for _, page in pages:
                     yield file.pages.get(int(page), cache=False).asarray()
 
@@ -116,7 +116,7 @@ class RecordingFolder:
         """The stage's saved state before that frame, if it started or restarted there."""
         if (name := f"{stage}-{frame}.msgpack") not in self._states:
             return None
-        with named_errors(self.path / layout.STATES / name):
+        with read_errors(self.path / layout.STATES / name):
             return msgspec.msgpack.decode((self.path / layout.STATES / name).read_bytes(), type=list)
 
     @cached_property

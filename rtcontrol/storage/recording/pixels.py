@@ -13,7 +13,7 @@ from rtcontrol.interfaces.messages import Sensor
 from rtcontrol.storage.recording import layout
 from rtcontrol.storage.recording.inventory import Inventory
 from rtcontrol.storage.units import resolution_tags
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 
 # Small enough for classic TIFF, which ImageJ opens without a plug-in, and for a quick search to any page.
 _MAX_BYTES, _MAX_PAGES = 1 << 30, 2000
@@ -58,7 +58,7 @@ class PixelWriter:
         with contextlib.suppress(OSError):  # only a page that has just failed can still be unwritten
             self._open.close()
         if (name := layout.pixel_file(self._file)) in self._pages:
-            with contextlib.suppress(InputError), named_errors(self._folder / name):  # it may have been deleted or cut
+            with contextlib.suppress(InputError), read_errors(self._folder / name):  # it may have been deleted or cut
                 tifffile.tiffcomment(self._folder / name, self._description(self._page))
 
     def _description(self, pages: int | None = None) -> str:

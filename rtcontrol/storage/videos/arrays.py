@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.units import in_s, in_um
 from rtcontrol.storage.videos.axes import CHANNEL, DATASET, POSITION, Axis, Choice, kind_of, select
@@ -85,7 +85,7 @@ def hdf5_parts(path: Path) -> list[Path]:
 
 
 def open_zarr(path: Path, choice: Choice) -> Video:
-    zarr = library("zarr", "zarr")
+    zarr = import_extra("zarr", "zarr")
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
         return _video(path, lambda: contextlib.nullcontext(root), choice, (), (), **_metadata(dict(root.attrs)))

@@ -9,7 +9,7 @@ import av
 
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import check_size
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.camera_metadata import mosaic_in
 from rtcontrol.storage.videos.codecs import lossy_codec
 from rtcontrol.storage.videos.containers import is_cut_short
@@ -19,7 +19,7 @@ FILM_SUFFIXES = (".avi", ".mp4", ".mov", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg
 
 
 def open_film(path: Path) -> Video:
-    with named_errors(path, av.FFmpegError), av.open(path) as container:
+    with read_errors(path, av.FFmpegError), av.open(path) as container:
         if not container.streams.video:
             raise InputError(f"{path} holds no video stream.")
         if is_cut_short(path, container.format.name):
@@ -40,7 +40,7 @@ def open_film(path: Path) -> Video:
 
     def read(start: int) -> Frames:
         seen, first_s, end_s = 0, None, 0.0
-        with named_errors(path, av.FFmpegError), av.open(path) as container:
+        with read_errors(path, av.FFmpegError), av.open(path) as container:
             for frame in _from(container, start / fps - 0.5 / fps) if start and fps else _intact(container, path):
                 if frame.time is not None and fps:
                     first_s = frame.time if first_s is None else first_s

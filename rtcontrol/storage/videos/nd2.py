@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.videos.axes import CHANNEL, Axis, Choice, kind_of, select
 from rtcontrol.storage.videos.camera_metadata import camera_metadata, positive_number
@@ -13,7 +13,7 @@ from rtcontrol.storage.videos.video import Frames, Video, aspect_of, in_ms, per_
 
 
 def open_nd2(path: Path, choice: Choice) -> Video:
-    nd2 = library("nd2", "nd2")
+    nd2 = import_extra("nd2", "nd2")
     with nd2.ND2File(path) as file:
         sizes, channels = dict(file.sizes), file.metadata.channels
         check_size(path, sizes["X"], sizes["Y"])

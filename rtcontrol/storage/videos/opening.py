@@ -12,7 +12,7 @@ from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_image
 from rtcontrol.storage.recording.folder import RecordingFolder
 from rtcontrol.storage.recording.layout import MANIFEST
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.arrays import HDF5_SUFFIXES, open_array, open_hdf5, open_numpy, open_zarr
 from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.excerpt import cropped, frame_range
@@ -83,7 +83,7 @@ def is_image_folder(path: Path) -> bool:
 
 def _open(path: Path, choice: Choice) -> Video:
     suffix = path.suffix.lower()
-    with named_errors(path, KeyError, EOFError, ParseError):
+    with read_errors(path, KeyError, EOFError, ParseError):
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if is_image_folder(path):

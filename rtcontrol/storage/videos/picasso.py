@@ -7,7 +7,7 @@ import numpy as np
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.images import check_size, grey
 from rtcontrol.storage.units import in_s, in_um
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.video import Frames, Video, in_ms, per_second
 
@@ -22,7 +22,7 @@ def open_raw(path: Path, choice: Choice) -> Video:
     select(path, [], choice)
     if not (beside := yaml_of(path)).is_file():
         raise InputError(f"{path} needs {beside.name} beside it, with its Width, Height, Frames and Data Type.")
-    with named_errors(beside, yaml.YAMLError, KeyError, TypeError, StopIteration):
+    with read_errors(beside, yaml.YAMLError, KeyError, TypeError, StopIteration):
         metadata = next(yaml.safe_load_all(beside.read_bytes()))
         width, height, count = (int(metadata[name]) for name in ("Width", "Height", "Frames"))
         dtype = np.dtype(metadata["Data Type"]).newbyteorder(metadata.get("Byte Order", "<"))

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from rtcontrol.interfaces.errors import InputError
-from rtcontrol.interfaces.extras import library
+from rtcontrol.interfaces.extras import import_extra
 from rtcontrol.storage.images import check_size
 from rtcontrol.storage.videos.axes import Choice, select
 from rtcontrol.storage.videos.video import Frames, Video, in_ms, per_second
 
 
 def open_tdms(path: Path, choice: Choice) -> Video:
-    tdms = library("nptdms", "tdms").TdmsFile
+    tdms = import_extra("nptdms", "tdms").TdmsFile
     select(path, [], choice)
     with tdms.open(path) as file:
         names = ("dimx", "dimy", "dimz", "frames", "exposure", "kinetic_cycle")

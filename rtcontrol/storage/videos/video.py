@@ -13,7 +13,7 @@ import numpy as np
 from rtcontrol.interfaces.arrays import Array
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.storage.units import in_s
-from rtcontrol.storage.unreadable import named_errors
+from rtcontrol.storage.unreadable import read_errors
 from rtcontrol.storage.videos.camera_metadata import CameraMetadata
 from rtcontrol.storage.videos.random_access import Frames as Frames
 from rtcontrol.storage.videos.random_access import RandomAccess
@@ -49,7 +49,7 @@ class Video:
 
     def frames(self, start: int = 0) -> Frames:
         shape = None
-        with named_errors(self.path), contextlib.closing(self._read(start)) as frames:
+        with read_errors(self.path), contextlib.closing(self._read(start)) as frames:
             for number, frame in enumerate(frames, start):
                 if shape not in (None, frame.shape):
                     size = f"{frame.shape[1]}×{frame.shape[0]} px"

@@ -8,7 +8,7 @@ import pytest
 from rtcontrol import InputError
 from rtcontrol.analyses.molecules.settings import MoleculeSettings
 from rtcontrol.physics.psf.kinds import NAMED
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 from rtcontrol_models.molecules import evaluation, test_scenes
 from rtcontrol_models.molecules.test_scenes import Condition
 
@@ -50,7 +50,7 @@ def test_most_molecules_in_a_crowd_are_found():
 @pytest.mark.parametrize("width_px", [0.75, 1.3, 2.4])
 def test_the_2d_model_takes_any_usual_width_and_measures_the_camera_itself(width_px, em_gain):
     rng, psf = np.random.default_rng(0), NAMED["ordinary"]
-    chip, score = Chip(500, 0.05, 30 if em_gain else 1.5, em_gain), evaluation.Score()
+    chip, score = CameraNoise(500, 0.05, 30 if em_gain else 1.5, em_gain), evaluation.Score()
     grid = np.stack(np.meshgrid(np.arange(12, 70, 22), np.arange(12, 70, 22)), axis=-1).reshape(-1, 2)
     truth = [
         np.column_stack([grid + rng.uniform(-1, 1, grid.shape), np.full((9, 2), (np.log(width_px), 2000))])
@@ -67,7 +67,7 @@ def test_the_2d_model_takes_any_usual_width_and_measures_the_camera_itself(width
 
 @pytest.mark.parametrize("model", ["deeploc-2d", "deeploc-astigmatic"])
 def test_noise_hot_pixels_and_a_flat_frame_hold_next_to_nothing(model):
-    frames = Chip().read(np.full((20, 101, 90), 30.0), np.random.default_rng(0))
+    frames = CameraNoise().read(np.full((20, 101, 90), 30.0), np.random.default_rng(0))
     assert sum(map(len, localise(model, frames))) <= 2
     frames[:, 40, 40] += 3000
     assert sum(map(len, localise(model, frames))) <= 3

@@ -11,7 +11,7 @@ from rtcontrol.analyses.molecules.localiser import Localiser
 from rtcontrol.analyses.molecules.settings import FrameFormat, MoleculeSettings
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
 from rtcontrol.physics.psf.kinds import NAMED
-from rtcontrol.physics.sensors import Chip
+from rtcontrol.physics.sensors import CameraNoise
 from rtcontrol.storage.videos.camera_metadata import CameraMetadata
 from rtcontrol_models.molecules import backgrounds, evaluation
 from rtcontrol_models.molecules.aberrated import AberratedPsf
@@ -19,7 +19,7 @@ from rtcontrol_models.molecules.test_scenes import blinking_movie
 
 SIDE = 96
 FLAT = np.full((SIDE, SIDE), 20.0)
-EMCCD = Chip(500, 0.06, 30, 200)
+EMCCD = CameraNoise(500, 0.06, 30, 200)
 
 
 def background(kind):
@@ -91,7 +91,7 @@ def test_a_saturated_spot_gives_one_row():
     assert (score.jaccard > 0.9, np.nanmedian(np.abs(np.concatenate(score.errors_nm))) < 2) == (True, True)
 
 
-@pytest.mark.parametrize("chip", [Chip(), EMCCD], ids=["sCMOS", "EMCCD"])
+@pytest.mark.parametrize("chip", [CameraNoise(), EMCCD], ids=["sCMOS", "EMCCD"])
 @pytest.mark.parametrize(("width_px", "photons"), [(0.65, 3000), (0.75, 8000), (1.3, 300)])
 def test_photons_are_within_a_tenth_or_marked_as_uncalibrated(chip, width_px, photons):
     clip = blinking_movie(FLAT, np.random.default_rng(5), 120, width_px=width_px, photons=photons, chip=chip)
@@ -113,7 +113,7 @@ def test_the_files_metadata_calibrate_frames_without_signal():
 def test_dark_frames_take_out_noisy_pixels(tmp_path):
     rng, dim = np.random.default_rng(8), np.full((SIDE, SIDE), 3.0)
     noise = np.where(rng.random(dim.shape) < 0.03, 10, 1.2)
-    chip = Chip(200 + rng.normal(0, 6, dim.shape), 0.5, noise)
+    chip = CameraNoise(200 + rng.normal(0, 6, dim.shape), 0.5, noise)
     tifffile.imwrite(tmp_path / "dark.tif", chip.read(np.zeros((200, *dim.shape)), rng))
     clip = blinking_movie(dim, rng, 30, photons=300, chip=chip)
     settings, frames = MoleculeSettings(electrons_per_adu=0.5), FrameFormat(dim.shape, (100, 100))

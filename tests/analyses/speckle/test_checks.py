@@ -20,7 +20,7 @@ from rtcontrol.analyses.speckle.texture import check_speckle
 from rtcontrol.inference import session
 from rtcontrol.interfaces.errors import InputError
 from rtcontrol.interfaces.messages import Frame, LiveSettings, Sensor, Stamps
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, log_uniform, paper_channel, random_phantom
 from rtcontrol_models.speckle.test_scenes import paper_shots
 
@@ -30,7 +30,7 @@ SENSOR, LIVE = Sensor("test", 160, 128, "uint16", 1.56, 1000.0, 0.001), LiveSett
 
 @pytest.fixture(scope="module")
 def grains():
-    return Grains(SHAPE, 2.5, np.random.default_rng(0))
+    return SpeckleNoise(SHAPE, 2.5, np.random.default_rng(0))
 
 
 def film(grains, phantom, exposures_ms, sets, levelled=True):
@@ -71,7 +71,7 @@ def live(frames, numbers=None, sensor=SENSOR, **settings):
 @pytest.mark.parametrize("size_px", [1, 1.5, 2.5, 4, 6])
 def test_random_speckle_phantoms_count_as_speckle(size_px):
     rng = np.random.default_rng(2)
-    grains = Grains((160, 160), size_px, rng)
+    grains = SpeckleNoise((160, 160), size_px, rng)
     for _ in range(12):
         imaging = Imaging(grains, rng.uniform(0.2, 1), log_uniform(rng, 300, 10_000))
         camera = Recorder(phantom := random_phantom(160, rng), imaging, Schedule.cycling((1, 1)), rng)

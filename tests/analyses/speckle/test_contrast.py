@@ -10,7 +10,7 @@ from rtcontrol.analyses.speckle.estimator import FlowEstimator, Method
 from rtcontrol.analyses.speckle.exposures import PAPER_MS, FrameGrouper, FrameSet, Schedule
 from rtcontrol.analyses.speckle.fit import fit
 from rtcontrol.analyses.speckle.stacks import frame_numbers
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol.physics.speckle.model import squared_contrast
 from rtcontrol_models.speckle.phantoms import Imaging, Phantom, Recorder, paper_channel
 
@@ -20,7 +20,7 @@ CYCLE, SUMS = Schedule.cycling(PAPER_MS), Schedule.summing(1)
 
 @pytest.fixture(scope="module")
 def imaging():
-    return Imaging(Grains(SHAPE, 2.6, np.random.default_rng(0)), electrons_per_ms=400)
+    return Imaging(SpeckleNoise(SHAPE, 2.6, np.random.default_rng(0)), electrons_per_ms=400)
 
 
 def recorder(phantom, imaging, schedule):

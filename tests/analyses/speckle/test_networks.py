@@ -6,7 +6,7 @@ import pytest
 from rtcontrol.analyses.speckle.exposures import PAPER_MS, Schedule
 from rtcontrol.analyses.speckle.network import FlowNetwork
 from rtcontrol.analyses.speckle.spec import EXTRA_CHANNELS
-from rtcontrol.physics.speckle.field import Grains
+from rtcontrol.physics.speckle.field import SpeckleNoise
 from rtcontrol.physics.speckle.model import RATE_PER_MM_S
 from rtcontrol_models.speckle import test_scenes
 from rtcontrol_models.speckle.phantoms import Imaging, paper_channel
@@ -57,7 +57,7 @@ def test_a_channels_mean_is_linear_in_its_flow(width_um, schedule, size_px, elec
 
 def test_a_change_of_two_percent_is_detected():
     rng, shape = np.random.default_rng(13), (128, 96)
-    imaging, speeds = Imaging(Grains(shape, 2.5, rng)), test_scenes.estimator("flow")
+    imaging, speeds = Imaging(SpeckleNoise(shape, 2.5, rng)), test_scenes.estimator("flow")
     before, after = test_scenes.two_percent(speeds, paper_channel(shape, 100, 2), imaging, SUMS, 8, rng)
     assert after.mean() / before.mean() == pytest.approx(1.02, abs=0.008)
     assert after.mean() - before.mean() > 4 * np.sqrt((before.var(ddof=1) + after.var(ddof=1)) / 8)

@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field
 
 from rtcontrol.inference.network import Network
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 from rtcontrol.interfaces.validation import Strict, validated
 from rtcontrol.storage.toml import read_toml
 
@@ -86,7 +86,7 @@ def describe(network: Network, given: Path) -> Description:
     keys, path = _from_ultralytics(network.metadata), network.path
     for rdf in (given,) if given != path else (path.with_name("rdf.yaml"), path.with_name("bioimageio.yaml")):
         if rdf.is_file() and Path(_onnx_source(table := _read_yaml(rdf))).name == path.name:
-            with naming(rdf):
+            with error_prefix(rdf):
                 keys = _from_bioimageio(table)
     keys |= read_toml(keys_file(path)) if keys_file(path).exists() else {}
     if "output" not in keys:
@@ -96,7 +96,7 @@ def describe(network: Network, given: Path) -> Description:
             'or "yolov8"; `normalise = "percentile"` or else "minmax", "zscore", "8bit", "none" or [low, high]; and '
             '`activation = "sigmoid"` or "softmax" if it gives logits.'
         )
-    with naming(keys_file(path) if keys_file(path).exists() else given):
+    with error_prefix(keys_file(path) if keys_file(path).exists() else given):
         return validated(Description, keys)
 
 

@@ -7,7 +7,7 @@ import typer
 
 from rtcontrol.cli import options
 from rtcontrol.cli.options import NO_CHOICE, Choice
-from rtcontrol.interfaces.errors import InputError, naming
+from rtcontrol.interfaces.errors import InputError, error_prefix
 
 
 @options.with_choice
@@ -33,7 +33,7 @@ def teach(
     from rtcontrol.storage import output_formats as formats
     from rtcontrol.storage.display import display_range, to_picture
     from rtcontrol.storage.images import write_png
-    from rtcontrol.storage.outputs import replacing
+    from rtcontrol.storage.outputs import atomic_write
     from rtcontrol.storage.overwriting import check_outputs
     from rtcontrol.storage.videos.opening import open_video
 
@@ -43,9 +43,9 @@ def teach(
     )
     picture_path, source = output.with_suffix(".png"), open_video(video, **choice)
     check_outputs([(own, [output]), (formats.PICTURE, [picture_path])], [video], overwrite)
-    with naming(video):
+    with error_prefix(video):
         templates = teaching.teach(frame := source.first(), examples, source.origin_px)
-    with replacing(output) as partial:
+    with atomic_write(output) as partial:
         partial.write_text(templates.model_dump_json(), "utf-8")
     found, zoom = Detector(output)(frame), max(1, min(6, 1280 // max(frame.shape)))
     picture, marks = to_picture(frame, display_range(frame), zoom), np.subtract(examples.marks, source.origin_px)

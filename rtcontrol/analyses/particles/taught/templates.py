@@ -13,7 +13,7 @@ from rtcontrol.analyses.particles.decode import non_max_suppression
 from rtcontrol.analyses.particles.external.objects import Objects
 from rtcontrol.analyses.particles.normalise import measure_levels
 from rtcontrol.interfaces.arrays import Array
-from rtcontrol.interfaces.errors import InputError, check_format, naming
+from rtcontrol.interfaces.errors import InputError, check_format, error_prefix
 from rtcontrol.interfaces.validation import Strict, validated
 from rtcontrol.physics import profiles as p
 
@@ -63,7 +63,7 @@ class Templates(Strict):
             raise
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not a detector from `rtcontrol teach`.") from None
-        with naming(path):
+        with error_prefix(path):
             return validated(cls, values)
 
 
