@@ -58,8 +58,11 @@ def analyse(
     options.require_positive(pixel_size_um=pixel_size_um, fps=fps)
     values = analyzer_values(setting, provider)
     analyzer = Plugin("analyzer", analysis, values, Path.cwd())
-    model, fixed = settings_model(analyzer), analyzer.kind.Settings.model_fields
-    live = validated(model, {key: values.pop(key) for key in values.keys() & model.model_fields - fixed.keys()})
+    others = {key: values.pop(key) for key in values.keys() - analyzer.kind.Settings.model_fields.keys()}
+    model = settings_model(analyzer)
+    if unknown := others.keys() - model.model_fields.keys():  # this names the analyzer's own keys
+        validated(analyzer.kind.Settings, values | {key: others[key] for key in unknown}, "analyzer")
+    live = validated(model, others)
     named = analysis.rpartition(":")[0], *dict(analyzer.settings).values()
     inputs = [Path(each) for each in named if each and isinstance(each, str | Path)]
     tables = outputs_for(videos, output, ".csv")

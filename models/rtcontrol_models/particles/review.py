@@ -59,11 +59,11 @@ def examples(search: Search, scenes: Scenes, count: int, rng: np.random.Generato
 def _costs(style: Style, particles: int) -> tuple[float, float]:
     """The costs of a miss and of a false detection in such a scene."""
     if particles < 4:  # nearly all frames of plain noise must give nothing
-        return (1.0, 60.0) if style in ("faint", "lone") else (4.0, 24.0)
+        return (1.0, 50.0) if style in ("faint", "lone") else (32.0, 24.0)
     if style == "faint" and particles > 10:  # only their number tells these from dirt
-        return 5.0, 5.0
-    # Real backgrounds have more that looks like a particle than drawn ones do.
-    return 1.0, 4.0 if style == "dirty" else 2.0
+        return 4.0, 6.0
+    # Real backgrounds and PSFs have more that looks like a particle than drawn ones do.
+    return 1.0, {"dirty": 4.0, "lobed": 20.0}.get(style, 2.0)
 
 
 def fit(reviewer: Reviewer, features: Array, real: Array, costs: Array, rate: float, rng: np.random.Generator) -> None:

@@ -47,7 +47,7 @@ class LivePicture:
             self.depths_um = rendering.depth_range_um(np.concatenate(self._batch))
 
     def _finish_batch(self) -> None:
-        batch, self._batch, self._batch_s, self._batch_rows = np.concatenate(self._batch), [], 0.0, 0
+        batch, self._batch_s, self._batch_rows = np.concatenate(self._batch), 0.0, 0
         is_fiducial = fiducials.find(batch) >= 0
         merged = blinks.merge(batch[~is_fiducial])
         self.drift.add(np.concatenate([merged, batch[is_fiducial & (batch["frame"] % _FIDUCIAL_STRIDE == 0)]]))
@@ -60,4 +60,5 @@ class LivePicture:
         batch = self.drift.corrected(batch[:: self._stride])
         self._rows[self._row_count : self._row_count + len(batch)] = batch
         self._row_count += len(batch)
+        self._batch = []  # only now, since another thread may be rendering
         self.depths_um = rendering.depth_range_um(self._rows[: self._row_count])
