@@ -17,8 +17,8 @@ from rtcontrol.physics.compiled import compiled
 _MIN_PROPOSAL_LOGIT, _MIN_LOGIT = -3.5, -3.0  # to be verified, and then to be reviewed
 # A background whose texture exceeds its noise by this factor gives many more proposals, so they need a higher logit.
 _MAX_PLAIN_TEXTURE, _MIN_LOGIT_ON_TEXTURE = 1.6, -2.5
-# Proposals that are weaker by up to this margin are verified if they have a high contrast, or a faint particle nearby.
-_WEAK_MARGIN, _NEIGHBOURHOOD_PX = 3.0, 160.0
+# Weaker proposals, down to these logits, are verified if they have a high contrast, or a faint particle nearby.
+_MIN_WEAK_LOGIT, _MIN_WEAK_LOGIT_ON_TEXTURE, _NEIGHBOURHOOD_PX = -7.1, -5.5, 160.0
 _MIN_WEAK_CONTRAST = 1.0  # in the units of the proposal network's input: five times the noise
 _FINAL_LOGIT, _FINAL_CENTRED = 6.5, 0.25  # a second pass of the verifier barely changes such a candidate
 _BATCH, _REVIEW_BATCH = 64, 512  # more candidates would not fit the processor's cache
@@ -50,8 +50,7 @@ class Search:
         levels, tensor = normalise(frame, self.layout)
         textures, verified = context.measure_texture(levels.quartered), self.layout.verified
         predictions = self.model.run(tensor[None, None])[0]
-        min_logit = _MIN_PROPOSAL_LOGIT - _WEAK_MARGIN if verified else _MIN_LOGIT
-        shapes, outputs = decode(predictions, self.layout, min_logit)
+        shapes, outputs = decode(predictions, self.layout, _MIN_WEAK_LOGIT if verified else _MIN_LOGIT)
         if not verified:
             return levels, textures, self.measured(levels, as_rows(shapes, outputs, self._symmetry, self._kinds))
         expected = outputs[:, spec.SCORE] > 0
@@ -125,9 +124,9 @@ def _strong_and_weak(
         x, y = (shape[p.X] + 0.5) / CELL_PX - 0.5, (shape[p.Y] + 0.5) / CELL_PX - 0.5
         ratios[n] = interpolate(texture, x, y) / (interpolate(noise, x, y) + 1e-30)
         if shape[p.RADIUS] > smallest_px:
-            min_logit = _MIN_PROPOSAL_LOGIT if ratios[n] < _MAX_PLAIN_TEXTURE else _MIN_LOGIT_ON_TEXTURE
-            excess = outputs[n, spec.SCORE] - min_logit
-            strong[n], weak[n] = excess > 0, -_WEAK_MARGIN < excess <= 0
+            logit, is_plain = outputs[n, spec.SCORE], ratios[n] < _MAX_PLAIN_TEXTURE
+            strong[n] = logit > (_MIN_PROPOSAL_LOGIT if is_plain else _MIN_LOGIT_ON_TEXTURE)
+            weak[n] = not strong[n] and (is_plain or logit > _MIN_WEAK_LOGIT_ON_TEXTURE)
     return np.flatnonzero(strong), np.flatnonzero(weak), ratios
 
 
