@@ -48,6 +48,7 @@ def _describe(holder: psutil.Process) -> str:
 def scratch_root() -> Path:
     """The folder for claims and sockets. Not `TMPDIR` or `TEMP`, since `rtcontrol disarm` must work from any shell."""
     if named := os.environ.get("RTCONTROL_RUNTIME_DIR"):
+        Path(named).mkdir(0o700, parents=True, exist_ok=True)
         return Path(named)
     if sys.platform == "win32":  # the user profile's permissions protect the token from other users
         (root := Path.home() / "AppData" / "Local" / "Temp").mkdir(parents=True, exist_ok=True)

@@ -182,5 +182,6 @@ def _worth_verifying(weak: Array, texture: Array, tensor: Array, confident: Arra
         if abs(float(interpolate(tensor, x, y)) - rim) > _MIN_WEAK_CONTRAST * max(texture[n] / 4, 1.0) ** 0.5:
             chosen[n] = True
         for m in near[: within(confident, cells, x, y, 48.0, near) if chosen[n] else 0]:
-            chosen[n] &= math.hypot(confident[m, p.X] - x, confident[m, p.Y] - y) > 1.5 * confident[m, p.MINOR]
+            minor = confident[m, p.MINOR]  # a proposal on a confident particle or its halo is part of that particle
+            chosen[n] &= math.hypot(confident[m, p.X] - x, confident[m, p.Y] - y) > minor + min(0.5 * minor, 3.0)
     return chosen
