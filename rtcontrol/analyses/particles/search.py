@@ -20,6 +20,7 @@ _MAX_PLAIN_TEXTURE, _MIN_LOGIT_ON_TEXTURE = 1.6, -2.5
 # Weaker proposals, down to these logits, are verified if they have a high contrast, or a faint particle nearby.
 _MIN_WEAK_LOGIT, _MIN_WEAK_LOGIT_ON_TEXTURE, _NEIGHBOURHOOD_PX = -7.1, -5.5, 160.0
 _MIN_WEAK_CONTRAST = 1.0  # in the units of the proposal network's input: five times the noise
+_MIN_BESIDE_LARGE = 0.4  # the share of that contrast which is enough beside a large particle
 _FINAL_LOGIT, _FINAL_CENTRED = 6.5, 0.25  # a second pass of the verifier barely changes such a candidate
 _BATCH, _REVIEW_BATCH = 64, 512  # more candidates would not fit the processor's cache
 _CENTRED = (0.07, 0.15)  # in `rays.unit_px`; a start further off gets a second pass of the verifier, and a third
@@ -179,9 +180,13 @@ def _worth_verifying(weak: Array, texture: Array, tensor: Array, confident: Arra
         x, y, radius, rim = float(shape[p.X]), float(shape[p.Y]), float(shape[p.RADIUS]), 0.0
         for turn in range(12):
             rim += float(interpolate(tensor, x + radius * math.cos(turn * 2.4), y + radius * math.sin(turn * 2.4))) / 12
-        if abs(float(interpolate(tensor, x, y)) - rim) > _MIN_WEAK_CONTRAST * max(texture[n] / 4, 1.0) ** 0.5:
-            chosen[n] = True
-        for m in near[: within(confident, cells, x, y, 48.0, near) if chosen[n] else 0]:
-            minor = confident[m, p.MINOR]  # a proposal on a confident particle or its halo is part of that particle
-            chosen[n] &= math.hypot(confident[m, p.X] - x, confident[m, p.Y] - y) > minor + min(0.5 * minor, 3.0)
+        contrast, min_contrast = abs(float(interpolate(tensor, x, y)) - rim), max(texture[n] / 4, 1.0) ** 0.5
+        for m in near[: within(confident, cells, x, y, 48.0, near) if chosen[n] or contrast > _MIN_BESIDE_LARGE else 0]:
+            minor = confident[m, p.MINOR]
+            gap = math.hypot(confident[m, p.X] - x, confident[m, p.Y] - y) - minor
+            if gap < min(0.5 * minor, 3.0):  # a part of that particle, or its halo
+                chosen[n], contrast = False, 0.0
+            elif gap < 1.5 * radius < minor:  # a large neighbour lowers the contrast, and makes the texture
+                min_contrast = _MIN_BESIDE_LARGE
+        chosen[n] |= contrast > min_contrast * _MIN_WEAK_CONTRAST
     return chosen
