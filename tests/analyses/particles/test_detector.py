@@ -66,6 +66,15 @@ def test_at_snr_2_it_finds_94_percent(judge, case):
     assert result.precision >= 0.97
 
 
+def test_a_tracer_that_touches_a_swimmer_is_found(detector):
+    missed = 0
+    for seed in range(150):
+        world = World(SimulatedSettings(seed=seed))
+        found = detector(world.expose(1.0)).centres
+        missed += (KDTree(found).query(world.sample.positions_um / world.sensor.pixel_size_um)[0] > 3).sum()
+    assert missed <= 5  # of 900 tracers
+
+
 def test_at_snr_1_it_finds_80_percent(judge):
     result = judge(Case(AUTHORS, 1), 80)
     assert result.recall >= 0.8
