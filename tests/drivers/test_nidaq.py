@@ -70,6 +70,7 @@ def test_blanking_covers_the_acoustic_transit_time_at_a_supported_rate(diameter_
 def test_an_underflow_with_the_laser_on_is_an_error_and_closes_the_gate(daq):
     with opened(daq) as deflector:
         daq.starve()  # in the dark nothing is lost, so it carries on
+        until(lambda: daq._outputs.running)  # light before the restart would make this underflow an error too
         feed(deflector, daq.is_lit)
         daq.starve()
         with pytest.raises(InputError, match=r"underflow -200290.*lead_ms"):
