@@ -18,6 +18,7 @@ from rtcontrol.interfaces.validation import Strict, parameters_of
 
 MAX_CLASS_NAME = 32
 _OPTIONAL = {"radius": "radii", "angle": "angles", "confidence": "confidence", "error": "errors"}
+_PLAIN = int | float | str | None
 _FORMS = "points of shape (n, 2) as x, y; a table with the columns x and y; or a label image of the frame's shape"
 
 
@@ -110,12 +111,7 @@ def _with_plain_parameters(function: Callable[..., Any]) -> Callable[..., Any]:
     """A parameter whose default is an array or another object keeps that default, and is no setting."""
     signature, view = inspect.signature(function), functools.wraps(function)(lambda: None)
     frame, *others = signature.parameters.values()
-    plain = [
-        each
-        for each in others
-        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        and (each.default is each.empty or isinstance(each.default, int | float | str | None))
-    ]
+    plain = [each for each in others if each.default is each.empty or isinstance(each.default, _PLAIN)]
     vars(view)["__signature__"] = signature.replace(parameters=[frame, *plain])
     return view
 
